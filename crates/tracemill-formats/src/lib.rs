@@ -1,0 +1,3 @@
+//! Readers and writers, one folder a format.
+
+mod cursor;

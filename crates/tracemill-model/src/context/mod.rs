@@ -1,0 +1,168 @@
+//! What is known about threads, cgroups and addresses at one moment of a trace.
+
+mod symbols;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+pub use symbols::Symbols;
+
+/// A change to the [`Context`]. Its ids are in the recorder's pid namespace.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Update {
+    /// A thread has this name from now on.
+    Name {
+        /// The thread.
+        tid: u32,
+        /// Its process, if known.
+        pid: Option<u32>,
+        /// The name, which may not be UTF-8.
+        name: Arc<[u8]>,
+    },
+    /// A thread was made. It has its parent's name, and a new process has its parent's mappings.
+    Fork {
+        /// The new thread.
+        tid: u32,
+        /// Its process.
+        pid: u32,
+        /// The thread that made it.
+        parent_tid: u32,
+        /// That thread's process.
+        parent_pid: u32,
+    },
+    /// A thread is ending. It keeps its name, since its last events are still to come.
+    Exit {
+        /// The thread.
+        tid: u32,
+        /// Its process.
+        pid: u32,
+    },
+    /// A cgroup id stands for this path.
+    Cgroup {
+        /// The id that events carry.
+        id: u64,
+        /// The path from the root of the hierarchy.
+        path: Arc<str>,
+    },
+    /// A file was mapped into memory.
+    Map {
+        /// The process, or `None` for the kernel.
+        pid: Option<u32>,
+        /// What was mapped, and where.
+        mapping: Mapping,
+    },
+}
+
+/// A file in an address space.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Mapping {
+    /// The first address.
+    pub start: u64,
+    /// The address after the last.
+    pub end: u64,
+    /// The offset in the file of the first address.
+    pub file_offset: u64,
+    /// The file's path, which may not be UTF-8.
+    pub path: Arc<[u8]>,
+}
+
+/// What the recorder has said of a thread.
+#[derive(Clone, Debug, Default)]
+pub struct Task {
+    /// Its process.
+    pub pid: Option<u32>,
+    /// Its name, which may not be UTF-8.
+    pub name: Option<Arc<[u8]>>,
+}
+
+/// Mappings that do not overlap, by their first address.
+type AddressSpace = Arc<BTreeMap<u64, Mapping>>;
+
+/// The sum of the [`Update`]s of one trace so far.
+#[derive(Clone, Debug, Default)]
+pub struct Context {
+    tasks: FxHashMap<u32, Task>,
+    cgroups: FxHashMap<u64, Arc<str>>,
+    /// `None` unless asked for: only a listing of addresses needs them.
+    spaces: Option<FxHashMap<Option<u32>, AddressSpace>>,
+}
+
+impl Context {
+    /// A context that also follows what each process has mapped.
+    pub fn with_mappings() -> Self {
+        Self { spaces: Some(FxHashMap::default()), ..Self::default() }
+    }
+
+    /// Takes in the next update.
+    pub fn apply(&mut self, update: &Update) {
+        match *update {
+            Update::Name { tid, pid, ref name } => {
+                self.tasks.insert(tid, Task { pid, name: Some(name.clone()) });
+            }
+            Update::Fork { tid, pid, parent_tid, parent_pid } => {
+                let name = self.task(parent_tid).and_then(|parent| parent.name.clone());
+                self.tasks.insert(tid, Task { pid: Some(pid), name });
+                if let Some(spaces) = self.spaces.as_mut().filter(|_| pid != parent_pid) {
+                    let inherited = spaces.get(&Some(parent_pid)).cloned().unwrap_or_default();
+                    spaces.insert(Some(pid), inherited);
+                }
+            }
+            Update::Exit { tid, pid } => self.tasks.entry(tid).or_default().pid = Some(pid),
+            Update::Cgroup { id, ref path } => {
+                self.cgroups.insert(id, path.clone());
+            }
+            Update::Map { pid, ref mapping } => {
+                if let Some(spaces) = &mut self.spaces {
+                    map_over(Arc::make_mut(spaces.entry(pid).or_default()), mapping);
+                }
+            }
+        }
+    }
+
+    /// What is known of the thread `tid`.
+    #[inline]
+    pub fn task(&self, tid: u32) -> Option<&Task> {
+        self.tasks.get(&tid)
+    }
+
+    /// The name of the thread `tid`. The idle task has the kernel's name for it.
+    #[inline]
+    pub fn name(&self, tid: u32) -> Option<&[u8]> {
+        let name = self.task(tid).and_then(|task| task.name.as_deref());
+        name.or((tid == 0).then_some(b"swapper"))
+    }
+
+    /// The path of the cgroup `id`.
+    #[inline]
+    pub fn cgroup_path(&self, id: u64) -> Option<&Arc<str>> {
+        self.cgroups.get(&id)
+    }
+
+    /// The mapping that holds `address` in the process `pid`, or in the kernel for `None`.
+    pub fn mapping(&self, pid: Option<u32>, address: u64) -> Option<&Mapping> {
+        let (_, mapping) = self.spaces.as_ref()?.get(&pid)?.range(..=address).next_back()?;
+        (address < mapping.end).then_some(mapping)
+    }
+}
+
+/// Adds `new`, and keeps of each earlier mapping the parts that it does not cover.
+fn map_over(space: &mut BTreeMap<u64, Mapping>, new: &Mapping) {
+    if new.start >= new.end {
+        return;
+    }
+    let overlapping = space.range(..new.end).rev().take_while(|(_, old)| old.end > new.start);
+    for old in overlapping.map(|(_, old)| old.clone()).collect::<Vec<_>>() {
+        space.remove(&old.start);
+        if old.end > new.end {
+            let file_offset = old.file_offset.wrapping_add(new.end - old.start);
+            space.insert(new.end, Mapping { start: new.end, file_offset, ..old.clone() });
+        }
+        if old.start < new.start {
+            space.insert(old.start, Mapping { end: new.start, ..old });
+        }
+    }
+    space.insert(new.start, new.clone());
+}

@@ -1,0 +1,52 @@
+//! Names for kernel addresses.
+
+use std::ops::Range;
+
+/// No function is this long. Without a bound, every address after the last symbol of a short
+/// list would get that symbol's name.
+const LONGEST_SYMBOL: u64 = 1 << 20;
+
+/// A kernel's symbol table.
+#[derive(Clone, Debug, Default)]
+pub struct Symbols {
+    names: String,
+    /// Addresses in order, each with the place of its name.
+    table: Vec<(u64, Range<usize>)>,
+}
+
+impl Symbols {
+    /// Reads the text of `/proc/kallsyms` or `System.map`: an address, a letter and a name on
+    /// each line. The error says what is wrong.
+    pub fn from_kallsyms(text: &str) -> Result<Self, String> {
+        let mut symbols = Self::default();
+        for (index, line) in text.lines().enumerate().filter(|(_, line)| !line.trim().is_empty()) {
+            let mut words = line.split_ascii_whitespace();
+            let address = words.next().and_then(|word| u64::from_str_radix(word, 16).ok());
+            let (Some(address), Some(name)) = (address, words.nth(1)) else {
+                return Err(format!("line {} is not `ADDRESS TYPE NAME`", index + 1));
+            };
+            let start = symbols.names.len();
+            symbols.names.push_str(name);
+            symbols.table.push((address, start..symbols.names.len()));
+        }
+        symbols.table.retain(|&(address, _)| address != 0);
+        if symbols.is_empty() {
+            return Err("it has no addresses; the kernel shows them only to root".into());
+        }
+        symbols.table.sort_by_key(|&(address, _)| address);
+        Ok(symbols)
+    }
+
+    /// Whether the table has no symbols.
+    pub fn is_empty(&self) -> bool {
+        self.table.is_empty()
+    }
+
+    /// The symbol that `address` is in, and how far into it.
+    #[inline]
+    pub fn find(&self, address: u64) -> Option<(&str, u64)> {
+        let after = self.table.partition_point(|&(start, _)| start <= address);
+        let (start, name) = &self.table[after.checked_sub(1)?];
+        (address - start < LONGEST_SYMBOL).then(|| (&self.names[name.clone()], address - start))
+    }
+}

@@ -1,0 +1,100 @@
+//! What a trace says about itself.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::Serialize;
+
+/// Everything about one trace but its items. It is complete once the last batch has been read.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct TraceInfo {
+    /// The file or folder, as the user named it.
+    pub path: String,
+    /// The format's short name, such as `perf`.
+    pub format: &'static str,
+    /// How the format was used: byte order, compression and the like.
+    pub variant: String,
+    /// The machine that recorded.
+    pub machine: Machine,
+    /// What the times mean.
+    pub clock: Clock,
+    /// How much of the machine the recording could see.
+    pub view: View,
+    /// How many records of each kind there are besides events.
+    pub records: BTreeMap<String, u64>,
+    /// Those of `records` that hold data which is not decoded.
+    pub skipped_records: BTreeMap<String, u64>,
+    /// Event types whose fields cannot be decoded, because the trace does not describe them.
+    pub undescribed_types: Vec<String>,
+    /// What is broken or missing. Empty means that the trace is whole.
+    pub damage: Vec<Damage>,
+}
+
+/// The machine that recorded a trace, as far as the trace says.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Machine {
+    /// Its host name.
+    pub host: Option<String>,
+    /// Its kernel release.
+    pub kernel: Option<String>,
+    /// Its architecture.
+    pub arch: Option<String>,
+    /// How many CPUs were online.
+    pub cpus: Option<u32>,
+    /// The recording program and its version.
+    pub recorder: Option<String>,
+    /// The recorder's command line.
+    pub command: Option<String>,
+}
+
+/// What a trace's times count.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Clock {
+    /// The clock's name, such as `CLOCK_MONOTONIC`.
+    pub name: String,
+    /// Ticks in a second.
+    pub frequency_hz: u64,
+    /// The wall-clock time at which the clock read zero, from the Unix epoch, if the trace says.
+    pub origin_ns: Option<i128>,
+    /// What counts, from what origin, and how ticks became nanoseconds.
+    pub description: String,
+}
+
+impl Clock {
+    /// The wall-clock time of a reading of this clock, if its origin is known.
+    pub fn wall_time(&self, time_ns: u64) -> Option<jiff::Timestamp> {
+        jiff::Timestamp::from_nanosecond(self.origin_ns? + i128::from(time_ns)).ok()
+    }
+}
+
+/// How much of the machine a recording could see. Nothing marks what a narrower view missed.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case", tag = "of", content = "cpus")]
+pub enum View {
+    /// Every CPU, whoever ran; or the trace does not say otherwise.
+    #[default]
+    Machine,
+    /// Only these CPUs.
+    Cpus(Vec<u32>),
+    /// Only the moments when a member of certain cgroups was running.
+    Cgroups,
+    /// Only the moments when certain threads were running.
+    Threads,
+}
+
+/// A part of a trace that is broken or missing.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Damage {
+    /// The file that it is in.
+    pub path: String,
+    /// Where it starts, in bytes of uncompressed input.
+    pub offset: u64,
+    /// What is wrong, what that costs, and any remedy.
+    pub problem: String,
+}
+
+impl fmt::Display for Damage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: at byte {}: {}", self.path, self.offset, self.problem)
+    }
+}

@@ -1,0 +1,25 @@
+//! The one model that every reader fills and every writer and analysis reads.
+//!
+//! A [`Source`] yields [`Batch`]es of [`Item`]s in time order. An [`Event`] is a view of bytes
+//! that its batch owns; its [`EventType`] says where each [`Field`] lies, so nothing is decoded
+//! until it is asked for.
+
+mod context;
+mod error;
+pub mod filter;
+mod info;
+mod schema;
+mod stream;
+mod text;
+mod value;
+
+pub use context::{Context, Mapping, Symbols, Task, Update};
+pub use error::{Error, Result};
+pub use info::{Clock, Damage, Machine, TraceInfo, View};
+pub use schema::{
+    Anchor, ByteOrder, EventType, Extent, Field, FieldHandle, Int, Kind, Label, Locate, PerType,
+    Radix, Registry, Roles, Scope, Template, Types,
+};
+pub use stream::{Aside, Batch, Block, Entry, Event, Item, Loss, LossUnit, Merge, Source};
+pub use text::{Literal, Text, printable};
+pub use value::{Array, Pools, Reference, Struct, Value};

@@ -1,0 +1,74 @@
+//! What all events of one name have in common.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::{Field, Scope};
+use crate::{Event, Symbols, Text};
+
+/// The name and layout of a kind of event.
+#[derive(Clone, Debug, Default)]
+pub struct EventType {
+    /// The full name, such as `sched:sched_switch`.
+    pub name: String,
+    /// The named fields, in the trace's order.
+    pub fields: Vec<Field>,
+    /// The fields that mean the same in every format.
+    pub roles: Roles,
+    /// How the producer wants the payload shown, if it says and that can be done.
+    pub template: Option<Arc<dyn Template>>,
+    /// Whether these events carry no time.
+    pub untimed: bool,
+    /// Whether the recorder adds these by itself, as perf does its switch records. Analyses use
+    /// them, but they are not counted as events, and are listed only when asked for by name.
+    pub auxiliary: bool,
+}
+
+/// Where a type keeps the values that have an accessor on [`Event`].
+#[derive(Clone, Debug, Default)]
+pub struct Roles {
+    /// The running thread; negative if unknown.
+    pub tid: Option<Field>,
+    /// The running thread's process; negative if unknown.
+    pub pid: Option<Field>,
+    /// The id of the running thread's cgroup.
+    pub cgroup: Option<Field>,
+    /// The clock's raw reading, where that is not the time in nanoseconds.
+    pub ticks: Option<Field>,
+    /// The stream that the event was written to, where that is not its CPU.
+    pub stream: Option<Field>,
+    /// The call chain: an array of addresses, innermost first.
+    pub call_chain: Option<Field>,
+}
+
+/// A producer's own way of showing a payload, such as the kernel's `print fmt`.
+pub trait Template: fmt::Debug + Send + Sync {
+    /// Appends the payload of `event`. `None` if this event cannot be shown so; the caller then
+    /// removes whatever was appended.
+    fn write(&self, event: &Event<'_>, symbols: &Symbols, out: &mut Text) -> Option<()>;
+
+    /// The word shown when the integer `field` holds `value`, such as `R+` for a `prev_state`.
+    fn label(&self, field: &str, value: i64) -> Option<String>;
+}
+
+impl EventType {
+    /// The field called `name`, from the innermost scope that has one.
+    pub fn field(&self, name: &str) -> Option<&Field> {
+        self.field_index(name).map(|index| &self.fields[index])
+    }
+
+    pub(crate) fn field_index(&self, name: &str) -> Option<usize> {
+        let named = self.fields.iter().enumerate().filter(|(_, field)| field.name == name);
+        named.min_by_key(|(_, field)| std::cmp::Reverse(field.scope)).map(|(index, _)| index)
+    }
+
+    /// The fields of the payload.
+    pub fn payload(&self) -> impl Iterator<Item = &Field> {
+        self.fields.iter().filter(|field| field.scope == Scope::Payload)
+    }
+
+    /// The name without its subsystem: `sched_switch` for `sched:sched_switch`.
+    pub fn short_name(&self) -> &str {
+        self.name.split_once(':').map_or(&self.name, |(_, rest)| rest)
+    }
+}

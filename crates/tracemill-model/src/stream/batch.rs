@@ -1,0 +1,171 @@
+//! Batches: the unit in which items travel between threads.
+//!
+//! ```text
+//! Batch ── entries, in time order ──┐ (block, offset)
+//!   ├───── blocks ◀─────────────────┘ bytes as read from the file, shared with other batches
+//!   └───── types                      shared with every batch
+//! ```
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::mpsc::SyncSender;
+
+use super::{Event, Loss, LossUnit};
+use crate::{Pools, Types, Update};
+
+/// One thing that happened, in a stream ordered by time.
+#[derive(Clone, Copy, Debug)]
+pub enum Item<'a> {
+    /// An event.
+    Event(Event<'a>),
+    /// Data is missing.
+    Loss(Loss),
+    /// Something became known about a thread, a cgroup or an address.
+    Update {
+        /// The index of the trace that it comes from.
+        trace: usize,
+        /// What became known.
+        update: &'a Update,
+    },
+}
+
+/// An item that is no event, as a [`Block`] keeps it. Its [`Entry`] has the time and the CPU.
+#[derive(Clone, Debug)]
+pub enum Aside {
+    /// A [`Loss`].
+    Loss {
+        /// How long it lasted.
+        duration_ns: u64,
+        /// What `count` counts.
+        unit: LossUnit,
+        /// How much was lost, if that is known.
+        count: Option<u64>,
+    },
+    /// An [`Update`].
+    Update(Update),
+}
+
+/// Records as a reader loaded them. Several batches may refer to one block.
+#[derive(Default)]
+pub struct Block {
+    /// The events' bytes.
+    pub bytes: Vec<u8>,
+    /// The other items.
+    pub asides: Vec<Aside>,
+    /// The pools that the events refer to.
+    pub pools: Option<Arc<dyn Pools>>,
+    /// Where `bytes` goes when the block is dropped. Fresh memory costs a page fault for every
+    /// few dozen events, which is more than decoding them.
+    pub recycler: Option<SyncSender<Vec<u8>>>,
+}
+
+impl Drop for Block {
+    fn drop(&mut self) {
+        if let Some(recycler) = &self.recycler {
+            // If the reader has enough buffers, or is gone, this one is simply freed.
+            let _ = recycler.try_send(std::mem::take(&mut self.bytes));
+        }
+    }
+}
+
+impl fmt::Debug for Block {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Block({} bytes, {} asides)", self.bytes.len(), self.asides.len())
+    }
+}
+
+/// Where and when one item is. Readers order these, never the items themselves.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Entry {
+    /// Nanoseconds on the trace's clock; for an untimed event, any value that keeps it in order.
+    pub time_ns: u64,
+    /// The index of the event's type, or [`Entry::ASIDE`].
+    pub type_index: u32,
+    /// The CPU, or [`Entry::NO_CPU`].
+    pub cpu: u32,
+    /// The index of the block in its batch.
+    pub block: u32,
+    /// The offset of the record in the block, or the index of the aside.
+    pub record: u32,
+    /// The offset of the payload in the block.
+    pub payload: u32,
+    /// The offset of the payload's end.
+    pub end: u32,
+}
+
+impl Entry {
+    /// The `type_index` of an item that is no event.
+    pub const ASIDE: u32 = u32::MAX;
+    /// The `cpu` of an item that names none.
+    pub const NO_CPU: u32 = u32::MAX;
+
+    /// The entry for the aside at `index` of its block.
+    pub fn aside(index: usize, time_ns: u64, cpu: Option<u32>) -> Self {
+        let cpu = cpu.unwrap_or(Self::NO_CPU);
+        Self { time_ns, type_index: Self::ASIDE, cpu, record: index as u32, ..Self::default() }
+    }
+
+    /// The CPU, if the item names one.
+    #[inline(always)]
+    pub fn cpu(&self) -> Option<u32> {
+        (self.cpu != Self::NO_CPU).then_some(self.cpu)
+    }
+}
+
+/// A block, and the index of the trace that it was read from.
+#[derive(Clone, Debug)]
+pub(super) struct Held {
+    pub block: Arc<Block>,
+    pub trace: usize,
+}
+
+/// Some thousands of items in time order. It owns their bytes, so it can go to another thread.
+#[derive(Clone, Debug, Default)]
+pub struct Batch {
+    pub(super) types: Types,
+    pub(super) blocks: Vec<Held>,
+    pub(super) entries: Vec<Entry>,
+}
+
+impl Batch {
+    /// A batch of `entries`, whose indices must be valid for `types` and `blocks`.
+    pub fn new(types: Types, blocks: Vec<Arc<Block>>, entries: Vec<Entry>) -> Self {
+        let blocks = blocks.into_iter().map(|block| Held { block, trace: 0 }).collect();
+        Self { types, blocks, entries }
+    }
+
+    /// The items in time order.
+    #[inline]
+    pub fn items(&self) -> impl ExactSizeIterator<Item = Item<'_>> {
+        self.entries.iter().map(|entry| self.item(entry))
+    }
+
+    /// The events in time order. This passes over losses; [`Batch::items`] has them.
+    #[inline]
+    pub fn events(&self) -> impl Iterator<Item = Event<'_>> {
+        self.items().filter_map(|item| match item {
+            Item::Event(event) => Some(event),
+            _ => None,
+        })
+    }
+
+    /// The event types that were known when the batch was made.
+    pub fn types(&self) -> &Types {
+        &self.types
+    }
+
+    #[inline(always)]
+    fn item<'a>(&'a self, entry: &'a Entry) -> Item<'a> {
+        let held = &self.blocks[entry.block as usize];
+        if let Some(event_type) = self.types.get(entry.type_index as usize) {
+            return Item::Event(Event { entry, held, event_type });
+        }
+        match held.block.asides[entry.record as usize] {
+            Aside::Update(ref update) => Item::Update { trace: held.trace, update },
+            Aside::Loss { duration_ns, unit, count } => {
+                let (from_ns, to_ns) = (entry.time_ns, entry.time_ns.saturating_add(duration_ns));
+                Item::Loss(Loss { from_ns, to_ns, cpu: entry.cpu(), unit, count })
+            }
+        }
+    }
+}

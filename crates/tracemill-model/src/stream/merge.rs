@@ -1,0 +1,133 @@
+//! Several traces as one stream, on the clock of the first.
+
+use super::batch::Held;
+use super::{Batch, Entry, Source};
+use crate::{Error, Registry, Result, TraceInfo};
+
+/// Two recordings of one boot disagree on when their clock began by as much as the wall clock
+/// was adjusted between them. A reboot moves that origin by far more.
+const SAME_BOOT_NS: u128 = 1_000_000_000;
+
+/// Merges traces by time. Order within a trace never changes, and ties go to the earlier trace.
+pub struct Merge {
+    registry: Registry,
+    inputs: Vec<Input>,
+}
+
+struct Input {
+    source: Box<dyn Source>,
+    shift_ns: i128,
+    batch: Batch,
+    next: usize,
+    ended: bool,
+}
+
+impl Input {
+    fn next_time(&self) -> Option<i128> {
+        Some(i128::from(self.batch.entries.get(self.next)?.time_ns) + self.shift_ns)
+    }
+
+    fn refill(&mut self) -> Result<()> {
+        while !self.ended && self.next_time().is_none() {
+            let batch = self.source.next_batch()?;
+            self.ended = batch.is_none();
+            (self.batch, self.next) = (batch.unwrap_or_default(), 0);
+        }
+        Ok(())
+    }
+}
+
+impl Merge {
+    /// Merges `sources`, which must all add their types to `registry`. `offsets_ns[n]` is added to
+    /// the times of trace `n + 1`; a trace with no offset must have a clock that can be related
+    /// to the first's.
+    pub fn new(
+        registry: Registry,
+        sources: Vec<Box<dyn Source>>,
+        offsets_ns: &[i64],
+    ) -> Result<Self> {
+        let infos: Vec<_> = sources.iter().map(|source| source.info()).collect();
+        if offsets_ns.len() >= sources.len().max(1) {
+            return Err(Error::Usage("give one offset for each trace after the first".into()));
+        }
+        let input = |(index, source): (usize, _)| {
+            let shift_ns = match index.checked_sub(1).map(|before| offsets_ns.get(before)) {
+                None => 0,
+                Some(Some(&offset)) => offset.into(),
+                Some(None) => shift_between(&infos[0], &infos[index])?,
+            };
+            Ok(Input { source, shift_ns, batch: Batch::default(), next: 0, ended: false })
+        };
+        let inputs = sources.into_iter().enumerate().map(input).collect::<Result<_>>()?;
+        Ok(Self { registry, inputs })
+    }
+
+    /// What is known of each trace so far.
+    pub fn infos(&self) -> Vec<TraceInfo> {
+        self.inputs.iter().map(|input| input.source.info()).collect()
+    }
+
+    /// The next items in time order, or `None` at the end.
+    pub fn next_batch(&mut self) -> Result<Option<Batch>> {
+        if let [only] = &mut self.inputs[..] {
+            return only.source.next_batch();
+        }
+        let mut merged = Batch::default();
+        let mut first_blocks = Vec::new();
+        for (trace, input) in self.inputs.iter_mut().enumerate() {
+            input.refill()?;
+            first_blocks.push(merged.blocks.len() as u32);
+            let blocks = input.batch.blocks.iter();
+            merged.blocks.extend(blocks.map(|held| Held { block: held.block.clone(), trace }));
+        }
+        merged.types = self.registry.types();
+        // The batch ends when any input runs dry, since its next batch may hold the next item.
+        while let Some((time, trace)) = self.earliest() {
+            let input = &mut self.inputs[trace];
+            let time_ns = time.try_into().map_err(|_| before_zero(&input.source.info()))?;
+            let entry = input.batch.entries[input.next];
+            let block = first_blocks[trace] + entry.block;
+            merged.entries.push(Entry { time_ns, block, ..entry });
+            input.next += 1;
+            if input.next_time().is_none() {
+                break;
+            }
+        }
+        Ok(Some(merged).filter(|batch| !batch.entries.is_empty()))
+    }
+
+    fn earliest(&self) -> Option<(i128, usize)> {
+        let heads = self.inputs.iter().enumerate().filter_map(|(trace, input)| {
+            let time = input.next_time()?;
+            // What a recorder notes before its first event has time 0, and stays there.
+            let is_aside = input.batch.entries[input.next].type_index == Entry::ASIDE;
+            Some((if is_aside { time.max(0) } else { time }, trace))
+        });
+        heads.min()
+    }
+}
+
+/// What to add to the times of `other` to put them on the clock of `first`.
+fn shift_between(first: &TraceInfo, other: &TraceInfo) -> Result<i128> {
+    let (Some(first_origin), Some(other_origin)) = (first.clock.origin_ns, other.clock.origin_ns)
+    else {
+        let lacking = if first.clock.origin_ns.is_none() { first } else { other };
+        return Err(Error::Unanswerable(format!(
+            "cannot merge {} and {}: {} does not tie its clock to the wall clock. Record with \
+             `-k CLOCK_MONOTONIC`, or give --offset (`--offset 0` for recordings of one boot)",
+            first.path, other.path, lacking.path
+        )));
+    };
+    let shift = other_origin - first_origin;
+    let same_clock =
+        first.machine.host == other.machine.host && first.clock.name == other.clock.name;
+    Ok(if same_clock && shift.unsigned_abs() < SAME_BOOT_NS { 0 } else { shift })
+}
+
+fn before_zero(info: &TraceInfo) -> Error {
+    Error::Unanswerable(format!(
+        "{} has events outside the range of the first trace's clock. Name it first, or change \
+         its --offset",
+        info.path
+    ))
+}

@@ -1,0 +1,22 @@
+//! A trace as a stream: batches of items in time order, from one source or merged from several.
+
+mod batch;
+mod event;
+mod loss;
+mod merge;
+
+pub use batch::{Aside, Batch, Block, Entry, Item};
+pub use event::Event;
+pub use loss::{Loss, LossUnit};
+pub use merge::Merge;
+
+use crate::{Result, TraceInfo};
+
+/// A reader of one trace.
+pub trait Source: Send {
+    /// The next items in time order, or `None` at the end. Do not call it again after an error.
+    fn next_batch(&mut self) -> Result<Option<Batch>>;
+
+    /// What is known of the trace so far. The clock is known from the start.
+    fn info(&self) -> TraceInfo;
+}
