@@ -1,0 +1,25 @@
+//! The kernel's descriptions of its tracepoints, which perf.data and trace.dat both carry.
+
+mod c_type;
+mod catalog;
+#[cfg(test)]
+mod fixtures;
+mod format;
+mod sections;
+
+pub(crate) use catalog::Catalog;
+use tracemill_model::ByteOrder;
+
+/// What the layout of an event depends on in the kernel that wrote it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Abi {
+    pub order: ByteOrder,
+    /// Bytes in a `long` or a pointer: 4 or 8.
+    pub long_size: u8,
+}
+
+impl Default for Abi {
+    fn default() -> Self {
+        Self { order: ByteOrder::Little, long_size: 8 }
+    }
+}
