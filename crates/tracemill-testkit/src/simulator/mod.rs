@@ -1,0 +1,15 @@
+//! A seeded scheduler that writes a recording and knows what really happened.
+//!
+//! Each step picks a CPU and something legal for it to do. It is meant to be plainly right, and
+//! does not imitate any real scheduling policy.
+
+mod interrupts;
+mod lifecycle;
+mod random;
+mod scheduler;
+mod settings;
+mod truth;
+mod wakeups;
+
+pub use settings::Simulation;
+pub use truth::{Interrupt, InterruptKind, Migration, Slice, Thread, Truth, Wait, WaitKind};
