@@ -1,5 +1,7 @@
 //! The C types that are the same in every kernel, by name.
 
+use tracemill_model::Int;
+
 /// An integer or a pointer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct CType {
@@ -36,6 +38,24 @@ impl CType {
         Some(Self::new(size?, signed))
     }
 
+    /// The type that C computes in, given an operand of this one.
+    pub fn promoted(self) -> Self {
+        if self.size < 4 { Self::new(4, true) } else { self }
+    }
+
+    /// The type that C computes in, given operands of these two.
+    pub fn common(self, other: Self) -> Self {
+        std::cmp::max_by_key(self.promoted(), other.promoted(), |to| (to.size, !to.signed))
+    }
+
+    /// `value` cut to this type's width, and extended again by its sign.
+    #[inline]
+    pub fn wrap(self, value: i64) -> i64 {
+        let unused = 64 - 8 * self.size;
+        let top = value << unused;
+        if self.signed { top >> unused } else { (top as u64 >> unused) as i64 }
+    }
+
     fn typedef(name: &str, long_size: u8) -> Option<Self> {
         let (size, signed) = match name.trim_start_matches("__kernel").trim_start_matches('_') {
             "u8" | "uint8_t" | "u_char" | "bool" | "Bool" => (1, false),
@@ -53,6 +73,12 @@ impl CType {
             _ => return None,
         };
         Some(Self::new(size, signed))
+    }
+}
+
+impl From<Int> for CType {
+    fn from(int: Int) -> Self {
+        Self::new(int.size, int.signed)
     }
 }
 

@@ -7,9 +7,10 @@ use std::sync::{Arc, OnceLock};
 
 use tracemill_model::{ByteOrder, EventType, printable};
 
-use super::Abi;
 use super::format::Format;
+use super::kernel_strings::KernelStrings;
 use super::sections::Sections;
+use super::{Abi, print_fmt};
 use crate::cursor::Cursor;
 
 /// The formats of one recording. A file may hold thousands and use five, so each is parsed only
@@ -22,6 +23,7 @@ struct Contents {
     abi: Abi,
     text: Vec<u8>,
     tracepoints: HashMap<u64, Tracepoint>,
+    strings: Arc<KernelStrings>,
 }
 
 /// Places in [`Contents::text`], and what was parsed from there.
@@ -56,14 +58,16 @@ impl Catalog {
                 format: OnceLock::new(),
             });
         }
-        Self(Arc::new(Contents { abi: sections.abi, text, tracepoints }))
+        let strings = Arc::new(KernelStrings::parse(sections.kernel_strings));
+        Self(Arc::new(Contents { abi: sections.abi, text, tracepoints, strings }))
     }
 
     /// The type with this tracepoint id, named `system:name`. Each call compiles it anew.
     pub fn event_type(&self, id: u64) -> Option<EventType> {
         let (system, format) = self.find(id)?;
         let name = format!("{}:{}", printable(system), format.name);
-        Some(EventType { name, fields: format.fields.clone(), ..EventType::default() })
+        let template = print_fmt::compile(format, self.0.abi, &self.0.strings);
+        Some(EventType { name, fields: format.fields.clone(), template, ..EventType::default() })
     }
 
     /// Whether a raw payload of `length` bytes, padding included, could be an event of that type.

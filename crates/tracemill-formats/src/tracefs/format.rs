@@ -22,6 +22,8 @@ pub(crate) struct Format {
     pub fields: Vec<Field>,
     /// The text after `print fmt:`.
     pub print_fmt: String,
+    /// The C type of each field, or of its elements.
+    type_names: Vec<String>,
     /// Where the last of the fields that are in place ends.
     fixed_length: usize,
 }
@@ -39,9 +41,15 @@ impl Format {
                 let end = declared.offset.saturating_add(declared.size);
                 format.fixed_length = format.fixed_length.max(end as usize);
                 format.fields.push(declared.field(abi));
+                format.type_names.push(declared.type_name.into());
             }
         }
         format
+    }
+
+    /// Each field, with the C type of its value or its elements.
+    pub fn declared(&self) -> impl Iterator<Item = (&Field, &str)> {
+        self.fields.iter().zip(self.type_names.iter().map(String::as_str))
     }
 
     /// The id in `text`, found without parsing the rest.

@@ -5,6 +5,8 @@ mod catalog;
 #[cfg(test)]
 mod fixtures;
 mod format;
+mod kernel_strings;
+mod print_fmt;
 mod sections;
 
 pub(crate) use catalog::Catalog;
