@@ -12,6 +12,7 @@ mod schema;
 mod stream;
 mod text;
 mod value;
+pub mod words;
 
 pub use context::{Context, Mapping, Symbols, Task, Update};
 pub use error::{Error, Result};
@@ -20,6 +21,11 @@ pub use schema::{
     Anchor, ByteOrder, EventType, Extent, Field, FieldHandle, Int, Kind, Label, Locate, PerType,
     Radix, Registry, Roles, Scope, Template, Types,
 };
-pub use stream::{Aside, Batch, Block, Entry, Event, Item, Loss, LossUnit, Merge, Source};
+pub use stream::{
+    Aside, Batch, Block, Entry, Event, Item, Loss, LossUnit, Losses, Merge, Source, Trace,
+};
 pub use text::{Literal, Text, printable};
 pub use value::{Array, Pools, Reference, Struct, Value};
+
+/// The command that messages suggest when a trace lacks what an analysis needs.
+pub const HOW_TO_RECORD: &str = "sudo perf sched record --all-cgroups -- sleep 5";

@@ -141,6 +141,16 @@ impl Context {
         self.cgroups.get(&id)
     }
 
+    /// Every thread that has been named or made, in no order.
+    pub fn tasks(&self) -> impl Iterator<Item = (u32, &Task)> + Clone {
+        self.tasks.iter().map(|(&tid, task)| (tid, task))
+    }
+
+    /// The path of every cgroup, in no order.
+    pub fn cgroup_paths(&self) -> impl Iterator<Item = &str> {
+        self.cgroups.values().map(|path| &**path)
+    }
+
     /// The mapping that holds `address` in the process `pid`, or in the kernel for `None`.
     pub fn mapping(&self, pid: Option<u32>, address: u64) -> Option<&Mapping> {
         let (_, mapping) = self.spaces.as_ref()?.get(&pid)?.range(..=address).next_back()?;

@@ -1,1 +1,42 @@
-//! Choosing events and threads.
+//! Choosing events, threads and times.
+
+mod cgroup;
+mod events;
+mod expression;
+mod subject;
+mod time;
+
+pub use cgroup::{ancestors, is_within, resolve_cgroup};
+pub use events::EventFilter;
+pub use expression::Expression;
+pub use subject::{Identity, Matcher, Subject};
+pub use time::{Time, Window, parse_duration};
+
+use crate::{Result, Trace};
+
+/// The part of a trace that a command looks at. The default is all of it.
+#[derive(Clone, Debug, Default)]
+pub struct Selection {
+    /// The first moment.
+    pub from: Option<Time>,
+    /// The last moment.
+    pub to: Option<Time>,
+    /// Only these CPUs, unless there are none.
+    pub cpus: Vec<u32>,
+    /// Only these threads.
+    pub subject: Subject,
+}
+
+impl Selection {
+    /// The times from `from` to `to` on the clock of `trace`.
+    pub fn window(&self, trace: &Trace) -> Result<Window> {
+        let clock = trace.infos().first().map(|info| info.clock.clone()).unwrap_or_default();
+        Window::resolve(self.from, self.to, trace.start_ns().unwrap_or(0), &clock)
+    }
+
+    /// Whether `cpu` is among those chosen.
+    #[inline]
+    pub fn has_cpu(&self, cpu: Option<u32>) -> bool {
+        self.cpus.is_empty() || cpu.is_some_and(|cpu| self.cpus.contains(&cpu))
+    }
+}

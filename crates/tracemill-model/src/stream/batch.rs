@@ -136,17 +136,32 @@ impl Batch {
 
     /// The items in time order.
     #[inline]
-    pub fn items(&self) -> impl ExactSizeIterator<Item = Item<'_>> {
+    pub fn items(&self) -> impl DoubleEndedIterator<Item = Item<'_>> {
         self.entries.iter().map(|entry| self.item(entry))
     }
 
     /// The events in time order. This passes over losses; [`Batch::items`] has them.
     #[inline]
-    pub fn events(&self) -> impl Iterator<Item = Event<'_>> {
+    pub fn events(&self) -> impl DoubleEndedIterator<Item = Event<'_>> {
         self.items().filter_map(|item| match item {
             Item::Event(event) => Some(event),
             _ => None,
         })
+    }
+
+    /// The losses and the updates in time order. Most batches have none, which takes no search.
+    pub fn asides(&self) -> impl Iterator<Item = Item<'_>> {
+        let has_any = self.blocks.iter().any(|held| !held.block.asides.is_empty());
+        let entries = if has_any { &self.entries[..] } else { &[] };
+        entries
+            .iter()
+            .filter(|entry| entry.type_index == Entry::ASIDE)
+            .map(|entry| self.item(entry))
+    }
+
+    /// The time of the last event, if there is one and it has a time.
+    pub fn last_ns(&self) -> Option<u64> {
+        self.events().next_back()?.time_ns()
     }
 
     /// The event types that were known when the batch was made.

@@ -4,11 +4,15 @@ mod batch;
 mod event;
 mod loss;
 mod merge;
+mod tally;
+mod trace;
 
 pub use batch::{Aside, Batch, Block, Entry, Item};
 pub use event::Event;
 pub use loss::{Loss, LossUnit};
 pub use merge::Merge;
+pub use tally::Losses;
+pub use trace::Trace;
 
 use crate::{Result, TraceInfo};
 

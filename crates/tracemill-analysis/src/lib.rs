@@ -1,0 +1,8 @@
+//! Analyses of traces. They know the event model, and no file format.
+
+mod histogram;
+pub mod sched;
+mod summary;
+
+pub use histogram::{Bucket, Histogram};
+pub use summary::{Summary, Support};

@@ -1,0 +1,129 @@
+//! The kernel's own tracepoints, as perf and ftrace record them, and perf's switch records.
+
+use tracemill_model::{Event, EventType, Types, View, printable};
+
+use super::{Meaning, Rule, Stage, State, States, ThreadFields};
+
+pub(super) fn rule(event_type: &EventType, types: &Types, view: &View) -> Option<Rule> {
+    let has = |name: &str| types.iter().any(|other| other.name == name && !other.fields.is_empty());
+    // A recording of some threads misses the switches to them, and the wakeups, from outside.
+    let is_narrow = matches!(view, View::Threads | View::Cgroups);
+    if event_type.auxiliary {
+        let meaning = switch_record(event_type, is_narrow)
+            .filter(|_| is_narrow || !has("sched:sched_switch"));
+        return Some(Rule { meaning: meaning?, running: None });
+    }
+    let running = Some(event_type.field("common_pid")?.clone());
+    let meaning = match tracepoint(event_type, has) {
+        Some(Meaning::Switch { prev, states, .. }) if is_narrow => {
+            let has_records = types.iter().any(|other| other.auxiliary);
+            (!has_records).then_some(Meaning::Departure { prev, states })
+        }
+        meaning => meaning.filter(|_| !is_narrow),
+    };
+    Some(Rule {
+        meaning: meaning.unwrap_or(Meaning::Nothing),
+        running: running.filter(|_| !is_narrow),
+    })
+}
+
+fn switch_record(event_type: &EventType, is_narrow: bool) -> Option<Meaning> {
+    let state = match event_type.name.as_str() {
+        "perf:switch_out" => State::Sleeping,
+        "perf:switch_out_preempted" => State::Preempted,
+        // On a whole machine, the record of the thread that left has said it all.
+        "perf:switch_in" if is_narrow || event_type.fields.is_empty() => {
+            return Some(Meaning::SwitchIn);
+        }
+        _ => return None,
+    };
+    Some(match event_type.field("next_tid").filter(|_| !is_narrow) {
+        Some(next) => Meaning::Handover { state, next: next.clone() },
+        None => Meaning::SwitchOut(state),
+    })
+}
+
+fn tracepoint(event_type: &EventType, has: impl Fn(&str) -> bool) -> Option<Meaning> {
+    let field = |name| event_type.payload().find(|field| field.name == name).cloned();
+    let thread = |tid, name| Some(ThreadFields { tid: field(tid)?, name: field(name) });
+    let wakeup = |stage| {
+        let thread = thread("pid", "comm")?;
+        Some(Meaning::Wakeup {
+            stage,
+            thread,
+            cpu: field("target_cpu"),
+            succeeded: field("success"),
+        })
+    };
+    let (subsystem, name) = event_type.name.split_once(':')?;
+    Some(match (subsystem, name) {
+        ("sched", "sched_switch") => Meaning::Switch {
+            prev: thread("prev_pid", "prev_comm")?,
+            states: States { field: field("prev_state")?, known: Vec::new(), classify },
+            next: thread("next_pid", "next_comm")?,
+        },
+        ("sched", "sched_waking") => wakeup(Stage::Waking)?,
+        ("sched", "sched_wakeup") => wakeup(Stage::Queued)?,
+        ("sched", "sched_wakeup_new") => wakeup(Stage::QueuedNew)?,
+        ("sched", "sched_migrate_task") => {
+            Meaning::Migration { thread: thread("pid", "comm")?, cpu: field("dest_cpu")? }
+        }
+        ("sched", "sched_process_fork") => Meaning::Fork {
+            parent: field("parent_pid")?,
+            child: thread("child_pid", "child_comm")?,
+        },
+        ("sched", "sched_process_exec") => {
+            Meaning::Exec { old_tid: field("old_pid")?, tid: field("pid")? }
+        }
+        ("timer", "hrtimer_expire_entry") => {
+            Meaning::Timer { timer: field("hrtimer")?, function: field("function")? }
+        }
+        ("irq", "irq_handler_entry" | "irq_handler_exit" | "softirq_entry" | "softirq_exit")
+        | ("irq_vectors" | "ipi", _) => {
+            // An entry whose exit is not recorded would never end.
+            let stem =
+                event_type.name.strip_suffix("_entry").or(event_type.name.strip_suffix("_exit"))?;
+            (has(&format!("{stem}_entry")) && has(&format!("{stem}_exit"))).then_some(())?;
+            match name.ends_with("_entry") {
+                true => Meaning::InterruptEntry {
+                    number: field("irq").or(field("vec")),
+                    name: interrupt_name,
+                },
+                false => Meaning::InterruptExit,
+            }
+        }
+        _ => return None,
+    })
+}
+
+/// The numbers change with the kernel, so this goes by the letters of its own `print fmt`.
+fn classify(switch: &EventType, value: i64) -> State {
+    let label = switch.template.as_ref().and_then(|template| template.label("prev_state", value));
+    match label.as_deref() {
+        _ if value == 0 => State::Runnable,
+        Some(label) if label.starts_with('R') || label.ends_with('+') => State::Preempted,
+        // Some 4.14 kernels store an index, and so print these impossible pairs for exits.
+        Some("S|T" | "D|T") => State::Dead,
+        Some(label) if label.contains(['X', 'Z', 'x']) => State::Dead,
+        // `N` marks an idle kernel thread's sleep on kernels that have no `I`.
+        Some(label) if label.contains('D') && !label.contains('N') => State::Uninterruptible,
+        Some(_) => State::Sleeping,
+        // With no letters, only the two lowest bits have always meant the same.
+        None if value & 1 != 0 => State::Sleeping,
+        None if value & 2 != 0 => State::Uninterruptible,
+        None => State::Unknown,
+    }
+}
+
+fn interrupt_name(event: &Event<'_>) -> String {
+    let event_type = event.event_type();
+    let name = match (event.get("irq"), event.get("name"), event.get("vec")) {
+        (Some(irq), Some(name), _) => format!("irq {irq} {name}"),
+        (_, _, Some(vector)) => {
+            let label = || event_type.template.as_ref()?.label("vec", vector.as_i64()?);
+            format!("softirq {}", label().unwrap_or_else(|| vector.to_string()))
+        }
+        _ => event_type.short_name().trim_end_matches("_entry").into(),
+    };
+    printable(name)
+}

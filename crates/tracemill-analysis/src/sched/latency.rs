@@ -1,0 +1,268 @@
+//! Who waited for a CPU, and for how long.
+
+use std::cmp::Reverse;
+
+use serde::Serialize;
+use tracemill_model::filter::Selection;
+use tracemill_model::{Result, Trace};
+
+use super::grouping::{self, Group, GroupBy};
+use super::ledger::{Cut, Ledger, Totals, Waits};
+use super::tracker::Machine;
+use super::{Absent, Coverage, Pass, WaitKind};
+use crate::Bucket;
+
+/// What to put in a [`Latency`] report.
+#[derive(Clone, Debug)]
+pub struct LatencyOptions {
+    /// Times, CPUs and threads. A wait counts, whole, if it ends at a chosen time on a chosen CPU.
+    pub selection: Selection,
+    /// What a row stands for.
+    pub by: GroupBy,
+    /// The order of the rows.
+    pub order: LatencyOrder,
+    /// Only waits of this kind.
+    pub kind: Option<WaitKind>,
+    /// Whether to give the distribution of the waits.
+    pub histogram: bool,
+}
+
+impl Default for LatencyOptions {
+    fn default() -> Self {
+        let (selection, order) = (Selection::default(), LatencyOrder::Wait);
+        Self { selection, by: GroupBy::Thread, order, kind: None, histogram: false }
+    }
+}
+
+/// The figure that rows are sorted by, the greatest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LatencyOrder {
+    /// The sum of the waits.
+    Wait,
+    /// The longest wait.
+    Max,
+    /// The 99th percentile.
+    P99,
+    /// The median.
+    P50,
+    /// The mean.
+    Mean,
+    /// The number of waits.
+    Count,
+    /// Run time.
+    Run,
+    /// No figure, but the row's name or number, from the least.
+    Name,
+}
+
+/// Waits for a CPU. A wait runs from a wakeup, or a switch-out while runnable, to the switch-in.
+#[derive(Clone, Debug, Serialize)]
+pub struct Latency {
+    /// What a row stands for.
+    pub by: GroupBy,
+    /// The rows, in order.
+    pub rows: Vec<LatencyRow>,
+    /// All the rows together.
+    pub total: LatencyRow,
+    /// Waits that the trace cuts off, the longest first. They are in no row.
+    pub cut_waits: Vec<CutWait>,
+    /// Waits that are in no row because their length cannot be known.
+    pub discarded_waits: u64,
+    /// What the report covers.
+    #[serde(flatten)]
+    pub coverage: Coverage,
+}
+
+/// The waits of one group. A figure is `None` if there is no wait to take it from, or for the
+/// reason in [`Coverage::absent`].
+#[derive(Clone, Debug, Serialize)]
+pub struct LatencyRow {
+    /// Who waited.
+    #[serde(flatten)]
+    pub group: Group,
+    /// Time on a CPU.
+    pub run_ns: Option<u64>,
+    /// How often it left a CPU.
+    pub switches: u64,
+    /// How many waits there were.
+    pub waits: Option<u64>,
+    /// Their sum.
+    pub wait_ns: Option<u64>,
+    /// Their median.
+    pub p50_ns: Option<u64>,
+    /// Their 99th percentile.
+    pub p99_ns: Option<u64>,
+    /// The longest.
+    pub max_ns: Option<u64>,
+    /// When the longest began.
+    pub max_at_ns: Option<u64>,
+    /// How many followed a wakeup.
+    pub wakeup_waits: Option<u64>,
+    /// Their sum.
+    pub wakeup_wait_ns: Option<u64>,
+    /// How many followed a preemption.
+    pub preemption_waits: Option<u64>,
+    /// Their sum.
+    pub preemption_wait_ns: Option<u64>,
+    /// Waits that are left out because their length cannot be known.
+    pub discarded_waits: u64,
+    /// The distribution of the waits, if asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub histogram: Option<Vec<Bucket>>,
+}
+
+/// A wait that is longer than the trace shows.
+#[derive(Clone, Debug, Serialize)]
+pub struct CutWait {
+    /// The thread, and the CPU that it was queued on.
+    #[serde(flatten)]
+    pub group: Group,
+    /// Which end of the trace cuts it.
+    pub cut_by: Edge,
+    /// When the part that the trace shows begins.
+    pub start_ns: u64,
+    /// The length of that part.
+    pub at_least_ns: u64,
+}
+
+/// An end of a trace.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Edge {
+    /// The thread was already waiting when the trace began.
+    Start,
+    /// It was still waiting when the trace ended.
+    End,
+}
+
+impl Latency {
+    /// Reads the rest of `trace`.
+    pub fn of(trace: &mut Trace, options: &LatencyOptions) -> Result<Self> {
+        let pass = Pass::new(trace, &options.selection)?;
+        let mut ledger =
+            Ledger::new(&options.selection, pass.window, options.by == GroupBy::Cpu, options.kind);
+        let (machine, coverage) = pass.run(trace, &mut ledger)?;
+        Self::from_ledger(&machine, &ledger, coverage, options)
+    }
+
+    pub(super) fn from_ledger(
+        machine: &Machine,
+        ledger: &Ledger<'_>,
+        coverage: Coverage,
+        options: &LatencyOptions,
+    ) -> Result<Self> {
+        let chosen = grouping::choose(machine, &ledger.accounts, &options.selection.subject)?;
+        let accounts = ledger
+            .accounts
+            .iter()
+            .zip(&chosen)
+            .filter_map(|(account, &chosen)| chosen.then_some(account));
+        let absent = &coverage.absent;
+        let mut all = Totals::default();
+        let row = |(group, totals): (Group, Totals)| {
+            all.merge(&totals);
+            LatencyRow::new(group, &totals, absent, options)
+        };
+        let mut rows: Vec<_> =
+            grouping::group(machine, accounts.clone(), options.by)?.map(row).collect();
+        rows.sort_by(|a, b| options.order.key(a).cmp(&options.order.key(b)));
+        let total = LatencyRow::new(
+            Group { threads: grouping::count_threads(accounts), ..Group::default() },
+            &all,
+            absent,
+            options,
+        );
+
+        let is_sure = |cut: &&Cut| match cut.wait.kind {
+            Some(WaitKind::Preemption) => absent.preemption_waits.is_none(),
+            _ => absent.wakeup_waits.is_none(),
+        };
+        let cuts =
+            ledger.cuts.iter().filter(|cut| chosen[cut.account] && cut.end_ns > cut.wait.start_ns);
+        let mut cut_waits: Vec<_> =
+            cuts.filter(is_sure).map(|cut| CutWait::new(machine, cut)).collect();
+        cut_waits.sort_by_key(|cut| Reverse(cut.at_least_ns));
+        Ok(Self {
+            by: options.by,
+            rows,
+            discarded_waits: total.discarded_waits,
+            total,
+            cut_waits,
+            coverage,
+        })
+    }
+}
+
+impl LatencyRow {
+    fn new(group: Group, totals: &Totals, absent: &Absent, options: &LatencyOptions) -> Self {
+        let of_kind = |kind: WaitKind, reason: &Option<String>| {
+            (reason.is_none() && options.kind.is_none_or(|only| only == kind))
+                .then_some(totals.waits[kind as usize])
+        };
+        let wakeup = of_kind(WaitKind::Wakeup, &absent.wakeup_waits);
+        let preemption = of_kind(WaitKind::Preemption, &absent.preemption_waits);
+        let all = match options.kind {
+            None => absent.waits().is_none().then(|| totals.all_waits()),
+            Some(_) => wakeup.or(preemption),
+        };
+        let longest = all.filter(|all| all.count > 0);
+        let quantiles = |all: Waits| {
+            Some(totals.histogram.quantiles([0.5, 0.99])?.map(|ns| ns.min(all.max_ns)))
+        };
+        let quantiles = longest.and_then(quantiles);
+        Self {
+            group,
+            run_ns: absent.run_time.is_none().then_some(totals.run_ns),
+            switches: totals.switches,
+            waits: all.map(|all| all.count),
+            wait_ns: all.map(|all| all.total_ns),
+            p50_ns: quantiles.map(|[p50, _]| p50),
+            p99_ns: quantiles.map(|[_, p99]| p99),
+            max_ns: longest.map(|all| all.max_ns),
+            max_at_ns: longest.map(|all| all.max_at_ns),
+            wakeup_waits: wakeup.map(|waits| waits.count),
+            wakeup_wait_ns: wakeup.map(|waits| waits.total_ns),
+            preemption_waits: preemption.map(|waits| waits.count),
+            preemption_wait_ns: preemption.map(|waits| waits.total_ns),
+            discarded_waits: totals.discarded
+                - if wakeup.is_some() { 0 } else { totals.lacking_wakeup },
+            histogram: all.filter(|_| options.histogram).map(|_| totals.histogram.buckets()),
+        }
+    }
+
+    /// The mean wait.
+    pub fn mean_ns(&self) -> Option<u64> {
+        self.wait_ns?.checked_div(self.waits?)
+    }
+}
+
+impl LatencyOrder {
+    /// Where a trace lacks the chosen figure, the rows are ordered by what it does have.
+    fn key(self, row: &LatencyRow) -> impl Ord {
+        let figure = match self {
+            Self::Wait => row.wait_ns,
+            Self::Max => row.max_ns,
+            Self::P99 => row.p99_ns,
+            Self::P50 => row.p50_ns,
+            Self::Mean => row.mean_ns(),
+            Self::Count => row.waits,
+            Self::Run => row.run_ns,
+            Self::Name => return (Reverse(Default::default()), row.group.by_name()),
+        };
+        (Reverse((figure, row.wait_ns, row.preemption_wait_ns, row.switches)), row.group.by_name())
+    }
+}
+
+impl CutWait {
+    fn new(machine: &Machine, cut: &Cut) -> Self {
+        Self {
+            group: Group {
+                cpu: Some(cut.cpu),
+                ..Group::of_thread(machine.identity(cut.wait.thread))
+            },
+            cut_by: if cut.wait.has_ended { Edge::Start } else { Edge::End },
+            start_ns: cut.wait.start_ns,
+            at_least_ns: cut.end_ns - cut.wait.start_ns,
+        }
+    }
+}

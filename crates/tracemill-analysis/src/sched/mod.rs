@@ -1,0 +1,26 @@
+//! Scheduling: who ran, who waited for a CPU, and for how long.
+//!
+//! ```text
+//! events ─▶ dialect ─▶ tracker ─▶ observers: the ledger ─▶ latency, top
+//! ```
+//!
+//! A dialect turns one producer's events into a few actions. The tracker is the one state
+//! machine; it tells observers only of what the trace really shows.
+
+mod cgroup_names;
+mod coverage;
+mod dialect;
+mod grouping;
+mod latency;
+mod ledger;
+mod pass;
+mod top;
+mod tracker;
+
+pub use cgroup_names::short_cgroup;
+pub use coverage::{Absent, Coverage};
+pub use grouping::{Group, GroupBy};
+pub use latency::{CutWait, Edge, Latency, LatencyOptions, LatencyOrder, LatencyRow};
+pub(crate) use pass::Pass;
+pub use top::{Top, TopOptions, TopOrder, TopRow};
+pub use tracker::WaitKind;

@@ -1,0 +1,178 @@
+//! Who used the CPUs.
+
+use std::cmp::Reverse;
+
+use serde::Serialize;
+use tracemill_model::filter::Selection;
+use tracemill_model::{Result, Trace};
+
+use super::grouping::{self, Group, GroupBy};
+use super::ledger::{Account, Ledger, Totals};
+use super::tracker::ThreadId;
+use super::{Coverage, Pass};
+
+/// What to put in a [`Top`] report.
+#[derive(Clone, Debug)]
+pub struct TopOptions {
+    /// Times, CPUs and threads. A run counts for as much as lies within the chosen times.
+    pub selection: Selection,
+    /// What a row stands for.
+    pub by: GroupBy,
+    /// The order of the rows.
+    pub order: TopOrder,
+}
+
+impl Default for TopOptions {
+    fn default() -> Self {
+        Self { selection: Selection::default(), by: GroupBy::Name, order: TopOrder::Run }
+    }
+}
+
+/// The figure that rows are sorted by, the greatest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TopOrder {
+    /// Time on a CPU.
+    Run,
+    /// The longest run.
+    Longest,
+    /// The number of switches.
+    Switches,
+    /// The number of threads.
+    Threads,
+    /// No figure, but the row's name or number, from the least.
+    Name,
+}
+
+/// Time on the CPUs. A figure is `None` for the reason in [`Coverage::absent`].
+#[derive(Clone, Debug, Serialize)]
+pub struct Top {
+    /// What a row stands for.
+    pub by: GroupBy,
+    /// The rows, in order.
+    pub rows: Vec<TopRow>,
+    /// The time, summed over the chosen CPUs, for which it is known who ran. Shares are of this.
+    pub cpu_ns: Option<u64>,
+    /// The part of it in which a CPU had no thread to run.
+    pub idle_ns: Option<u64>,
+    /// The part of it that interrupts took, from threads and from idle time alike.
+    pub interrupt_ns: Option<u64>,
+    /// What the report covers.
+    #[serde(flatten)]
+    pub coverage: Coverage,
+}
+
+/// The use that one group made of the CPUs.
+#[derive(Clone, Debug, Serialize)]
+pub struct TopRow {
+    /// Who ran.
+    #[serde(flatten)]
+    pub group: Group,
+    /// Time on a CPU.
+    pub run_ns: Option<u64>,
+    /// That as a share, from 0 to 1, of [`Top::cpu_ns`]; in a table by CPU, of that CPU's time.
+    pub share: Option<f64>,
+    /// The longest time from a switch-in to the switch-out.
+    pub longest_run_ns: Option<u64>,
+    /// How often it left a CPU.
+    pub switches: u64,
+    /// The time that interrupts took from its runs; in a table by CPU, from idle time too.
+    pub interrupt_ns: Option<u64>,
+    /// In a table by CPU, that CPU's idle time.
+    pub idle_ns: Option<u64>,
+}
+
+/// What some CPUs did, whoever ran.
+#[derive(Clone, Copy, Default)]
+struct Usage {
+    known_ns: u64,
+    idle_ns: u64,
+    interrupt_ns: u64,
+}
+
+impl Usage {
+    fn add(&mut self, Account { holder, totals }: &Account) {
+        self.known_ns = self.known_ns.saturating_add(totals.run_ns);
+        self.idle_ns = self.idle_ns.saturating_add(if holder.thread == ThreadId::IDLE {
+            totals.run_ns
+        } else {
+            0
+        });
+        self.interrupt_ns = self.interrupt_ns.saturating_add(totals.interrupt_ns);
+    }
+}
+
+impl Top {
+    /// Reads the rest of `trace`.
+    pub fn of(trace: &mut Trace, options: &TopOptions) -> Result<Self> {
+        let (pass, by_cpu) = (Pass::new(trace, &options.selection)?, options.by == GroupBy::Cpu);
+        let mut ledger = Ledger::new(&options.selection, pass.window, by_cpu, None);
+        let (machine, coverage) = pass.run(trace, &mut ledger)?;
+        let chosen = grouping::choose(&machine, &ledger.accounts, &options.selection.subject)?;
+
+        let (mut all, mut cpus) = (Usage::default(), vec![Usage::default(); machine.cpus.len()]);
+        for account in &ledger.accounts {
+            all.add(account);
+            account.holder.cpu.into_iter().for_each(|cpu| cpus[cpu as usize].add(account));
+        }
+        let absent = &coverage.absent;
+        let known = |reason: &Option<String>, ns: u64| reason.is_none().then_some(ns);
+        let row = |(group, totals): (Group, Totals)| {
+            let cpu = group.cpu.map(|cpu| cpus[cpu as usize]);
+            let (run_ns, of_ns) = (
+                known(&absent.run_time, totals.run_ns),
+                known(&absent.idle_time, cpu.unwrap_or(all).known_ns),
+            );
+            TopRow {
+                group,
+                run_ns,
+                share: run_ns.zip(of_ns).map(|(run_ns, of_ns)| run_ns as f64 / of_ns.max(1) as f64),
+                longest_run_ns: known(&absent.run_time, totals.longest_run_ns),
+                switches: totals.switches,
+                interrupt_ns: known(
+                    &absent.interrupt_time,
+                    cpu.map_or(totals.interrupt_ns, |cpu| cpu.interrupt_ns),
+                ),
+                idle_ns: cpu.and_then(|cpu| known(&absent.idle_time, cpu.idle_ns)),
+            }
+        };
+        let has_run = |account: &Account| account.totals.run_ns > 0 || account.totals.switches > 0;
+        let accounts = ledger
+            .accounts
+            .iter()
+            .zip(chosen)
+            .filter_map(|(account, chosen)| (chosen && has_run(account)).then_some(account));
+        let mut rows: Vec<_> = grouping::group(&machine, accounts, options.by)?.collect();
+        // A CPU on which none of the subject ran has a row too.
+        let idle_cpus = (0..).zip(&cpus).filter(|&(cpu, usage)| {
+            usage.known_ns > 0 && !rows.iter().any(|(group, _)| group.cpu == Some(cpu))
+        });
+        rows.extend(
+            idle_cpus
+                .map(|(cpu, _)| (Group { cpu: Some(cpu), ..Group::default() }, Totals::default()))
+                .collect::<Vec<_>>(),
+        );
+        let mut rows: Vec<_> = rows.into_iter().map(row).collect();
+        rows.sort_by(|a, b| options.order.key(a).cmp(&options.order.key(b)));
+        Ok(Self {
+            by: options.by,
+            rows,
+            cpu_ns: known(&absent.idle_time, all.known_ns),
+            idle_ns: known(&absent.idle_time, all.idle_ns),
+            interrupt_ns: known(&absent.interrupt_time, all.interrupt_ns),
+            coverage,
+        })
+    }
+}
+
+impl TopOrder {
+    fn key(self, row: &TopRow) -> impl Ord {
+        let figure = match self {
+            Self::Run => row.run_ns,
+            Self::Longest => row.longest_run_ns,
+            Self::Switches => Some(row.switches),
+            Self::Threads => Some(row.group.threads),
+            Self::Name => return (Reverse(Default::default()), row.group.by_name()),
+        };
+        (Reverse((figure, row.run_ns, row.switches)), row.group.by_name())
+    }
+}

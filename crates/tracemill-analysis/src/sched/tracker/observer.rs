@@ -1,0 +1,74 @@
+//! What the tracker tells an analysis.
+
+use super::{Machine, State, ThreadId, WaitKind};
+
+/// A stretch in which a thread, or the idle task, surely held a CPU.
+#[derive(Clone, Copy, Debug)]
+pub struct Run {
+    pub thread: ThreadId,
+    pub cpu: u32,
+    pub start_ns: u64,
+    pub end_ns: u64,
+}
+
+/// A stretch in which a thread surely waited for a CPU. It ends now.
+#[derive(Clone, Copy, Debug)]
+pub struct Wait {
+    pub thread: ThreadId,
+    /// `None` if it began before the trace did, and so is longer than it shows.
+    pub kind: Option<WaitKind>,
+    pub start_ns: u64,
+    /// False if the trace ends first.
+    pub has_ended: bool,
+}
+
+/// A CPU passing from one thread to another. Either is `None` if only the other is recorded.
+#[derive(Clone, Copy, Debug)]
+pub struct Switch {
+    pub cpu: u32,
+    pub prev: Option<ThreadId>,
+    pub next: Option<ThreadId>,
+}
+
+/// An analysis of scheduling. Each call is about the moment [`Machine::now_ns`].
+#[allow(unused_variables)]
+pub trait Observer {
+    /// A run has ended, or is as long as it is known to be.
+    fn ran(&mut self, machine: &Machine, run: Run) {}
+
+    /// A thread is queued on its `cpu` and may be waiting from now on. That holds only if
+    /// [`Observer::waited`] follows before the next such call for the thread.
+    fn queued(&mut self, machine: &Machine, thread: ThreadId) {}
+
+    /// A thread that was queued on `from` has moved to its `cpu`.
+    fn moved(&mut self, machine: &Machine, thread: ThreadId, from: u32) {}
+
+    /// A wait has ended, on the thread's `cpu`.
+    fn waited(&mut self, machine: &Machine, wait: Wait) {}
+
+    /// A thread has waited, but for how long cannot be known. If `lacks_wakeup`, it is because
+    /// no wakeup was recorded.
+    fn discarded(&mut self, machine: &Machine, thread: ThreadId, lacks_wakeup: bool) {}
+
+    /// A thread was surely asleep in `state` for this stretch. Its `waker` ended that.
+    fn slept(
+        &mut self,
+        machine: &Machine,
+        thread: ThreadId,
+        state: State,
+        start_ns: u64,
+        end_ns: u64,
+    ) {
+    }
+
+    /// The holder of a CPU, or its innermost interrupt, is about to change.
+    fn changing(&mut self, machine: &Machine, cpu: u32) {}
+
+    /// A switch is done, and its run and wait have been told of.
+    fn switched(&mut self, machine: &Machine, switch: Switch) {}
+
+    /// The kernel timer at address `timer` calls the code at `function`.
+    fn timer(&mut self, machine: &Machine, cpu: u32, timer: u64, function: u64) {}
+}
+
+impl Observer for () {}

@@ -1,0 +1,138 @@
+//! What the tracker knows of one thread.
+
+use serde::Serialize;
+
+/// A thread's place in the tracker's list. Unlike a tid, it is never used twice.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct ThreadId(pub u32);
+
+impl ThreadId {
+    /// The idle tasks of all CPUs. They never wait, and have no state.
+    pub const IDLE: Self = Self(0);
+
+    #[inline(always)]
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// What a thread was last seen to do. A wakeup does not change it: see [`Wake`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum State {
+    #[default]
+    Unknown,
+    /// Made, but not yet run.
+    New,
+    Running,
+    /// Left its CPU though it wanted to run on.
+    Runnable,
+    /// The same, but perhaps on its way to sleep, so that a wakeup can still come.
+    Preempted,
+    Sleeping,
+    Uninterruptible,
+    Dead,
+}
+
+/// How far a thread has been woken since it was last switched in.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Wake {
+    #[default]
+    None,
+    /// A waker began while it still ran. Whether that came in time to stop its sleep is not
+    /// recorded; if it runs again with no other wakeup, it was waiting from when it left.
+    Early,
+    /// A waker began at this time. That starts the wait unless the enqueue is recorded too.
+    Begun(u64),
+    /// It was put on a run queue at this time.
+    Queued(u64),
+}
+
+/// Why a thread was waiting for a CPU.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum WaitKind {
+    /// It had been woken, or was new.
+    Wakeup,
+    /// It had lost its CPU though it could have run on.
+    Preemption,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Thread {
+    pub tid: u32,
+    /// The CPU that it runs on, is queued on, or last used.
+    pub cpu: u32,
+    pub state: State,
+    /// When it entered `state`.
+    pub since_ns: u64,
+    /// The id of its cgroup, or 0.
+    pub cgroup: u64,
+    /// Who began its latest wakeup; `None` for an interrupt, or if that is not recorded.
+    pub waker: Option<ThreadId>,
+    pub(super) wake: Wake,
+    /// Whether a switch went unrecorded on a CPU that it has since left in this wait.
+    pub(super) is_in_doubt: bool,
+    /// Whether it has been seen running, which is when events tell its process and cgroup.
+    pub(super) is_identified: bool,
+    pub(super) process: Process,
+    /// Padded with NULs. The kernel's names have at most 15 bytes.
+    name: [u8; 32],
+}
+
+/// The process of a thread.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Process {
+    #[default]
+    Unknown,
+    Known(u32),
+    /// Its id in the recorder's pid namespace, which is not that of the tracepoints.
+    Local(u32),
+}
+
+impl Thread {
+    pub(super) fn new(tid: u32) -> Self {
+        Self { tid, ..Self::default() }
+    }
+
+    /// Its latest name, if an event has given one.
+    pub(super) fn name(&self) -> Option<&[u8]> {
+        Some(until_nul(&self.name)).filter(|name| !name.is_empty())
+    }
+
+    pub(super) fn is_called(&self, name: &[u8]) -> bool {
+        until_nul(&self.name) == until_nul(name)
+    }
+
+    #[inline(always)]
+    pub(super) fn rename(&mut self, name: &[u8]) {
+        if let Ok(&comm) = <&[u8; 16]>::try_from(name) {
+            self.name[..16].copy_from_slice(&comm);
+            self.name[16] = 0;
+        } else {
+            let length = name.len().min(self.name.len());
+            self.name = [0; 32];
+            self.name[..length].copy_from_slice(&name[..length]);
+        }
+    }
+
+    /// The kind and start of the wait that it is in, or would be in if it ran next.
+    #[inline(always)]
+    pub(super) fn wait(&self) -> Option<(WaitKind, u64)> {
+        match (self.state, self.wake) {
+            (State::Runnable | State::Preempted, _) => Some((WaitKind::Preemption, self.since_ns)),
+            (State::Running, _) | (_, Wake::None) => None,
+            (_, Wake::Early) => Some((WaitKind::Wakeup, self.since_ns)),
+            (_, Wake::Begun(time_ns) | Wake::Queued(time_ns)) => Some((WaitKind::Wakeup, time_ns)),
+        }
+    }
+
+    /// Whether it is known to be waiting, which an early wakeup leaves open.
+    #[inline(always)]
+    pub(super) fn is_waiting(&self) -> bool {
+        matches!(self.wait(), Some((kind, _)) if kind == WaitKind::Preemption || self.wake != Wake::Early)
+    }
+}
+
+fn until_nul(bytes: &[u8]) -> &[u8] {
+    bytes.split(|&byte| byte == 0).next().unwrap_or_default()
+}

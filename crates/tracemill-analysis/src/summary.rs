@@ -1,0 +1,97 @@
+//! What a trace holds, and which analyses it can support.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+use tracemill_model::filter::{Selection, Window};
+use tracemill_model::{Item, Losses, PerType, Result, Trace, TraceInfo};
+
+use crate::sched::{Absent, Pass};
+
+/// Counts and extents of a whole trace.
+#[derive(Clone, Debug, Serialize)]
+pub struct Summary {
+    /// How many events there are. A recorder's own records are counted in `traces`.
+    pub events: u64,
+    /// How many there are of each name.
+    pub counts: BTreeMap<String, u64>,
+    /// What was lost.
+    #[serde(flatten)]
+    pub losses: Losses,
+    /// Whether the files are whole. Losses that the tracer recorded do not make this false.
+    pub complete: bool,
+    /// The time of the earliest event.
+    pub first_ns: Option<u64>,
+    /// The time of the latest event.
+    pub last_ns: Option<u64>,
+    /// How many events are older than one before them.
+    pub out_of_order: u64,
+    /// What each analysis can do with the trace.
+    pub analyses: BTreeMap<&'static str, Support>,
+    /// What each trace says about itself.
+    pub traces: Vec<TraceInfo>,
+}
+
+/// Whether an analysis can give its figures.
+#[derive(Clone, Debug, Serialize)]
+pub struct Support {
+    /// Whether it can.
+    pub supported: bool,
+    /// Why not.
+    pub reason: Option<String>,
+}
+
+impl Summary {
+    /// Reads the rest of `trace`.
+    pub fn of(trace: &mut Trace) -> Result<Self> {
+        let mut pass = Pass::new(trace, &Selection::default())?;
+        let mut tallies = PerType::<u64>::default();
+        let (mut losses, mut out_of_order) = (Losses::default(), 0);
+        let mut span = Window { from_ns: u64::MAX, to_ns: 0 };
+        for batch in &mut *trace {
+            let batch = batch?;
+            pass.feed(&batch, &mut ());
+            for item in batch.items() {
+                match item {
+                    Item::Event(event) if !event.event_type().auxiliary => {
+                        *tallies.get(&event, |_| 0) += 1;
+                        if let Some(time_ns) = event.time_ns() {
+                            out_of_order += u64::from(time_ns < span.to_ns);
+                            span = Window {
+                                from_ns: span.from_ns.min(time_ns),
+                                to_ns: span.to_ns.max(time_ns),
+                            };
+                        }
+                    }
+                    Item::Loss(loss) => losses.add(&loss),
+                    _ => {}
+                }
+            }
+        }
+        let mut counts = BTreeMap::new();
+        for (event_type, count) in tallies.iter() {
+            *counts.entry(event_type.name.clone()).or_default() += count;
+        }
+        let absent = pass.finish(trace, &mut ()).map(|(_, coverage)| coverage.absent);
+        let support = |reason: fn(&Absent) -> Option<String>| {
+            let reason = absent.as_ref().map_or_else(|error| Some(error.to_string()), reason);
+            Support { supported: reason.is_none(), reason }
+        };
+        let span = Some(span).filter(|span| span.from_ns <= span.to_ns);
+        Ok(Self {
+            events: counts.values().sum(),
+            counts,
+            losses,
+            complete: trace.is_complete(),
+            first_ns: span.map(|span| span.from_ns),
+            last_ns: span.map(|span| span.to_ns),
+            out_of_order,
+            analyses: [
+                ("sched latency", support(|absent| absent.waits().cloned())),
+                ("sched top", support(|absent| absent.run_time.clone())),
+            ]
+            .into(),
+            traces: trace.infos().to_vec(),
+        })
+    }
+}

@@ -1,0 +1,97 @@
+//! `tracemill info`
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+
+use clap::Args;
+use tracemill::text::{counted, duration, grouped, printable, seconds};
+use tracemill::{Result, Summary, TraceInfo, View};
+
+use crate::flags::Traces;
+use crate::outcome::Outcome;
+use crate::show::Table;
+
+/// Format, machine, clock, time span, counts by event, losses, and the analyses that it supports
+#[derive(Args)]
+#[command(after_help = "Example:\n  tracemill info perf.data")]
+pub struct Flags {
+    #[command(flatten)]
+    traces: Traces,
+    /// Write JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(flags: Flags, outcome: &mut Outcome) -> Result<()> {
+    outcome
+        .report(flags.json, |outcome| Summary::of(outcome.open(&flags.traces, false)?), show)
+        .map(drop)
+}
+
+fn show(summary: &Summary, out: &mut dyn Write) -> io::Result<()> {
+    let mut facts: Vec<_> = summary.traces.iter().flat_map(trace_facts).collect();
+    if let Some((first_ns, last_ns)) = summary.first_ns.zip(summary.last_ns) {
+        let wall =
+            summary.traces[0].clock.wall_time(first_ns).map(|wall| format!(", starting {wall:.6}"));
+        let (length, first, last) =
+            (duration(last_ns - first_ns), seconds(first_ns), seconds(last_ns));
+        facts.push((
+            "Time",
+            format!("{length}, from {first} to {last}{}", wall.unwrap_or_default()),
+        ));
+    }
+    let mut events = format!("{}, {}", grouped(summary.events), summary.losses);
+    if !summary.losses.is_empty() {
+        events += &format!(" in {}", counted(summary.losses.losses, "place"));
+    }
+    if summary.out_of_order > 0 {
+        events += &format!(", {} out of order", grouped(summary.out_of_order));
+    }
+    facts.push(("Events", events));
+    for (analysis, support) in &summary.analyses {
+        facts.push((
+            analysis,
+            support.reason.as_ref().map_or("yes".into(), |reason| format!("no: {reason}")),
+        ));
+    }
+    for (label, fact) in facts.iter().filter(|(_, fact)| !fact.is_empty()) {
+        writeln!(out, "{label:<14} {}", printable(fact))?;
+    }
+
+    let mut counts: Vec<_> = summary.counts.iter().collect();
+    counts.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
+    let mut table = Table::new(&counts);
+    table.right("COUNT", |&(_, &count)| grouped(count)).left("EVENT", |(name, _)| printable(name));
+    write!(out, "{}{table}", if counts.is_empty() { "" } else { "\n" })
+}
+
+fn trace_facts(trace: &TraceInfo) -> Vec<(&'static str, String)> {
+    let listed = |counts: &BTreeMap<String, u64>| {
+        counts
+            .iter()
+            .map(|(kind, &count)| format!("{} {kind}", grouped(count)))
+            .collect::<Vec<_>>()
+            .join(", ")
+    };
+    let machine = &trace.machine;
+    let cpus = machine.cpus.map(|cpus| counted(cpus.into(), "CPU"));
+    let parts = [&machine.host, &machine.kernel, &machine.arch, &cpus];
+    let view = match &trace.view {
+        View::Machine => String::new(),
+        View::Cpus(cpus) => format!("only CPUs {cpus:?}"),
+        View::Cgroups => "only some cgroups".into(),
+        View::Threads => "only some threads".into(),
+    };
+    vec![
+        ("Trace", trace.path.clone()),
+        ("Format", format!("{} ({})", trace.format, trace.variant)),
+        ("Machine", parts.into_iter().flatten().cloned().collect::<Vec<_>>().join(", ")),
+        ("Recorder", machine.recorder.clone().unwrap_or_default()),
+        ("Command", machine.command.clone().unwrap_or_default()),
+        ("Recorded", view),
+        ("Clock", format!("{}: {}", trace.clock.name, trace.clock.description)),
+        ("Other records", listed(&trace.records)),
+        ("Not decoded", listed(&trace.skipped_records)),
+        ("Damaged", trace.damage.first().map(|damage| damage.problem.clone()).unwrap_or_default()),
+    ]
+}

@@ -1,0 +1,88 @@
+//! `tracemill print`
+
+use clap::{Args, ValueEnum};
+use tracemill::Result;
+use tracemill::filter::Expression;
+use tracemill::listing::{self, Listing};
+use tracemill::text::counted;
+
+use crate::flags::{Kallsyms, Selection, Traces};
+use crate::outcome::{Outcome, say};
+
+/// Events in time order
+#[derive(Args)]
+#[command(
+    after_help = "Example:\n  tracemill print perf.data -e sched_switch --where 'prev_state == \"D\"' --from +1.5s"
+)]
+pub struct Flags {
+    #[command(flatten)]
+    traces: Traces,
+    /// The layout of a line
+    #[arg(short, long, value_enum, default_value_t = Format::Text)]
+    format: Format,
+    /// The same as --format json
+    #[arg(long, conflicts_with = "format")]
+    json: bool,
+    /// Show every field as name=value, common_pid and the sample's own among them
+    #[arg(long)]
+    all_fields: bool,
+    /// Only these events, with or without their subsystem; * and ? are wildcards
+    #[arg(short, long, value_name = "GLOB", value_delimiter = ',', help_heading = "Selection")]
+    event: Vec<String>,
+    /// Only events that meet this, such as 'prev_pid == 1 && next_comm ~ "kworker*"'
+    #[arg(long = "where", value_name = "EXPR", help_heading = "Selection")]
+    condition: Option<String>,
+    #[command(flatten)]
+    selection: Selection,
+    #[command(flatten)]
+    kallsyms: Kallsyms,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Format {
+    /// Time, CPU, thread, event and payload
+    Text,
+    /// An object a line
+    Json,
+    /// The default columns of `perf script`
+    Perf,
+}
+
+pub fn run(flags: Flags, outcome: &mut Outcome) -> Result<()> {
+    let listing = Listing {
+        format: match if flags.json { Format::Json } else { flags.format } {
+            Format::Text => listing::Format::Text,
+            Format::Json => listing::Format::Json,
+            Format::Perf => listing::Format::Perf,
+        },
+        events: flags.event,
+        condition: flags.condition.as_deref().map(str::parse::<Expression>).transpose()?,
+        selection: flags.selection.into(),
+        symbols: flags.kallsyms.read()?,
+        all_fields: flags.all_fields,
+    };
+    let trace = outcome.open(&flags.traces, listing.reads_twice())?;
+    let listed = listing.write(trace, &mut std::io::stdout())?;
+    if !listed.losses.is_empty() {
+        say(format!("{} in {}", listed.losses, counted(listed.losses.losses, "place")));
+    }
+    for info in trace.infos() {
+        for (kind, &count) in &info.skipped_records {
+            say(format!(
+                "{}: {} not decoded",
+                info.path,
+                counted(count, &format!("{kind} record"))
+            ));
+        }
+        if listed.events == 0
+            && listing.events.is_empty()
+            && info.records.keys().any(|kind| kind.starts_with("SWITCH"))
+        {
+            say(format!(
+                "{}: its switch records are listed only with -e 'perf:switch*'",
+                info.path
+            ));
+        }
+    }
+    Ok(())
+}

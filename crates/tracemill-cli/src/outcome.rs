@@ -1,0 +1,94 @@
+//! How a run ends: its output, its messages and its exit status.
+
+use std::io::{self, BufWriter, Write};
+use std::process::ExitCode;
+
+use serde::Serialize;
+use tracemill::text::{counted, printable};
+use tracemill::{Error, Result, Trace};
+
+use crate::flags::Traces;
+
+const FAILED: u8 = 1;
+const MISUSED: u8 = 2;
+const DAMAGED: u8 = 3;
+/// More damaged places than this are only counted.
+const MOST_DAMAGE_SHOWN: usize = 5;
+
+/// What a command leaves for the end of the run.
+#[derive(Default)]
+pub struct Outcome {
+    /// The traces that it opened, whose damage decides the exit status.
+    traces: Vec<Trace>,
+    /// Whether standard output is to be one JSON document.
+    is_json: bool,
+}
+
+impl Outcome {
+    pub fn open(&mut self, traces: &Traces, rewindable: bool) -> Result<&mut Trace> {
+        Ok(self.traces.push_mut(traces.open(rewindable)?))
+    }
+
+    /// Writes the report that `make` gives: as JSON, or as `show` lays it out.
+    pub fn report<R: Serialize>(
+        &mut self,
+        is_json: bool,
+        make: impl FnOnce(&mut Self) -> Result<R>,
+        show: impl FnOnce(&R, &mut dyn Write) -> io::Result<()>,
+    ) -> Result<R> {
+        self.is_json = is_json;
+        let report = make(self)?;
+        let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
+        let written = if is_json { write_json(&report, &mut out) } else { show(&report, &mut out) };
+        written.and_then(|()| out.flush()).map_err(Error::Output)?;
+        Ok(report)
+    }
+
+    pub fn finish(self, result: Result<()>) -> ExitCode {
+        let infos = || self.traces.iter().flat_map(Trace::infos);
+        let damage: Vec<_> = infos().flat_map(|info| &info.damage).collect();
+        if matches!(&result, Err(Error::Output(cause)) if cause.kind() == io::ErrorKind::BrokenPipe)
+        {
+            return ExitCode::SUCCESS;
+        }
+        damage.iter().take(MOST_DAMAGE_SHOWN).for_each(say);
+        if let Some(more @ 1..) = damage.len().checked_sub(MOST_DAMAGE_SHOWN) {
+            say(format!("and {} more", counted(more as u64, "damaged place")));
+        }
+        let Err(error) = result else {
+            for info in infos().filter(|info| !info.undescribed_types.is_empty()) {
+                say(format!(
+                    "{}: the formats of {} are missing, so their fields cannot be decoded. \
+                     --formats-from OTHER.data takes them from another recording of the same boot",
+                    info.path,
+                    counted(info.undescribed_types.len() as u64, "tracepoint")
+                ));
+            }
+            return ExitCode::from(if damage.is_empty() { 0 } else { DAMAGED });
+        };
+        say(&error);
+        ExitCode::from(match error {
+            Error::Usage(_) => MISUSED,
+            // What was asked for may be in the part that is missing.
+            Error::Invalid { .. } | Error::Unanswerable(_) if !damage.is_empty() => {
+                if self.is_json {
+                    let report = serde_json::json!({"complete": false, "error": error.to_string()});
+                    let _ = write_json(&report, &mut io::stdout());
+                }
+                DAMAGED
+            }
+            _ => FAILED,
+        })
+    }
+}
+
+fn write_json(report: &impl Serialize, out: &mut impl Write) -> io::Result<()> {
+    serde_json::to_writer(&mut *out, report)?;
+    writeln!(out)
+}
+
+/// Writes a message to standard error. If that fails there is nowhere left to say so.
+pub fn say(message: impl ToString) {
+    let lines: Vec<_> = message.to_string().lines().map(printable).collect();
+    let _ = writeln!(io::stderr(), "tracemill: {}", lines.join("\n"));
+}

@@ -1,0 +1,85 @@
+//! Pieces of reports for people. Whatever comes from a trace passes through `printable` here.
+
+mod coverage;
+mod table;
+
+use serde::Serialize;
+use tracemill::sched::{Group, GroupBy, short_cgroup};
+use tracemill::text::{duration, grouped, printable};
+
+pub use coverage::{absences, coverage};
+pub use table::Table;
+
+/// What stands for a figure that is absent.
+const ABSENT: &str = "-";
+
+/// A report with some of its rows left out.
+#[derive(Serialize)]
+pub struct Trimmed<R> {
+    #[serde(flatten)]
+    pub report: R,
+    pub hidden_rows: usize,
+}
+
+pub fn or_absent<T>(value: Option<T>, show: impl FnOnce(T) -> String) -> String {
+    value.map_or_else(|| ABSENT.into(), show)
+}
+
+pub fn time(ns: Option<u64>) -> String {
+    or_absent(ns, duration)
+}
+
+pub fn count(number: Option<u64>) -> String {
+    or_absent(number, grouped)
+}
+
+pub fn id(id: Option<u32>) -> String {
+    or_absent(id, |id| id.to_string())
+}
+
+pub fn name(name: Option<&str>) -> String {
+    printable(name.unwrap_or("(unknown)"))
+}
+
+pub fn cgroup(path: Option<&str>) -> String {
+    or_absent(path, |path| printable(short_cgroup(path)))
+}
+
+/// A bar for a share of 1, up to `width` characters long.
+pub fn bar(share: f64, width: usize) -> String {
+    match (share.clamp(0.0, 1.0) * width as f64).round() as usize {
+        0 if share > 0.0 => "▏".into(),
+        length => "█".repeat(length),
+    }
+}
+
+/// The columns that say who a row is about.
+pub fn group_columns<R>(table: &mut Table<'_, R>, by: GroupBy, group: fn(&R) -> &Group) {
+    let named = |row: &R| name(group(row).name.as_deref());
+    let in_cgroup = |row: &R| cgroup(group(row).cgroup.as_deref());
+    match by {
+        GroupBy::Thread => table.left("THREAD", named).right("TID", |row| id(group(row).tid)),
+        GroupBy::Process => table.left("PROCESS", named).right("PID", |row| id(group(row).pid)),
+        GroupBy::Name => table.left("NAME", named),
+        GroupBy::Cgroup => table
+            .left("CGROUP", |row| name(group(row).cgroup.as_deref().map(short_cgroup).as_deref())),
+        GroupBy::Cpu => table.right("CPU", |row| id(group(row).cpu)),
+    };
+    if by != GroupBy::Cgroup {
+        table.left("CGROUP", in_cgroup);
+    }
+    if by != GroupBy::Thread {
+        table.right("THREADS", |row| grouped(group(row).threads));
+    }
+}
+
+/// The line that follows a table from which rows were left out.
+pub fn hidden(rows: usize, out: &mut dyn std::io::Write) -> std::io::Result<()> {
+    match rows {
+        0 => Ok(()),
+        1 => writeln!(out, "1 more row is hidden; --limit all shows it."),
+        _ => {
+            writeln!(out, "{} more rows are hidden; --limit all shows them.", grouped(rows as u64))
+        }
+    }
+}

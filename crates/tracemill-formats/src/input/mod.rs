@@ -1,0 +1,171 @@
+//! Where a trace's bytes come from: a file, a folder or a stream, compressed or not.
+
+mod slice;
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use tracemill_model::{Damage, Error, Result};
+
+pub(crate) use slice::FileSlice;
+
+/// Enough of a file's start to tell its format. A tar archive has its mark at byte 257.
+const HEAD: u64 = 264;
+/// The symbols of a large kernel with all its modules come to a third of this.
+const LARGEST_TEXT: u64 = 64 << 20;
+
+/// An opened trace whose format is not yet known.
+pub struct Input {
+    pub(crate) name: String,
+    pub(crate) head: Vec<u8>,
+    pub(crate) content: Content,
+    /// Why a spooled stream ended early, if it did.
+    pub(crate) damage: Option<Damage>,
+}
+
+pub(crate) enum Content {
+    File(FileSlice),
+    Stream(Box<dyn Read + Send>),
+    Folder(PathBuf),
+}
+
+impl Input {
+    /// Opens a file, a folder, or standard input for `-`. A gzip or zstd file is unpacked.
+    pub fn open(path: &Path) -> Result<Self> {
+        if path.as_os_str() == "-" {
+            return Self::from_reader("standard input", io::stdin());
+        }
+        let name = path.display().to_string();
+        if path.is_dir() {
+            let content = Content::Folder(path.into());
+            return Ok(Self { name, head: Vec::new(), content, damage: None });
+        }
+        let opened = File::open(path).and_then(|file| Ok((file.metadata()?, file)));
+        let (metadata, file) = opened.map_err(|cause| Error::io(&name, cause))?;
+        if !metadata.is_file() {
+            return Self::from_reader(name, file);
+        }
+        let file = FileSlice::new(Arc::new(file), 0..metadata.len());
+        let head = read_head(&name, &mut file.clone())?;
+        Self { name, head, content: Content::File(file), damage: None }.unpacked()
+    }
+
+    /// Reads from `reader`, under `name` in messages. A gzip or zstd stream is unpacked.
+    pub fn from_reader(
+        name: impl Into<String>,
+        reader: impl Read + Send + 'static,
+    ) -> Result<Self> {
+        Self::stream(name.into(), reader)?.unpacked()
+    }
+
+    fn stream(name: String, mut reader: impl Read + Send + 'static) -> Result<Self> {
+        let head = read_head(&name, &mut reader)?;
+        let content = Content::Stream(Box::new(io::Cursor::new(head.clone()).chain(reader)));
+        Ok(Self { name, head, content, damage: None })
+    }
+
+    fn unpacked(self) -> Result<Self> {
+        let name = self.name.clone();
+        match self.head[..] {
+            // A zstd file starts with a frame of data, or with one to be skipped.
+            [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
+                let decoder = zstd::Decoder::new(self.into_reader());
+                Self::stream(name.clone(), decoder.map_err(|cause| Error::io(name, cause))?)
+            }
+            [0x1f, 0x8b, ..] => {
+                Self::stream(name, flate2::read::MultiGzDecoder::new(self.into_reader()))
+            }
+            _ => Ok(self),
+        }
+    }
+
+    /// Whether the bytes can be read only once, unless [`Input::duplicate`] copies them.
+    pub fn is_stream(&self) -> bool {
+        matches!(self.content, Content::Stream(_))
+    }
+
+    /// A second handle on the same bytes. A stream is first copied to an unnamed temporary file.
+    pub fn duplicate(&mut self) -> Result<Self> {
+        let content = match &self.content {
+            Content::Folder(path) => Content::Folder(path.clone()),
+            _ => Content::File(self.seekable()?),
+        };
+        let (name, head, damage) = (self.name.clone(), self.head.clone(), self.damage.clone());
+        Ok(Self { name, head, content, damage })
+    }
+
+    /// The content as a file. A stream is first copied to an unnamed temporary one.
+    pub(crate) fn seekable(&mut self) -> Result<FileSlice> {
+        let reader = match &mut self.content {
+            Content::File(file) => return Ok(file.clone()),
+            Content::Stream(reader) => reader,
+            Content::Folder(_) => return Err(Error::invalid(&self.name, "it is a folder")),
+        };
+        let mut spool = temporary_file()?;
+        let (mut buffer, mut length) = (vec![0; 1 << 17], 0);
+        loop {
+            match reader.read(&mut buffer) {
+                Ok(0) => break,
+                Ok(read) => {
+                    spool.write_all(&buffer[..read]).map_err(temporary_file_error)?;
+                    length += read as u64;
+                }
+                Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {}
+                Err(cause) => {
+                    let (path, problem) = (self.name.clone(), unreadable(&cause));
+                    self.damage = Some(Damage { path, offset: length, problem });
+                    break;
+                }
+            }
+        }
+        let file = FileSlice::new(Arc::new(spool), 0..length);
+        self.content = Content::File(file.clone());
+        Ok(file)
+    }
+
+    /// All of a text file, in UTF-8 or by its byte-order mark.
+    pub fn into_text(self) -> Result<String> {
+        let (name, mut bytes) = (self.name.clone(), Vec::new());
+        let read = self.into_reader().take(LARGEST_TEXT + 1).read_to_end(&mut bytes);
+        if read.map_err(|cause| Error::io(&name, cause))? as u64 > LARGEST_TEXT {
+            return Err(Error::invalid(
+                name,
+                format!("it is past the limit of {LARGEST_TEXT} bytes"),
+            ));
+        }
+        Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+    }
+
+    fn into_reader(self) -> Box<dyn Read + Send> {
+        match self.content {
+            Content::File(file) => Box::new(file),
+            Content::Stream(reader) => reader,
+            Content::Folder(_) => Box::new(io::empty()),
+        }
+    }
+}
+
+fn read_head(name: &str, reader: &mut impl Read) -> Result<Vec<u8>> {
+    let mut head = Vec::new();
+    match reader.take(HEAD).read_to_end(&mut head) {
+        Ok(_) => Ok(head),
+        Err(cause) => Err(Error::invalid(name, format!("cannot read its start: {cause}"))),
+    }
+}
+
+/// The damage that a failed read or decompression amounts to.
+pub(crate) fn unreadable(cause: &io::Error) -> String {
+    format!("the rest cannot be read: {cause}")
+}
+
+/// A file that has no name, so that nothing is left behind however the program ends.
+pub(crate) fn temporary_file() -> Result<File> {
+    tempfile::tempfile().map_err(temporary_file_error)
+}
+
+pub(crate) fn temporary_file_error(cause: io::Error) -> Error {
+    let folder = tempfile::env::temp_dir();
+    Error::io(format_args!("a temporary file in {} (TMPDIR moves it)", folder.display()), cause)
+}

@@ -1,0 +1,160 @@
+//! A JSON object for each event and each loss.
+
+use tracemill_model::{Event, EventType, Field, Kind, Literal, Loss, PerType, Text, Value};
+
+use super::{Lines, Surroundings, columns};
+
+/// How deep references are followed. Pools can refer to each other without end.
+const DEEPEST_REFERENCE: u8 = 8;
+
+#[derive(Default)]
+pub(super) struct JsonLines(PerType<Plan>);
+
+struct Plan {
+    /// From the end of the time to the start of the CPU.
+    name: Literal,
+    /// Each field, after its key.
+    fields: Vec<(Literal, Field)>,
+}
+
+impl Plan {
+    fn new(event_type: &EventType, around: &Surroundings<'_>) -> Self {
+        let between = |before, name: &str, after| {
+            let mut text = Text::default();
+            text.raw(before);
+            text.json_string(name.as_bytes());
+            text.raw(after);
+            Literal::new(&text.into_string())
+        };
+        // A name that an inner scope has too would be a second key of one spelling.
+        let is_reached = |field: &&Field| {
+            event_type.field(&field.name).is_some_and(|found| std::ptr::eq(found, *field))
+        };
+        let shown = event_type
+            .fields
+            .iter()
+            .filter(|field| columns::is_shown(field, around))
+            .filter(is_reached);
+        let keyed = |(index, field): (usize, &Field)| {
+            (between(if index == 0 { "" } else { "," }, &field.name, ":"), field.clone())
+        };
+        Self {
+            name: between(",\"name\":", &event_type.name, ",\"cpu\":"),
+            fields: shown.enumerate().map(keyed).collect(),
+        }
+    }
+}
+
+impl Lines for JsonLines {
+    #[inline]
+    fn event(&mut self, event: &Event<'_>, around: &Surroundings<'_>, out: &mut Text) {
+        let plan = self.0.get(event, |event_type| Plan::new(event_type, around));
+        out.raw("{\"time_ns\":");
+        number(event.time_ns(), out);
+        out.literal(&plan.name);
+        number(event.cpu(), out);
+        out.raw(",\"tid\":");
+        let tid = event.tid();
+        number(tid, out);
+        out.raw(",\"pid\":");
+        number(event.pid(), out);
+        out.raw(",\"comm\":");
+        string(tid.and_then(|tid| around.context.name(tid)), out);
+        if let Some(id) = event.cgroup_id() {
+            out.raw(",\"cgroup\":");
+            string(around.context.cgroup_path(id).map(|path| path.as_bytes()), out);
+        }
+        if around.has_several_traces {
+            out.raw(",\"trace\":");
+            out.unsigned(event.trace() as u64);
+        }
+        out.raw(",\"fields\":{");
+        for (key, field) in &plan.fields {
+            out.literal(key);
+            write_field(field, event, out);
+        }
+        if let Some(frames) = event.call_chain() {
+            out.raw("},\"call_chain\":[");
+            out.separated(",", frames, Text::unsigned);
+            out.raw("]}\n");
+        } else {
+            out.raw("}}\n");
+        }
+    }
+
+    fn loss(&mut self, loss: &Loss, out: &mut Text) {
+        let Loss { from_ns, to_ns, cpu, unit, count } = *loss;
+        out.raw("{\"lost\":");
+        number(count, out);
+        out.display(format_args!(
+            ",\"unit\":\"{unit}\",\"from_ns\":{from_ns},\"to_ns\":{to_ns},\"cpu\":"
+        ));
+        number(cpu, out);
+        out.raw("}\n");
+    }
+}
+
+#[inline(always)]
+fn number(number: Option<impl Into<u64>>, out: &mut Text) {
+    match number {
+        Some(number) => out.unsigned(number.into()),
+        None => out.raw("null"),
+    }
+}
+
+#[inline(always)]
+fn string(text: Option<&[u8]>, out: &mut Text) {
+    match text {
+        Some(text) => out.json_string(text),
+        None => out.raw("null"),
+    }
+}
+
+/// Most fields are integers or text, which need no [`Value`] to be made.
+#[inline(always)]
+fn write_field(field: &Field, event: &Event<'_>, out: &mut Text) {
+    let written = match field.kind {
+        Kind::Int(int) if int.signed => field.int(event).map(|value| out.signed(value)),
+        Kind::Int(_) => field.int(event).map(|value| out.unsigned(value as u64)),
+        Kind::Text => field.bytes(event).map(|bytes| out.json_string_to_nul(bytes)),
+        _ => field.value(event).map(|value| write_value(value, DEEPEST_REFERENCE, out)),
+    };
+    written.unwrap_or_else(|| out.raw("null"));
+}
+
+fn write_value(value: Value<'_>, references: u8, out: &mut Text) {
+    match value {
+        Value::Bool(_) | Value::Signed(_) => value.write(out),
+        Value::Unsigned(number, _) => out.unsigned(number),
+        Value::Enum(number, _) => out.display(number),
+        Value::Float(number) if number.is_finite() => {
+            out.raw(zmij::Buffer::new().format_finite(number))
+        }
+        // JSON has no such numbers.
+        Value::Float(number) => out.display(format_args!("\"{number}\"")),
+        Value::Text(bytes) => out.json_string(bytes),
+        Value::Bytes(bytes) => {
+            out.raw("\"");
+            out.hex_bytes(bytes);
+            out.raw("\"");
+        }
+        Value::Array(array) => {
+            out.raw("[");
+            out.separated(",", array.iter(), |out, element| write_value(element, references, out));
+            out.raw("]");
+        }
+        Value::Struct(members) | Value::Variant(members) => {
+            out.raw("{");
+            out.separated(",", members.iter(), |out, (name, member)| {
+                out.json_string(name.as_bytes());
+                out.raw(":");
+                write_value(member, references, out);
+            });
+            out.raw("}");
+        }
+        Value::Reference(reference) if references > 0 => {
+            write_value(reference.resolve().unwrap_or(Value::Null), references - 1, out);
+        }
+        _ => out.raw("null"),
+    }
+}

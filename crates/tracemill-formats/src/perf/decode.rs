@@ -1,0 +1,287 @@
+//! From records to entries: the per-event path. It finds each record's time, CPU, type and
+//! payload, and decodes nothing else.
+
+use rustc_hash::FxHashMap;
+use tracemill_model::{
+    Anchor, Aside, ByteOrder, Entry, EventType, Field, Int, Mapping, Registry, Update,
+};
+
+use super::metadata::{MOST_CPUS, Metadata};
+use super::record::{FIRST_RECORDER_KIND, HEADER_SIZE, Record, kind};
+use super::sample::{Layout, Member, thread_fields};
+use crate::cursor::{Cursor, until_nul};
+use crate::tracefs::Catalog;
+
+const MISC_CPU_MODE: u16 = 7;
+const MISC_KERNEL: u16 = 1;
+const MISC_SWITCH_OUT: u16 = 1 << 13;
+const MISC_SWITCH_OUT_PREEMPT: u16 = 1 << 14;
+
+/// The items of a run of records, in file order.
+#[derive(Default)]
+pub(super) struct Items {
+    pub entries: Vec<Entry>,
+    pub asides: Vec<Aside>,
+    /// The time of the record before these. One with no time stays behind its neighbour.
+    pub prior_ns: u64,
+}
+
+impl Items {
+    pub fn latest_ns(&self) -> u64 {
+        self.entries.last().map_or(self.prior_ns, |entry| entry.time_ns)
+    }
+
+    pub fn push_aside(&mut self, aside: Aside, time_ns: u64, cpu: Option<u32>) {
+        self.entries.push(Entry::aside(self.asides.len(), time_ns, cpu));
+        self.asides.push(aside);
+    }
+}
+
+/// When and where the kernel wrote a record that is no sample.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Stamp {
+    pub time_ns: Option<u64>,
+    pub cpu: Option<u32>,
+    /// The index of the event that it belongs to.
+    event: usize,
+    /// The offset of the trailer in the record.
+    trailer: usize,
+}
+
+struct Known {
+    layout: Layout,
+    /// [`Entry::ASIDE`] until the type is registered.
+    type_index: u32,
+    /// The name of a tracepoint that the file has no format for.
+    undescribed: Option<String>,
+}
+
+pub(super) struct Decoder {
+    order: ByteOrder,
+    registry: Registry,
+    events: Vec<Known>,
+    by_id: FxHashMap<u64, u32>,
+    /// Where a sample has its id. A file with one event needs none.
+    id_offset: Option<usize>,
+    switch_types: FxHashMap<(u32, u16, usize), u32>,
+}
+
+impl Decoder {
+    pub fn new(order: ByteOrder, registry: Registry) -> Self {
+        let (events, by_id, switch_types) = Default::default();
+        Self { order, registry, events, by_id, id_offset: None, switch_types }
+    }
+
+    /// Catches up with the events in `metadata`, as far as reading trailers needs.
+    pub fn learn_layouts(&mut self, metadata: &Metadata) {
+        for event in &metadata.events[self.events.len()..] {
+            self.by_id.extend(event.ids.iter().map(|&id| (id, self.events.len() as u32)));
+            let layout = Layout::new(&event.attr, self.order);
+            self.events.push(Known { layout, type_index: Entry::ASIDE, undescribed: None });
+        }
+        self.id_offset = self.events.first().and_then(|first| first.layout.id);
+        self.id_offset.take_if(|_| self.events.len() == 1);
+    }
+
+    /// Registers a type for each event that is new or newly described, as reading samples needs.
+    pub fn learn_types(&mut self, metadata: &Metadata, catalog: Option<&Catalog>) {
+        for (index, (known, event)) in self.events.iter_mut().zip(&metadata.events).enumerate() {
+            self.by_id.extend(event.ids.iter().map(|&id| (id, index as u32)));
+            let is_new = known.type_index == Entry::ASIDE;
+            let id = event.attr.tracepoint_id().filter(|_| is_new || known.undescribed.is_some());
+            let format = catalog.zip(id).and_then(|(catalog, id)| catalog.event_type(id));
+            if !is_new && format.is_none() {
+                continue;
+            }
+            let (has_format, has_payload) = (format.is_some(), known.layout.has_payload());
+            let mut event_type = format.unwrap_or_else(|| {
+                let name =
+                    metadata.name_of(event).map_or_else(|| event.attr.generic_name(), String::from);
+                EventType { name, ..EventType::default() }
+            });
+            if !has_payload {
+                (event_type.fields, event_type.template) = Default::default();
+            }
+            event_type.untimed = known.layout.time.is_none();
+            known.layout.describe(&mut event_type, has_format);
+            known.undescribed =
+                (id.is_some() && has_payload && !has_format).then(|| event_type.name.clone());
+            known.type_index = self.registry.add(event_type);
+        }
+    }
+
+    /// The names of the tracepoints that have no format.
+    pub fn undescribed(&self) -> Vec<String> {
+        self.events.iter().filter_map(|known| known.undescribed.clone()).collect()
+    }
+
+    /// The index of the event that `entry` is a sample of.
+    pub fn event_of(&self, entry: &Entry) -> Option<usize> {
+        self.events.iter().position(|known| known.type_index == entry.type_index)
+    }
+
+    /// Adds the samples from `at` on. Returns the offset of the first thing that is not one.
+    pub fn samples(&self, bytes: &[u8], at: usize, items: &mut Items) -> usize {
+        // Each copy of the loop has its byte order as a constant.
+        match self.order {
+            ByteOrder::Little => self.samples_in(ByteOrder::Little, bytes, at, items),
+            ByteOrder::Big => self.samples_in(ByteOrder::Big, bytes, at, items),
+        }
+    }
+
+    #[inline(always)]
+    fn samples_in(
+        &self,
+        order: ByteOrder,
+        bytes: &[u8],
+        mut at: usize,
+        items: &mut Items,
+    ) -> usize {
+        let prior_ns = items.latest_ns();
+        while let Some((entry, size)) = self.sample(order, bytes, at, prior_ns) {
+            items.entries.push(entry);
+            at += size;
+        }
+        at
+    }
+
+    /// Whether a sample that fits its event starts at `at`.
+    pub fn is_sample(&self, bytes: &[u8], at: usize) -> bool {
+        self.sample(self.order, bytes, at, 0).is_some()
+    }
+
+    #[inline(always)]
+    fn sample(
+        &self,
+        order: ByteOrder,
+        bytes: &[u8],
+        at: usize,
+        prior_ns: u64,
+    ) -> Option<(Entry, usize)> {
+        let rest = bytes.get(at..)?;
+        let record = rest.get(..usize::from(order.u16(rest, 6)?))?;
+        if order.u32(record, 0)? != kind::SAMPLE {
+            return None;
+        }
+        let event = match self.id_offset {
+            Some(offset) => *self.by_id.get(&order.u64(record, offset)?)? as usize,
+            None => 0,
+        };
+        let Known { layout, type_index, .. } = self.events.get(event)?;
+        let payload = layout.payload(record, order)?;
+        let cpu = layout.cpu.map_or(Some(Entry::NO_CPU), |offset| order.u32(record, offset))?;
+        let entry = Entry {
+            time_ns: layout.time.map_or(Some(prior_ns), |offset| order.u64(record, offset))?,
+            type_index: *type_index,
+            cpu: (cpu < MOST_CPUS || cpu == Entry::NO_CPU).then_some(cpu)?,
+            block: 0,
+            record: at as u32,
+            payload: (at + payload.start) as u32,
+            end: (at + payload.end) as u32,
+        };
+        Some((entry, record.len()))
+    }
+
+    /// Reads the trailer of a kernel record. `None` if the record is too short to have one.
+    pub fn stamp(&self, record: &Record<'_>) -> Option<Stamp> {
+        let Some(first) = self.events.first().filter(|_| record.kind < FIRST_RECORDER_KIND) else {
+            return Some(Stamp { trailer: record.size, ..Stamp::default() });
+        };
+        let start = |layout: &Layout| record.size.checked_sub(layout.trailer_size());
+        // Events may differ in their trailers, but agree on how far from the end the id is.
+        let offset =
+            [Member::Identifier, Member::Id].iter().find_map(|&id| first.layout.trailer_offset(id));
+        let from_end = offset.map(|offset| first.layout.trailer_size() - offset);
+        let id =
+            from_end.and_then(|back| self.order.u64(record.bytes, record.size.checked_sub(back)?));
+        let event = id.and_then(|id| self.by_id.get(&id)).map_or(0, |&event| event as usize);
+        let layout = &self.events[event].layout;
+        let trailer = start(layout).filter(|&trailer| trailer >= HEADER_SIZE)?;
+        let at = |member| Some(trailer + layout.trailer_offset(member)?);
+        let time_ns = at(Member::Time).and_then(|at| self.order.u64(record.bytes, at));
+        let cpu = at(Member::Cpu).and_then(|at| self.order.u32(record.bytes, at));
+        Some(Stamp { time_ns, cpu: cpu.filter(|&cpu| cpu < MOST_CPUS), event, trailer })
+    }
+
+    /// Adds the item, if any, that the record at `at` stands for. `None` if it is malformed.
+    pub fn other(&mut self, record: &Record<'_>, at: usize, items: &mut Items) -> Option<()> {
+        let stamp = self.stamp(record)?;
+        let time_ns = stamp.time_ns.unwrap_or(items.latest_ns());
+        let mut body = Cursor::new(&record.bytes[HEADER_SIZE..stamp.trailer], self.order);
+        let update = match record.kind {
+            kind::SAMPLE => return None,
+            kind::SWITCH | kind::SWITCH_CPU_WIDE => {
+                items.entries.push(Entry {
+                    time_ns,
+                    type_index: self.switch_type(record, stamp)?,
+                    cpu: stamp.cpu.unwrap_or(Entry::NO_CPU),
+                    block: 0,
+                    record: at as u32,
+                    payload: (at + HEADER_SIZE) as u32,
+                    end: (at + stamp.trailer) as u32,
+                });
+                return Some(());
+            }
+            kind::COMM => {
+                let (pid, tid) = (Some(body.u32()?), body.u32()?);
+                Update::Name { tid, pid, name: until_nul(body.rest).into() }
+            }
+            kind::FORK | kind::EXIT => {
+                let [pid, parent_pid, tid, parent_tid] =
+                    [body.u32()?, body.u32()?, body.u32()?, body.u32()?];
+                match record.kind {
+                    kind::FORK => Update::Fork { tid, pid, parent_tid, parent_pid },
+                    _ => Update::Exit { tid, pid },
+                }
+            }
+            kind::CGROUP => {
+                let id = body.u64()?;
+                Update::Cgroup { id, path: String::from_utf8_lossy(until_nul(body.rest)).into() }
+            }
+            kind::MMAP | kind::MMAP2 => mapping(record, body)?,
+            _ => return Some(()),
+        };
+        // What the recorder made up for things that already existed has time 0 and CPU 0.
+        items.push_aside(Aside::Update(update), time_ns, stamp.cpu.filter(|_| time_ns != 0));
+        Some(())
+    }
+
+    /// The type of a switch record, registered when first needed.
+    fn switch_type(&mut self, record: &Record<'_>, stamp: Stamp) -> Option<u32> {
+        let flags = record.misc & (MISC_SWITCH_OUT | MISC_SWITCH_OUT_PREEMPT);
+        let layout = &self.events.get(stamp.event)?.layout;
+        let register = || {
+            let (name, other) = match flags {
+                0 => ("perf:switch_in", "prev"),
+                MISC_SWITCH_OUT => ("perf:switch_out", "next"),
+                _ => ("perf:switch_out_preempted", "next"),
+            };
+            let untimed = stamp.time_ns.is_none();
+            let mut event_type =
+                EventType { name: name.into(), untimed, auxiliary: true, ..EventType::default() };
+            if record.kind == kind::SWITCH_CPU_WIDE {
+                let id = |(name, at)| {
+                    Field::integer(format!("{other}_{name}"), at, Int::new(4, true, self.order))
+                };
+                event_type.fields.extend([("pid", 0), ("tid", 4)].map(id));
+            }
+            if let Some(offset) = layout.trailer_offset(Member::Tid) {
+                let roles = &mut event_type.roles;
+                (roles.pid, roles.tid) = thread_fields(Anchor::Trailer, offset as u32, self.order);
+            }
+            self.registry.add(event_type)
+        };
+        Some(*self.switch_types.entry((record.kind, flags, stamp.event)).or_insert_with(register))
+    }
+}
+
+fn mapping(record: &Record<'_>, mut body: Cursor<'_>) -> Option<Update> {
+    let (pid, _tid) = (body.u32()?, body.u32()?);
+    let (start, length, file_offset) = (body.u64()?, body.u64()?, body.u64()?);
+    if record.kind == kind::MMAP2 {
+        body.bytes(32)?;
+    }
+    let pid = (record.misc & MISC_CPU_MODE != MISC_KERNEL).then_some(pid);
+    let (end, path) = (start.saturating_add(length), until_nul(body.rest).into());
+    Some(Update::Map { pid, mapping: Mapping { start, end, file_offset, path } })
+}

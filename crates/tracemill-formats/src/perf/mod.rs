@@ -1,0 +1,180 @@
+//! perf.data, as perf and simpleperf write it: a file, a pipe or a folder.
+//!
+//! ```text
+//! header ─▶ metadata ─┐
+//! feed (─▶ inflate) ─▶ scan ─▶ decode ─▶ sorter (◀─▶ parking) ─▶ batches
+//!                       └─▶ progress: rounds and losses ─┘
+//! ```
+
+mod attr;
+mod decode;
+mod feed;
+mod header;
+mod inflate;
+mod metadata;
+mod open;
+mod parking;
+mod progress;
+mod record;
+mod sample;
+mod scan;
+mod sorter;
+
+use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
+
+use tracemill_model::{Batch, Block, ByteOrder, Error, Registry, Result, Source, TraceInfo};
+
+use self::decode::{Decoder, Items};
+pub use self::open::Formats;
+pub(crate) use self::open::recognises;
+use self::parking::Parking;
+use self::record::{Frame, Record, is_skipped, kind_name};
+use self::scan::Scanner;
+use self::sorter::{Chunk, MOST_OPEN_BYTES, Sorter};
+use crate::Input;
+
+/// The most that is held of one record or one section of metadata. All the tracepoint formats of
+/// a large kernel, with its symbols, come to a tenth of this.
+const LARGEST_SECTION: u64 = 128 << 20;
+
+pub(crate) struct Reader {
+    name: String,
+    mode: &'static str,
+    registry: Registry,
+    scanner: Scanner,
+    sorter: Sorter,
+    parking: Parking,
+    buffers: Buffers,
+    /// The time of the last record read, in file order.
+    latest_ns: u64,
+}
+
+impl Reader {
+    pub fn open(input: Input, registry: &Registry, formats: Option<&Formats>) -> Result<Self> {
+        let name = input.name.clone();
+        let (mut scanner, mode) = open::scanner(input, registry)?;
+        scanner.borrowed = formats.map(|formats| (formats.clone(), Vec::new()));
+        let (recycler, spare) = sync_channel(1024);
+        let mut reader = Self {
+            name,
+            mode,
+            registry: registry.clone(),
+            scanner,
+            sorter: Sorter::default(),
+            parking: Parking::default(),
+            buffers: Buffers { recycler, spare },
+            latest_ns: 0,
+        };
+        while !reader.scanner.is_past_metadata() {
+            reader.read_chunk()?;
+        }
+        if reader.scanner.metadata.events.is_empty() {
+            let cause = reader.scanner.damage.first().map(|damage| format!(": {}", damage.problem));
+            let problem = format!("it describes no events{}", cause.unwrap_or_default());
+            return Err(Error::invalid(&reader.name, problem));
+        }
+        Ok(reader)
+    }
+
+    fn read_chunk(&mut self) -> Result<()> {
+        // About two chunks a CPU are open at once, so more CPUs need smaller ones.
+        let cpus = self.scanner.metadata.cpus.len().max(self.scanner.progress.cpus_seen());
+        let length = ((4 << 20) / cpus.next_power_of_two()).clamp(16 << 10, 128 << 10);
+        let (mut bytes, prior_ns) = (self.buffers.take(), self.latest_ns);
+        let mut items =
+            Items { entries: Vec::with_capacity(length / 96), prior_ns, ..Items::default() };
+        let home = self.scanner.scan(&mut bytes, length, &mut items)?;
+        self.latest_ns = items.latest_ns();
+        let park = |chunk: &Chunk| self.parking.park(chunk.bytes(), home, prior_ns).map(Some);
+        self.sorter.add(self.buffers.chunk(bytes, items), park)?;
+
+        let Items { entries, asides, .. } = std::mem::take(&mut self.scanner.progress.losses);
+        let block = Block { bytes: Vec::new(), asides, pools: None, recycler: None };
+        self.sorter.add(Chunk::new(block, entries), |_| Ok(None))
+    }
+
+    fn release(&mut self, settled_ns: u64) -> Result<Batch> {
+        let order = self.scanner.metadata.order;
+        let (blocks, entries) = self.sorter.release(settled_ns, |parked| {
+            let mut items = Items { prior_ns: parked.prior_ns, ..Items::default() };
+            let mut bytes = self.buffers.take();
+            self.parking.fetch(parked, &mut bytes).map_err(|cause| Error::io(&self.name, cause))?;
+            decode_again(&mut self.scanner.decoder, &bytes, order, &mut items);
+            Ok::<_, Error>(self.buffers.chunk(bytes, items))
+        })?;
+        if self.sorter.open_bytes() > MOST_OPEN_BYTES {
+            let problem =
+                format!("its records are too far out of order to sort in {MOST_OPEN_BYTES} bytes");
+            return Err(Error::invalid(&self.name, problem));
+        }
+        Ok(Batch::new(self.registry.types(), blocks, entries))
+    }
+}
+
+impl Source for Reader {
+    fn next_batch(&mut self) -> Result<Option<Batch>> {
+        loop {
+            let has_ended = self.scanner.feeds.is_empty();
+            let settled_ns =
+                if has_ended { Some(u64::MAX) } else { self.scanner.progress.settled_ns() };
+            match settled_ns {
+                Some(settled_ns) if self.sorter.is_due(settled_ns) => {
+                    return self.release(settled_ns).map(Some);
+                }
+                _ if has_ended => return Ok(None),
+                _ => self.read_chunk()?,
+            }
+        }
+    }
+
+    fn info(&self) -> TraceInfo {
+        let Scanner { metadata, counts, decoder, damage, is_compressed, .. } = &self.scanner;
+        let named = |(&kind, &count): (&u32, &u64)| {
+            (kind_name(kind).map_or_else(|| format!("type {kind}"), String::from), count)
+        };
+        let order = if metadata.order == ByteOrder::Big { "big" } else { "little" };
+        let compression = if *is_compressed { ", zstd records" } else { "" };
+        TraceInfo {
+            path: self.name.clone(),
+            format: "perf",
+            variant: format!("{}, {order}-endian{compression}", self.mode),
+            machine: metadata.machine.clone(),
+            clock: metadata.clock(),
+            view: metadata.view(),
+            records: counts.iter().map(named).collect(),
+            skipped_records: counts
+                .iter()
+                .filter(|&(&kind, _)| is_skipped(kind))
+                .map(named)
+                .collect(),
+            undescribed_types: decoder.undescribed(),
+            damage: damage.clone(),
+        }
+    }
+}
+
+/// Decodes a chunk that has been scanned before, so that nothing in it needs attention.
+fn decode_again(decoder: &mut Decoder, bytes: &[u8], order: ByteOrder, items: &mut Items) {
+    let mut at = decoder.samples(bytes, 0, items);
+    while let Frame::Whole(record) = Record::frame(&bytes[at..], order) {
+        decoder.other(&record, at, items);
+        at = decoder.samples(bytes, at + record.bytes.len(), items);
+    }
+}
+
+/// Buffers for chunks, which come back when the last batch that refers to them is dropped.
+struct Buffers {
+    recycler: SyncSender<Vec<u8>>,
+    spare: Receiver<Vec<u8>>,
+}
+
+impl Buffers {
+    fn take(&self) -> Vec<u8> {
+        self.spare.try_recv().unwrap_or_default()
+    }
+
+    fn chunk(&self, bytes: Vec<u8>, items: Items) -> Chunk {
+        let recycler = Some(self.recycler.clone());
+        Chunk::new(Block { bytes, asides: items.asides, pools: None, recycler }, items.entries)
+    }
+}

@@ -1,0 +1,134 @@
+//! Puts the records of a file in time order, in bounded memory.
+//!
+//! 1. The file is cut into chunks of whole records. One CPU wrote most of a chunk, so it is nearly
+//!    in order already, and covers a short time.
+//! 2. A chunk waits until the output reaches its first record. If too many are waiting, it is
+//!    parked: only its place is kept, and it is read again when its turn comes.
+//! 3. A batch takes, from each open chunk, all that comes before the next waiting one.
+//!
+//! So about two chunks a CPU are open at once, however long a round is. Ties keep file order.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use tracemill_model::{Block, Entry};
+
+use super::parking::Parked;
+
+/// How many bytes of waiting chunks stay in memory.
+const WAITING_BYTES: usize = 16 << 20;
+/// Open chunks past this mean that the file is in no useful order.
+pub(super) const MOST_OPEN_BYTES: usize = 1 << 30;
+/// Large enough that handing a batch to another thread costs little, and small enough for a cache.
+const BATCH_ENTRIES: usize = 4096;
+
+/// The time of a chunk's first record, and the chunk's number in the file.
+type Turn = (u64, u64);
+
+/// Some records, with their entries in time order.
+pub(super) struct Chunk {
+    block: Arc<Block>,
+    entries: Vec<Entry>,
+    released: usize,
+}
+
+impl Chunk {
+    pub fn new(block: Block, mut entries: Vec<Entry>) -> Self {
+        entries.sort_by_key(|entry| entry.time_ns);
+        Self { block: Arc::new(block), entries, released: 0 }
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.block.bytes
+    }
+
+    fn size(&self) -> usize {
+        self.block.bytes.capacity() + self.entries.capacity() * size_of::<Entry>()
+    }
+}
+
+enum Waiting {
+    InMemory(Chunk),
+    Parked(Parked),
+}
+
+#[derive(Default)]
+pub(super) struct Sorter {
+    waiting: BTreeMap<Turn, Waiting>,
+    waiting_bytes: usize,
+    /// Chunks that the output has reached, with their numbers, in file order.
+    open: Vec<(u64, Chunk)>,
+    chunks: u64,
+}
+
+impl Sorter {
+    /// Adds the next chunk of the file. `park` is called if there is no room for it, and may decline.
+    pub fn add<E>(
+        &mut self,
+        chunk: Chunk,
+        park: impl FnOnce(&Chunk) -> Result<Option<Parked>, E>,
+    ) -> Result<(), E> {
+        let Some(first) = chunk.entries.first() else { return Ok(()) };
+        let turn = (first.time_ns, self.chunks);
+        self.chunks += 1;
+        let parked = if self.waiting_bytes > WAITING_BYTES { park(&chunk)? } else { None };
+        let waiting = parked.map(Waiting::Parked).unwrap_or_else(|| {
+            self.waiting_bytes += chunk.size();
+            Waiting::InMemory(chunk)
+        });
+        self.waiting.insert(turn, waiting);
+        Ok(())
+    }
+
+    pub fn open_bytes(&self) -> usize {
+        self.open.iter().map(|(_, chunk)| chunk.size()).sum()
+    }
+
+    /// Whether any record is no newer than `settled_ns`.
+    pub fn is_due(&self, settled_ns: u64) -> bool {
+        let waiting = self.waiting.keys().next().map(|&(time_ns, _)| time_ns);
+        let open = self.open.iter().map(|(_, chunk)| chunk.entries[chunk.released].time_ns);
+        waiting.into_iter().chain(open).any(|time_ns| time_ns <= settled_ns)
+    }
+
+    /// The next entries up to `settled_ns`, in order, and the blocks that they refer to.
+    pub fn release<E>(
+        &mut self,
+        settled_ns: u64,
+        mut fetch: impl FnMut(Parked) -> Result<Chunk, E>,
+    ) -> Result<(Vec<Arc<Block>>, Vec<Entry>), E> {
+        let mut opened = 0;
+        while let Some(next) = self.waiting.first_entry().filter(|next| next.key().0 <= settled_ns)
+            && opened < BATCH_ENTRIES
+        {
+            let ((_, number), waiting) = next.remove_entry();
+            let chunk = match waiting {
+                Waiting::InMemory(chunk) => {
+                    self.waiting_bytes -= chunk.size();
+                    chunk
+                }
+                Waiting::Parked(parked) => fetch(parked)?,
+            };
+            opened += chunk.entries.len();
+            let place = self.open.partition_point(|&(other, _)| other < number);
+            self.open.insert(place, (number, chunk));
+        }
+
+        let settled = (settled_ns, u64::MAX);
+        let limit = self.waiting.keys().next().map_or(settled, |&next| next.min(settled));
+        let (mut blocks, mut entries) = (Vec::new(), Vec::with_capacity(2 * BATCH_ENTRIES));
+        self.open.retain_mut(|(number, chunk)| {
+            let rest = &chunk.entries[chunk.released..];
+            let due = &rest[..rest.partition_point(|entry| (entry.time_ns, *number) < limit)];
+            if !due.is_empty() {
+                let block = blocks.len() as u32;
+                entries.extend(due.iter().map(|&entry| Entry { block, ..entry }));
+                blocks.push(chunk.block.clone());
+                chunk.released += due.len();
+            }
+            chunk.released < chunk.entries.len()
+        });
+        entries.sort_by_key(|entry| entry.time_ns);
+        Ok((blocks, entries))
+    }
+}

@@ -1,0 +1,55 @@
+//! Reads traces from any machine, and says why a thread was not running.
+//!
+//! [`open`] gives a [`Trace`]: an iterator over [`Batch`]es, each of which owns some thousands of
+//! events in time order. An [`Event`] decodes a field only when it is asked for.
+//!
+//! ```
+//! # let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/noisy-neighbour.perf.data.zst");
+//! let mut trace = tracemill::open(path)?;
+//! let mut next_pid = tracemill::FieldHandle::new("next_pid");
+//! let mut to_idle = 0;
+//! for batch in &mut trace {
+//!     for event in batch?.events() {
+//!         // By name each time, or through a handle that looks the name up once per type.
+//!         assert!(event.get("common_pid").is_some());
+//!         to_idle += u32::from(next_pid.int(&event) == Some(0));
+//!     }
+//! }
+//! assert!(to_idle > 0 && trace.is_complete());
+//! # Ok::<(), tracemill::Error>(())
+//! ```
+//!
+//! [`Batch::items`] has the losses and the context updates too. The analyses are in [`sched`]:
+//!
+//! ```
+//! # let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/noisy-neighbour.perf.data.zst");
+//! use tracemill::sched::{Latency, LatencyOptions};
+//!
+//! let latency = Latency::of(&mut tracemill::open(path)?, &LatencyOptions::default())?;
+//! assert_eq!(latency.rows[0].group.name.as_deref(), Some("victim-0"));
+//! # Ok::<(), tracemill::Error>(())
+//! ```
+
+mod open;
+
+pub use open::{OpenOptions, open, read_symbols};
+pub use tracemill_analysis::{Bucket, Summary, Support, sched};
+pub use tracemill_formats::{Input, listing};
+pub use tracemill_model::{
+    Array, Batch, Clock, Context, Damage, Error, Event, EventType, Field, FieldHandle, Item, Kind,
+    Loss, LossUnit, Losses, Machine, Mapping, PerType, Radix, Reference, Result, Scope, Struct,
+    Symbols, Task, Trace, TraceInfo, Update, Value, View,
+};
+
+/// Choosing events, threads and times.
+pub mod filter {
+    pub use tracemill_model::filter::{
+        Expression, Selection, Subject, Time, Window, parse_duration,
+    };
+}
+
+/// Text as tracemill's own output has it.
+pub mod text {
+    pub use tracemill_model::words::{counted, duration, grouped, percent, seconds};
+    pub use tracemill_model::{Text, printable};
+}

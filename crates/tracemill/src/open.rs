@@ -1,0 +1,64 @@
+//! Opening traces, and the files that go with them.
+
+use std::path::{Path, PathBuf};
+
+use tracemill_formats::{Formats, Input};
+use tracemill_model::{Error, Merge, Registry, Result, Symbols, Trace};
+
+/// Opens a file, a folder, or standard input for `-`. The format is told from the content, and a
+/// gzip or zstd file opens as it is.
+pub fn open(path: impl AsRef<Path>) -> Result<Trace> {
+    OpenOptions::default().open([path])
+}
+
+/// How to open traces, where [`open`] is not enough.
+#[derive(Clone, Debug, Default)]
+pub struct OpenOptions {
+    /// A perf.data from the same boot, whose tracepoint formats stand in for missing ones. perf
+    /// writes them last, so a recording that was cut or killed has none.
+    pub formats_from: Option<PathBuf>,
+    /// What to add to the times of each trace after the first. A trace with no offset here must
+    /// have a clock that can be related to the first's.
+    pub offsets_ns: Vec<i64>,
+    /// Copy pipes and compressed files to an unnamed temporary file, so that [`Trace::rewind`]
+    /// works on them as it always does on plain files.
+    pub rewindable: bool,
+}
+
+impl OpenOptions {
+    /// Opens each of `paths` as [`open`] does, and merges them by time.
+    pub fn open(&self, paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Trace> {
+        let inputs = paths.into_iter().map(|path| Input::open(path.as_ref()));
+        self.open_inputs(inputs.collect::<Result<Vec<_>>>()?)
+    }
+
+    /// The same for inputs that are open already, such as those of [`Input::from_reader`].
+    pub fn open_inputs(&self, inputs: impl IntoIterator<Item = Input>) -> Result<Trace> {
+        let formats = self.formats_from.as_deref().map(|path| Formats::read(Input::open(path)?));
+        let (formats, Self { offsets_ns, rewindable, .. }) = (formats.transpose()?, self.clone());
+        let mut inputs: Vec<_> = inputs.into_iter().map(Some).collect();
+        Trace::new(move || {
+            let registry = Registry::default();
+            let open = |slot: &mut Option<Input>| {
+                let input = match slot {
+                    Some(input) if rewindable || !input.is_stream() => input.duplicate()?,
+                    _ => slot.take().ok_or_else(|| {
+                        Error::Usage("a pipe or a compressed file must be opened as rewindable to be read twice".into())
+                    })?,
+                };
+                tracemill_formats::open(input, &registry, formats.as_ref())
+            };
+            let sources = inputs.iter_mut().map(open).collect::<Result<_>>()?;
+            Merge::new(registry, sources, &offsets_ns)
+        })
+    }
+}
+
+/// Reads a copy of the recording machine's `/proc/kallsyms`, compressed or not.
+pub fn read_symbols(path: impl AsRef<Path>) -> Result<Symbols> {
+    let path = path.as_ref();
+    let problem = |problem| {
+        Error::invalid(path.display(), format!("not a copy of /proc/kallsyms: {problem}"))
+    };
+    Symbols::from_kallsyms(&Input::open(path)?.into_text()?).map_err(problem)
+}
