@@ -127,7 +127,7 @@ impl Coverage {
         Self {
             from_ns,
             to_ns,
-            cpus: tracker.machine.cpus.iter().filter(|cpu| cpu.is_seen).count(),
+            cpus: tracker.machine.cpus.iter().filter(|cpu| cpu.latest_ns.is_some()).count(),
             covered: (1.0 - uncovered).max(0.0),
             losses,
             missed_switches: tracker.seen.missed_switches,

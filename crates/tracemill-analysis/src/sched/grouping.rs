@@ -133,7 +133,12 @@ fn label(machine: &Machine, accounts: &[&Account], by: GroupBy) -> Group {
         values.all(|value| value == first).then_some(first)?
     }
     let holder = accounts[0].holder;
-    let members = || accounts.iter().map(|account| identity(machine, account.holder));
+    // A thread is shown in its last cgroup, unless the rows follow it from one to the next.
+    let member = |account: &&Account| match by {
+        GroupBy::Cgroup => identity(machine, account.holder),
+        _ => machine.identity(account.holder.thread),
+    };
+    let members = || accounts.iter().map(member);
     let (pid, name) =
         (|| shared(members().map(|who| who.pid)), || shared(members().map(|who| who.name)));
     let cgroup = shared(members().map(|who| who.cgroup)).map(String::from);

@@ -207,11 +207,11 @@ impl Steps {
                 tracker.switch(cpu, (unnamed(prev.0), prev.1), next, event, observer);
             }
             Meaning::Departure { prev, states } => {
-                tracker.switch_out(cpu, prev.read(event)?, states.read(event)?, event, observer)
+                tracker.switch_out(cpu, (prev.read(event)?, states.read(event)?), event, observer)
             }
             Meaning::SwitchIn => tracker.switch_in(cpu, event.tid()?, event, observer),
             Meaning::SwitchOut(state) => {
-                tracker.switch_out(cpu, unnamed(event.tid()?), *state, event, observer)
+                tracker.switch_out(cpu, (unnamed(event.tid()?), *state), event, observer)
             }
         }
         Some(())

@@ -21,12 +21,14 @@ pub struct Cpu {
     pub interrupts: Vec<u32>,
     /// When the holder or the innermost interrupt last changed.
     pub changed_ns: u64,
-    /// Whether the trace has any event from it.
-    pub is_seen: bool,
+    /// The time of its latest event, if it has had one.
+    pub latest_ns: Option<u64>,
     /// Since when no switch can have been missed.
     pub(super) since_ns: u64,
     /// When a switch was last found to be missing. No wait here that began earlier is sure.
     pub(super) doubt_ns: u64,
+    /// A thread that has turned up elsewhere since this CPU's latest event, with no switch here.
+    pub(super) escaped: Option<ThreadId>,
     /// Whether the next event should be asked who is running, or in which process and cgroup.
     pub(super) is_curious: bool,
 }

@@ -65,6 +65,8 @@ pub struct Thread {
     pub state: State,
     /// When it entered `state`.
     pub since_ns: u64,
+    /// When it was made, if that is in the trace.
+    pub born_ns: Option<u64>,
     /// The id of its cgroup, or 0.
     pub cgroup: u64,
     /// Who began its latest wakeup; `None` for an interrupt, or if that is not recorded.
@@ -113,6 +115,16 @@ impl Thread {
             self.name = [0; 32];
             self.name[..length].copy_from_slice(&name[..length]);
         }
+    }
+
+    /// Whether the trace has yet to show it on a CPU, or being made.
+    pub(super) fn is_stranger(&self) -> bool {
+        self.state == State::Unknown && self.since_ns == 0
+    }
+
+    /// Drops what it was thought to be doing.
+    pub(super) fn forget(&mut self, now_ns: u64) {
+        (self.state, self.since_ns, self.wake) = (State::Unknown, now_ns, Wake::None);
     }
 
     /// The kind and start of the wait that it is in, or would be in if it ran next.

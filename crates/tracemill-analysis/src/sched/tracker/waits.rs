@@ -1,0 +1,152 @@
+//! A thread's time off the CPUs: sleeps, wakeups, migrations and waits.
+
+use super::thread::Wake;
+use super::{Observer, State, ThreadId, Tracker, Wait};
+use crate::sched::dialect::{Named, Stage};
+
+impl Tracker {
+    /// A thread is woken by whoever runs on `waker_cpu`, to be queued on `cpu` if that is recorded.
+    #[inline(always)]
+    pub fn wake(&mut self, stage: Stage, named: Named<'_>, waker_cpu: u32, cpu: Option<u32>, observer: &mut impl Observer) {
+        let id = match stage {
+            _ if named.tid == 0 => return,
+            Stage::QueuedNew => self.new_thread(named, false, observer),
+            _ => self.machine.find(named),
+        };
+        self.seen.wakeups += u64::from(stage != Stage::QueuedNew);
+        let (now_ns, is_waking) = (self.machine.now_ns, stage == Stage::Waking);
+        let wake = if is_waking { Wake::Begun(now_ns) } else { Wake::Queued(now_ns) };
+        let here = &self.machine.cpus[waker_cpu as usize];
+        let waker = here.holder.filter(|&holder| holder != ThreadId::IDLE && here.interrupts.is_empty());
+
+        let thread = &mut self.machine[id];
+        let is_unwoken = matches!(thread.wake, Wake::None | Wake::Early);
+        let is_second_stage = !is_waking && matches!(thread.wake, Wake::Early | Wake::Begun(_));
+        // The enqueue may be done on another CPU, so the waker is taken from the first stage.
+        if !is_second_stage {
+            thread.waker = waker;
+        }
+        match thread.state {
+            State::Running => return thread.wake = if is_waking { Wake::Early } else { Wake::None },
+            // It lost its CPU on its way to sleep, and has been on its queue all along.
+            State::Preempted if is_unwoken => return thread.wake = wake,
+            State::Preempted | State::Runnable if is_second_stage => return thread.wake = wake,
+            _ if thread.is_waiting() && !is_second_stage => self.restart(id, observer),
+            _ => {}
+        }
+        let thread = &mut self.machine[id];
+        let cpu = cpu.unwrap_or(thread.cpu);
+        (thread.wake, thread.cpu, thread.is_in_doubt) = (wake, cpu, false);
+        self.cpu(cpu);
+        observer.queued(&self.machine, id);
+    }
+
+    /// A waiting thread is woken again, so it has run and slept unseen.
+    #[cold]
+    fn restart(&mut self, id: ThreadId, observer: &mut impl Observer) {
+        let (cpu, now_ns) = (self.machine[id].cpu, self.machine.now_ns);
+        // A CPU that has not begun recording has missed nothing.
+        if self.cpu(cpu).latest_ns.is_some() {
+            observer.discarded(&self.machine, id, false);
+        }
+        self.machine[id].forget(now_ns);
+    }
+
+    #[inline(always)]
+    pub fn migrate(&mut self, named: Named<'_>, cpu: u32, observer: &mut impl Observer) {
+        if named.tid != 0 {
+            let id = self.machine.find(named);
+            self.place(id, cpu, observer);
+        }
+    }
+
+    /// Puts a thread that is not running on the queue of `cpu`.
+    #[inline(always)]
+    fn place(&mut self, id: ThreadId, cpu: u32, observer: &mut impl Observer) {
+        let thread = &self.machine[id];
+        let from = thread.cpu;
+        if from == cpu || thread.state == State::Running {
+            return;
+        }
+        let start_ns = thread.wait().map(|(_, start_ns)| start_ns);
+        self.machine[id].is_in_doubt = start_ns.is_some_and(|start_ns| self.is_in_doubt(id, start_ns));
+        self.machine[id].cpu = cpu;
+        self.cpu(cpu);
+        if start_ns.is_some() {
+            observer.moved(&self.machine, id, from);
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn leave(&mut self, id: ThreadId, state: State, observer: &mut impl Observer) {
+        if id == ThreadId::IDLE {
+            return;
+        }
+        let now_ns = self.machine.now_ns;
+        let thread = &mut self.machine[id];
+        (thread.state, thread.since_ns, thread.is_in_doubt) = (state, now_ns, false);
+        if thread.wait().is_some() {
+            observer.queued(&self.machine, id);
+        }
+        if state == State::Dead {
+            self.machine.retire(id);
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn enter(&mut self, id: ThreadId, cpu: u32, observer: &mut impl Observer) {
+        if id == ThreadId::IDLE {
+            return;
+        }
+        let has_escaped = self.release(id, cpu, observer);
+        self.place(id, cpu, observer);
+        if self.machine[id].wait().is_some() {
+            self.end_wait(id, true, observer);
+        } else if !has_escaped {
+            self.enter_unannounced(id, observer);
+        }
+        let now_ns = self.machine.now_ns;
+        let thread = &mut self.machine[id];
+        (thread.state, thread.since_ns, thread.wake, thread.cpu) = (State::Running, now_ns, Wake::None, cpu);
+    }
+
+    /// A thread gets a CPU, though it was not known to want one.
+    #[inline(never)]
+    fn enter_unannounced(&mut self, id: ThreadId, observer: &mut impl Observer) {
+        let thread = &self.machine[id];
+        if thread.is_stranger() && self.blind_ns == 0 && !self.is_in_doubt(id, 0) {
+            let wait = Wait { thread: id, kind: None, start_ns: self.all_recording_ns, has_ended: true };
+            return observer.waited(&self.machine, wait);
+        }
+        let lacks_wakeup = thread.state != State::Unknown;
+        self.seen.missed_wakeups += u64::from(lacks_wakeup);
+        observer.discarded(&self.machine, id, lacks_wakeup);
+    }
+
+    #[inline(always)]
+    pub(super) fn end_wait(&mut self, id: ThreadId, has_ended: bool, observer: &mut impl Observer) {
+        let Some((kind, start_ns)) = self.machine[id].wait() else { return };
+        self.end_sleep(id, start_ns, observer);
+        if start_ns < self.blind_ns || self.is_in_doubt(id, start_ns) {
+            observer.discarded(&self.machine, id, false);
+        } else {
+            observer.waited(&self.machine, Wait { thread: id, kind: Some(kind), start_ns, has_ended });
+        }
+    }
+
+    /// Tells of a thread's sleep, if it was asleep.
+    #[inline(always)]
+    pub(super) fn end_sleep(&self, id: ThreadId, end_ns: u64, observer: &mut impl Observer) {
+        let thread = &self.machine[id];
+        if matches!(thread.state, State::Sleeping | State::Uninterruptible) && thread.since_ns >= self.blind_ns {
+            observer.slept(&self.machine, id, thread.state, thread.since_ns, end_ns);
+        }
+    }
+
+    /// Whether a switch has gone missing, since `start_ns`, on a CPU where the thread was queued.
+    #[inline(always)]
+    fn is_in_doubt(&self, id: ThreadId, start_ns: u64) -> bool {
+        let thread = &self.machine[id];
+        thread.is_in_doubt || self.machine.cpus.get(thread.cpu as usize).is_some_and(|cpu| start_ns < cpu.doubt_ns)
+    }
+}
