@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
-use tracemill_model::filter::{Selection, Window};
+use tracemill_model::filter::Window;
 use tracemill_model::{Item, Losses, PerType, Result, Trace, TraceInfo};
 
 use crate::sched::{Absent, Pass};
@@ -42,15 +42,16 @@ pub struct Support {
 }
 
 impl Summary {
-    /// Reads the rest of `trace`.
+    /// Reads `trace` from its start.
     pub fn of(trace: &mut Trace) -> Result<Self> {
-        let mut pass = Pass::new(trace, &Selection::default())?;
+        trace.rewind()?;
+        let (mut pass, mut followed) = (Pass::new(trace.infos()), Ok(()));
+        let mut condense = pass.condenser(&trace.infos().first().cloned().unwrap_or_default());
         let mut tallies = PerType::<u64>::default();
         let (mut losses, mut out_of_order) = (Losses::default(), 0);
         let mut span = Window { from_ns: u64::MAX, to_ns: 0 };
         for batch in &mut *trace {
             let batch = batch?;
-            pass.feed(&batch, &mut ());
             for item in batch.items() {
                 match item {
                     Item::Event(event) if !event.event_type().auxiliary => {
@@ -67,12 +68,15 @@ impl Summary {
                     _ => {}
                 }
             }
+            followed = followed.and_then(|()| pass.feed(&condense(batch), &mut ()));
         }
         let mut counts = BTreeMap::new();
         for (event_type, count) in tallies.iter() {
             *counts.entry(event_type.name.clone()).or_default() += count;
         }
-        let absent = pass.finish(trace, &mut ()).map(|(_, coverage)| coverage.absent);
+        let absent = followed
+            .and_then(|()| pass.finish(trace, &mut ()))
+            .map(|(_, coverage)| coverage.absent);
         let support = |reason: fn(&Absent) -> Option<String>| {
             let reason = absent.as_ref().map_or_else(|error| Some(error.to_string()), reason);
             Support { supported: reason.is_none(), reason }

@@ -7,6 +7,7 @@
 mod context;
 mod error;
 pub mod filter;
+mod ids;
 mod info;
 mod schema;
 mod stream;
@@ -16,13 +17,15 @@ pub mod words;
 
 pub use context::{Context, Mapping, Symbols, Task, Update};
 pub use error::{Error, Result};
+pub use ids::IdMap;
 pub use info::{Clock, Damage, Machine, TraceInfo, View};
 pub use schema::{
-    Anchor, ByteOrder, EventType, Extent, Field, FieldHandle, Int, Kind, Label, Locate, PerType,
-    Radix, Registry, Roles, Scope, Template, Types,
+    Anchor, ByteOrder, EventType, Extent, Field, FieldHandle, Int, Kind, Label, Locate, PayloadInt,
+    PerType, Radix, Registry, Roles, Scope, Template, Types,
 };
 pub use stream::{
-    Aside, Batch, Block, Entry, Event, Item, Loss, LossUnit, Losses, Merge, Source, Trace,
+    Aside, Batch, Block, Condensed, Condenser, Digest, Digests, Entry, Event, Item, Loss, LossUnit,
+    Losses, Merge, Source, Step, Trace,
 };
 pub use text::{Literal, Text, printable};
 pub use value::{Array, Pools, Reference, Struct, Value};

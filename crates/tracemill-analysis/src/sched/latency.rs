@@ -136,12 +136,11 @@ pub enum Edge {
 }
 
 impl Latency {
-    /// Reads the rest of `trace`.
+    /// Reads `trace` from its start.
     pub fn of(trace: &mut Trace, options: &LatencyOptions) -> Result<Self> {
-        let pass = Pass::new(trace, &options.selection)?;
-        let mut ledger =
-            Ledger::new(&options.selection, pass.window, options.by == GroupBy::Cpu, options.kind);
-        let (machine, coverage) = pass.run(trace, &mut ledger)?;
+        let LatencyOptions { selection, by, kind, .. } = options;
+        let ledger = |window| Ledger::new(selection, window, *by == GroupBy::Cpu, *kind);
+        let (ledger, machine, coverage) = Pass::run(trace, selection, ledger)?;
         Self::from_ledger(&machine, &ledger, coverage, options)
     }
 

@@ -7,9 +7,12 @@
 //! A dialect turns one producer's events into a few actions. The tracker is the one state
 //! machine; it tells observers only of what the trace really shows.
 
+mod action;
 mod cgroup_names;
 mod coverage;
 mod dialect;
+mod dictionary;
+mod digester;
 mod grouping;
 mod latency;
 mod ledger;

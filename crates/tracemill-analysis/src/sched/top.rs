@@ -102,11 +102,11 @@ impl Usage {
 }
 
 impl Top {
-    /// Reads the rest of `trace`.
+    /// Reads `trace` from its start.
     pub fn of(trace: &mut Trace, options: &TopOptions) -> Result<Self> {
-        let (pass, by_cpu) = (Pass::new(trace, &options.selection)?, options.by == GroupBy::Cpu);
-        let mut ledger = Ledger::new(&options.selection, pass.window, by_cpu, None);
-        let (machine, coverage) = pass.run(trace, &mut ledger)?;
+        let ledger =
+            |window| Ledger::new(&options.selection, window, options.by == GroupBy::Cpu, None);
+        let (ledger, machine, coverage) = Pass::run(trace, &options.selection, ledger)?;
         let chosen = grouping::choose(&machine, &ledger.accounts, &options.selection.subject)?;
 
         let (mut all, mut cpus) = (Usage::default(), vec![Usage::default(); machine.cpus.len()]);

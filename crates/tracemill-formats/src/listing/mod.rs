@@ -74,7 +74,7 @@ impl Listing {
                 selection.subject.resolved(context.cgroup_paths().collect::<Vec<_>>())?;
             trace.rewind()?;
         }
-        let window = selection.window(trace)?;
+        let window = selection.window(trace.start_ns()?, trace.infos())?;
         let filter =
             EventFilter::new(self.events.clone(), self.condition.clone(), selection, window);
         match self.format {

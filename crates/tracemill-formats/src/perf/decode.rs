@@ -3,12 +3,12 @@
 
 use rustc_hash::FxHashMap;
 use tracemill_model::{
-    Anchor, Aside, ByteOrder, Entry, EventType, Field, Int, Mapping, Registry, Update,
+    Anchor, Aside, ByteOrder, Entry, EventType, Field, IdMap, Int, Mapping, Registry, Update,
 };
 
 use super::metadata::{MOST_CPUS, Metadata};
 use super::record::{FIRST_RECORDER_KIND, HEADER_SIZE, Record, kind};
-use super::sample::{Layout, Member, thread_fields};
+use super::sample::{Layout, Member, Plain, thread_fields};
 use crate::cursor::{Cursor, until_nul};
 use crate::tracefs::Catalog;
 
@@ -60,22 +60,25 @@ pub(super) struct Decoder {
     order: ByteOrder,
     registry: Registry,
     events: Vec<Known>,
-    by_id: FxHashMap<u64, u32>,
+    by_id: IdMap<u32>,
     /// Where a sample has its id. A file with one event needs none.
     id_offset: Option<usize>,
+    /// The layout of the first tracepoint, if it is plain, and the type of each id that shares it.
+    plain: Option<Plain>,
+    plain_types: IdMap<u32>,
     switch_types: FxHashMap<(u32, u16, usize), u32>,
 }
 
 impl Decoder {
     pub fn new(order: ByteOrder, registry: Registry) -> Self {
-        let (events, by_id, switch_types) = Default::default();
-        Self { order, registry, events, by_id, id_offset: None, switch_types }
+        let (events, by_id, plain, plain_types, switch_types) = Default::default();
+        Self { order, registry, events, by_id, id_offset: None, plain, plain_types, switch_types }
     }
 
     /// Catches up with the events in `metadata`, as far as reading trailers needs.
     pub fn learn_layouts(&mut self, metadata: &Metadata) {
         for event in &metadata.events[self.events.len()..] {
-            self.by_id.extend(event.ids.iter().map(|&id| (id, self.events.len() as u32)));
+            event.ids.iter().for_each(|&id| self.by_id.insert(id, self.events.len() as u32));
             let layout = Layout::new(&event.attr, self.order);
             self.events.push(Known { layout, type_index: Entry::ASIDE, undescribed: None });
         }
@@ -86,7 +89,7 @@ impl Decoder {
     /// Registers a type for each event that is new or newly described, as reading samples needs.
     pub fn learn_types(&mut self, metadata: &Metadata, catalog: Option<&Catalog>) {
         for (index, (known, event)) in self.events.iter_mut().zip(&metadata.events).enumerate() {
-            self.by_id.extend(event.ids.iter().map(|&id| (id, index as u32)));
+            event.ids.iter().for_each(|&id| self.by_id.insert(id, index as u32));
             let is_new = known.type_index == Entry::ASIDE;
             let id = event.attr.tracepoint_id().filter(|_| is_new || known.undescribed.is_some());
             let format = catalog.zip(id).and_then(|(catalog, id)| catalog.event_type(id));
@@ -107,6 +110,10 @@ impl Decoder {
             known.undescribed =
                 (id.is_some() && has_payload && !has_format).then(|| event_type.name.clone());
             known.type_index = self.registry.add(event_type);
+            self.plain = self.plain.or(known.layout.plain());
+            if known.layout.plain() == self.plain {
+                event.ids.iter().for_each(|&id| self.plain_types.insert(id, known.type_index));
+            }
         }
     }
 
@@ -121,54 +128,74 @@ impl Decoder {
     }
 
     /// Adds the samples from `at` on. Returns the offset of the first thing that is not one.
-    pub fn samples(&self, bytes: &[u8], at: usize, items: &mut Items) -> usize {
-        // Each copy of the loop has its byte order as a constant.
-        match self.order {
-            ByteOrder::Little => self.samples_in(ByteOrder::Little, bytes, at, items),
-            ByteOrder::Big => self.samples_in(ByteOrder::Big, bytes, at, items),
-        }
-    }
-
-    #[inline(always)]
-    fn samples_in(
-        &self,
-        order: ByteOrder,
-        bytes: &[u8],
-        mut at: usize,
-        items: &mut Items,
-    ) -> usize {
+    pub fn samples(&self, bytes: &[u8], mut at: usize, items: &mut Items) -> usize {
         let prior_ns = items.latest_ns();
-        while let Some((entry, size)) = self.sample(order, bytes, at, prior_ns) {
+        loop {
+            if let Some(plain) = self.plain {
+                at = self.plain_samples(plain, bytes, at, &mut items.entries);
+            }
+            let Some((entry, size)) = self.sample(bytes, at, prior_ns) else { return at };
             items.entries.push(entry);
             at += size;
         }
+    }
+
+    /// A short cut for what most recordings of tracepoints consist of: little-endian samples that
+    /// all have the same members at the same places. It leaves anything else to `sample`.
+    #[inline(never)]
+    fn plain_samples(
+        &self,
+        plain: Plain,
+        bytes: &[u8],
+        mut at: usize,
+        entries: &mut Vec<Entry>,
+    ) -> usize {
+        // No offset of one byte can leave a window of this size, which saves the checks.
+        const WINDOW: usize = 256 + 8;
+        let mut found = std::mem::take(entries);
+        while let Some(window) = bytes.get(at..).and_then(<[u8]>::first_chunk::<WINDOW>) {
+            let word = |offset: u8| ByteOrder::Little.u64(window, offset.into()).unwrap_or(0);
+            let (header, cpu) = (word(0), word(plain.cpu) as u32);
+            let (size, payload) = ((header >> 48) as usize, usize::from(plain.raw) + 4);
+            let end = payload + word(plain.raw) as u32 as usize;
+            let is_whole = end + usize::from(plain.back) <= size && at + size <= bytes.len();
+            let is_sample = header as u32 == kind::SAMPLE && is_whole && cpu < MOST_CPUS;
+            let Some(type_index) = self.plain_types.get(word(plain.id)).filter(|_| is_sample)
+            else {
+                break;
+            };
+            let (record, payload, end) = (at as u32, (at + payload) as u32, (at + end) as u32);
+            found.push(Entry {
+                time_ns: word(plain.time),
+                type_index,
+                cpu,
+                block: 0,
+                record,
+                payload,
+                end,
+            });
+            at += size;
+        }
+        *entries = found;
         at
     }
 
     /// Whether a sample that fits its event starts at `at`.
     pub fn is_sample(&self, bytes: &[u8], at: usize) -> bool {
-        self.sample(self.order, bytes, at, 0).is_some()
+        self.sample(bytes, at, 0).is_some()
     }
 
     #[inline(always)]
-    fn sample(
-        &self,
-        order: ByteOrder,
-        bytes: &[u8],
-        at: usize,
-        prior_ns: u64,
-    ) -> Option<(Entry, usize)> {
-        let rest = bytes.get(at..)?;
+    fn sample(&self, bytes: &[u8], at: usize, prior_ns: u64) -> Option<(Entry, usize)> {
+        let (order, rest) = (self.order, bytes.get(at..)?);
         let record = rest.get(..usize::from(order.u16(rest, 6)?))?;
         if order.u32(record, 0)? != kind::SAMPLE {
             return None;
         }
-        let event = match self.id_offset {
-            Some(offset) => *self.by_id.get(&order.u64(record, offset)?)? as usize,
-            None => 0,
-        };
-        let Known { layout, type_index, .. } = self.events.get(event)?;
-        let payload = layout.payload(record, order)?;
+        let event =
+            self.id_offset.map_or(Some(0), |offset| self.by_id.get(order.u64(record, offset)?))?;
+        let Known { layout, type_index, .. } = self.events.get(event as usize)?;
+        let payload = layout.payload(record)?;
         let cpu = layout.cpu.map_or(Some(Entry::NO_CPU), |offset| order.u32(record, offset))?;
         let entry = Entry {
             time_ns: layout.time.map_or(Some(prior_ns), |offset| order.u64(record, offset))?,
@@ -194,7 +221,7 @@ impl Decoder {
         let from_end = offset.map(|offset| first.layout.trailer_size() - offset);
         let id =
             from_end.and_then(|back| self.order.u64(record.bytes, record.size.checked_sub(back)?));
-        let event = id.and_then(|id| self.by_id.get(&id)).map_or(0, |&event| event as usize);
+        let event = id.and_then(|id| self.by_id.get(id)).unwrap_or(0) as usize;
         let layout = &self.events[event].layout;
         let trailer = start(layout).filter(|&trailer| trailer >= HEADER_SIZE)?;
         let at = |member| Some(trailer + layout.trailer_offset(member)?);

@@ -7,6 +7,7 @@
 //! ```
 
 mod attr;
+mod chunks;
 mod decode;
 mod feed;
 mod header;
@@ -20,18 +21,17 @@ mod sample;
 mod scan;
 mod sorter;
 
-use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
+use tracemill_model::{Batch, ByteOrder, Condenser, Error, Registry, Result, Source, TraceInfo};
 
-use tracemill_model::{Batch, Block, ByteOrder, Error, Registry, Result, Source, TraceInfo};
-
+use self::chunks::ChunkMaker;
 use self::decode::{Decoder, Items};
 pub use self::open::Formats;
 pub(crate) use self::open::recognises;
 use self::parking::Parking;
 use self::record::{Frame, Record, is_skipped, kind_name};
 use self::scan::Scanner;
-use self::sorter::{Chunk, MOST_OPEN_BYTES, Sorter};
-use crate::Input;
+use self::sorter::{MOST_OPEN_BYTES, Sorter};
+use crate::input::{FileSlice, Input};
 
 /// The most that is held of one record or one section of metadata. All the tracepoint formats of
 /// a large kernel, with its symbols, come to a tenth of this.
@@ -40,13 +40,21 @@ const LARGEST_SECTION: u64 = 128 << 20;
 pub(crate) struct Reader {
     name: String,
     mode: &'static str,
-    registry: Registry,
     scanner: Scanner,
     sorter: Sorter,
     parking: Parking,
-    buffers: Buffers,
+    chunks: ChunkMaker,
+    /// Chunks that are not yet with the sorter. Those read while opening wait here for a condenser.
+    unqueued: Vec<Scanned>,
     /// The time of the last record read, in file order.
     latest_ns: u64,
+}
+
+struct Scanned {
+    bytes: Vec<u8>,
+    items: Items,
+    /// Where the bytes can be read again.
+    home: Option<FileSlice>,
 }
 
 impl Reader {
@@ -54,18 +62,19 @@ impl Reader {
         let name = input.name.clone();
         let (mut scanner, mode) = open::scanner(input, registry)?;
         scanner.borrowed = formats.map(|formats| (formats.clone(), Vec::new()));
-        let (recycler, spare) = sync_channel(1024);
         let mut reader = Self {
             name,
             mode,
-            registry: registry.clone(),
             scanner,
             sorter: Sorter::default(),
             parking: Parking::default(),
-            buffers: Buffers { recycler, spare },
+            chunks: ChunkMaker::new(registry.clone()),
+            unqueued: Vec::new(),
             latest_ns: 0,
         };
         while !reader.scanner.is_past_metadata() {
+            // Until there are samples there is nothing to condense, and the chunks need not wait.
+            reader.queue_chunks()?;
             reader.read_chunk()?;
         }
         if reader.scanner.metadata.events.is_empty() {
@@ -80,40 +89,56 @@ impl Reader {
         // About two chunks a CPU are open at once, so more CPUs need smaller ones.
         let cpus = self.scanner.metadata.cpus.len().max(self.scanner.progress.cpus_seen());
         let length = ((4 << 20) / cpus.next_power_of_two()).clamp(16 << 10, 128 << 10);
-        let (mut bytes, prior_ns) = (self.buffers.take(), self.latest_ns);
+        let (mut bytes, prior_ns) = (self.chunks.buffer(), self.latest_ns);
         let mut items =
             Items { entries: Vec::with_capacity(length / 96), prior_ns, ..Items::default() };
         let home = self.scanner.scan(&mut bytes, length, &mut items)?;
         self.latest_ns = items.latest_ns();
-        let park = |chunk: &Chunk| self.parking.park(chunk.bytes(), home, prior_ns).map(Some);
-        self.sorter.add(self.buffers.chunk(bytes, items), park)?;
+        self.unqueued.push(Scanned { bytes, items, home });
+        let items = std::mem::take(&mut self.scanner.progress.losses);
+        self.unqueued.push(Scanned { bytes: Vec::new(), items, home: None });
+        Ok(())
+    }
 
-        let Items { entries, asides, .. } = std::mem::take(&mut self.scanner.progress.losses);
-        let block = Block { bytes: Vec::new(), asides, pools: None, recycler: None };
-        self.sorter.add(Chunk::new(block, entries), |_| Ok(None))
+    fn queue_chunks(&mut self) -> Result<()> {
+        for Scanned { bytes, items, home } in self.unqueued.drain(..) {
+            let can_be_parked = self.sorter.is_full() && !bytes.is_empty();
+            let times = items.entries.iter().map(|entry| entry.time_ns);
+            match can_be_parked.then(|| times.min()).flatten() {
+                Some(first_ns) => {
+                    self.sorter
+                        .add_parked(first_ns, self.parking.park(&bytes, home, items.prior_ns)?);
+                    self.chunks.recycle(bytes);
+                }
+                None if items.entries.is_empty() => self.chunks.recycle(bytes),
+                None => self.sorter.add(self.chunks.make(bytes, items)),
+            }
+        }
+        Ok(())
     }
 
     fn release(&mut self, settled_ns: u64) -> Result<Batch> {
         let order = self.scanner.metadata.order;
         let (blocks, entries) = self.sorter.release(settled_ns, |parked| {
             let mut items = Items { prior_ns: parked.prior_ns, ..Items::default() };
-            let mut bytes = self.buffers.take();
+            let mut bytes = self.chunks.buffer();
             self.parking.fetch(parked, &mut bytes).map_err(|cause| Error::io(&self.name, cause))?;
             decode_again(&mut self.scanner.decoder, &bytes, order, &mut items);
-            Ok::<_, Error>(self.buffers.chunk(bytes, items))
+            Ok::<_, Error>(self.chunks.make(bytes, items))
         })?;
         if self.sorter.open_bytes() > MOST_OPEN_BYTES {
             let problem =
                 format!("its records are too far out of order to sort in {MOST_OPEN_BYTES} bytes");
             return Err(Error::invalid(&self.name, problem));
         }
-        Ok(Batch::new(self.registry.types(), blocks, entries))
+        Ok(Batch::unsorted(self.chunks.registry.types(), blocks, entries))
     }
 }
 
 impl Source for Reader {
     fn next_batch(&mut self) -> Result<Option<Batch>> {
         loop {
+            self.queue_chunks()?;
             let has_ended = self.scanner.feeds.is_empty();
             let settled_ns =
                 if has_ended { Some(u64::MAX) } else { self.scanner.progress.settled_ns() };
@@ -125,6 +150,10 @@ impl Source for Reader {
                 _ => self.read_chunk()?,
             }
         }
+    }
+
+    fn condense_with(&mut self, condenser: Condenser) -> Option<Condenser> {
+        self.chunks.condenser.replace(condenser)
     }
 
     fn info(&self) -> TraceInfo {
@@ -159,22 +188,5 @@ fn decode_again(decoder: &mut Decoder, bytes: &[u8], order: ByteOrder, items: &m
     while let Frame::Whole(record) = Record::frame(&bytes[at..], order) {
         decoder.other(&record, at, items);
         at = decoder.samples(bytes, at + record.bytes.len(), items);
-    }
-}
-
-/// Buffers for chunks, which come back when the last batch that refers to them is dropped.
-struct Buffers {
-    recycler: SyncSender<Vec<u8>>,
-    spare: Receiver<Vec<u8>>,
-}
-
-impl Buffers {
-    fn take(&self) -> Vec<u8> {
-        self.spare.try_recv().unwrap_or_default()
-    }
-
-    fn chunk(&self, bytes: Vec<u8>, items: Items) -> Chunk {
-        let recycler = Some(self.recycler.clone());
-        Chunk::new(Block { bytes, asides: items.asides, pools: None, recycler }, items.entries)
     }
 }

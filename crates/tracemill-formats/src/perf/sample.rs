@@ -80,6 +80,17 @@ pub(super) struct Layout {
     back: usize,
 }
 
+/// The offsets of a layout in which nothing of varying size comes before the payload.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Plain {
+    pub id: u8,
+    pub time: u8,
+    pub cpu: u8,
+    pub raw: u8,
+    /// The size of the one-word members after the payload.
+    pub back: u8,
+}
+
 impl Layout {
     pub fn new(attr: &Attr, order: ByteOrder) -> Self {
         let members: Vec<_> = ORDER.into_iter().filter(|&member| has(attr, member)).collect();
@@ -99,6 +110,14 @@ impl Layout {
         }
     }
 
+    pub fn plain(&self) -> Option<Plain> {
+        let is_plain = self.order == ByteOrder::Little
+            && self.members.get((self.front - HEADER_SIZE) / 8) == Some(&Raw);
+        let [id, time, cpu, raw, back] =
+            [self.id?, self.time?, self.cpu?, self.front, self.back].map(|offset| offset as u8);
+        is_plain.then_some(Plain { id, time, cpu, raw, back })
+    }
+
     pub fn has_payload(&self) -> bool {
         has(&self.attr, Raw)
     }
@@ -106,13 +125,13 @@ impl Layout {
     /// The raw payload in `record`; without one, an empty range where it would be. `None` if the
     /// record is too short for its layout.
     #[inline(always)]
-    pub fn payload(&self, record: &[u8], order: ByteOrder) -> Option<Range<usize>> {
+    pub fn payload(&self, record: &[u8]) -> Option<Range<usize>> {
         let mut at = self.front;
         if has(&self.attr, Read) || has(&self.attr, CallChain) {
             at = self.past_call_chain(record)?;
         }
         let payload = if has(&self.attr, Raw) {
-            at + 4..at + 4 + order.u32(record, at)? as usize
+            at + 4..at + 4 + self.order.u32(record, at)? as usize
         } else {
             at..at
         };

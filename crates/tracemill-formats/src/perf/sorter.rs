@@ -33,13 +33,9 @@ pub(super) struct Chunk {
 }
 
 impl Chunk {
-    pub fn new(block: Block, mut entries: Vec<Entry>) -> Self {
+    pub fn new(block: Arc<Block>, mut entries: Vec<Entry>) -> Self {
         entries.sort_by_key(|entry| entry.time_ns);
-        Self { block: Arc::new(block), entries, released: 0 }
-    }
-
-    pub fn bytes(&self) -> &[u8] {
-        &self.block.bytes
+        Self { block, entries, released: 0 }
     }
 
     fn size(&self) -> usize {
@@ -62,22 +58,27 @@ pub(super) struct Sorter {
 }
 
 impl Sorter {
-    /// Adds the next chunk of the file. `park` is called if there is no room for it, and may decline.
-    pub fn add<E>(
-        &mut self,
-        chunk: Chunk,
-        park: impl FnOnce(&Chunk) -> Result<Option<Parked>, E>,
-    ) -> Result<(), E> {
-        let Some(first) = chunk.entries.first() else { return Ok(()) };
-        let turn = (first.time_ns, self.chunks);
-        self.chunks += 1;
-        let parked = if self.waiting_bytes > WAITING_BYTES { park(&chunk)? } else { None };
-        let waiting = parked.map(Waiting::Parked).unwrap_or_else(|| {
+    /// Whether there is no room for another chunk to wait in memory.
+    pub fn is_full(&self) -> bool {
+        self.waiting_bytes > WAITING_BYTES
+    }
+
+    /// Adds the next chunk of the file.
+    pub fn add(&mut self, chunk: Chunk) {
+        if let Some(first) = chunk.entries.first() {
             self.waiting_bytes += chunk.size();
-            Waiting::InMemory(chunk)
-        });
-        self.waiting.insert(turn, waiting);
-        Ok(())
+            self.wait(first.time_ns, Waiting::InMemory(chunk));
+        }
+    }
+
+    /// Adds the next chunk of the file, whose oldest record is from `first_ns`, as a parked one.
+    pub fn add_parked(&mut self, first_ns: u64, parked: Parked) {
+        self.wait(first_ns, Waiting::Parked(parked));
+    }
+
+    fn wait(&mut self, first_ns: u64, chunk: Waiting) {
+        self.waiting.insert((first_ns, self.chunks), chunk);
+        self.chunks += 1;
     }
 
     pub fn open_bytes(&self) -> usize {
@@ -91,7 +92,7 @@ impl Sorter {
         waiting.into_iter().chain(open).any(|time_ns| time_ns <= settled_ns)
     }
 
-    /// The next entries up to `settled_ns`, in order, and the blocks that they refer to.
+    /// The next entries up to `settled_ns`, still to be sorted, and the blocks that they refer to.
     pub fn release<E>(
         &mut self,
         settled_ns: u64,
@@ -128,7 +129,6 @@ impl Sorter {
             }
             chunk.released < chunk.entries.len()
         });
-        entries.sort_by_key(|entry| entry.time_ns);
         Ok((blocks, entries))
     }
 }

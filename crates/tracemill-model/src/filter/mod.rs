@@ -12,7 +12,7 @@ pub use expression::Expression;
 pub use subject::{Identity, Matcher, Subject};
 pub use time::{Time, Window, parse_duration};
 
-use crate::{Result, Trace};
+use crate::{Result, TraceInfo};
 
 /// The part of a trace that a command looks at. The default is all of it.
 #[derive(Clone, Debug, Default)]
@@ -28,10 +28,10 @@ pub struct Selection {
 }
 
 impl Selection {
-    /// The times from `from` to `to` on the clock of `trace`.
-    pub fn window(&self, trace: &Trace) -> Result<Window> {
-        let clock = trace.infos().first().map(|info| info.clock.clone()).unwrap_or_default();
-        Window::resolve(self.from, self.to, trace.start_ns().unwrap_or(0), &clock)
+    /// The times from `from` to `to` in traces whose first event is at `start_ns`.
+    pub fn window(&self, start_ns: Option<u64>, infos: &[TraceInfo]) -> Result<Window> {
+        let clock = infos.first().map(|info| info.clock.clone()).unwrap_or_default();
+        Window::resolve(self.from, self.to, start_ns.unwrap_or(0), &clock)
     }
 
     /// Whether `cpu` is among those chosen.

@@ -8,7 +8,7 @@ use std::fmt;
 use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
-use super::{ByteOrder, Int};
+use super::{ByteOrder, Int, PayloadInt};
 use crate::value::{Array, Reference, Struct};
 use crate::{Block, Event, Value};
 
@@ -55,6 +55,7 @@ pub trait Locate: fmt::Debug + Send + Sync {
 
 /// The position that a field's offset counts from.
 #[derive(Clone, Debug)]
+#[repr(u8)]
 pub enum Anchor {
     /// The start of the payload, or of the enclosing structure or array element.
     Payload,
@@ -88,6 +89,7 @@ pub enum Extent {
 
 /// What a field's bytes mean.
 #[derive(Clone, Debug)]
+#[repr(u8)]
 pub enum Kind {
     /// An integer.
     Int(Int),
@@ -189,21 +191,42 @@ impl Field {
         region.block.bytes.get(self.range_in(region)?)
     }
 
+    /// The field as an integer at a fixed place in the payload, if that is what it is.
+    pub fn as_payload_int(&self) -> Option<PayloadInt> {
+        match (&self.anchor, &self.kind) {
+            (Anchor::Payload, &(Kind::Int(int) | Kind::Enum(int, _))) => {
+                Some(PayloadInt { offset: self.offset, int })
+            }
+            _ => None,
+        }
+    }
+
+    /// The field's bytes in the payload, if they are at a fixed place there.
+    pub fn as_payload_range(&self) -> Option<Range<usize>> {
+        let (Anchor::Payload, Extent::Fixed(length)) = (&self.anchor, self.extent) else {
+            return None;
+        };
+        Some(self.offset as usize..self.offset as usize + length as usize)
+    }
+
     /// The part of the block that the field's offset counts into.
     #[inline(always)]
     fn frame(&self, region: Region<'_>) -> Option<Range<usize>> {
-        let length = region.block.bytes.len();
-        let (record, end) = (region.record as usize, region.end as usize);
-        Some(match &self.anchor {
-            Anchor::Payload => region.payload as usize..end,
-            Anchor::Record => record..end,
-            Anchor::Trailer => end..length,
-            Anchor::Block => 0..length,
-            Anchor::Found(finder) => {
-                let found = finder.locate(region.block.bytes.get(record..)?)?;
-                record + found.start..record + found.end
-            }
-        })
+        let (end, length) = (region.end as usize, region.block.bytes.len());
+        match self.anchor {
+            Anchor::Payload => Some(region.payload as usize..end),
+            Anchor::Record => Some(region.record as usize..end),
+            Anchor::Trailer => Some(end..length),
+            _ => self.rare_frame(region),
+        }
+    }
+
+    #[inline(never)]
+    fn rare_frame(&self, region: Region<'_>) -> Option<Range<usize>> {
+        let (bytes, record) = (&region.block.bytes, region.record as usize);
+        let Anchor::Found(finder) = &self.anchor else { return Some(0..bytes.len()) };
+        let found = finder.locate(bytes.get(record..)?)?;
+        Some(record + found.start..record + found.end)
     }
 
     #[inline(always)]

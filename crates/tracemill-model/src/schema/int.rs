@@ -64,15 +64,41 @@ impl Int {
     /// The integer at `offset`. An unsigned 64-bit value keeps its bits, so it may look negative.
     #[inline(always)]
     pub fn read(self, bytes: &[u8], offset: usize) -> Option<i64> {
-        let order = self.order;
+        // Nearly all have one of two sizes, and two tests are quicker than a jump table.
+        if self.size == 4 {
+            let value = self.order.u32(bytes, offset)?;
+            Some(if self.signed { (value as i32).into() } else { value.into() })
+        } else if self.size == 8 {
+            Some(self.order.u64(bytes, offset)? as i64)
+        } else {
+            self.read_short(bytes, offset)
+        }
+    }
+
+    #[inline(never)]
+    fn read_short(self, bytes: &[u8], offset: usize) -> Option<i64> {
         Some(match (self.size, self.signed) {
-            (4, true) => (order.u32(bytes, offset)? as i32).into(),
-            (8, _) => order.u64(bytes, offset)? as i64,
-            (4, false) => order.u32(bytes, offset)?.into(),
-            (2, true) => (order.u16(bytes, offset)? as i16).into(),
-            (2, false) => order.u16(bytes, offset)?.into(),
+            (2, true) => (self.order.u16(bytes, offset)? as i16).into(),
+            (2, false) => self.order.u16(bytes, offset)?.into(),
             (_, true) => (*bytes.get(offset)? as i8).into(),
             (_, false) => (*bytes.get(offset)?).into(),
         })
+    }
+}
+
+/// An integer at a fixed place in a payload: the quickest way to read a field.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PayloadInt {
+    /// Bytes from the start of the payload.
+    pub offset: u32,
+    /// Its layout.
+    pub int: Int,
+}
+
+impl PayloadInt {
+    /// Its value in `payload`, as [`Int::read`] gives it.
+    #[inline(always)]
+    pub fn read(self, payload: &[u8]) -> Option<i64> {
+        self.int.read(payload, self.offset as usize)
     }
 }

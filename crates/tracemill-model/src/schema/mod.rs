@@ -8,5 +8,5 @@ mod registry;
 pub use event_type::{EventType, Roles, Template};
 pub(crate) use field::Region;
 pub use field::{Anchor, Extent, Field, Kind, Label, Locate, Scope};
-pub use int::{ByteOrder, Int, Radix};
+pub use int::{ByteOrder, Int, PayloadInt, Radix};
 pub use registry::{FieldHandle, PerType, Registry, Types};

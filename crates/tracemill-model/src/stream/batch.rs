@@ -59,6 +59,13 @@ pub struct Block {
     pub recycler: Option<SyncSender<Vec<u8>>>,
 }
 
+impl Block {
+    /// A block with no events.
+    pub fn of_asides(asides: Vec<Aside>) -> Self {
+        Self { bytes: Vec::new(), asides, pools: None, recycler: None }
+    }
+}
+
 impl Drop for Block {
     fn drop(&mut self) {
         if let Some(recycler) = &self.recycler {
@@ -125,13 +132,32 @@ pub struct Batch {
     pub(super) types: Types,
     pub(super) blocks: Vec<Held>,
     pub(super) entries: Vec<Entry>,
+    pub(super) needs_sorting: bool,
 }
 
 impl Batch {
     /// A batch of `entries`, whose indices must be valid for `types` and `blocks`.
     pub fn new(types: Types, blocks: Vec<Arc<Block>>, entries: Vec<Entry>) -> Self {
         let blocks = blocks.into_iter().map(|block| Held { block, trace: 0 }).collect();
-        Self { types, blocks, entries }
+        Self { types, blocks, entries, needs_sorting: false }
+    }
+
+    /// The same for entries that are still to be sorted by time, ties in their present order. A
+    /// [`Trace`](crate::Trace) does that on whichever of its threads has time for it.
+    pub fn unsorted(types: Types, blocks: Vec<Arc<Block>>, entries: Vec<Entry>) -> Self {
+        Self { needs_sorting: true, ..Self::new(types, blocks, entries) }
+    }
+
+    pub(super) fn sorted(mut self) -> Self {
+        if std::mem::take(&mut self.needs_sorting) {
+            self.entries.sort_by_key(|entry| entry.time_ns);
+        }
+        self
+    }
+
+    /// What [`Batch::new`] was given, apart from the types.
+    pub fn into_parts(self) -> (Vec<Arc<Block>>, Vec<Entry>) {
+        (self.blocks.into_iter().map(|held| held.block).collect(), self.entries)
     }
 
     /// The items in time order.
@@ -170,7 +196,7 @@ impl Batch {
     }
 
     #[inline(always)]
-    fn item<'a>(&'a self, entry: &'a Entry) -> Item<'a> {
+    pub(super) fn item<'a>(&'a self, entry: &'a Entry) -> Item<'a> {
         let held = &self.blocks[entry.block as usize];
         if let Some(event_type) = self.types.get(entry.type_index as usize) {
             return Item::Event(Event { entry, held, event_type });

@@ -1,7 +1,7 @@
 //! Several traces as one stream, on the clock of the first.
 
 use super::batch::Held;
-use super::{Batch, Entry, Source};
+use super::{Batch, Condenser, Entry, Source};
 use crate::{Error, Registry, Result, TraceInfo};
 
 /// Two recordings of one boot disagree on when their clock began by as much as the wall clock
@@ -16,6 +16,8 @@ pub struct Merge {
 
 struct Input {
     source: Box<dyn Source>,
+    /// Set if the source leaves the condensing to us.
+    condenser: Option<Condenser>,
     shift_ns: i128,
     batch: Batch,
     next: usize,
@@ -27,9 +29,16 @@ impl Input {
         Some(i128::from(self.batch.entries.get(self.next)?.time_ns) + self.shift_ns)
     }
 
+    fn read(&mut self) -> Result<Option<Batch>> {
+        Ok(self.source.next_batch()?.map(|batch| match &mut self.condenser {
+            Some(condense) => condense(batch).into_batch(),
+            None => batch,
+        }))
+    }
+
     fn refill(&mut self) -> Result<()> {
         while !self.ended && self.next_time().is_none() {
-            let batch = self.source.next_batch()?;
+            let batch = self.read()?.map(Batch::sorted);
             self.ended = batch.is_none();
             (self.batch, self.next) = (batch.unwrap_or_default(), 0);
         }
@@ -56,21 +65,35 @@ impl Merge {
                 Some(Some(&offset)) => offset.into(),
                 Some(None) => shift_between(&infos[0], &infos[index])?,
             };
-            Ok(Input { source, shift_ns, batch: Batch::default(), next: 0, ended: false })
+            Ok(Input {
+                source,
+                condenser: None,
+                shift_ns,
+                batch: Batch::default(),
+                next: 0,
+                ended: false,
+            })
         };
         let inputs = sources.into_iter().enumerate().map(input).collect::<Result<_>>()?;
         Ok(Self { registry, inputs })
     }
 
     /// What is known of each trace so far.
-    pub fn infos(&self) -> Vec<TraceInfo> {
+    pub(super) fn infos(&self) -> Vec<TraceInfo> {
         self.inputs.iter().map(|input| input.source.info()).collect()
     }
 
+    /// Has each trace condensed by what `condenser` makes for it.
+    pub(super) fn condense_with(&mut self, mut condenser: impl FnMut(&TraceInfo) -> Condenser) {
+        for Input { source, condenser: kept, .. } in &mut self.inputs {
+            *kept = source.condense_with(condenser(&source.info()));
+        }
+    }
+
     /// The next items in time order, or `None` at the end.
-    pub fn next_batch(&mut self) -> Result<Option<Batch>> {
+    pub(super) fn next_batch(&mut self) -> Result<Option<Batch>> {
         if let [only] = &mut self.inputs[..] {
-            return only.source.next_batch();
+            return only.read();
         }
         let mut merged = Batch::default();
         let mut first_blocks = Vec::new();

@@ -1,6 +1,7 @@
 //! A trace as a stream: batches of items in time order, from one source or merged from several.
 
 mod batch;
+mod digest;
 mod event;
 mod loss;
 mod merge;
@@ -8,6 +9,7 @@ mod tally;
 mod trace;
 
 pub use batch::{Aside, Batch, Block, Entry, Item};
+pub use digest::{Condensed, Condenser, Digest, Digests, Step};
 pub use event::Event;
 pub use loss::{Loss, LossUnit};
 pub use merge::Merge;
@@ -20,6 +22,13 @@ use crate::{Result, TraceInfo};
 pub trait Source: Send {
     /// The next items in time order, or `None` at the end. Do not call it again after an error.
     fn next_batch(&mut self) -> Result<Option<Batch>>;
+
+    /// Offers, before the first batch, to have all batches condensed. A source that can do that to
+    /// records as it reads them, before it puts them in order, keeps the condenser; any other
+    /// gives it back.
+    fn condense_with(&mut self, condenser: Condenser) -> Option<Condenser> {
+        Some(condenser)
+    }
 
     /// What is known of the trace so far. The clock is known from the start.
     fn info(&self) -> TraceInfo;

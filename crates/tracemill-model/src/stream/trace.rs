@@ -1,10 +1,10 @@
 //! An open trace, read ahead on a thread of its own.
 
 use std::collections::VecDeque;
-use std::sync::mpsc::{Receiver, sync_channel};
+use std::sync::mpsc::{Receiver, SyncSender, TrySendError, sync_channel};
 use std::thread::JoinHandle;
 
-use super::{Batch, Merge};
+use super::{Batch, Condenser, Digests, Entry, Merge};
 use crate::{Error, Result, TraceInfo};
 
 /// Batches that the reader may get ahead by. A round of perf's is read in one go and released in
@@ -22,50 +22,56 @@ type Opener = Box<dyn FnMut() -> Result<Merge> + Send>;
 pub struct Trace {
     open: Opener,
     infos: Vec<TraceInfo>,
+    reading: Reading,
+    /// Whether the batches hold digests, which only [`Digests`] may hand out.
+    is_condensed: bool,
     start_ns: Option<u64>,
     peeked: VecDeque<Batch>,
-    reader: Option<(Receiver<Result<Batch>>, JoinHandle<Merge>)>,
+}
+
+enum Reading {
+    Unstarted(Merge),
+    Ahead(Receiver<Result<Batch>>, JoinHandle<Merge>),
+    Ended,
 }
 
 impl Trace {
-    /// Starts to read what `open` gives. [`Trace::rewind`] calls it again.
-    pub fn new(open: impl FnMut() -> Result<Merge> + Send + 'static) -> Result<Self> {
-        let (infos, start_ns, peeked, reader) = Default::default();
-        let mut trace = Self { open: Box::new(open), infos, start_ns, peeked, reader };
-        trace.rewind()?;
-        Ok(trace)
+    /// The trace that `open` gives. [`Trace::rewind`] calls it again.
+    pub fn new(mut open: impl FnMut() -> Result<Merge> + Send + 'static) -> Result<Self> {
+        let merge = open()?;
+        let (infos, reading) = (merge.infos(), Reading::Unstarted(merge));
+        Ok(Self {
+            open: Box::new(open),
+            infos,
+            reading,
+            is_condensed: false,
+            start_ns: None,
+            peeked: VecDeque::new(),
+        })
     }
 
-    /// Goes back to the first batch. That fails for a stream that was not opened for it.
+    /// Goes back to the first batch. That fails for a stream that was not opened for it, unless
+    /// nothing has been read yet.
     pub fn rewind(&mut self) -> Result<()> {
-        (self.reader, self.start_ns) = (None, None);
-        self.peeked.clear();
-        let mut merge = (self.open)()?;
-        while self.start_ns.is_none()
-            && self.peeked.len() < MOST_PEEKED
-            && let Some(batch) = merge.next_batch()?
-        {
-            let first = batch.events().next().map(|event| event.time_ns());
-            self.peeked.push_back(batch);
-            self.start_ns = first.flatten();
-            if first.is_some() {
-                break;
-            }
+        if self.is_condensed || !matches!(self.reading, Reading::Unstarted(_)) {
+            (self.reading, self.is_condensed, self.start_ns) = (Reading::Ended, false, None);
+            self.peeked.clear();
+            self.reading = Reading::Unstarted((self.open)()?);
         }
-        self.infos = merge.infos();
-        let (sender, batches) = sync_channel(READ_AHEAD);
-        let reader = std::thread::Builder::new().name("trace reader".into()).spawn(move || {
-            while let Some(batch) = merge.next_batch().transpose() {
-                let has_failed = batch.is_err();
-                if sender.send(batch).is_err() || has_failed {
-                    break;
-                }
-            }
-            merge
-        });
-        self.reader =
-            Some((batches, reader.map_err(|cause| Error::io("a reading thread", cause))?));
         Ok(())
+    }
+
+    /// Reads from the start in condensed form. `condenser` makes the condenser for each trace.
+    pub fn digests(
+        &mut self,
+        condenser: impl FnMut(&TraceInfo) -> Condenser,
+    ) -> Result<Digests<'_>> {
+        self.rewind()?;
+        if let Reading::Unstarted(merge) = &mut self.reading {
+            merge.condense_with(condenser);
+        }
+        self.is_condensed = true;
+        Ok(Digests(self))
     }
 
     /// What is known of each trace: all of it after the last batch, and before that what the
@@ -79,24 +85,78 @@ impl Trace {
         self.infos.iter().all(|info| info.damage.is_empty())
     }
 
-    /// The time of the first event, if it has one.
-    pub fn start_ns(&self) -> Option<u64> {
-        self.start_ns
+    /// The time of the first event, if there is one. This reads up to it, and takes nothing away.
+    pub fn start_ns(&mut self) -> Result<Option<u64>> {
+        if self.is_condensed {
+            self.rewind()?;
+        }
+        self.peek_start()
     }
+
+    pub(super) fn peek_start(&mut self) -> Result<Option<u64>> {
+        while self.start_ns.is_none()
+            && self.peeked.len() < MOST_PEEKED
+            && let Some(batch) = self.receive()
+        {
+            self.peeked.push_back(batch?);
+        }
+        Ok(self.start_ns)
+    }
+
+    pub(super) fn next_batch(&mut self) -> Option<Result<Batch>> {
+        self.peeked.pop_front().map(Ok).or_else(|| self.receive())
+    }
+
+    fn receive(&mut self) -> Option<Result<Batch>> {
+        let (batches, reader) = match std::mem::replace(&mut self.reading, Reading::Ended) {
+            Reading::Ended => return None,
+            Reading::Ahead(batches, reader) => (batches, reader),
+            Reading::Unstarted(merge) => {
+                let (sender, batches) = sync_channel(READ_AHEAD);
+                let thread = std::thread::Builder::new().name("trace reader".into());
+                match thread.spawn(move || read_ahead(merge, &sender)) {
+                    Ok(reader) => (batches, reader),
+                    Err(cause) => return Some(Err(Error::io("a thread to read on", cause))),
+                }
+            }
+        };
+        let Ok(batch) = batches.recv() else {
+            self.infos =
+                reader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).infos();
+            return None;
+        };
+        self.reading = Reading::Ahead(batches, reader);
+        let batch = batch.map(Batch::sorted);
+        if let (None, Ok(batch)) = (self.start_ns, &batch) {
+            let first = batch.entries.iter().find(|entry| entry.type_index != Entry::ASIDE);
+            self.start_ns = first.map(|entry| entry.time_ns);
+        }
+        Some(batch)
+    }
+}
+
+/// Sends batches until the end, an error, or the trace is dropped.
+fn read_ahead(mut merge: Merge, sender: &SyncSender<Result<Batch>>) -> Merge {
+    while let Some(batch) = merge.next_batch().transpose() {
+        let has_failed = batch.is_err();
+        let is_sent = match sender.try_send(batch) {
+            // The other thread is behind, so spare it the sorting.
+            Err(TrySendError::Full(batch)) => sender.send(batch.map(Batch::sorted)).is_ok(),
+            sent => sent.is_ok(),
+        };
+        if has_failed || !is_sent {
+            break;
+        }
+    }
+    merge
 }
 
 impl Iterator for Trace {
     type Item = Result<Batch>;
 
+    /// After an analysis has read the trace there is nothing left, until it is rewound.
     fn next(&mut self) -> Option<Result<Batch>> {
-        let batch = self.peeked.pop_front().map(Ok).or_else(|| self.reader.as_ref()?.0.recv().ok());
-        if batch.is_none()
-            && let Some((_, reader)) = self.reader.take()
-        {
-            self.infos =
-                reader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).infos();
-        }
-        batch
+        if self.is_condensed { None } else { self.next_batch() }
     }
 }
 

@@ -1,19 +1,24 @@
 //! The kernel's own tracepoints, as perf and ftrace record them, and perf's switch records.
 
-use tracemill_model::{Event, EventType, Types, View, printable};
+use tracemill_model::{Event, EventType, PayloadInt, Types, View, printable};
 
-use super::{Meaning, Rule, Stage, State, States, ThreadFields};
+use super::{Meaning, Stage, State, States, ThreadFields};
 
-pub(super) fn rule(event_type: &EventType, types: &Types, view: &View) -> Option<Rule> {
+/// What the events of a type mean, and the field that has the running thread.
+pub(super) fn meaning(
+    event_type: &EventType,
+    types: &Types,
+    view: &View,
+) -> Option<(Meaning, Option<PayloadInt>)> {
     let has = |name: &str| types.iter().any(|other| other.name == name && !other.fields.is_empty());
     // A recording of some threads misses the switches to them, and the wakeups, from outside.
     let is_narrow = matches!(view, View::Threads | View::Cgroups);
     if event_type.auxiliary {
         let meaning = switch_record(event_type, is_narrow)
             .filter(|_| is_narrow || !has("sched:sched_switch"));
-        return Some(Rule { meaning: meaning?, running: None });
+        return Some((meaning?, None));
     }
-    let running = Some(event_type.field("common_pid")?.clone());
+    let running = Some(event_type.field("common_pid")?.as_payload_int()?);
     let meaning = match tracepoint(event_type, has) {
         Some(Meaning::Switch { prev, states, .. }) if is_narrow => {
             let has_records = types.iter().any(|other| other.auxiliary);
@@ -21,10 +26,7 @@ pub(super) fn rule(event_type: &EventType, types: &Types, view: &View) -> Option
         }
         meaning => meaning.filter(|_| !is_narrow),
     };
-    Some(Rule {
-        meaning: meaning.unwrap_or(Meaning::Nothing),
-        running: running.filter(|_| !is_narrow),
-    })
+    Some((meaning.unwrap_or(Meaning::Nothing), running.filter(|_| !is_narrow)))
 }
 
 fn switch_record(event_type: &EventType, is_narrow: bool) -> Option<Meaning> {
@@ -38,14 +40,15 @@ fn switch_record(event_type: &EventType, is_narrow: bool) -> Option<Meaning> {
         _ => return None,
     };
     Some(match event_type.field("next_tid").filter(|_| !is_narrow) {
-        Some(next) => Meaning::Handover { state, next: next.clone() },
+        Some(next) => Meaning::Handover { state, next: next.as_payload_int()? },
         None => Meaning::SwitchOut(state),
     })
 }
 
 fn tracepoint(event_type: &EventType, has: impl Fn(&str) -> bool) -> Option<Meaning> {
-    let field = |name| event_type.payload().find(|field| field.name == name).cloned();
-    let thread = |tid, name| Some(ThreadFields { tid: field(tid)?, name: field(name) });
+    let find = |name| event_type.payload().find(|field| field.name == name);
+    let field = |name| find(name)?.as_payload_int();
+    let thread = |tid, name| Some(ThreadFields::new(field(tid)?, find(name)));
     let wakeup = |stage| {
         let thread = thread("pid", "comm")?;
         Some(Meaning::Wakeup {
@@ -59,7 +62,7 @@ fn tracepoint(event_type: &EventType, has: impl Fn(&str) -> bool) -> Option<Mean
     Some(match (subsystem, name) {
         ("sched", "sched_switch") => Meaning::Switch {
             prev: thread("prev_pid", "prev_comm")?,
-            states: States { field: field("prev_state")?, known: Vec::new(), classify },
+            states: States::new(field("prev_state")?, classify),
             next: thread("next_pid", "next_comm")?,
         },
         ("sched", "sched_waking") => wakeup(Stage::Waking)?,

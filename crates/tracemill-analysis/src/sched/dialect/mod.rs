@@ -2,7 +2,9 @@
 
 mod linux;
 
-use tracemill_model::{Event, EventType, Field, Types, View};
+use std::ops::Range;
+
+use tracemill_model::{Event, EventType, Field, PayloadInt, Types, View};
 
 use super::tracker::State;
 
@@ -10,29 +12,49 @@ use super::tracker::State;
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Named<'a> {
     pub tid: u32,
-    /// Its name up to a NUL, if the event has that.
-    pub name: Option<&'a [u8]>,
+    /// Its name up to a NUL; empty if the event has none.
+    pub name: &'a [u8],
 }
 
 /// The fields that name a thread.
 #[derive(Debug)]
 pub(super) struct ThreadFields {
-    tid: Field,
-    name: Option<Field>,
+    tid: PayloadInt,
+    name: Name,
+}
+
+#[derive(Debug)]
+enum Name {
+    Absent,
+    InPayload(Range<usize>),
+    Elsewhere(Box<Field>),
 }
 
 impl ThreadFields {
+    fn new(tid: PayloadInt, name: Option<&Field>) -> Self {
+        let name = name.map_or(Name::Absent, |field| {
+            field
+                .as_payload_range()
+                .map_or_else(|| Name::Elsewhere(Box::new(field.clone())), Name::InPayload)
+        });
+        Self { tid, name }
+    }
+
     #[inline(always)]
-    pub fn read<'a>(&self, event: &Event<'a>) -> Option<Named<'a>> {
-        let tid = id(&self.tid, event)?;
-        Some(Named { tid, name: self.name.as_ref().and_then(|name| name.bytes(event)) })
+    pub fn read<'a>(&self, event: &Event<'a>, payload: &'a [u8]) -> Option<Named<'a>> {
+        let name = match &self.name {
+            Name::InPayload(range) => payload.get(range.clone()),
+            Name::Elsewhere(field) => field.bytes(event),
+            Name::Absent => None,
+        };
+        Some(Named { tid: id(self.tid, payload)?, name: name.unwrap_or_default() })
     }
 }
 
 /// A thread or CPU number in `field`.
 #[inline(always)]
-pub(super) fn id(field: &Field, event: &Event<'_>) -> Option<u32> {
-    field.int(event)?.try_into().ok()
+pub(super) fn id(field: PayloadInt, payload: &[u8]) -> Option<u32> {
+    field.read(payload)?.try_into().ok()
 }
 
 /// How far along its way to a CPU a woken thread is.
@@ -49,33 +71,30 @@ pub(super) enum Stage {
 /// The states in which a thread leaves its CPU, by the numbers that one producer uses.
 #[derive(Debug)]
 pub(super) struct States {
-    field: Field,
-    /// Real traces have a handful, so a list is quicker than a map.
-    known: Vec<(i64, State)>,
+    field: PayloadInt,
+    /// Numbers that have been seen, each in the slot of its bit length. States are single bits,
+    /// so they hardly ever share a slot.
+    known: Box<[Option<(i64, State)>; 65]>,
     classify: fn(&EventType, i64) -> State,
 }
 
 impl States {
-    const MOST_KNOWN: usize = 64;
-
-    #[inline(always)]
-    pub fn read(&mut self, event: &Event<'_>) -> Option<State> {
-        let value = self.field.int(event)?;
-        let known = self.known.iter().find(|&&(known, _)| known == value);
-        Some(known.map(|&(_, state)| state).unwrap_or_else(|| self.learn(event, value)))
+    fn new(field: PayloadInt, classify: fn(&EventType, i64) -> State) -> Self {
+        Self { field, known: Box::new([None; 65]), classify }
     }
 
-    #[cold]
-    fn learn(&mut self, event: &Event<'_>, value: i64) -> State {
-        let state = (self.classify)(event.event_type(), value);
-        self.known.truncate(Self::MOST_KNOWN);
-        self.known.push((value, state));
-        state
+    #[inline(always)]
+    pub fn read(&mut self, event: &Event<'_>, payload: &[u8]) -> Option<State> {
+        let value = self.field.read(payload)?;
+        let slot = &mut self.known[value.leading_zeros() as usize];
+        slot.take_if(|(known, _)| *known != value);
+        Some(slot.get_or_insert_with(|| (value, (self.classify)(event.event_type(), value))).1)
     }
 }
 
 /// What the events of one type mean.
 #[derive(Debug)]
+#[repr(u8)]
 pub(super) enum Meaning {
     /// Nothing, beyond who is running.
     Nothing,
@@ -88,7 +107,7 @@ pub(super) enum Meaning {
     /// The running thread leaves its CPU in this state, for the thread in this field.
     Handover {
         state: State,
-        next: Field,
+        next: PayloadInt,
     },
     /// A recorded thread leaves its CPU; who comes next is not recorded.
     Departure {
@@ -102,32 +121,32 @@ pub(super) enum Meaning {
     Wakeup {
         stage: Stage,
         thread: ThreadFields,
-        cpu: Option<Field>,
-        succeeded: Option<Field>,
+        cpu: Option<PayloadInt>,
+        succeeded: Option<PayloadInt>,
     },
     Migration {
         thread: ThreadFields,
-        cpu: Field,
+        cpu: PayloadInt,
     },
     Fork {
-        parent: Field,
+        parent: PayloadInt,
         child: ThreadFields,
     },
     /// A thread runs a new program, and takes its process's id if it had another.
     Exec {
-        old_tid: Field,
-        tid: Field,
+        old_tid: PayloadInt,
+        tid: PayloadInt,
     },
     /// An interrupt begins. `name` makes a name for it from the first event with each `number`.
     InterruptEntry {
-        number: Option<Field>,
+        number: Option<PayloadInt>,
         name: fn(&Event<'_>) -> String,
     },
     InterruptExit,
     /// A high-resolution timer fires.
     Timer {
-        timer: Field,
-        function: Field,
+        timer: PayloadInt,
+        function: PayloadInt,
     },
 }
 
@@ -136,12 +155,14 @@ pub(super) enum Meaning {
 pub(super) struct Rule {
     pub meaning: Meaning,
     /// The running thread, by the same numbering as the other fields.
-    pub running: Option<Field>,
+    pub running: Option<PayloadInt>,
 }
 
 impl Rule {
     /// The rule for `event_type`, one of `types`, if a dialect knows it.
     pub fn new(event_type: &EventType, types: &Types, view: &View) -> Option<Self> {
-        linux::rule(event_type, types, view).filter(|_| !event_type.untimed)
+        let (meaning, running) =
+            linux::meaning(event_type, types, view).filter(|_| !event_type.untimed)?;
+        Some(Self { meaning, running })
     }
 }

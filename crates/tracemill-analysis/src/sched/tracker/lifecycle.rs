@@ -2,42 +2,57 @@
 
 use super::thread::Wake;
 use super::{Observer, State, ThreadId, Tracker};
-use crate::sched::dialect::Named;
+use crate::sched::dictionary::Sighted;
 
 impl Tracker {
     /// A new thread waits from now on, unless its first wakeup is recorded too.
-    pub fn fork(&mut self, cpu: u32, parent: u32, child: Named<'_>, observer: &mut impl Observer) {
-        if child.tid == 0 {
+    pub(super) fn fork(
+        &mut self,
+        cpu: u32,
+        parent: u32,
+        child: Sighted,
+        observer: &mut impl Observer,
+    ) {
+        if self.machine.tid(child) == 0 {
             return;
         }
         let (parent, id) = (self.machine.owner(parent), self.new_thread(child, true, observer));
-        let (now_ns, cgroup) = (self.machine.now_ns, parent.map_or(0, |parent| self.machine[parent].cgroup));
+        let (now_ns, cgroup) =
+            (self.machine.now_ns, parent.map_or(0, |parent| self.machine[parent].cgroup));
         let thread = &mut self.machine[id];
-        (thread.wake, thread.waker, thread.cpu, thread.cgroup) = (Wake::Begun(now_ns), parent, cpu, cgroup);
+        (thread.wake, thread.waker, thread.cpu, thread.cgroup) =
+            (Wake::Begun(now_ns), parent, cpu, cgroup);
         observer.queued(&self.machine, id);
     }
 
     /// A thread that runs a new program takes the tid of its process's first thread.
-    pub fn exec(&mut self, old_tid: u32, tid: u32, observer: &mut impl Observer) {
-        if let Some(id) = self.machine.owner(old_tid).filter(|_| old_tid != tid && old_tid != 0 && tid != 0) {
+    pub(super) fn exec(&mut self, old_tid: u32, tid: u32, observer: &mut impl Observer) {
+        if let Some(id) =
+            self.machine.owner(old_tid).filter(|_| old_tid != tid && old_tid != 0 && tid != 0)
+        {
             self.bury(tid, observer);
             self.machine.renumber(id, tid);
         }
     }
 
     /// The thread that a fork or a first wakeup is about: a new one, unless the fork came before.
-    pub(super) fn new_thread(&mut self, named: Named<'_>, is_fork: bool, observer: &mut impl Observer) -> ThreadId {
-        let id = match self.machine.owner(named.tid) {
+    pub(super) fn new_thread(
+        &mut self,
+        sighted: Sighted,
+        is_fork: bool,
+        observer: &mut impl Observer,
+    ) -> ThreadId {
+        let id = match self.machine.owner(self.machine.tid(sighted)) {
             Some(id) if !is_fork && self.machine[id].state == State::New => return id,
             // Only a migration has named it, as one does when the fork is not recorded.
             Some(id) if self.machine[id].is_stranger() && self.machine[id].wake == Wake::None => id,
             _ => {
-                self.bury(named.tid, observer);
-                self.machine.add(named.tid)
+                self.bury(self.machine.tid(sighted), observer);
+                self.machine.add(self.machine.tid(sighted))
             }
         };
         let now_ns = self.machine.now_ns;
-        self.machine.rename(id, named);
+        self.machine.learn(id, sighted);
         let thread = &mut self.machine[id];
         (thread.state, thread.since_ns, thread.born_ns) = (State::New, now_ns, Some(now_ns));
         id
@@ -45,7 +60,10 @@ impl Tracker {
 
     /// `tid` passes to another thread, so its owner has ended, whether that was seen or not.
     fn bury(&mut self, tid: u32, observer: &mut impl Observer) {
-        let Some(id) = self.machine.owner(tid).filter(|&id| self.machine[id].state != State::Dead) else { return };
+        let Some(id) = self.machine.owner(tid).filter(|&id| self.machine[id].state != State::Dead)
+        else {
+            return;
+        };
         let (cpu, now_ns) = (self.machine[id].cpu, self.machine.now_ns);
         if self.machine[id].is_waiting() {
             observer.discarded(&self.machine, id, false);
@@ -53,6 +71,6 @@ impl Tracker {
             self.doubt(cpu, observer);
         }
         self.machine[id].forget(now_ns);
-        self.machine[id].state = State::Dead;
+        (self.machine[id].state, self.machine[id].sighted) = (State::Dead, [None; 2]);
     }
 }

@@ -4,10 +4,10 @@ use std::ops::{Index, IndexMut};
 
 use rustc_hash::FxHashMap;
 use tracemill_model::filter::Identity;
-use tracemill_model::{Context, Event};
+use tracemill_model::{Context, IdMap};
 
 use super::thread::{Process, State, Thread, ThreadId};
-use crate::sched::dialect::Named;
+use crate::sched::dictionary::{Additions, Dictionary, Name, Place, Sighted, Sighting};
 
 /// An exiting thread can sleep and be woken after the kernel has begun to show it as dead. But a
 /// tid that turns up later than this is another thread's.
@@ -17,7 +17,7 @@ const LONGEST_EXIT_NS: u64 = 1_000_000_000;
 pub struct Cpu {
     /// Who is running, if that is known.
     pub holder: Option<ThreadId>,
-    /// The interrupts in progress, the innermost last, as indices into [`Machine::interrupts`].
+    /// The interrupts in progress, the innermost last, as indices into the dictionary.
     pub interrupts: Vec<u32>,
     /// When the holder or the innermost interrupt last changed.
     pub changed_ns: u64,
@@ -29,8 +29,6 @@ pub struct Cpu {
     pub(super) doubt_ns: u64,
     /// A thread that has turned up elsewhere since this CPU's latest event, with no switch here.
     pub(super) escaped: Option<ThreadId>,
-    /// Whether the next event should be asked who is running, or in which process and cgroup.
-    pub(super) is_curious: bool,
 }
 
 #[derive(Debug)]
@@ -39,10 +37,11 @@ pub struct Machine {
     pub now_ns: u64,
     pub threads: Vec<Thread>,
     pub cpus: Vec<Cpu>,
-    /// The names of the sources of interrupts.
-    pub interrupts: Vec<String>,
+    pub(in crate::sched) dictionary: Dictionary,
     pub context: Context,
-    by_tid: FxHashMap<u32, ThreadId>,
+    /// The thread that each sighting was last found to be of.
+    by_sighting: Vec<ThreadId>,
+    by_tid: IdMap<ThreadId>,
     /// Tids in the recorder's pid namespace, and the same threads' tids in the tracepoints. If
     /// the two ever differ, the context is about other numbers and must not be consulted.
     namespace: Option<FxHashMap<u32, u32>>,
@@ -52,40 +51,86 @@ impl Default for Machine {
     fn default() -> Self {
         let mut idle = Thread::new(0);
         idle.is_identified = true;
-        idle.rename(b"idle");
-        let (cpus, interrupts, context) = Default::default();
-        let by_tid = FxHashMap::from_iter([(0, ThreadId::IDLE)]);
-        Self { now_ns: 0, threads: vec![idle], cpus, interrupts, context, by_tid, namespace: None }
+        idle.name[..4].copy_from_slice(b"idle");
+        let (now_ns, cpus, dictionary, context, by_sighting, namespace) = Default::default();
+        let mut by_tid = IdMap::default();
+        by_tid.insert(0u32, ThreadId::IDLE);
+        Self {
+            now_ns,
+            threads: vec![idle],
+            cpus,
+            dictionary,
+            context,
+            by_sighting,
+            by_tid,
+            namespace,
+        }
     }
 }
 
 impl Machine {
-    /// The thread that an event names, which then has that name.
+    pub(in crate::sched) fn extend_dictionary(&mut self, additions: &Additions) {
+        additions.move_to(&mut self.dictionary);
+        self.by_sighting.resize(self.dictionary.sightings.len(), ThreadId::IDLE);
+    }
+
     #[inline(always)]
-    pub(super) fn find(&mut self, named: Named<'_>) -> ThreadId {
-        let id = match self.by_tid.get(&named.tid) {
-            Some(&id) if self[id].state != State::Dead || self.is_still_exiting(id, named) => id,
-            _ => self.add(named.tid),
+    pub(super) fn tid(&self, sighted: Sighted) -> u32 {
+        self.dictionary.sightings[sighted.0 as usize].tid
+    }
+
+    /// The thread that an event tells of, having taken in what it tells.
+    #[inline(always)]
+    pub(super) fn find(&mut self, sighted: Sighted) -> ThreadId {
+        let id = self.by_sighting[sighted.0 as usize];
+        if self[id].sighted.contains(&Some(sighted)) { id } else { self.find_anew(sighted) }
+    }
+
+    #[inline(never)]
+    fn find_anew(&mut self, sighted: Sighted) -> ThreadId {
+        let Sighting { tid, name, .. } = self.dictionary.sightings[sighted.0 as usize];
+        let is_still_exiting = |thread: &Thread| {
+            self.now_ns - thread.since_ns < LONGEST_EXIT_NS && (name[0] == 0 || name == thread.name)
         };
-        self.rename(id, named);
+        let owner = self
+            .owner(tid)
+            .filter(|&id| self[id].state != State::Dead || is_still_exiting(&self[id]));
+        let id = owner.unwrap_or_else(|| self.add(tid));
+        self.learn(id, sighted);
         id
     }
 
-    #[inline(always)]
-    pub(super) fn rename(&mut self, id: ThreadId, named: Named<'_>) {
-        if let Some(name) = named.name.filter(|_| id != ThreadId::IDLE) {
-            self[id].rename(name);
+    /// Takes in what a sighting tells of the thread `id`.
+    pub(super) fn learn(&mut self, id: ThreadId, sighted: Sighted) {
+        let Sighting { name, place, .. } = self.dictionary.sightings[sighted.0 as usize];
+        self.by_sighting[sighted.0 as usize] = id;
+        let thread = &mut self.threads[id.index()];
+        if name[0] != 0 && name != thread.name {
+            (thread.name, thread.sighted) = (name, [None; 2]);
         }
-    }
-
-    fn is_still_exiting(&self, id: ThreadId, named: Named<'_>) -> bool {
-        let is_recent = self.now_ns - self[id].since_ns < LONGEST_EXIT_NS;
-        is_recent && named.name.is_none_or(|name| self[id].is_called(name))
+        if thread.state != State::Dead {
+            thread.sighted[usize::from(place.is_some())] = Some(sighted);
+        }
+        let Some(Place { cgroup, ids }) = place else { return };
+        // Old kernels move an exiting thread, which has lost its ids, to the root cgroup.
+        if cgroup != 0 && (ids.is_some() || thread.cgroup == 0) {
+            thread.cgroup = cgroup;
+        }
+        thread.is_identified = true;
+        thread.process = match ids {
+            None => thread.process,
+            Some((own, pid)) if own == thread.tid => Process::Known(pid),
+            Some((own, pid)) => {
+                self.namespace.get_or_insert_default().insert(own, thread.tid);
+                // A thread outside the recorder's namespace has the id 0 there.
+                if own == 0 { Process::Unknown } else { Process::Local(pid) }
+            }
+        };
     }
 
     /// The thread that has `tid` now, if one has been seen.
     pub(super) fn owner(&self, tid: u32) -> Option<ThreadId> {
-        self.by_tid.get(&tid).copied()
+        self.by_tid.get(tid)
     }
 
     /// A new thread, which takes `tid` from whoever had it.
@@ -98,44 +143,19 @@ impl Machine {
     }
 
     pub(super) fn renumber(&mut self, id: ThreadId, tid: u32) {
-        self.by_tid.remove(&self.threads[id.index()].tid);
+        self.by_tid.remove(self.threads[id.index()].tid);
         self.by_tid.insert(tid, id);
-        self[id].tid = tid;
-    }
-
-    /// Learns a thread's cgroup and process from an event that happened while it ran.
-    #[inline(always)]
-    pub(super) fn identify(&mut self, id: ThreadId, event: &Event<'_>) {
-        if let Some(cgroup) = event.cgroup_id() {
-            self[id].cgroup = cgroup;
-        }
-        if !self[id].is_identified {
-            self.learn_process(id, event);
-        }
-    }
-
-    #[cold]
-    fn learn_process(&mut self, id: ThreadId, event: &Event<'_>) {
-        let tid = self[id].tid;
-        self[id].is_identified = true;
-        self[id].process = match event.tid().zip(event.pid()) {
-            None => Process::Unknown,
-            Some((own, pid)) if own == tid => Process::Known(pid),
-            Some((own, pid)) => {
-                self.namespace.get_or_insert_default().insert(own, tid);
-                // A thread outside the recorder's namespace has the id 0 there.
-                if own == 0 { Process::Unknown } else { Process::Local(pid) }
-            }
-        };
+        (self[id].tid, self[id].sighted) = (tid, [None; 2]);
     }
 
     /// Fixes who a thread was, before its tid can pass to another.
     #[cold]
     pub(super) fn retire(&mut self, id: ThreadId) {
-        let Identity { pid, name, .. } = self.identity(id);
-        let name = name.unwrap_or_default().to_vec();
-        self[id].process = pid.map_or(Process::Unknown, Process::Known);
-        self[id].rename(&name);
+        let (Identity { pid, name, .. }, mut padded) = (self.identity(id), Name::default());
+        padded.iter_mut().zip(name.unwrap_or_default()).for_each(|(to, from)| *to = *from);
+        let thread = &mut self[id];
+        (thread.process, thread.name, thread.sighted) =
+            (pid.map_or(Process::Unknown, Process::Known), padded, [None; 2]);
     }
 
     /// Who a thread is: by what its own events say, or else by what the recorder noted.

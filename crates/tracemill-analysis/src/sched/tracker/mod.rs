@@ -22,6 +22,8 @@ use tracemill_model::Loss;
 pub use self::machine::{Cpu, Machine};
 pub use self::observer::{Observer, Run, Switch, Wait};
 pub use self::thread::{State, ThreadId, WaitKind};
+use super::action::Action;
+use super::dictionary::Sighted;
 
 /// A bound on CPU numbers, so that a damaged one cannot size a table. Linux allows 8,192.
 pub(super) const MOST_CPUS: u32 = 1 << 16;
@@ -60,9 +62,39 @@ pub struct Tracker {
 }
 
 impl Tracker {
-    /// Moves on to the time of an event on `cpu`. Call it before any other method for the event.
+    /// Takes the next action, which happened on `cpu` while `running` ran, if that is told.
     #[inline(always)]
-    pub fn advance(&mut self, time_ns: u64, cpu: u32) {
+    pub(super) fn take(
+        &mut self,
+        time_ns: u64,
+        cpu: u32,
+        action: Action,
+        running: Option<Sighted>,
+        observer: &mut impl Observer,
+    ) {
+        self.advance(time_ns, cpu);
+        if let Some(running) = running {
+            self.running(cpu, running, observer);
+        }
+        match action {
+            Action::Nothing => {}
+            Action::Switch { prev, state, next } => self.switch(cpu, prev, state, next, observer),
+            Action::SwitchIn(thread) => self.switch_in(cpu, thread, observer),
+            Action::SwitchOut(thread, state) => self.switch_out(cpu, thread, state, observer),
+            Action::Wakeup { stage, thread, cpu: target } => {
+                self.wake(stage, thread, cpu, target, observer)
+            }
+            Action::Migration { thread, cpu } => self.migrate(thread, cpu, observer),
+            Action::Fork { parent_tid, child } => self.fork(cpu, parent_tid, child, observer),
+            Action::Exec { old_tid, tid } => self.exec(old_tid, tid, observer),
+            Action::InterruptEntry(source) => self.enter_interrupt(cpu, source, observer),
+            Action::InterruptExit => self.exit_interrupt(cpu, observer),
+            Action::Timer(timer) => observer.timer(&self.machine, cpu, timer),
+        }
+    }
+
+    #[inline(always)]
+    fn advance(&mut self, time_ns: u64, cpu: u32) {
         if time_ns < self.machine.now_ns {
             // The event should have come earlier, so what is open now was judged without it.
             self.seen.out_of_order += 1;
@@ -82,7 +114,7 @@ impl Tracker {
         let known_ns = self.all_blind_ns.max(*self.start_ns.get_or_insert(now_ns));
         self.all_recording_ns = now_ns;
         let cpu = self.cpu(cpu);
-        (cpu.latest_ns, cpu.is_curious) = (Some(now_ns), true);
+        cpu.latest_ns = Some(now_ns);
         cpu.since_ns = cpu.since_ns.max(known_ns);
     }
 

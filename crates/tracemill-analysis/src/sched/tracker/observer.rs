@@ -67,8 +67,8 @@ pub trait Observer {
     /// A switch is done, and its run and wait have been told of.
     fn switched(&mut self, machine: &Machine, switch: Switch) {}
 
-    /// The kernel timer at address `timer` calls the code at `function`.
-    fn timer(&mut self, machine: &Machine, cpu: u32, timer: u64, function: u64) {}
+    /// The kernel timer with this index in the dictionary fires.
+    fn timer(&mut self, machine: &Machine, cpu: u32, timer: u32) {}
 }
 
 impl Observer for () {}

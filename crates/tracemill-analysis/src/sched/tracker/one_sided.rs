@@ -1,22 +1,24 @@
 //! Recordings of some threads only, in which a switch tells of one of its two threads.
 
-use tracemill_model::Event;
-
 use super::{Observer, Run, State, Switch, ThreadId, Tracker};
-use crate::sched::dialect::Named;
+use crate::sched::dictionary::Sighted;
 
 impl Tracker {
-    pub fn switch_in(&mut self, cpu: u32, tid: u32, event: &Event<'_>, observer: &mut impl Observer) {
+    pub(super) fn switch_in(&mut self, cpu: u32, sighted: Sighted, observer: &mut impl Observer) {
         self.seen.switch_ins += 1;
-        let id = self.machine.find(Named { tid, name: None });
-        self.machine.identify(id, event);
+        let id = self.machine.find(sighted);
         self.enter(id, cpu, observer);
         observer.switched(&self.machine, Switch { cpu, prev: None, next: Some(id) });
     }
 
-    pub fn switch_out(&mut self, cpu: u32, (named, state): (Named<'_>, State), event: &Event<'_>, observer: &mut impl Observer) {
-        let id = self.machine.find(named);
-        self.machine.identify(id, event);
+    pub(super) fn switch_out(
+        &mut self,
+        cpu: u32,
+        sighted: Sighted,
+        state: State,
+        observer: &mut impl Observer,
+    ) {
+        let id = self.machine.find(sighted);
         self.end_lone_run(id, observer);
         self.machine[id].cpu = cpu;
         self.leave(id, state, observer);

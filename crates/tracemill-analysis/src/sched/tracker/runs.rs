@@ -1,39 +1,36 @@
 //! Who holds each CPU: switches, interrupts, and what to do when a switch is missing.
 
-use tracemill_model::Event;
-
 use super::thread::Wake;
 use super::{Cpu, Observer, Run, State, Switch, ThreadId, Tracker};
-use crate::sched::dialect::Named;
+use crate::sched::dictionary::Sighted;
 
 /// Interrupts nest three deep at most. More means that their exits are missing.
 const DEEPEST_INTERRUPT: usize = 8;
 
 impl Tracker {
     #[inline(always)]
-    pub fn switch(
+    pub(super) fn switch(
         &mut self,
         cpu: u32,
-        (prev, state): (Named<'_>, State),
-        next: Named<'_>,
-        event: &Event<'_>,
+        prev: Option<Sighted>,
+        state: State,
+        next: Sighted,
         observer: &mut impl Observer,
     ) {
-        let now_ns = self.machine.now_ns;
+        let (now_ns, holder) = (self.machine.now_ns, self.cpu(cpu).holder);
         self.seen.switches += 1;
-        let holder = self.cpu(cpu).holder.filter(|&holder| self.machine[holder].tid == prev.tid);
-        let left = holder.unwrap_or_else(|| self.adopt(cpu, prev, observer));
-        self.machine.rename(left, prev);
-        // Old kernels move an exiting thread to the root cgroup.
-        if state != State::Dead || !self.machine[left].is_identified {
-            self.machine.identify(left, event);
+        let (left, state) = match (prev, holder) {
+            (Some(prev), _) => (self.machine.find(prev), state),
+            (None, Some(holder)) => (holder, State::Dead),
+            (None, None) => return self.doubt(cpu, observer),
+        };
+        if holder != Some(left) {
+            self.adopt(cpu, left, observer);
         }
         self.end_run(cpu, now_ns, observer);
         let entered = self.machine.find(next);
-        let is_curious = !self.machine[entered].is_identified;
         let taken = self.change(cpu, observer);
-        (taken.holder, taken.is_curious) = (Some(entered), is_curious);
-        taken.since_ns = taken.since_ns.max(now_ns);
+        (taken.holder, taken.since_ns) = (Some(entered), taken.since_ns.max(now_ns));
         taken.interrupts.clear();
 
         self.leave(left, state, observer);
@@ -41,25 +38,27 @@ impl Tracker {
         observer.switched(&self.machine, Switch { cpu, prev: Some(left), next: Some(entered) });
     }
 
-    /// Whether [`Tracker::running`] has anything to learn from an event on `cpu`.
-    #[inline(always)]
-    pub fn is_curious(&self, cpu: u32) -> bool {
-        self.machine.cpus[cpu as usize].is_curious
-    }
-
-    /// `event` happened on `cpu` while `tid` was running.
-    pub fn running(&mut self, cpu: u32, tid: u32, event: &Event<'_>, observer: &mut impl Observer) {
-        let holder = self.cpu(cpu).holder;
-        let holder = holder.unwrap_or_else(|| self.adopt(cpu, Named { tid, name: None }, observer));
-        // Just after a switch, the outgoing thread may still cause an event.
-        if self.machine[holder].tid == tid {
-            self.machine.identify(holder, event);
-            self.cpu(cpu).is_curious = false;
+    /// An event on `cpu` says who is running. That is news only until a switch says so too.
+    #[inline(never)]
+    pub(super) fn running(&mut self, cpu: u32, sighted: Sighted, observer: &mut impl Observer) {
+        match self.machine.cpus[cpu as usize].holder {
+            None => {
+                let id = self.machine.find(sighted);
+                self.adopt(cpu, id, observer);
+            }
+            // Just after a switch, the outgoing thread may still cause an event.
+            Some(id)
+                if !self.machine[id].is_identified
+                    && self.machine[id].tid == self.machine.tid(sighted) =>
+            {
+                self.machine.learn(id, sighted);
+            }
+            Some(_) => {}
         }
     }
 
     #[inline(always)]
-    pub fn enter_interrupt(&mut self, cpu: u32, source: u32, observer: &mut impl Observer) {
+    pub(super) fn enter_interrupt(&mut self, cpu: u32, source: u32, observer: &mut impl Observer) {
         self.seen.interrupts += 1;
         if self.cpu(cpu).interrupts.len() == DEEPEST_INTERRUPT {
             self.cpu(cpu).interrupts.clear();
@@ -68,7 +67,7 @@ impl Tracker {
     }
 
     #[inline(always)]
-    pub fn exit_interrupt(&mut self, cpu: u32, observer: &mut impl Observer) {
+    pub(super) fn exit_interrupt(&mut self, cpu: u32, observer: &mut impl Observer) {
         self.change(cpu, observer).interrupts.pop();
     }
 
@@ -90,16 +89,15 @@ impl Tracker {
         changed
     }
 
-    /// Makes `named` the holder of `cpu`, though its switch-in was not seen.
+    /// Makes `id` the holder of `cpu`, though its switch-in was not seen.
     #[cold]
-    fn adopt(&mut self, cpu: u32, named: Named<'_>, observer: &mut impl Observer) -> ThreadId {
+    fn adopt(&mut self, cpu: u32, id: ThreadId, observer: &mut impl Observer) {
         let now_ns = self.machine.now_ns;
         self.count_escape(cpu, observer);
         if self.cpu(cpu).holder.is_some() {
             self.seen.missed_switches += u64::from(self.cpu(cpu).since_ns <= now_ns);
             self.doubt(cpu, observer);
         }
-        let id = self.machine.find(named);
         if id != ThreadId::IDLE {
             self.release(id, cpu, observer);
             let thread = &self.machine[id];
@@ -117,14 +115,14 @@ impl Tracker {
             self.cpu(cpu).since_ns = self.cpu(cpu).since_ns.max(earliest_ns);
         }
         self.change(cpu, observer).holder = Some(id);
-        id
     }
 
     /// A thread that turns up on `cpu` has left any other that it held. Says whether it held one.
     #[inline(always)]
     pub(super) fn release(&mut self, id: ThreadId, cpu: u32, observer: &mut impl Observer) -> bool {
         let (state, other) = (self.machine[id].state, self.machine[id].cpu);
-        let has_escaped = state == State::Running && other != cpu && self.cpu(other).holder == Some(id);
+        let has_escaped =
+            state == State::Running && other != cpu && self.cpu(other).holder == Some(id);
         if has_escaped {
             self.doubt(other, observer);
             self.cpu(other).escaped = Some(id);
@@ -152,7 +150,7 @@ impl Tracker {
     /// Makes it unknown who holds `cpu`, and says that switches may be missing up to `until_ns`.
     pub(super) fn forget_holder(&mut self, cpu: u32, until_ns: u64, observer: &mut impl Observer) {
         let forgotten = self.change(cpu, observer);
-        (forgotten.since_ns, forgotten.is_curious) = (forgotten.since_ns.max(until_ns), true);
+        forgotten.since_ns = forgotten.since_ns.max(until_ns);
         forgotten.interrupts.clear();
         if let Some(holder) = forgotten.holder.take().filter(|&holder| holder != ThreadId::IDLE) {
             let now_ns = self.machine.now_ns;

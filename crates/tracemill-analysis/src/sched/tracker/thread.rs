@@ -2,6 +2,8 @@
 
 use serde::Serialize;
 
+use crate::sched::dictionary::{Name, Sighted};
+
 /// A thread's place in the tracker's list. Unlike a tid, it is never used twice.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct ThreadId(pub u32);
@@ -31,6 +33,20 @@ pub enum State {
     Sleeping,
     Uninterruptible,
     Dead,
+}
+
+impl State {
+    /// In the order of their numbers.
+    pub const ALL: [Self; 8] = [
+        Self::Unknown,
+        Self::New,
+        Self::Running,
+        Self::Runnable,
+        Self::Preempted,
+        Self::Sleeping,
+        Self::Uninterruptible,
+        Self::Dead,
+    ];
 }
 
 /// How far a thread has been woken since it was last switched in.
@@ -77,8 +93,9 @@ pub struct Thread {
     /// Whether it has been seen running, which is when events tell its process and cgroup.
     pub(super) is_identified: bool,
     pub(super) process: Process,
-    /// Padded with NULs. The kernel's names have at most 15 bytes.
-    name: [u8; 32],
+    /// The latest sightings of it, without and with a place. The same again tell nothing new.
+    pub(super) sighted: [Option<Sighted>; 2],
+    pub(super) name: Name,
 }
 
 /// The process of a thread.
@@ -98,23 +115,7 @@ impl Thread {
 
     /// Its latest name, if an event has given one.
     pub(super) fn name(&self) -> Option<&[u8]> {
-        Some(until_nul(&self.name)).filter(|name| !name.is_empty())
-    }
-
-    pub(super) fn is_called(&self, name: &[u8]) -> bool {
-        until_nul(&self.name) == until_nul(name)
-    }
-
-    #[inline(always)]
-    pub(super) fn rename(&mut self, name: &[u8]) {
-        if let Ok(&comm) = <&[u8; 16]>::try_from(name) {
-            self.name[..16].copy_from_slice(&comm);
-            self.name[16] = 0;
-        } else {
-            let length = name.len().min(self.name.len());
-            self.name = [0; 32];
-            self.name[..length].copy_from_slice(&name[..length]);
-        }
+        self.name.split(|&byte| byte == 0).next().filter(|name| !name.is_empty())
     }
 
     /// Whether the trace has yet to show it on a CPU, or being made.
@@ -143,8 +144,4 @@ impl Thread {
     pub(super) fn is_waiting(&self) -> bool {
         matches!(self.wait(), Some((kind, _)) if kind == WaitKind::Preemption || self.wake != Wake::Early)
     }
-}
-
-fn until_nul(bytes: &[u8]) -> &[u8] {
-    bytes.split(|&byte| byte == 0).next().unwrap_or_default()
 }

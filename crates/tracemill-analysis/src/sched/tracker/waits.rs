@@ -2,22 +2,35 @@
 
 use super::thread::Wake;
 use super::{Observer, State, ThreadId, Tracker, Wait};
-use crate::sched::dialect::{Named, Stage};
+use crate::sched::dialect::Stage;
+use crate::sched::dictionary::Sighted;
 
 impl Tracker {
     /// A thread is woken by whoever runs on `waker_cpu`, to be queued on `cpu` if that is recorded.
     #[inline(always)]
-    pub fn wake(&mut self, stage: Stage, named: Named<'_>, waker_cpu: u32, cpu: Option<u32>, observer: &mut impl Observer) {
+    pub(super) fn wake(
+        &mut self,
+        stage: Stage,
+        sighted: Sighted,
+        waker_cpu: u32,
+        cpu: Option<u32>,
+        observer: &mut impl Observer,
+    ) {
         let id = match stage {
-            _ if named.tid == 0 => return,
-            Stage::QueuedNew => self.new_thread(named, false, observer),
-            _ => self.machine.find(named),
+            Stage::QueuedNew if self.machine.tid(sighted) != 0 => {
+                self.new_thread(sighted, false, observer)
+            }
+            _ => self.machine.find(sighted),
         };
+        if id == ThreadId::IDLE {
+            return;
+        }
         self.seen.wakeups += u64::from(stage != Stage::QueuedNew);
         let (now_ns, is_waking) = (self.machine.now_ns, stage == Stage::Waking);
         let wake = if is_waking { Wake::Begun(now_ns) } else { Wake::Queued(now_ns) };
         let here = &self.machine.cpus[waker_cpu as usize];
-        let waker = here.holder.filter(|&holder| holder != ThreadId::IDLE && here.interrupts.is_empty());
+        let waker =
+            here.holder.filter(|&holder| holder != ThreadId::IDLE && here.interrupts.is_empty());
 
         let thread = &mut self.machine[id];
         let is_unwoken = matches!(thread.wake, Wake::None | Wake::Early);
@@ -27,7 +40,9 @@ impl Tracker {
             thread.waker = waker;
         }
         match thread.state {
-            State::Running => return thread.wake = if is_waking { Wake::Early } else { Wake::None },
+            State::Running => {
+                return thread.wake = if is_waking { Wake::Early } else { Wake::None };
+            }
             // It lost its CPU on its way to sleep, and has been on its queue all along.
             State::Preempted if is_unwoken => return thread.wake = wake,
             State::Preempted | State::Runnable if is_second_stage => return thread.wake = wake,
@@ -53,9 +68,9 @@ impl Tracker {
     }
 
     #[inline(always)]
-    pub fn migrate(&mut self, named: Named<'_>, cpu: u32, observer: &mut impl Observer) {
-        if named.tid != 0 {
-            let id = self.machine.find(named);
+    pub(super) fn migrate(&mut self, sighted: Sighted, cpu: u32, observer: &mut impl Observer) {
+        if self.machine.tid(sighted) != 0 {
+            let id = self.machine.find(sighted);
             self.place(id, cpu, observer);
         }
     }
@@ -69,7 +84,8 @@ impl Tracker {
             return;
         }
         let start_ns = thread.wait().map(|(_, start_ns)| start_ns);
-        self.machine[id].is_in_doubt = start_ns.is_some_and(|start_ns| self.is_in_doubt(id, start_ns));
+        self.machine[id].is_in_doubt =
+            start_ns.is_some_and(|start_ns| self.is_in_doubt(id, start_ns));
         self.machine[id].cpu = cpu;
         self.cpu(cpu);
         if start_ns.is_some() {
@@ -107,7 +123,8 @@ impl Tracker {
         }
         let now_ns = self.machine.now_ns;
         let thread = &mut self.machine[id];
-        (thread.state, thread.since_ns, thread.wake, thread.cpu) = (State::Running, now_ns, Wake::None, cpu);
+        (thread.state, thread.since_ns, thread.wake, thread.cpu) =
+            (State::Running, now_ns, Wake::None, cpu);
     }
 
     /// A thread gets a CPU, though it was not known to want one.
@@ -115,7 +132,8 @@ impl Tracker {
     fn enter_unannounced(&mut self, id: ThreadId, observer: &mut impl Observer) {
         let thread = &self.machine[id];
         if thread.is_stranger() && self.blind_ns == 0 && !self.is_in_doubt(id, 0) {
-            let wait = Wait { thread: id, kind: None, start_ns: self.all_recording_ns, has_ended: true };
+            let wait =
+                Wait { thread: id, kind: None, start_ns: self.all_recording_ns, has_ended: true };
             return observer.waited(&self.machine, wait);
         }
         let lacks_wakeup = thread.state != State::Unknown;
@@ -130,7 +148,8 @@ impl Tracker {
         if start_ns < self.blind_ns || self.is_in_doubt(id, start_ns) {
             observer.discarded(&self.machine, id, false);
         } else {
-            observer.waited(&self.machine, Wait { thread: id, kind: Some(kind), start_ns, has_ended });
+            observer
+                .waited(&self.machine, Wait { thread: id, kind: Some(kind), start_ns, has_ended });
         }
     }
 
@@ -138,7 +157,9 @@ impl Tracker {
     #[inline(always)]
     pub(super) fn end_sleep(&self, id: ThreadId, end_ns: u64, observer: &mut impl Observer) {
         let thread = &self.machine[id];
-        if matches!(thread.state, State::Sleeping | State::Uninterruptible) && thread.since_ns >= self.blind_ns {
+        if matches!(thread.state, State::Sleeping | State::Uninterruptible)
+            && thread.since_ns >= self.blind_ns
+        {
             observer.slept(&self.machine, id, thread.state, thread.since_ns, end_ns);
         }
     }
@@ -147,6 +168,7 @@ impl Tracker {
     #[inline(always)]
     fn is_in_doubt(&self, id: ThreadId, start_ns: u64) -> bool {
         let thread = &self.machine[id];
-        thread.is_in_doubt || self.machine.cpus.get(thread.cpu as usize).is_some_and(|cpu| start_ns < cpu.doubt_ns)
+        thread.is_in_doubt
+            || self.machine.cpus.get(thread.cpu as usize).is_some_and(|cpu| start_ns < cpu.doubt_ns)
     }
 }

@@ -1,0 +1,112 @@
+//! What an event means for the scheduler, in a form that fits a digest.
+
+use tracemill_model::Digest;
+
+use super::dialect::Stage;
+use super::dictionary::Sighted;
+use super::tracker::State;
+
+/// A word that stands for nothing.
+const NONE: u32 = u32::MAX;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Action {
+    /// Nothing has changed.
+    Nothing,
+    /// A CPU passes from one thread to another. A thread that has exited may have no id left.
+    Switch {
+        prev: Option<Sighted>,
+        state: State,
+        next: Sighted,
+    },
+    /// A recorded thread gets a CPU, and who had it is not recorded.
+    SwitchIn(Sighted),
+    /// A recorded thread leaves its CPU, and who gets it is not recorded.
+    SwitchOut(Sighted, State),
+    Wakeup {
+        stage: Stage,
+        thread: Sighted,
+        cpu: Option<u32>,
+    },
+    Migration {
+        thread: Sighted,
+        cpu: u32,
+    },
+    Fork {
+        parent_tid: u32,
+        child: Sighted,
+    },
+    Exec {
+        old_tid: u32,
+        tid: u32,
+    },
+    /// By the index of its source in the dictionary.
+    InterruptEntry(u32),
+    InterruptExit,
+    /// By the index of the timer in the dictionary.
+    Timer(u32),
+}
+
+const STAGES: [Stage; 3] = [Stage::Waking, Stage::Queued, Stage::QueuedNew];
+
+impl Action {
+    /// The digest of this action, and of who was running if that is to be told.
+    #[inline(always)]
+    pub fn pack(self, running: Option<Sighted>) -> Digest {
+        let (kind, detail, first, second) = match self {
+            Self::Nothing => (0, 0, 0, 0),
+            Self::Switch { prev, state, next } => {
+                (1, state as u8, prev.map_or(NONE, |prev| prev.0), next.0)
+            }
+            Self::SwitchIn(thread) => (2, 0, thread.0, 0),
+            Self::SwitchOut(thread, state) => (3, state as u8, thread.0, 0),
+            Self::Wakeup { stage, thread, cpu } => (4, stage as u8, thread.0, cpu.unwrap_or(NONE)),
+            Self::Migration { thread, cpu } => (5, 0, thread.0, cpu),
+            Self::Fork { parent_tid, child } => (6, 0, parent_tid, child.0),
+            Self::Exec { old_tid, tid } => (7, 0, old_tid, tid),
+            Self::InterruptEntry(source) => (8, 0, source, 0),
+            Self::InterruptExit => (9, 0, 0, 0),
+            Self::Timer(timer) => (10, 0, timer, 0),
+        };
+        Digest {
+            tag: u16::from_le_bytes([kind, detail]),
+            words: [first, second, running.map_or(NONE, |running| running.0)],
+        }
+    }
+
+    #[inline(always)]
+    pub fn unpack(
+        Digest { tag, words: [first, second, running] }: Digest,
+    ) -> (Self, Option<Sighted>) {
+        let [kind, detail] = tag.to_le_bytes();
+        let (state, some) =
+            (|| State::ALL[usize::from(detail) % 8], |word| (word != NONE).then_some(word));
+        let action = match kind {
+            1 => Self::Switch {
+                prev: some(first).map(Sighted),
+                state: state(),
+                next: Sighted(second),
+            },
+            2 => Self::SwitchIn(Sighted(first)),
+            3 => Self::SwitchOut(Sighted(first), state()),
+            4 => Self::Wakeup {
+                stage: STAGES[usize::from(detail)],
+                thread: Sighted(first),
+                cpu: some(second),
+            },
+            5 => Self::Migration { thread: Sighted(first), cpu: second },
+            6 => Self::Fork { parent_tid: first, child: Sighted(second) },
+            7 => Self::Exec { old_tid: first, tid: second },
+            8 => Self::InterruptEntry(first),
+            9 => Self::InterruptExit,
+            10 => Self::Timer(first),
+            _ => Self::Nothing,
+        };
+        (action, some(running).map(Sighted))
+    }
+
+    #[inline(always)]
+    pub fn is_switch(self) -> bool {
+        matches!(self, Self::Switch { .. } | Self::SwitchIn(_) | Self::SwitchOut(..))
+    }
+}

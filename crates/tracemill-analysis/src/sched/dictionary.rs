@@ -1,0 +1,90 @@
+//! What does not fit in a digest: each distinct description of a thread, interrupt or timer is
+//! stored once, and referred to by its index.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+/// The index of a [`Sighting`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Sighted(pub u32);
+
+/// A thread's name, padded with NULs. The kernel's have at most 15 bytes.
+pub(super) type Name = [u8; 32];
+
+/// What one event says of a thread.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(super) struct Sighting {
+    pub tid: u32,
+    /// Empty if the event has none.
+    pub name: Name,
+    /// Only an event that happens while the thread runs has these.
+    pub place: Option<Place>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Place {
+    /// The id of its cgroup, or 0.
+    pub cgroup: u64,
+    /// Its own id and its process's, in the recorder's pid namespace.
+    pub ids: Option<(u32, u32)>,
+}
+
+/// A kernel timer, and the function that it calls, by their addresses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Timer {
+    pub address: u64,
+    pub function: u64,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Dictionary {
+    pub sightings: Vec<Sighting>,
+    /// The names of the sources of interrupts.
+    pub interrupts: Vec<String>,
+    pub timers: Vec<Timer>,
+}
+
+/// The entries that the reading thread has added, and the tracker has yet to take.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Additions(Arc<Mutex<Pending>>);
+
+#[derive(Debug, Default)]
+struct Pending {
+    entries: Dictionary,
+    /// How many of each kind were taken before.
+    taken: [usize; 3],
+}
+
+impl Additions {
+    pub fn sighting(&self, sighting: Sighting) -> Sighted {
+        let pending = &mut *self.lock();
+        Sighted(push(&mut pending.entries.sightings, pending.taken[0], sighting))
+    }
+
+    pub fn interrupt(&self, name: String) -> u32 {
+        let pending = &mut *self.lock();
+        push(&mut pending.entries.interrupts, pending.taken[1], name)
+    }
+
+    pub fn timer(&self, timer: Timer) -> u32 {
+        let pending = &mut *self.lock();
+        push(&mut pending.entries.timers, pending.taken[2], timer)
+    }
+
+    /// Moves the new entries to the end of `dictionary`, which has all the earlier ones.
+    pub fn move_to(&self, dictionary: &mut Dictionary) {
+        let Pending { entries, taken } = &mut *self.lock();
+        dictionary.sightings.append(&mut entries.sightings);
+        dictionary.interrupts.append(&mut entries.interrupts);
+        dictionary.timers.append(&mut entries.timers);
+        *taken = [dictionary.sightings.len(), dictionary.interrupts.len(), dictionary.timers.len()];
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Pending> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn push<T>(list: &mut Vec<T>, before: usize, entry: T) -> u32 {
+    list.push(entry);
+    (before + list.len() - 1) as u32
+}
