@@ -15,7 +15,7 @@ mod text;
 mod value;
 pub mod words;
 
-pub use context::{Context, Mapping, Symbols, Task, Update};
+pub use context::{Context, Mapping, Quota, Symbols, Task, Throttling, Update};
 pub use error::{Error, Result};
 pub use ids::IdMap;
 pub use info::{Clock, Damage, Machine, TraceInfo, View};

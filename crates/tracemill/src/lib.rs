@@ -37,8 +37,8 @@ pub use tracemill_analysis::{Bucket, Summary, Support, sched};
 pub use tracemill_formats::{Input, listing};
 pub use tracemill_model::{
     Array, Batch, Clock, Context, Damage, Error, Event, EventType, Field, FieldHandle, Item, Kind,
-    Loss, LossUnit, Losses, Machine, Mapping, PerType, Radix, Reference, Result, Scope, Struct,
-    Symbols, Task, Trace, TraceInfo, Update, Value, View,
+    Loss, LossUnit, Losses, Machine, Mapping, PerType, Quota, Radix, Reference, Result, Scope,
+    Struct, Symbols, Task, Throttling, Trace, TraceInfo, Update, Value, View,
 };
 
 /// Choosing events, threads and times.

@@ -1,12 +1,14 @@
 //! What is known about threads, cgroups and addresses at one moment of a trace.
 
+mod bandwidth;
 mod symbols;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+pub use bandwidth::{Quota, Throttling};
 pub use symbols::Symbols;
 
 /// A change to the [`Context`]. Its ids are in the recorder's pid namespace.
@@ -47,6 +49,38 @@ pub enum Update {
         /// The path from the root of the hierarchy.
         path: Arc<str>,
     },
+    /// A thread has this id in its own pid namespace, which is the id that its program knows.
+    InnerId {
+        /// The thread.
+        tid: u32,
+        /// Its id in its own namespace.
+        inner_tid: u32,
+    },
+    /// A cgroup has this CPU quota from now on.
+    Quota {
+        /// The cgroup.
+        path: Arc<str>,
+        /// `None` if it has no limit of its own.
+        limit: Option<Quota>,
+    },
+    /// A reading of a cgroup's `cpu.stat`, whose counts run from when the cgroup was made.
+    Throttling {
+        /// The cgroup.
+        path: Arc<str>,
+        /// Periods in which it wanted to run.
+        periods: u64,
+        /// Those in which it used up its quota.
+        throttled_periods: u64,
+        /// Time for which it was stopped, summed over CPUs.
+        throttled_ns: u64,
+    },
+    /// A kernel symbol starts at this address.
+    Symbol {
+        /// The address.
+        address: u64,
+        /// The name.
+        name: Arc<str>,
+    },
     /// A file was mapped into memory.
     Map {
         /// The process, or `None` for the kernel.
@@ -76,6 +110,8 @@ pub struct Task {
     pub pid: Option<u32>,
     /// Its name, which may not be UTF-8.
     pub name: Option<Arc<[u8]>>,
+    /// Its id in its own pid namespace.
+    pub inner_tid: Option<u32>,
 }
 
 /// Mappings that do not overlap, by their first address.
@@ -86,6 +122,10 @@ type AddressSpace = Arc<BTreeMap<u64, Mapping>>;
 pub struct Context {
     tasks: FxHashMap<u32, Task>,
     cgroups: FxHashMap<u64, Arc<str>>,
+    quotas: HashMap<Arc<str>, Option<Quota>>,
+    /// The first and the latest reading.
+    throttling: HashMap<Arc<str>, (Throttling, Throttling)>,
+    symbols: Symbols,
     /// `None` unless asked for: only a listing of addresses needs them.
     spaces: Option<FxHashMap<Option<u32>, AddressSpace>>,
 }
@@ -100,11 +140,12 @@ impl Context {
     pub fn apply(&mut self, update: &Update) {
         match *update {
             Update::Name { tid, pid, ref name } => {
-                self.tasks.insert(tid, Task { pid, name: Some(name.clone()) });
+                let task = self.tasks.entry(tid).or_default();
+                (task.pid, task.name) = (pid, Some(name.clone()));
             }
             Update::Fork { tid, pid, parent_tid, parent_pid } => {
                 let name = self.task(parent_tid).and_then(|parent| parent.name.clone());
-                self.tasks.insert(tid, Task { pid: Some(pid), name });
+                self.tasks.insert(tid, Task { pid: Some(pid), name, inner_tid: None });
                 if let Some(spaces) = self.spaces.as_mut().filter(|_| pid != parent_pid) {
                     let inherited = spaces.get(&Some(parent_pid)).cloned().unwrap_or_default();
                     spaces.insert(Some(pid), inherited);
@@ -114,6 +155,17 @@ impl Context {
             Update::Cgroup { id, ref path } => {
                 self.cgroups.insert(id, path.clone());
             }
+            Update::InnerId { tid, inner_tid } => {
+                self.tasks.entry(tid).or_default().inner_tid = Some(inner_tid);
+            }
+            Update::Quota { ref path, limit } => {
+                self.quotas.insert(path.clone(), limit);
+            }
+            Update::Throttling { ref path, periods, throttled_periods, throttled_ns } => {
+                let reading = Throttling { periods, throttled_periods, throttled_ns };
+                self.throttling.entry(path.clone()).or_insert((reading, reading)).1 = reading;
+            }
+            Update::Symbol { address, ref name } => self.symbols.insert(address, name),
             Update::Map { pid, ref mapping } => {
                 if let Some(spaces) = &mut self.spaces {
                     map_over(Arc::make_mut(spaces.entry(pid).or_default()), mapping);
@@ -149,6 +201,22 @@ impl Context {
     /// The path of every cgroup, in no order.
     pub fn cgroup_paths(&self) -> impl Iterator<Item = &str> {
         self.cgroups.values().map(|path| &**path)
+    }
+
+    /// The quota that the cgroup `path` itself has now: `None` if the trace does not say, and
+    /// `Some(None)` if it has no limit.
+    pub fn quota(&self, path: &str) -> Option<Option<Quota>> {
+        self.quotas.get(path).copied()
+    }
+
+    /// The first and the latest reading of the `cpu.stat` of the cgroup `path`.
+    pub fn throttling(&self, path: &str) -> Option<(Throttling, Throttling)> {
+        self.throttling.get(path).copied()
+    }
+
+    /// The kernel symbols that the trace itself names.
+    pub fn symbols(&self) -> &Symbols {
+        &self.symbols
     }
 
     /// The mapping that holds `address` in the process `pid`, or in the kernel for `None`.

@@ -37,6 +37,15 @@ impl Symbols {
         Ok(symbols)
     }
 
+    /// Adds a symbol, unless one starts at `address` already.
+    pub fn insert(&mut self, address: u64, name: &str) {
+        if let Err(place) = self.table.binary_search_by_key(&address, |&(start, _)| start) {
+            let start = self.names.len();
+            self.names.push_str(name);
+            self.table.insert(place, (address, start..self.names.len()));
+        }
+    }
+
     /// Whether the table has no symbols.
     pub fn is_empty(&self) -> bool {
         self.table.is_empty()
