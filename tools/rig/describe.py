@@ -117,9 +117,7 @@ def truth(folder: Path, groups: dict[str, Group]) -> dict[str, object]:
         "settings": groups[first].settings,
         "cgroup_delta": groups[first].counters,
         "threads": {
-            tid: asdict(thread)
-            for path in victims
-            for tid, thread in groups[path].threads.items()
+            tid: asdict(thread) for path in victims for tid, thread in groups[path].threads.items()
         },
         "groups": {path: group.to_json() for path, group in groups.items()},
         "cgroups": {inode: path for inode, path in rows(folder / "cgroups.txt")},
@@ -130,9 +128,7 @@ def flaws(trace: Path, groups: dict[str, Group]) -> list[str]:
     """Reasons why the trace cannot be compared with the counters."""
     command = ["perf", "script", "-F", "event,trace", "--show-lost-events"]
     command += ["-i", str(trace)]
-    done = subprocess.run(
-        command, capture_output=True, text=True, errors="replace", check=False
-    )
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
     if done.returncode:
         return [f"perf script failed: {done.stderr}"]
     text = done.stdout
