@@ -1,0 +1,1 @@
+"""The benchmark behind `bench/run`. To add rows, add a file to `areas`."""
