@@ -21,7 +21,7 @@ pub use ids::IdMap;
 pub use info::{Clock, Damage, Machine, TraceInfo, View};
 pub use schema::{
     Anchor, ByteOrder, EventType, Extent, Field, FieldHandle, Int, Kind, Label, Locate, PayloadInt,
-    PerType, Radix, Registry, Roles, Scope, Template, Types,
+    PerType, Radix, Registry, Roles, Scope, ShortCuts, Template, Types,
 };
 pub use stream::{
     Aside, Batch, Block, Condensed, Condenser, Digest, Digests, Entry, Event, Item, Loss, LossUnit,

@@ -53,7 +53,7 @@ impl Action {
     /// The digest of this action, and of who was running if that is to be told.
     #[inline(always)]
     pub fn pack(self, running: Option<Sighted>) -> Digest {
-        let (kind, detail, first, second) = match self {
+        let (kind, detail, first, second): (u8, u8, _, _) = match self {
             Self::Nothing => (0, 0, 0, 0),
             Self::Switch { prev, state, next } => {
                 (1, state as u8, prev.map_or(NONE, |prev| prev.0), next.0)
@@ -68,17 +68,14 @@ impl Action {
             Self::InterruptExit => (9, 0, 0, 0),
             Self::Timer(timer) => (10, 0, timer, 0),
         };
-        Digest {
-            tag: u16::from_le_bytes([kind, detail]),
-            words: [first, second, running.map_or(NONE, |running| running.0)],
-        }
+        let running = running.map_or(NONE, |running| running.0);
+        Digest::new(u16::from(kind) | u16::from(detail) << 8, [first, second, running])
     }
 
     #[inline(always)]
-    pub fn unpack(
-        Digest { tag, words: [first, second, running] }: Digest,
-    ) -> (Self, Option<Sighted>) {
-        let [kind, detail] = tag.to_le_bytes();
+    pub fn unpack(digest: Digest) -> (Self, Option<Sighted>) {
+        let (tag, [first, second, running]) = digest.parts();
+        let (kind, detail) = (tag as u8, (tag >> 8) as u8);
         let (state, some) =
             (|| State::ALL[usize::from(detail) % 8], |word| (word != NONE).then_some(word));
         let action = match kind {

@@ -10,6 +10,16 @@ pub(super) struct Sighted(pub u32);
 /// A thread's name, padded with NULs. The kernel's have at most 15 bytes.
 pub(super) type Name = [u8; 32];
 
+/// As much of `bytes`, up to a NUL, as fits a [`Name`].
+pub(super) fn padded(bytes: &[u8]) -> Name {
+    let (mut name, length) = (
+        Name::default(),
+        bytes.iter().take(size_of::<Name>()).take_while(|&&byte| byte != 0).count(),
+    );
+    name[..length].copy_from_slice(&bytes[..length]);
+    name
+}
+
 /// What one event says of a thread.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(super) struct Sighting {

@@ -90,11 +90,20 @@ pub(super) struct Ledger<'a> {
     selection: &'a Selection,
     window: Window,
     splits_cpus: bool,
+    /// Whether the CPU matters at all.
+    minds_cpus: bool,
     /// Only waits of this kind are counted, if one is given.
     kind: Option<WaitKind>,
-    /// The account that each thread used last.
-    latest: Vec<u32>,
+    /// The account that each thread used last, with its CPU and cgroup.
+    latest: Vec<Latest>,
     by_holder: FxHashMap<Holder, u32>,
+}
+
+#[derive(Clone, Copy)]
+struct Latest {
+    cgroup: u64,
+    cpu: u32,
+    account: u32,
 }
 
 impl<'a> Ledger<'a> {
@@ -105,24 +114,36 @@ impl<'a> Ledger<'a> {
         kind: Option<WaitKind>,
     ) -> Self {
         let (accounts, cuts, latest, by_holder) = Default::default();
-        Self { accounts, cuts, selection, window, splits_cpus, kind, latest, by_holder }
+        Self {
+            accounts,
+            cuts,
+            selection,
+            window,
+            splits_cpus,
+            minds_cpus: splits_cpus || !selection.cpus.is_empty(),
+            kind,
+            latest,
+            by_holder,
+        }
     }
 
     /// The index of the account for `thread` on `cpu`, if that CPU is chosen.
     #[inline(always)]
     pub fn account(&mut self, machine: &Machine, thread: ThreadId, cpu: u32) -> Option<usize> {
-        self.selection.has_cpu(Some(cpu)).then_some(())?;
-        let cgroup = if thread == ThreadId::IDLE { 0 } else { machine[thread].cgroup };
-        let holder = Holder { thread, cpu: self.splits_cpus.then_some(cpu), cgroup };
-        let latest = self.latest.get(thread.index()).map(|&index| index as usize);
-        let is_same = |&index: &usize| {
-            self.accounts.get(index).is_some_and(|account| account.holder == holder)
-        };
-        Some(latest.filter(is_same).unwrap_or_else(|| self.open(holder)))
+        let cgroup = machine[thread].cgroup;
+        let cpu = if self.minds_cpus { cpu } else { 0 };
+        match self.latest.get(thread.index()) {
+            Some(latest) if (latest.cgroup == cgroup) & (latest.cpu == cpu) => {
+                Some(latest.account as usize)
+            }
+            _ => self.open(thread, cpu, cgroup),
+        }
     }
 
     #[inline(never)]
-    fn open(&mut self, holder: Holder) -> usize {
+    fn open(&mut self, thread: ThreadId, cpu: u32, cgroup: u64) -> Option<usize> {
+        self.selection.has_cpu(Some(cpu)).then_some(())?;
+        let holder = Holder { thread, cpu: self.splits_cpus.then_some(cpu), cgroup };
         // A thread's cgroup is not seen until it runs, so its first wait is booked without one.
         let unplaced = self.by_holder.remove(&Holder { cgroup: 0, ..holder });
         let index = *self.by_holder.entry(holder).or_insert_with(|| {
@@ -132,9 +153,10 @@ impl<'a> Ledger<'a> {
             })
         });
         self.accounts[index as usize].holder = holder;
-        self.latest.resize(self.latest.len().max(holder.thread.index() + 1), u32::MAX);
-        self.latest[holder.thread.index()] = index;
-        index as usize
+        let unused = Latest { cgroup: 0, cpu: u32::MAX, account: 0 };
+        self.latest.resize(self.latest.len().max(thread.index() + 1), unused);
+        self.latest[thread.index()] = Latest { cgroup, cpu, account: index };
+        Some(index as usize)
     }
 
     /// The totals for `thread` on `cpu`, if the present moment and that CPU are chosen.

@@ -17,6 +17,7 @@ mod grouping;
 mod latency;
 mod ledger;
 mod pass;
+mod recent;
 mod top;
 mod tracker;
 

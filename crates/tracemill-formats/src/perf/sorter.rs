@@ -20,7 +20,7 @@ const WAITING_BYTES: usize = 16 << 20;
 /// Open chunks past this mean that the file is in no useful order.
 pub(super) const MOST_OPEN_BYTES: usize = 1 << 30;
 /// Large enough that handing a batch to another thread costs little, and small enough for a cache.
-const BATCH_ENTRIES: usize = 4096;
+const BATCH_ENTRIES: usize = 2048;
 
 /// The time of a chunk's first record, and the chunk's number in the file.
 type Turn = (u64, u64);
@@ -117,10 +117,14 @@ impl Sorter {
 
         let settled = (settled_ns, u64::MAX);
         let limit = self.waiting.keys().next().map_or(settled, |&next| next.min(settled));
-        let (mut blocks, mut entries) = (Vec::new(), Vec::with_capacity(2 * BATCH_ENTRIES));
-        self.open.retain_mut(|(number, chunk)| {
-            let rest = &chunk.entries[chunk.released..];
-            let due = &rest[..rest.partition_point(|entry| (entry.time_ns, *number) < limit)];
+        let due = |number: u64, chunk: &Chunk| {
+            chunk.entries[chunk.released..].partition_point(|entry| (entry.time_ns, number) < limit)
+        };
+        let counts: Vec<_> = self.open.iter().map(|(number, chunk)| due(*number, chunk)).collect();
+        let (mut blocks, mut entries) = (Vec::new(), Vec::with_capacity(counts.iter().sum()));
+        let mut counts = counts.into_iter();
+        self.open.retain_mut(|(_, chunk)| {
+            let due = &chunk.entries[chunk.released..][..counts.next().unwrap_or(0)];
             if !due.is_empty() {
                 let block = blocks.len() as u32;
                 entries.extend(due.iter().map(|&entry| Entry { block, ..entry }));

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::{Field, Scope};
+use super::{Anchor, ByteOrder, Field, Int, Kind, Scope};
 use crate::{Event, Symbols, Text};
 
 /// The name and layout of a kind of event.
@@ -39,6 +39,41 @@ pub struct Roles {
     pub stream: Option<Field>,
     /// The call chain: an array of addresses, innermost first.
     pub call_chain: Option<Field>,
+    /// Left at its default by a reader, and worked out by the [`Registry`](super::Registry).
+    pub short_cuts: ShortCuts,
+}
+
+/// The offsets of the roles that are read for nearly every event, if they are little-endian and
+/// where a perf sample has them.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ShortCuts {
+    /// From the start of the record.
+    pub(crate) tid: Option<u16>,
+    pub(crate) pid: Option<u16>,
+    /// From the end of the payload.
+    pub(crate) cgroup: Option<u16>,
+}
+
+impl Roles {
+    pub(super) fn find_short_cuts(&mut self) {
+        let offset = |field: &Option<Field>, is_in_trailer: bool, wanted: Int| {
+            let Field { anchor, offset, kind: Kind::Int(int), .. } = field.as_ref()? else {
+                return None;
+            };
+            let is_placed = matches!(
+                (anchor, is_in_trailer),
+                (Anchor::Record, false) | (Anchor::Trailer, true)
+            );
+            u16::try_from(*offset).ok().filter(|_| is_placed && *int == wanted)
+        };
+        let (id, word) =
+            (Int::new(4, true, ByteOrder::Little), Int::new(8, false, ByteOrder::Little));
+        self.short_cuts = ShortCuts {
+            tid: offset(&self.tid, false, id),
+            pid: offset(&self.pid, false, id),
+            cgroup: offset(&self.cgroup, true, word),
+        };
+    }
 }
 
 /// A producer's own way of showing a payload, such as the kernel's `print fmt`.

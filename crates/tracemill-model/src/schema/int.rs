@@ -15,7 +15,7 @@ macro_rules! readers {
         #[doc = concat!("The `", stringify!($int), "` at `offset`, unless `bytes` ends first.")]
         #[inline(always)]
         pub fn $int(self, bytes: &[u8], offset: usize) -> Option<$int> {
-            let value = $int::from_le_bytes(*bytes.get(offset..)?.first_chunk()?);
+            let value = $int::from_le_bytes(*bytes.get(offset..offset.wrapping_add(size_of::<$int>()))?.as_array()?);
             Some(if self == Self::Little { value } else { value.swap_bytes() })
         }
     )*};

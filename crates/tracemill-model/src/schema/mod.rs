@@ -5,7 +5,7 @@ mod field;
 mod int;
 mod registry;
 
-pub use event_type::{EventType, Roles, Template};
+pub use event_type::{EventType, Roles, ShortCuts, Template};
 pub(crate) use field::Region;
 pub use field::{Anchor, Extent, Field, Kind, Label, Locate, Scope};
 pub use int::{ByteOrder, Int, PayloadInt, Radix};

@@ -20,7 +20,8 @@ struct Registered {
 
 impl Registry {
     /// Adds a type and returns its index.
-    pub fn add(&self, event_type: EventType) -> u32 {
+    pub fn add(&self, mut event_type: EventType) -> u32 {
+        event_type.roles.find_short_cuts();
         let mut registered = self.lock();
         registered.types.push(Arc::new(event_type));
         registered.types.len() as u32 - 1

@@ -4,6 +4,7 @@
 //! them. A digest is made while the record is still in the reading core's cache, and fits in the
 //! entry that it replaces. The record's buffer is then free for the next read.
 
+use std::num::NonZeroU64;
 use std::sync::Arc;
 
 use super::batch::Held;
@@ -14,13 +15,25 @@ use crate::{Result, Types};
 /// more than once.
 pub type Condenser = Box<dyn FnMut(Batch) -> Condensed + Send>;
 
-/// What an analysis keeps of an event, besides its time and CPU.
+/// What an analysis keeps of an event, besides its time and CPU: a tag and three words. It is
+/// packed so that it travels in two registers, even inside an `Option`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Digest {
-    /// What kind of thing happened.
-    pub tag: u16,
-    /// The details.
-    pub words: [u32; 3],
+pub struct Digest(NonZeroU64, u64);
+
+impl Digest {
+    /// A digest of these parts.
+    #[inline(always)]
+    pub fn new(tag: u16, words: [u32; 3]) -> Self {
+        const MARK: NonZeroU64 = NonZeroU64::new(1 << 16).unwrap();
+        let [first, second, third] = words.map(u64::from);
+        Self(MARK | u64::from(tag) | (first << 32), second | (third << 32))
+    }
+
+    /// What [`Digest::new`] was given.
+    #[inline(always)]
+    pub fn parts(self) -> (u16, [u32; 3]) {
+        (self.0.get() as u16, [(self.0.get() >> 32) as u32, self.1 as u32, (self.1 >> 32) as u32])
+    }
 }
 
 /// A batch in which digests have taken the place of events.
@@ -47,27 +60,34 @@ pub enum Step<'a> {
 
 impl Batch {
     /// Replaces each event by what `digest` makes of it, and drops those of which it makes nothing.
-    /// `digest` is also told whether the next item is an event on the same CPU.
+    ///
+    /// `is_needless` is asked first about each entry but the first and the last, and is shown the next one too.
+    /// If it has no branches, dropping an event that way costs next to nothing.
     #[inline(always)]
     pub fn condense(
         mut self,
-        mut digest: impl FnMut(Event<'_>, bool) -> Option<Digest>,
+        is_needless: impl Fn(&Entry, &Entry) -> bool,
+        mut digest: impl FnMut(Event<'_>, &Entry) -> Option<Digest>,
     ) -> Condensed {
-        let mut entries = Vec::with_capacity(self.entries.len());
-        for (index, entry) in self.entries.iter().enumerate() {
+        let (mut needed, mut count) = (vec![0; self.entries.len()], 0);
+        for (index, [entry, next]) in self.entries.array_windows().enumerate() {
+            needed[count] = index as u32;
+            count += usize::from(!is_needless(entry, next) | (count == 0));
+        }
+        needed.truncate(count);
+        needed.extend((self.entries.len() as u32).checked_sub(1));
+
+        let mut entries = Vec::with_capacity(needed.len());
+        for entry in needed.into_iter().map(|index| &self.entries[index as usize]) {
             let Item::Event(event) = self.item(entry) else {
                 entries.push(*entry);
                 continue;
             };
-            let next = self.entries.get(index + 1);
-            let is_followed =
-                next.is_some_and(|next| next.cpu == entry.cpu && next.type_index != Entry::ASIDE);
-            if let Some(Digest { tag, words: [record, payload, end] }) = digest(event, is_followed)
-            {
+            if let Some(digest) = digest(event, entry) {
+                let (tag, [record, payload, end]) = digest.parts();
                 entries.push(Entry { type_index: tag.into(), record, payload, end, ..*entry });
             }
         }
-        entries.shrink_to_fit();
         for Held { block, .. } in &mut self.blocks {
             let asides = Arc::get_mut(block).map(|block| std::mem::take(&mut block.asides));
             *block = Arc::new(Block::of_asides(asides.unwrap_or_else(|| block.asides.clone())));
@@ -80,15 +100,18 @@ impl Condensed {
     /// The items in time order.
     #[inline(always)]
     pub fn steps(&self) -> impl Iterator<Item = Step<'_>> {
-        self.0.entries.iter().map(|entry| match u16::try_from(entry.type_index) {
-            Ok(tag) => Step::Digest {
-                time_ns: entry.time_ns,
-                cpu: entry.cpu(),
-                trace: self.0.blocks[entry.block as usize].trace,
-                digest: Digest { tag, words: [entry.record, entry.payload, entry.end] },
+        self.0.entries.iter().map(
+            #[inline(always)]
+            |entry| match u16::try_from(entry.type_index) {
+                Ok(tag) => Step::Digest {
+                    time_ns: entry.time_ns,
+                    cpu: entry.cpu(),
+                    trace: self.0.blocks[entry.block as usize].trace,
+                    digest: Digest::new(tag, [entry.record, entry.payload, entry.end]),
+                },
+                Err(_) => Step::Aside(self.0.item(entry)),
             },
-            Err(_) => Step::Aside(self.0.item(entry)),
-        })
+        )
     }
 
     /// The event types that were known when the batch was made.

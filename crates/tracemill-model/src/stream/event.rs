@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::batch::{Entry, Held};
 use crate::schema::Region;
-use crate::{EventType, Field, Value};
+use crate::{ByteOrder, EventType, Field, Value};
 
 /// An event. It borrows from its [`Batch`](crate::Batch), and decodes a field only when asked.
 #[derive(Clone, Copy, Debug)]
@@ -53,22 +53,29 @@ impl<'a> Event<'a> {
     /// The running thread, in the recorder's pid namespace.
     #[inline(always)]
     pub fn tid(&self) -> Option<u32> {
-        self.role(&self.event_type.roles.tid)?.try_into().ok()
+        self.id(self.event_type.roles.short_cuts.tid, &self.event_type.roles.tid)
     }
 
     /// The running thread's process, in the recorder's pid namespace.
     #[inline(always)]
     pub fn pid(&self) -> Option<u32> {
-        self.role(&self.event_type.roles.pid)?.try_into().ok()
+        self.id(self.event_type.roles.short_cuts.pid, &self.event_type.roles.pid)
     }
 
     /// The id of the running thread's cgroup. A [`Context`](crate::Context) has its path.
     #[inline(always)]
     pub fn cgroup_id(&self) -> Option<u64> {
-        self.role(&self.event_type.roles.cgroup).map(|id| id as u64).filter(|&id| id != 0)
+        let roles = &self.event_type.roles;
+        let id = match roles.short_cuts.cgroup {
+            Some(offset) => ByteOrder::Little
+                .u64(&self.held.block.bytes, self.entry.end as usize + usize::from(offset))?,
+            None => self.role(&roles.cgroup)? as u64,
+        };
+        (id != 0).then_some(id)
     }
 
     /// The addresses of the call chain, innermost first, if one was recorded.
+    #[inline(always)]
     pub fn call_chain(&self) -> Option<impl Iterator<Item = u64> + use<'a>> {
         // The kernel marks where a chain passes from one address space to another with
         // these values, at which no code can be.
@@ -103,14 +110,39 @@ impl<'a> Event<'a> {
         self.held.block.bytes.get(range).unwrap_or_default()
     }
 
+    /// The payload and whatever follows it in memory, for reading with fewer checks of bounds.
+    #[inline(always)]
+    pub fn window<const N: usize>(&self) -> Option<&'a [u8; N]> {
+        let start = self.entry.payload as usize;
+        self.held.block.bytes.get(start..start + N)?.as_array()
+    }
+
+    /// The index of the event's type in [`Batch::types`](crate::Batch::types).
+    #[inline(always)]
+    pub fn type_index(&self) -> usize {
+        self.entry.type_index as usize
+    }
+
+    #[inline(always)]
+    fn id(&self, short_cut: Option<u16>, field: &Option<Field>) -> Option<u32> {
+        let Some(offset) = short_cut else { return self.role(field)?.try_into().ok() };
+        let id = ByteOrder::Little
+            .u32(&self.held.block.bytes, self.entry.record as usize + usize::from(offset))?;
+        (id as i32).try_into().ok()
+    }
+
     #[inline(always)]
     fn role(&self, field: &Option<Field>) -> Option<i64> {
-        field.as_ref()?.int(self)
+        #[inline(never)]
+        fn read(field: &Field, event: Event<'_>) -> Option<i64> {
+            field.int(&event)
+        }
+        read(field.as_ref()?, *self)
     }
 
     #[inline(always)]
     pub(crate) fn registered_type(&self) -> (usize, &'a Arc<EventType>) {
-        (self.entry.type_index as usize, self.event_type)
+        (self.type_index(), self.event_type)
     }
 
     #[inline(always)]

@@ -7,9 +7,9 @@ use std::thread::JoinHandle;
 use super::{Batch, Condenser, Digests, Entry, Merge};
 use crate::{Error, Result, TraceInfo};
 
-/// Batches that the reader may get ahead by. A round of perf's is read in one go and released in
-/// another, so with fewer the two threads would take turns.
-const READ_AHEAD: usize = 12;
+/// Batches that the reader may get ahead by, whole and condensed. A round of perf's is read in one
+/// go and released in another, so with fewer the two threads would take turns.
+const READ_AHEAD: (usize, usize) = (16, 48);
 /// How far to look for a first event. Before it come only notes on what already existed.
 const MOST_PEEKED: usize = 1024;
 
@@ -112,7 +112,8 @@ impl Trace {
             Reading::Ended => return None,
             Reading::Ahead(batches, reader) => (batches, reader),
             Reading::Unstarted(merge) => {
-                let (sender, batches) = sync_channel(READ_AHEAD);
+                let (sender, batches) =
+                    sync_channel(if self.is_condensed { READ_AHEAD.1 } else { READ_AHEAD.0 });
                 let thread = std::thread::Builder::new().name("trace reader".into());
                 match thread.spawn(move || read_ahead(merge, &sender)) {
                     Ok(reader) => (batches, reader),

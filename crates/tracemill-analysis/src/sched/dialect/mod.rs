@@ -19,7 +19,7 @@ pub(super) struct Named<'a> {
 /// The fields that name a thread.
 #[derive(Debug)]
 pub(super) struct ThreadFields {
-    tid: PayloadInt,
+    pub tid: PayloadInt,
     name: Name,
 }
 
@@ -38,6 +38,10 @@ impl ThreadFields {
                 .map_or_else(|| Name::Elsewhere(Box::new(field.clone())), Name::InPayload)
         });
         Self { tid, name }
+    }
+
+    pub fn name_in_payload(&self) -> Option<Range<usize>> {
+        if let Name::InPayload(range) = &self.name { Some(range.clone()) } else { None }
     }
 
     #[inline(always)]
@@ -71,7 +75,7 @@ pub(super) enum Stage {
 /// The states in which a thread leaves its CPU, by the numbers that one producer uses.
 #[derive(Debug)]
 pub(super) struct States {
-    field: PayloadInt,
+    pub field: PayloadInt,
     /// Numbers that have been seen, each in the slot of its bit length. States are single bits,
     /// so they hardly ever share a slot.
     known: Box<[Option<(i64, State)>; 65]>,

@@ -7,7 +7,7 @@ use tracemill_model::filter::Identity;
 use tracemill_model::{Context, IdMap};
 
 use super::thread::{Process, State, Thread, ThreadId};
-use crate::sched::dictionary::{Additions, Dictionary, Name, Place, Sighted, Sighting};
+use crate::sched::dictionary::{Additions, Dictionary, Place, Sighted, Sighting, padded};
 
 /// An exiting thread can sleep and be woken after the kernel has begun to show it as dead. But a
 /// tid that turns up later than this is another thread's.
@@ -51,7 +51,7 @@ impl Default for Machine {
     fn default() -> Self {
         let mut idle = Thread::new(0);
         idle.is_identified = true;
-        idle.name[..4].copy_from_slice(b"idle");
+        idle.name = padded(b"idle");
         let (now_ns, cpus, dictionary, context, by_sighting, namespace) = Default::default();
         let mut by_tid = IdMap::default();
         by_tid.insert(0u32, ThreadId::IDLE);
@@ -151,11 +151,11 @@ impl Machine {
     /// Fixes who a thread was, before its tid can pass to another.
     #[cold]
     pub(super) fn retire(&mut self, id: ThreadId) {
-        let (Identity { pid, name, .. }, mut padded) = (self.identity(id), Name::default());
-        padded.iter_mut().zip(name.unwrap_or_default()).for_each(|(to, from)| *to = *from);
+        let Identity { pid, name, .. } = self.identity(id);
+        let name = padded(name.unwrap_or_default());
         let thread = &mut self[id];
         (thread.process, thread.name, thread.sighted) =
-            (pid.map_or(Process::Unknown, Process::Known), padded, [None; 2]);
+            (pid.map_or(Process::Unknown, Process::Known), name, [None; 2]);
     }
 
     /// Who a thread is: by what its own events say, or else by what the recorder noted.

@@ -1,0 +1,152 @@
+//! A short cut for the two commonest events, when they say of their threads what was said before.
+
+use tracemill_model::{ByteOrder, Digest, Event, PayloadInt};
+
+use super::action::Action;
+use super::dialect::{Meaning, Stage, ThreadFields};
+use super::dictionary::Sighted;
+use super::tracker::{MOST_CPUS, State};
+
+const SLOTS: usize = 2048;
+/// No field at an offset of one byte can leave a window of this size, which saves the checks.
+type Window = [u8; 256 + 16];
+
+/// The offsets in a payload that has little-endian ids and names of 16 bytes, as Linux's do.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Offsets {
+    Switch { prev: Thread, state: u8, next: Thread },
+    Wakeup { stage: Stage, thread: Thread, cpu: u8 },
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Thread {
+    tid: u8,
+    name: u8,
+}
+
+impl Offsets {
+    /// The offsets, and the least length of a payload that holds them.
+    pub fn of(meaning: &Meaning) -> Option<(Self, usize)> {
+        let length = std::cell::Cell::new(0);
+        let within = |range: std::ops::Range<usize>| {
+            length.set(length.get().max(range.end));
+            u8::try_from(range.start).ok()
+        };
+        let word = |PayloadInt { offset, int }| {
+            let is_plain = int.size >= 4 && int.order == ByteOrder::Little;
+            within(offset as usize..offset as usize + usize::from(int.size)).filter(|_| is_plain)
+        };
+        let thread = |fields: &ThreadFields| {
+            let name = within(fields.name_in_payload().filter(|name| name.len() == 16)?)?;
+            Some(Thread { tid: word(fields.tid)?, name })
+        };
+        let offsets = match meaning {
+            Meaning::Switch { prev, states, next } => Self::Switch {
+                prev: thread(prev)?,
+                state: word(states.field)?,
+                next: thread(next)?,
+            },
+            Meaning::Wakeup { stage, thread: fields, cpu: Some(cpu), succeeded: None } => {
+                Self::Wakeup { stage: *stage, thread: thread(fields)?, cpu: word(*cpu)? }
+            }
+            _ => return None,
+        };
+        Some((offsets, length.get()))
+    }
+}
+
+/// What the latest events said of a thread, as they stored it, and the sightings that came of it.
+#[derive(Clone, Copy, Default)]
+#[repr(align(64))]
+struct Slot {
+    name: u128,
+    tid: u32,
+    /// The process and the cgroup that go with `placed`.
+    place: (u32, u64),
+    named: Option<Sighted>,
+    placed: Option<Sighted>,
+}
+
+pub(super) struct Recent {
+    slots: Box<[Slot; SLOTS]>,
+    /// Numbers of states, each in the slot of its bit length.
+    states: [Option<(u32, State)>; 33],
+}
+
+impl Default for Recent {
+    fn default() -> Self {
+        Self { slots: Box::new([Slot::default(); SLOTS]), states: [None; 33] }
+    }
+}
+
+impl Recent {
+    /// The digest of `event`, if all its parts have been [remembered](Recent::remember).
+    #[inline(always)]
+    pub fn recall(&self, offsets: &Offsets, event: &Event<'_>) -> Option<Digest> {
+        let window = event.window()?;
+        let slot = |thread| {
+            let (tid, name) = read(window, thread);
+            // The idle tasks share a tid but not a name, which does not matter.
+            let is_same = |slot: &&Slot| (slot.tid == tid) & ((slot.name == name) | (tid == 0));
+            Some(&self.slots[tid as usize % SLOTS]).filter(is_same)
+        };
+        match *offsets {
+            Offsets::Switch { prev, state, next } => {
+                let (prev, number) = (slot(prev)?, word(window, state));
+                let (_, state) = self.states[number.leading_zeros() as usize]
+                    .filter(|&(known, _)| known == number)?;
+                let prev = Some(prev.placed.filter(|_| prev.place == place(event))?);
+                Some(Action::Switch { prev, state, next: slot(next)?.named? }.pack(None))
+            }
+            Offsets::Wakeup { stage, thread, cpu } => {
+                let cpu = Some(word(window, cpu)).filter(|&cpu| cpu < MOST_CPUS);
+                Some(Action::Wakeup { stage, thread: slot(thread)?.named?, cpu }.pack(None))
+            }
+        }
+    }
+
+    pub fn remember(&mut self, offsets: Offsets, event: &Event<'_>, action: Action) {
+        let Some(window) = event.window() else { return };
+        match (offsets, action) {
+            (
+                Offsets::Switch { prev, state, next },
+                Action::Switch { prev: placed, state: meant, next: named },
+            ) => {
+                let (slot, number) = (self.claim(window, prev), word(window, state));
+                (slot.placed, slot.place) = (placed, place(event));
+                self.states[number.leading_zeros() as usize] = Some((number, meant));
+                self.claim(window, next).named = Some(named);
+            }
+            (Offsets::Wakeup { thread, .. }, Action::Wakeup { thread: named, .. }) => {
+                self.claim(window, thread).named = Some(named);
+            }
+            _ => {}
+        }
+    }
+
+    fn claim(&mut self, window: &Window, thread: Thread) -> &mut Slot {
+        let (tid, name) = read(window, thread);
+        let slot = &mut self.slots[tid as usize % SLOTS];
+        if slot.tid != tid || (slot.name != name && tid != 0) {
+            *slot = Slot { tid, name, ..Slot::default() };
+        }
+        slot
+    }
+}
+
+#[inline(always)]
+fn word(window: &Window, offset: u8) -> u32 {
+    ByteOrder::Little.u32(window, offset.into()).unwrap_or(0)
+}
+
+/// A thread's tid and name.
+#[inline(always)]
+fn read(window: &Window, thread: Thread) -> (u32, u128) {
+    let (tid, name) = (word(window, thread.tid), window[thread.name.into()..].first_chunk());
+    (tid, name.map_or(0, |&name| u128::from_le_bytes(name)))
+}
+
+#[inline(always)]
+fn place(event: &Event<'_>) -> (u32, u64) {
+    (event.pid().unwrap_or(u32::MAX), event.cgroup_id().unwrap_or(0))
+}
