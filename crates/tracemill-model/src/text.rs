@@ -6,33 +6,59 @@
 //! excess is cut off again.
 
 use std::fmt;
-use std::io::Write;
 
 const ONES: u64 = u64::from_le_bytes([1; 8]);
 const HIGHS: u64 = ONES * 0x80;
 const EIGHT_DIGITS: u64 = 100_000_000;
 
+/// The four digits of each number below 10,000, one a byte, the most significant lowest.
+static FOUR_DIGITS: [u32; 10_000] = {
+    let (mut table, mut n) = ([0; 10_000], 0);
+    while n < 10_000 {
+        table[n as usize] = u32::from_le_bytes([
+            (n / 1000) as u8,
+            (n / 100 % 10) as u8,
+            (n / 10 % 10) as u8,
+            (n % 10) as u8,
+        ]);
+        n += 1;
+    }
+    table
+};
+
 /// Trusted text, prepared once to be appended many times.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Literal {
     head: [u8; 32],
-    length: usize,
-    tail: Box<[u8]>,
+    /// How much of the head, and of each part of the tail, is text.
+    length: u8,
+    tail: Box<[([u8; 32], u8)]>,
 }
 
 impl Literal {
     /// Prepares `text`, which is appended as it is.
     pub fn new(text: &str) -> Self {
-        let mut head = [0; 32];
-        let (start, tail) = text.as_bytes().split_at(text.len().min(head.len()));
-        head[..start.len()].copy_from_slice(start);
-        Self { head, length: start.len(), tail: tail.into() }
+        Self::of_bytes(text.as_bytes())
+    }
+
+    fn of_bytes(bytes: &[u8]) -> Self {
+        let mut parts = bytes.chunks(32).map(|part| {
+            let mut padded = [0; 32];
+            padded[..part.len()].copy_from_slice(part);
+            (padded, part.len() as u8)
+        });
+        let (head, length) = parts.next().unwrap_or_default();
+        Self { head, length, tail: parts.collect() }
     }
 }
 
 /// UTF-8 output in the making.
 #[derive(Clone, Debug, Default)]
-pub struct Text(Vec<u8>);
+pub struct Text {
+    /// The text, and then room for more.
+    bytes: Vec<u8>,
+    length: usize,
+}
 
 /// `bytes` as [`Text::text`] writes it: safe to send to a terminal.
 pub fn printable(bytes: impl AsRef<[u8]>) -> String {
@@ -44,52 +70,77 @@ pub fn printable(bytes: impl AsRef<[u8]>) -> String {
 impl Text {
     /// What has been written.
     pub fn as_bytes(&self) -> &[u8] {
-        &self.0
+        &self.bytes[..self.length]
     }
 
     /// What has been written.
     pub fn into_string(self) -> String {
-        String::from_utf8_lossy(&self.0).into_owned()
+        String::from_utf8_lossy(self.as_bytes()).into_owned()
+    }
+
+    /// What has been written from `position` on, to be appended again.
+    pub fn literal_from(&self, position: usize) -> Literal {
+        Literal::of_bytes(&self.as_bytes()[position..])
     }
 
     /// How many bytes have been written.
     #[inline(always)]
     pub fn position(&self) -> usize {
-        self.0.len()
+        self.length
     }
 
     /// Removes all that was written from `position` on.
     #[inline(always)]
     pub fn rewind(&mut self, position: usize) {
-        self.0.truncate(position);
+        self.length = self.length.min(position);
     }
 
-    /// Appends the first `length` of `bytes`.
+    /// Appends the first `length` of `bytes`. It is fast if their number is a constant.
     #[inline(always)]
-    fn prefix<const N: usize>(&mut self, bytes: &[u8; N], length: usize) {
-        let end = self.0.len() + length;
-        self.0.extend_from_slice(bytes);
-        self.0.truncate(end);
+    fn prefix(&mut self, bytes: &[u8], length: usize) {
+        let start = self.length;
+        match self.bytes.get_mut(start..start + bytes.len()) {
+            Some(room) => room.copy_from_slice(bytes),
+            None => self.grow(bytes),
+        }
+        self.length = start + length;
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn grow(&mut self, bytes: &[u8]) {
+        self.bytes.truncate(self.length);
+        self.bytes.extend_from_slice(bytes);
+        // Memory that is not touched costs nothing, so only a little is cleared at a time.
+        self.bytes.resize(self.bytes.len() + self.bytes.len().min(1 << 14), 0);
     }
 
     /// Appends text of our own. It is fastest with a constant.
     #[inline(always)]
     pub fn raw(&mut self, text: &str) {
-        self.0.extend_from_slice(text.as_bytes());
+        self.prefix(text.as_bytes(), text.len());
     }
 
     /// Appends prepared text.
     #[inline(always)]
     pub fn literal(&mut self, literal: &Literal) {
-        self.prefix(&literal.head, literal.length);
-        if !literal.tail.is_empty() {
-            self.0.extend_from_slice(&literal.tail);
+        self.prefix(&literal.head, literal.length.into());
+        for (part, length) in &literal.tail {
+            self.prefix(part, (*length).into());
         }
     }
 
     /// Appends a value of our own the slow way.
     pub fn display(&mut self, value: impl fmt::Display) {
-        write!(self.0, "{value}").expect("writing to memory cannot fail");
+        struct Writer<'a>(&'a mut Text);
+        impl fmt::Write for Writer<'_> {
+            fn write_str(&mut self, text: &str) -> fmt::Result {
+                self.0.raw(text);
+                Ok(())
+            }
+        }
+        fmt::write(&mut Writer(self), format_args!("{value}"))
+            .expect("writing to memory cannot fail");
     }
 
     /// Appends each of `items` by `write`, with `separator` between them.
@@ -113,17 +164,17 @@ impl Text {
     pub fn spaces(&mut self, count: usize) {
         match count {
             ..=16 => self.prefix(&[b' '; 16], count),
-            _ => self.0.resize(self.0.len() + count, b' '),
+            _ => self.prefix(&vec![b' '; count], count),
         }
     }
 
     /// Widens what was written from `position` on to `width` bytes, by putting `fill` before it.
     pub fn align_right(&mut self, position: usize, width: usize, fill: u8) {
-        let end = self.0.len();
+        let end = self.length;
         if let Some(missing @ 1..) = width.checked_sub(end - position) {
-            self.0.resize(end + missing, fill);
-            self.0.copy_within(position..end, position + missing);
-            self.0[position..position + missing].fill(fill);
+            self.spaces(missing);
+            self.bytes.copy_within(position..end, position + missing);
+            self.bytes[position..position + missing].fill(fill);
         }
     }
 
@@ -153,7 +204,12 @@ impl Text {
     }
 
     fn long_number(&mut self, value: u64, width: usize) {
-        self.zero_padded(value / EIGHT_DIGITS, width.saturating_sub(8));
+        let (high, width) = (value / EIGHT_DIGITS, width.saturating_sub(8));
+        if high < EIGHT_DIGITS && width <= 8 {
+            self.digits(decimal_digits(high), width, b'0');
+        } else {
+            self.long_number(high, width);
+        }
         self.digits(decimal_digits(value % EIGHT_DIGITS), 8, b'0');
     }
 
@@ -172,9 +228,10 @@ impl Text {
     #[inline(always)]
     fn digits(&mut self, digits: u64, width: usize, fill: u8) {
         let zeros = (digits | 1 << 56).trailing_zeros() as usize / 8;
-        let leading = !(u64::MAX << (8 * zeros));
-        let text =
-            (digits | (ONES * u64::from(b'0'))) - (leading & (ONES * u64::from(b'0' - fill)));
+        let mut text = digits | (ONES * u64::from(b'0'));
+        if fill != b'0' {
+            text -= !(u64::MAX << (8 * zeros)) & (ONES * u64::from(b'0' - fill));
+        }
         let skipped = zeros.min(8 - width);
         self.prefix(&(text >> (8 * skipped)).to_le_bytes(), 8 - skipped);
     }
@@ -209,7 +266,7 @@ impl Text {
     }
 
     /// As [`Text::text`], up to the first NUL.
-    #[inline]
+    #[inline(always)]
     pub fn text_to_nul(&mut self, bytes: &[u8]) {
         self.escaped::<false, true>(bytes);
     }
@@ -223,7 +280,7 @@ impl Text {
     }
 
     /// As [`Text::json_string`], up to the first NUL.
-    #[inline]
+    #[inline(always)]
     pub fn json_string_to_nul(&mut self, bytes: &[u8]) {
         self.raw("\"");
         self.escaped::<true, true>(bytes);
@@ -231,7 +288,21 @@ impl Text {
     }
 
     #[inline(always)]
-    fn escaped<const JSON: bool, const TO_NUL: bool>(&mut self, mut bytes: &[u8]) {
+    fn escaped<const JSON: bool, const TO_NUL: bool>(&mut self, bytes: &[u8]) {
+        // The kernel's names of threads, which are in every line, end within 16 bytes.
+        if let Some(head) = bytes.first_chunk::<16>().filter(|_| TO_NUL) {
+            let word = u128::from_le_bytes(*head);
+            let special = u128::from(special::<JSON>(word as u64))
+                | u128::from(special::<JSON>((word >> 64) as u64)) << 64;
+            let plain = special.trailing_zeros() as usize / 8;
+            if head.get(plain) == Some(&0) {
+                return self.prefix(head, plain);
+            }
+        }
+        self.escaped_by_words::<JSON, TO_NUL>(bytes);
+    }
+
+    fn escaped_by_words<const JSON: bool, const TO_NUL: bool>(&mut self, mut bytes: &[u8]) {
         while let Some((word, rest)) = bytes.split_first_chunk::<8>() {
             let plain = plain_prefix::<JSON>(u64::from_le_bytes(*word));
             self.prefix(word, plain);
@@ -248,7 +319,7 @@ impl Text {
                 let end = if TO_NUL { memchr::memchr(0, bytes) } else { None };
                 return self.escaped_slowly(&bytes[..end.unwrap_or(bytes.len())], JSON);
             }
-            self.0.push(byte);
+            self.prefix(&[byte], 1);
             bytes = rest;
         }
     }
@@ -261,7 +332,7 @@ impl Text {
                 // These reorder or break the rest of the line in many terminals.
                 let is_layout = matches!(code, 0x2028..=0x202e | 0x2066..=0x2069);
                 match character {
-                    '"' | '\\' if json => self.0.extend([b'\\', code as u8]),
+                    '"' | '\\' if json => self.prefix(&[b'\\', code as u8], 2),
                     '\n' => self.raw("\\n"),
                     '\t' => self.raw("\\t"),
                     _ if !character.is_control() && !is_layout => {
@@ -282,6 +353,12 @@ impl Text {
 /// How many bytes at the low end of `word` are printable ASCII that needs no escape.
 #[inline(always)]
 fn plain_prefix<const JSON: bool>(word: u64) -> usize {
+    special::<JSON>(word).trailing_zeros() as usize / 8
+}
+
+/// The high bit is set in the lowest byte of `word` that is not such, and in none below it.
+#[inline(always)]
+fn special<const JSON: bool>(word: u64) -> u64 {
     // A borrow or a carry can disturb only the bytes above the one that causes it.
     let below = |word: u64, limit: u8| word.wrapping_sub(ONES * u64::from(limit)) & !word;
     let equal = |byte: u8| below(word ^ (ONES * u64::from(byte)), 1);
@@ -289,18 +366,14 @@ fn plain_prefix<const JSON: bool>(word: u64) -> usize {
     if JSON {
         special |= equal(b'"') | equal(b'\\');
     }
-    (special & HIGHS).trailing_zeros() as usize / 8
+    special & HIGHS
 }
 
-/// The eight digits of `value`, one a byte with the most significant lowest, by splitting it into
-/// halves, quarters and eighths side by side. Each multiplication and shift is a division.
+/// The eight digits of `value`, which has no more, one a byte with the most significant lowest.
 #[inline(always)]
 fn decimal_digits(value: u64) -> u64 {
-    let halves = (value / 10_000) | ((value % 10_000) << 32);
-    let hundreds = ((halves * 10_486) >> 20) & 0x7f_0000_007f;
-    let quarters = hundreds | ((halves - hundreds * 100) << 16);
-    let tens = ((quarters * 103) >> 10) & 0x000f_000f_000f_000f;
-    tens | ((quarters - tens * 10) << 8)
+    let (high, low) = (value as u32 / 10_000, value as u32 % 10_000);
+    u64::from(FOUR_DIGITS[high as usize]) | u64::from(FOUR_DIGITS[low as usize]) << 32
 }
 
 /// The eight hexadecimal digits of `value` in ASCII, the most significant lowest.

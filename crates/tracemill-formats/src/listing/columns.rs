@@ -8,7 +8,7 @@ use super::Surroundings;
 const KERNEL: &[u8] = b"[kernel.kallsyms]";
 
 /// The payload as its producer lays it out, or else as `name=value`.
-#[inline]
+#[inline(always)]
 pub(super) fn payload(event: &Event<'_>, around: &Surroundings<'_>, out: &mut Text) {
     let (event_type, listing) = (event.event_type(), around.listing);
     if let Some(template) = event_type.template.as_ref().filter(|_| !listing.all_fields) {
@@ -18,7 +18,11 @@ pub(super) fn payload(event: &Event<'_>, around: &Surroundings<'_>, out: &mut Te
         }
         out.rewind(start);
     }
-    let fields = event_type.fields.iter().filter(|field| is_shown(field, around));
+    named_values(event, around, out);
+}
+
+fn named_values(event: &Event<'_>, around: &Surroundings<'_>, out: &mut Text) {
+    let fields = event.event_type().fields.iter().filter(|field| is_shown(field, around));
     out.separated(" ", fields, |out, field| {
         out.text(field.name.as_bytes());
         out.raw("=");
@@ -31,8 +35,12 @@ pub(super) fn is_shown(field: &Field, around: &Surroundings<'_>) -> bool {
 }
 
 /// A line for each frame, each after a newline. Says whether the event has a call chain.
-#[inline]
+#[inline(always)]
 pub(super) fn call_chain(event: &Event<'_>, around: &Surroundings<'_>, out: &mut Text) -> bool {
+    event.event_type().roles.call_chain.is_some() && frames(event, around, out)
+}
+
+fn frames(event: &Event<'_>, around: &Surroundings<'_>, out: &mut Text) -> bool {
     let Some(frames) = event.call_chain() else { return false };
     let pid = event.pid();
     for frame in frames {

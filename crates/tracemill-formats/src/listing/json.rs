@@ -1,20 +1,28 @@
 //! A JSON object for each event and each loss.
 
-use tracemill_model::{Event, EventType, Field, Kind, Literal, Loss, PerType, Text, Value};
+use std::ops::Range;
 
+use tracemill_model::{
+    Event, EventType, Field, Kind, Literal, Loss, PayloadInt, PerType, Text, Value,
+};
+
+use super::threads::ThreadColumns;
 use super::{Lines, Surroundings, columns};
 
 /// How deep references are followed. Pools can refer to each other without end.
 const DEEPEST_REFERENCE: u8 = 8;
 
 #[derive(Default)]
-pub(super) struct JsonLines(PerType<Plan>);
+pub(super) struct JsonLines {
+    plans: PerType<Plan>,
+    threads: ThreadColumns,
+}
 
 struct Plan {
     /// From the end of the time to the start of the CPU.
     name: Literal,
     /// Each field, after its key.
-    fields: Vec<(Literal, Field)>,
+    fields: Vec<(Literal, Reading)>,
 }
 
 impl Plan {
@@ -36,7 +44,7 @@ impl Plan {
             .filter(|field| columns::is_shown(field, around))
             .filter(is_reached);
         let keyed = |(index, field): (usize, &Field)| {
-            (between(if index == 0 { "" } else { "," }, &field.name, ":"), field.clone())
+            (between(if index == 0 { "" } else { "," }, &field.name, ":"), Reading::new(field))
         };
         Self {
             name: between(",\"name\":", &event_type.name, ",\"cpu\":"),
@@ -48,30 +56,16 @@ impl Plan {
 impl Lines for JsonLines {
     #[inline]
     fn event(&mut self, event: &Event<'_>, around: &Surroundings<'_>, out: &mut Text) {
-        let plan = self.0.get(event, |event_type| Plan::new(event_type, around));
+        let plan = self.plans.get(event, |event_type| Plan::new(event_type, around));
         out.raw("{\"time_ns\":");
         number(event.time_ns(), out);
         out.literal(&plan.name);
         number(event.cpu(), out);
-        out.raw(",\"tid\":");
-        let tid = event.tid();
-        number(tid, out);
-        out.raw(",\"pid\":");
-        number(event.pid(), out);
-        out.raw(",\"comm\":");
-        string(tid.and_then(|tid| around.context.name(tid)), out);
-        if let Some(id) = event.cgroup_id() {
-            out.raw(",\"cgroup\":");
-            string(around.context.cgroup_path(id).map(|path| path.as_bytes()), out);
-        }
-        if around.has_several_traces {
-            out.raw(",\"trace\":");
-            out.unsigned(event.trace() as u64);
-        }
-        out.raw(",\"fields\":{");
-        for (key, field) in &plan.fields {
+        self.threads.write(event, around, false, out, thread);
+        let payload = event.payload();
+        for (key, reading) in &plan.fields {
             out.literal(key);
-            write_field(field, event, out);
+            reading.write(event, payload, out).unwrap_or_else(|| out.raw("null"));
         }
         if let Some(frames) = event.call_chain() {
             out.raw("},\"call_chain\":[");
@@ -110,16 +104,55 @@ fn string(text: Option<&[u8]>, out: &mut Text) {
     }
 }
 
-/// Most fields are integers or text, which need no [`Value`] to be made.
-#[inline(always)]
-fn write_field(field: &Field, event: &Event<'_>, out: &mut Text) {
-    let written = match field.kind {
-        Kind::Int(int) if int.signed => field.int(event).map(|value| out.signed(value)),
-        Kind::Int(_) => field.int(event).map(|value| out.unsigned(value as u64)),
-        Kind::Text => field.bytes(event).map(|bytes| out.json_string_to_nul(bytes)),
-        _ => field.value(event).map(|value| write_value(value, DEEPEST_REFERENCE, out)),
-    };
-    written.unwrap_or_else(|| out.raw("null"));
+/// From the thread's id to the start of the fields.
+fn thread(event: &Event<'_>, around: &Surroundings<'_>, out: &mut Text) {
+    out.raw(",\"tid\":");
+    let tid = event.tid();
+    number(tid, out);
+    out.raw(",\"pid\":");
+    number(event.pid(), out);
+    out.raw(",\"comm\":");
+    string(tid.and_then(|tid| around.context.name(tid)), out);
+    if let Some(id) = event.cgroup_id() {
+        out.raw(",\"cgroup\":");
+        string(around.context.cgroup_path(id).map(|path| path.as_bytes()), out);
+    }
+    if around.has_several_traces {
+        out.raw(",\"trace\":");
+        out.unsigned(event.trace() as u64);
+    }
+    out.raw(",\"fields\":{");
+}
+
+/// Most fields are integers or text at a fixed place, which need no [`Value`] to be made.
+#[repr(u8)]
+enum Reading {
+    Signed(PayloadInt),
+    Unsigned(PayloadInt),
+    Text(Range<usize>),
+    Value(Box<Field>),
+}
+
+impl Reading {
+    fn new(field: &Field) -> Self {
+        match (field.as_payload_int(), field.as_payload_range(), &field.kind) {
+            (Some(at), ..) if at.int.signed => Self::Signed(at),
+            (Some(at), ..) => Self::Unsigned(at),
+            (_, Some(range), Kind::Text) => Self::Text(range),
+            _ => Self::Value(Box::new(field.clone())),
+        }
+    }
+
+    #[inline(always)]
+    fn write(&self, event: &Event<'_>, payload: &[u8], out: &mut Text) -> Option<()> {
+        match self {
+            Self::Signed(at) => out.signed(at.read(payload)?),
+            Self::Unsigned(at) => out.unsigned(at.read(payload)? as u64),
+            Self::Text(range) => out.json_string_to_nul(payload.get(range.clone())?),
+            Self::Value(field) => write_value(field.value(event)?, DEEPEST_REFERENCE, out),
+        }
+        Some(())
+    }
 }
 
 fn write_value(value: Value<'_>, references: u8, out: &mut Text) {

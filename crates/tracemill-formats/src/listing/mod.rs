@@ -5,6 +5,8 @@ mod json;
 mod perf_script;
 mod pipeline;
 mod text;
+mod threads;
+mod turns;
 
 use std::io::Write;
 

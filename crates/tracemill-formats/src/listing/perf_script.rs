@@ -2,10 +2,14 @@
 
 use tracemill_model::{Event, EventType, Field, Literal, Loss, PerType, Scope, Text, printable};
 
+use super::threads::ThreadColumns;
 use super::{Lines, Surroundings, columns};
 
 #[derive(Default)]
-pub(super) struct PerfLines(PerType<Plan>);
+pub(super) struct PerfLines {
+    plans: PerType<Plan>,
+    threads: ThreadColumns,
+}
 
 struct Plan {
     /// The event's name, padded to that of the longest.
@@ -31,10 +35,10 @@ impl Plan {
 impl Lines for PerfLines {
     #[inline]
     fn event(&mut self, event: &Event<'_>, around: &Surroundings<'_>, out: &mut Text) {
-        let plan = self.0.get(event, |event_type| Plan::new(event_type, around));
+        let plan = self.plans.get(event, |event_type| Plan::new(event_type, around));
         let roles = &event.event_type().roles;
         if roles.tid.is_some() {
-            thread(event.tid(), if roles.call_chain.is_some() { 0 } else { 16 }, around, out);
+            self.threads.write(event, around, roles.call_chain.is_some(), out, thread);
         }
         if let Some(cpu) = event.cpu() {
             columns::cpu(cpu, out);
@@ -64,8 +68,9 @@ impl Lines for PerfLines {
     fn loss(&mut self, _: &Loss, _: &mut Text) {}
 }
 
-#[inline(always)]
-fn thread(tid: Option<u32>, width: usize, around: &Surroundings<'_>, out: &mut Text) {
+fn thread(event: &Event<'_>, around: &Surroundings<'_>, out: &mut Text) {
+    let (tid, width) =
+        (event.tid(), if event.event_type().roles.call_chain.is_some() { 0 } else { 16 });
     match tid.and_then(|tid| Some((tid, around.context.name(tid)?))) {
         Some((tid, name)) => {
             columns::name(name, width, out);

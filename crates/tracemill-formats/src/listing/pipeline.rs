@@ -1,23 +1,29 @@
 //! Formats batches on several threads, and writes them in order.
 //!
 //! Every worker is sent every batch, so that each can keep its own context up to date, but only
-//! one formats it. The output goes round the workers like a baton: whoever holds it writes.
+//! the first to get to a batch formats it.
 
-use std::io::{self, Write};
+use std::io::Write;
 use std::sync::Arc;
-use std::sync::mpsc::{Receiver, Sender, channel, sync_channel};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{Receiver, sync_channel};
 
 use tracemill_model::filter::{EventFilter, Window};
 use tracemill_model::{Batch, Context, Error, Item, Result, Text, Trace, Types};
 
+use super::turns::Turns;
 use super::{Format, Lines, Listed, Listing, Surroundings};
 
 /// With more than this, the one thread that reads cannot keep up.
 const MOST_WORKERS: usize = 6;
 /// Output that is held back at most, in case a batch has very long lines.
-const MOST_HELD_BYTES: usize = 4 << 20;
+const MOST_HELD_BYTES: usize = 2 << 20;
 
-type Baton<'a> = &'a mut (dyn Write + Send);
+/// Batches that a worker may fall behind by.
+const BACKLOG: usize = 12;
+
+/// A batch, and whether a worker has taken it on.
+type Job = Arc<(Batch, AtomicBool)>;
 
 struct Worker<'a, L> {
     listing: &'a Listing,
@@ -33,35 +39,30 @@ pub(super) fn run<L: Lines>(
     mut filter: EventFilter,
     window: Window,
     trace: &mut Trace,
-    out: Baton<'_>,
+    out: &mut (dyn Write + Send),
 ) -> Result<Listed> {
     let count = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_WORKERS);
     let context =
         if listing.format == Format::Json { Context::default() } else { Context::with_mappings() };
     let contexts = vec![context; trace.infos().len()];
-    let (mut pass_on, receive): (Vec<_>, Vec<_>) = (0..count).map(|_| channel()).unzip();
-    pass_on[0].send(out).expect("the receiver is right here");
-    pass_on.rotate_left(1);
+    let turns = Turns::new(out);
 
     let (mut listed, mut types, mut last_ns) = (Listed::default(), Types::default(), None);
     let workers = std::thread::scope(|scope| {
-        let start = |(receive, pass_on)| {
-            let (lines, text) = Default::default();
+        let start = |_| {
+            let (lines, text, turns) = (L::default(), Text::default(), &turns);
             let (filter, contexts) = (filter.clone(), contexts.clone());
-            let worker = Worker::<L> { listing, filter, contexts, lines, text, events: 0 };
-            let (sender, batches) = sync_channel(2 * count);
-            (sender, scope.spawn(move || worker.run(batches, receive, pass_on)))
+            let worker = Worker { listing, filter, contexts, lines, text, events: 0 };
+            let (sender, jobs) = sync_channel(BACKLOG);
+            (sender, scope.spawn(move || worker.run(jobs, turns)))
         };
-        let (senders, workers): (Vec<_>, Vec<_>) =
-            receive.into_iter().zip(pass_on).map(start).unzip();
-        for (number, batch) in trace.enumerate() {
-            let batch = Arc::new(batch?);
-            let send = |(index, sender): (usize, &std::sync::mpsc::SyncSender<_>)| {
-                sender.send((batch.clone(), index == number % count)).is_ok()
-            };
-            if !senders.iter().enumerate().all(send) {
+        let (senders, workers): (Vec<_>, Vec<_>) = (0..count).map(start).unzip();
+        for batch in trace {
+            let job = Job::new((batch?, AtomicBool::new(false)));
+            if !senders.iter().all(|sender| sender.send(job.clone()).is_ok()) {
                 break;
             }
+            let (batch, _) = &*job;
             for item in batch.asides() {
                 match item {
                     Item::Loss(loss) if filter.is_touched_by(&loss) => listed.losses.add(&loss),
@@ -75,8 +76,9 @@ pub(super) fn run<L: Lines>(
         let join = |worker: std::thread::ScopedJoinHandle<'_, _>| {
             worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
         };
-        workers.into_iter().map(join).collect::<io::Result<Vec<_>>>().map_err(Error::Output)
+        Ok::<_, Error>(workers.into_iter().map(join).collect::<Vec<_>>())
     })?;
+    turns.into_result().map_err(Error::Output)?;
 
     for worker in &workers {
         filter.absorb(&worker.filter);
@@ -88,31 +90,22 @@ pub(super) fn run<L: Lines>(
 }
 
 impl<L: Lines> Worker<'_, L> {
-    /// Ends early if the baton stops coming, which means that another worker failed.
-    fn run<'b>(
-        mut self,
-        batches: Receiver<(Arc<Batch>, bool)>,
-        receive: Receiver<Baton<'b>>,
-        pass_on: Sender<Baton<'b>>,
-    ) -> io::Result<Self> {
-        for (batch, is_own) in batches {
-            if !is_own {
+    fn run(mut self, jobs: Receiver<Job>, turns: &Turns<'_>) -> Self {
+        for (number, job) in jobs.into_iter().enumerate() {
+            let (batch, is_taken) = &*job;
+            if is_taken.swap(true, Ordering::Relaxed) {
                 batch.asides().for_each(|item| self.follow(item));
                 continue;
             }
             let mut items = batch.items();
-            self.format(&mut items, batch.types());
-            let Ok(out) = receive.recv() else { break };
-            while self.text.position() > 0 {
-                out.write_all(self.text.as_bytes())?;
-                self.text.rewind(0);
-                self.format(&mut items, batch.types());
+            while !self.format(&mut items, batch.types()) {
+                turns.write_part(number, &mut self.text);
             }
-            out.flush()?;
-            // The next worker is gone only if there is no batch left for it.
-            let _ = pass_on.send(out);
+            if !turns.finish(number, &mut self.text) {
+                break;
+            }
         }
-        Ok(self)
+        self
     }
 
     fn follow(&mut self, item: Item<'_>) {
@@ -121,11 +114,11 @@ impl<L: Lines> Worker<'_, L> {
         }
     }
 
-    fn format<'a>(&mut self, items: &mut impl Iterator<Item = Item<'a>>, types: &Types) {
+    /// False if it stopped because the text is long, and not because the items ended.
+    fn format<'a>(&mut self, items: &mut impl Iterator<Item = Item<'a>>, types: &Types) -> bool {
         let (listing, has_several_traces) = (self.listing, self.contexts.len() > 1);
-        while self.text.position() < MOST_HELD_BYTES
-            && let Some(item) = items.next()
-        {
+        while self.text.position() < MOST_HELD_BYTES {
+            let Some(item) = items.next() else { return true };
             match item {
                 Item::Event(event) => {
                     let context = &self.contexts[event.trace()];
@@ -141,5 +134,6 @@ impl<L: Lines> Worker<'_, L> {
                 _ => self.follow(item),
             }
         }
+        false
     }
 }

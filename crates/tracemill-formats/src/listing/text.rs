@@ -2,11 +2,13 @@
 
 use tracemill_model::{Event, Literal, Loss, PerType, Text, printable};
 
+use super::threads::ThreadColumns;
 use super::{Lines, Surroundings, columns};
 
 #[derive(Default)]
 pub(super) struct TextLines {
     names: PerType<Literal>,
+    threads: ThreadColumns,
 }
 
 impl Lines for TextLines {
@@ -25,14 +27,7 @@ impl Lines for TextLines {
             columns::cpu(cpu, out);
         }
         if event.event_type().roles.tid.is_some() {
-            let tid = event.tid();
-            columns::name(tid.and_then(|tid| around.context.name(tid)).unwrap_or(b"?"), 16, out);
-            out.raw(" ");
-            match tid {
-                Some(tid) => out.space_padded(tid.into(), 7),
-                None => out.raw("      ?"),
-            }
-            out.raw(" ");
+            self.threads.write(event, around, false, out, thread);
         }
         out.literal(
             self.names.get(event, |of| Literal::new(&format!("{}: ", printable(&of.name)))),
@@ -53,4 +48,15 @@ impl Lines for TextLines {
         columns::time(loss.to_ns, 1, 9, out);
         out.raw("\n");
     }
+}
+
+fn thread(event: &Event<'_>, around: &Surroundings<'_>, out: &mut Text) {
+    let tid = event.tid();
+    columns::name(tid.and_then(|tid| around.context.name(tid)).unwrap_or(b"?"), 16, out);
+    out.raw(" ");
+    match tid {
+        Some(tid) => out.space_padded(tid.into(), 7),
+        None => out.raw("      ?"),
+    }
+    out.raw(" ");
 }

@@ -120,6 +120,7 @@ type AddressSpace = Arc<BTreeMap<u64, Mapping>>;
 /// The sum of the [`Update`]s of one trace so far.
 #[derive(Clone, Debug, Default)]
 pub struct Context {
+    revision: u64,
     tasks: FxHashMap<u32, Task>,
     cgroups: FxHashMap<u64, Arc<str>>,
     quotas: HashMap<Arc<str>, Option<Quota>>,
@@ -138,6 +139,7 @@ impl Context {
 
     /// Takes in the next update.
     pub fn apply(&mut self, update: &Update) {
+        self.revision += u64::from(!matches!(update, Update::Map { .. } | Update::Exit { .. }));
         match *update {
             Update::Name { tid, pid, ref name } => {
                 let task = self.tasks.entry(tid).or_default();
@@ -172,6 +174,12 @@ impl Context {
                 }
             }
         }
+    }
+
+    /// A number that changes whenever the name of a thread or a cgroup may have.
+    #[inline]
+    pub fn revision(&self) -> u64 {
+        self.revision
     }
 
     /// What is known of the thread `tid`.

@@ -15,6 +15,7 @@ pub struct EventFilter {
     window: Window,
     subject: Option<Matcher>,
     named: PerType<bool>,
+    is_by_name_only: bool,
     has_met_subject: bool,
 }
 
@@ -29,6 +30,10 @@ impl EventFilter {
     ) -> Self {
         let subject = (!selection.subject.is_everyone()).then(|| selection.subject.matcher());
         Self {
+            is_by_name_only: condition.is_none()
+                && subject.is_none()
+                && selection.cpus.is_empty()
+                && window == Window::ALL,
             patterns,
             condition,
             selection,
@@ -40,13 +45,18 @@ impl EventFilter {
     }
 
     /// Whether `event` passes. `context` is that of its trace at its time.
-    #[inline]
+    #[inline(always)]
     pub fn passes(&mut self, event: &Event<'_>, context: &Context) -> bool {
         let is_chosen = |event_type: &EventType| match &self.patterns[..] {
             [] => !event_type.auxiliary,
             patterns => patterns.iter().any(|pattern| names(pattern, event_type)),
         };
-        let is_wanted = *self.named.get(event, is_chosen)
+        let is_named = *self.named.get(event, is_chosen);
+        if self.is_by_name_only { is_named } else { self.passes_the_rest(is_named, event, context) }
+    }
+
+    fn passes_the_rest(&mut self, is_named: bool, event: &Event<'_>, context: &Context) -> bool {
+        let is_wanted = is_named
             && event
                 .time_ns()
                 .map_or(self.window == Window::ALL, |time| self.window.contains(time))
