@@ -9,16 +9,12 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use crate::commands::{info, latency, print, top};
+use crate::commands::{check, explain, info, latency, map, print, timehist, top};
 use crate::outcome::Outcome;
 
 /// Reads traces from any machine, and says why a thread was not running.
 #[derive(Parser)]
-#[command(
-    name = "tracemill",
-    version,
-    after_help = "Example:\n  tracemill sched latency perf.data"
-)]
+#[command(name = "tracemill", version, after_help = "Example:\n  tracemill explain perf.data")]
 struct Program {
     #[command(subcommand)]
     command: Command,
@@ -26,25 +22,33 @@ struct Program {
 
 #[derive(Subcommand)]
 enum Command {
+    Explain(explain::Flags),
     Info(info::Flags),
     Print(print::Flags),
     /// Who waited for a CPU, and who used one
     #[command(subcommand, after_help = "Example:\n  tracemill sched latency perf.data")]
     Sched(Sched),
+    Check(check::Flags),
 }
 
 #[derive(Subcommand)]
 enum Sched {
     Latency(latency::Flags),
     Top(top::Flags),
+    Timehist(timehist::Flags),
+    Map(map::Flags),
 }
 
 fn main() -> ExitCode {
     let mut outcome = Outcome::default();
     let result = match Program::parse().command {
+        Command::Explain(flags) => explain::run(flags, &mut outcome),
+        Command::Check(flags) => check::run(flags, &mut outcome),
         Command::Info(flags) => info::run(flags, &mut outcome),
         Command::Print(flags) => print::run(flags, &mut outcome),
         Command::Sched(Sched::Latency(flags)) => latency::run(flags, &mut outcome),
+        Command::Sched(Sched::Timehist(flags)) => timehist::run(flags, &mut outcome),
+        Command::Sched(Sched::Map(flags)) => map::run(flags, &mut outcome),
         Command::Sched(Sched::Top(flags)) => top::run(flags, &mut outcome),
     };
     outcome.finish(result)

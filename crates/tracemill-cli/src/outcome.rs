@@ -1,9 +1,11 @@
 //! How a run ends: its output, its messages and its exit status.
 
 use std::io::{self, BufWriter, Write};
+use std::path::Path;
 use std::process::ExitCode;
 
 use serde::Serialize;
+use tracemill::sched::Status;
 use tracemill::text::{counted, printable};
 use tracemill::{Error, Result, Trace};
 
@@ -12,6 +14,8 @@ use crate::flags::Traces;
 const FAILED: u8 = 1;
 const MISUSED: u8 = 2;
 const DAMAGED: u8 = 3;
+const OVER_LIMIT: u8 = 4;
+const INCONCLUSIVE: u8 = 5;
 /// More damaged places than this are only counted.
 const MOST_DAMAGE_SHOWN: usize = 5;
 
@@ -22,11 +26,33 @@ pub struct Outcome {
     traces: Vec<Trace>,
     /// Whether standard output is to be one JSON document.
     is_json: bool,
+    /// The exit status of a check that did not pass.
+    verdict: Option<u8>,
 }
 
 impl Outcome {
     pub fn open(&mut self, traces: &Traces, rewindable: bool) -> Result<&mut Trace> {
         Ok(self.traces.push_mut(traces.open(rewindable)?))
+    }
+
+    /// Opens the traces, and a good recording to compare them with.
+    pub fn open_with_baseline(
+        &mut self,
+        traces: &Traces,
+        baseline: Option<&Path>,
+    ) -> Result<(&mut Trace, Option<&mut Trace>)> {
+        let baseline = baseline.map(tracemill::open).transpose()?;
+        self.traces = [traces.open(false)?].into_iter().chain(baseline).collect();
+        let (trace, rest) = self.traces.split_at_mut(1);
+        Ok((&mut trace[0], rest.first_mut()))
+    }
+
+    pub fn conclude(&mut self, status: Status) {
+        self.verdict = match status {
+            Status::Passed => None,
+            Status::Inconclusive => Some(INCONCLUSIVE),
+            Status::Failed => Some(OVER_LIMIT),
+        };
     }
 
     /// Writes the report that `make` gives: as JSON, or as `show` lays it out.
@@ -49,7 +75,7 @@ impl Outcome {
         let damage: Vec<_> = infos().flat_map(|info| &info.damage).collect();
         if matches!(&result, Err(Error::Output(cause)) if cause.kind() == io::ErrorKind::BrokenPipe)
         {
-            return ExitCode::SUCCESS;
+            return ExitCode::from(self.verdict.unwrap_or(0));
         }
         damage.iter().take(MOST_DAMAGE_SHOWN).for_each(say);
         if let Some(more @ 1..) = damage.len().checked_sub(MOST_DAMAGE_SHOWN) {
@@ -64,7 +90,11 @@ impl Outcome {
                     counted(info.undescribed_types.len() as u64, "tracepoint")
                 ));
             }
-            return ExitCode::from(if damage.is_empty() { 0 } else { DAMAGED });
+            return ExitCode::from(match self.verdict {
+                Some(OVER_LIMIT) => OVER_LIMIT,
+                _ if !damage.is_empty() => DAMAGED,
+                verdict => verdict.unwrap_or(0),
+            });
         };
         say(&error);
         ExitCode::from(match error {

@@ -11,6 +11,7 @@ mod ids;
 mod info;
 mod schema;
 mod stream;
+mod temporary;
 mod text;
 mod value;
 pub mod words;
@@ -27,6 +28,7 @@ pub use stream::{
     Aside, Batch, Block, Condensed, Condenser, Digest, Digests, Entry, Event, Item, Loss, LossUnit,
     Losses, Merge, Source, Step, Trace,
 };
+pub use temporary::{temporary_file, temporary_file_error};
 pub use text::{Literal, Text, printable};
 pub use value::{Array, Pools, Reference, Struct, Value};
 

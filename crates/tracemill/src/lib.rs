@@ -44,12 +44,12 @@ pub use tracemill_model::{
 /// Choosing events, threads and times.
 pub mod filter {
     pub use tracemill_model::filter::{
-        Expression, Selection, Subject, Time, Window, parse_duration,
+        Expression, Identity, Selection, Subject, Time, Window, parse_duration,
     };
 }
 
 /// Text as tracemill's own output has it.
 pub mod text {
     pub use tracemill_model::words::{counted, duration, grouped, percent, seconds};
-    pub use tracemill_model::{Text, printable};
+    pub use tracemill_model::{Literal, Text, printable};
 }

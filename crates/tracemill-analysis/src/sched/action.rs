@@ -4,7 +4,7 @@ use tracemill_model::Digest;
 
 use super::dialect::Stage;
 use super::dictionary::Sighted;
-use super::tracker::State;
+use super::tracker::{Leaving, State};
 
 /// A word that stands for nothing.
 const NONE: u32 = u32::MAX;
@@ -16,15 +16,17 @@ pub(super) enum Action {
     /// A CPU passes from one thread to another. A thread that has exited may have no id left.
     Switch {
         prev: Option<Sighted>,
-        state: State,
+        state: Leaving,
         next: Sighted,
     },
     /// A recorded thread gets a CPU, and who had it is not recorded.
     SwitchIn(Sighted),
     /// A recorded thread leaves its CPU, and who gets it is not recorded.
-    SwitchOut(Sighted, State),
+    SwitchOut(Sighted, Leaving),
     Wakeup {
         stage: Stage,
+        /// Whether an interrupt does the waking, and not the thread that it interrupts.
+        is_in_interrupt: bool,
         thread: Sighted,
         cpu: Option<u32>,
     },
@@ -53,14 +55,17 @@ impl Action {
     /// The digest of this action, and of who was running if that is to be told.
     #[inline(always)]
     pub fn pack(self, running: Option<Sighted>) -> Digest {
-        let (kind, detail, first, second): (u8, u8, _, _) = match self {
+        let detail = |leaving: Leaving| leaving.state as u16 | u16::from(leaving.letter) << 4;
+        let (kind, detail, first, second): (u16, u16, _, _) = match self {
             Self::Nothing => (0, 0, 0, 0),
             Self::Switch { prev, state, next } => {
-                (1, state as u8, prev.map_or(NONE, |prev| prev.0), next.0)
+                (1, detail(state), prev.map_or(NONE, |prev| prev.0), next.0)
             }
             Self::SwitchIn(thread) => (2, 0, thread.0, 0),
-            Self::SwitchOut(thread, state) => (3, state as u8, thread.0, 0),
-            Self::Wakeup { stage, thread, cpu } => (4, stage as u8, thread.0, cpu.unwrap_or(NONE)),
+            Self::SwitchOut(thread, state) => (3, detail(state), thread.0, 0),
+            Self::Wakeup { stage, is_in_interrupt, thread, cpu } => {
+                (4, stage as u16 | u16::from(is_in_interrupt) << 2, thread.0, cpu.unwrap_or(NONE))
+            }
             Self::Migration { thread, cpu } => (5, 0, thread.0, cpu),
             Self::Fork { parent_tid, child } => (6, 0, parent_tid, child.0),
             Self::Exec { old_tid, tid } => (7, 0, old_tid, tid),
@@ -69,15 +74,17 @@ impl Action {
             Self::Timer(timer) => (10, 0, timer, 0),
         };
         let running = running.map_or(NONE, |running| running.0);
-        Digest::new(u16::from(kind) | u16::from(detail) << 8, [first, second, running])
+        Digest::new(kind | detail << 4, [first, second, running])
     }
 
     #[inline(always)]
     pub fn unpack(digest: Digest) -> (Self, Option<Sighted>) {
         let (tag, [first, second, running]) = digest.parts();
-        let (kind, detail) = (tag as u8, (tag >> 8) as u8);
-        let (state, some) =
-            (|| State::ALL[usize::from(detail) % 8], |word| (word != NONE).then_some(word));
+        let (kind, detail) = (tag % 16, tag >> 4);
+        let (state, some) = (
+            || Leaving { state: State::ALL[usize::from(detail) % 8], letter: (detail >> 4) as u8 },
+            |word| (word != NONE).then_some(word),
+        );
         let action = match kind {
             1 => Self::Switch {
                 prev: some(first).map(Sighted),
@@ -87,7 +94,8 @@ impl Action {
             2 => Self::SwitchIn(Sighted(first)),
             3 => Self::SwitchOut(Sighted(first), state()),
             4 => Self::Wakeup {
-                stage: STAGES[usize::from(detail)],
+                stage: STAGES[usize::from(detail) % 4],
+                is_in_interrupt: detail & 4 != 0,
                 thread: Sighted(first),
                 cpu: some(second),
             },

@@ -51,6 +51,8 @@ pub(super) struct Dictionary {
     /// The names of the sources of interrupts.
     pub interrupts: Vec<String>,
     pub timers: Vec<Timer>,
+    /// Whether timers were being recorded, though none may have fired.
+    pub has_timers: bool,
 }
 
 /// The entries that the reading thread has added, and the tracker has yet to take.
@@ -80,12 +82,17 @@ impl Additions {
         push(&mut pending.entries.timers, pending.taken[2], timer)
     }
 
+    pub fn note_timers(&self) {
+        self.lock().entries.has_timers = true;
+    }
+
     /// Moves the new entries to the end of `dictionary`, which has all the earlier ones.
     pub fn move_to(&self, dictionary: &mut Dictionary) {
         let Pending { entries, taken } = &mut *self.lock();
         dictionary.sightings.append(&mut entries.sightings);
         dictionary.interrupts.append(&mut entries.interrupts);
         dictionary.timers.append(&mut entries.timers);
+        dictionary.has_timers = entries.has_timers;
         *taken = [dictionary.sightings.len(), dictionary.interrupts.len(), dictionary.timers.len()];
     }
 

@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 use tracemill_model::{Batch, Condensed, Digest, Entry, Event, View};
 
 use super::action::Action;
-use super::dialect::{Meaning, Named, Rule, id};
+use super::dialect::{Meaning, Named, Rule, id, is_in_interrupt};
 use super::dictionary::{Additions, Place, Sighted, Sighting, Timer, padded};
 use super::recent::{Offsets, Recent};
 use super::tracker::MOST_CPUS;
@@ -65,6 +65,10 @@ impl Digester {
         if self.rules.len() != batch.types().len() {
             self.rules =
                 batch.types().iter().map(|of| Rule::new(of, batch.types(), &self.view)).collect();
+            if self.rules.iter().flatten().any(|rule| matches!(rule.meaning, Meaning::Timer { .. }))
+            {
+                self.indices.additions.note_timers();
+            }
             self.ways = self.rules.iter().map(Way::new).collect();
         }
         let is_thin: Vec<_> = self.ways.iter().map(|way| matches!(way, Way::Thin)).collect();
@@ -137,9 +141,12 @@ impl Indices {
             Meaning::Wakeup { succeeded: Some(succeeded), .. } if succeeded.read(payload)? == 0 => {
                 Action::Nothing
             }
-            Meaning::Wakeup { stage, thread, cpu, .. } => {
+            Meaning::Wakeup { stage, thread, cpu, flags, .. } => {
+                let is_in_interrupt = flags
+                    .and_then(|flags| flags.read(payload))
+                    .is_some_and(|flags| is_in_interrupt(flags as u8));
                 let thread = self.sight(thread.read(event, payload)?, None);
-                Action::Wakeup { stage: *stage, thread, cpu: cpu.and_then(a_cpu) }
+                Action::Wakeup { stage: *stage, is_in_interrupt, thread, cpu: cpu.and_then(a_cpu) }
             }
             Meaning::Migration { thread, cpu } => Action::Migration {
                 thread: self.sight(thread.read(event, payload)?, None),
@@ -171,7 +178,7 @@ impl Indices {
             }
             Meaning::Handover { state, next } => Action::Switch {
                 prev: event.tid().map(|tid| self.sight(unnamed(tid), Some(event))),
-                state: *state,
+                state: (*state).into(),
                 next: self.sight(unnamed(id(*next, payload)?), None),
             },
             Meaning::Departure { prev, states } => Action::SwitchOut(
@@ -180,7 +187,7 @@ impl Indices {
             ),
             Meaning::SwitchIn => Action::SwitchIn(self.sight(unnamed(event.tid()?), Some(event))),
             Meaning::SwitchOut(state) => {
-                Action::SwitchOut(self.sight(unnamed(event.tid()?), Some(event)), *state)
+                Action::SwitchOut(self.sight(unnamed(event.tid()?), Some(event)), (*state).into())
             }
         })
     }

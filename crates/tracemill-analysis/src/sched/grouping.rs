@@ -128,10 +128,6 @@ pub(super) fn group<'a>(
 }
 
 fn label(machine: &Machine, accounts: &[&Account], by: GroupBy) -> Group {
-    fn shared<T: PartialEq>(mut values: impl Iterator<Item = Option<T>>) -> Option<T> {
-        let first = values.next()?;
-        values.all(|value| value == first).then_some(first)?
-    }
     let holder = accounts[0].holder;
     // A thread is shown in its last cgroup, unless the rows follow it from one to the next.
     let member = |account: &&Account| match by {
@@ -159,4 +155,22 @@ fn label(machine: &Machine, accounts: &[&Account], by: GroupBy) -> Group {
 pub(super) fn count_threads<'a>(accounts: impl Iterator<Item = &'a Account>) -> u64 {
     let threads = accounts.map(|account| account.holder.thread).filter(|&id| id != ThreadId::IDLE);
     threads.collect::<BTreeSet<_>>().len() as u64
+}
+
+/// What all of `accounts` have in common.
+pub(super) fn common(machine: &Machine, accounts: &[&Account]) -> Group {
+    let members = || accounts.iter().map(|account| identity(machine, account.holder));
+    Group {
+        tid: shared(members().map(|who| who.tid)),
+        pid: shared(members().map(|who| who.pid)),
+        name: shared(members().map(|who| who.name)).map(text),
+        cgroup: shared(members().map(|who| who.cgroup)).map(String::from),
+        cpu: None,
+        threads: count_threads(accounts.iter().copied()),
+    }
+}
+
+fn shared<T: PartialEq>(mut values: impl Iterator<Item = Option<T>>) -> Option<T> {
+    let first = values.next()?;
+    values.all(|value| value == first).then_some(first)?
 }

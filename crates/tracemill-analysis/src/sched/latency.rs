@@ -193,7 +193,12 @@ impl Latency {
 }
 
 impl LatencyRow {
-    fn new(group: Group, totals: &Totals, absent: &Absent, options: &LatencyOptions) -> Self {
+    pub(super) fn new(
+        group: Group,
+        totals: &Totals,
+        absent: &Absent,
+        options: &LatencyOptions,
+    ) -> Self {
         let of_kind = |kind: WaitKind, reason: &Option<String>| {
             (reason.is_none() && options.kind.is_none_or(|only| only == kind))
                 .then_some(totals.waits[kind as usize])

@@ -87,11 +87,9 @@ pub(super) struct Cut {
 pub(super) struct Ledger<'a> {
     pub accounts: Vec<Account>,
     pub cuts: Vec<Cut>,
-    selection: &'a Selection,
-    window: Window,
+    pub selection: &'a Selection,
+    pub window: Window,
     splits_cpus: bool,
-    /// Whether the CPU matters at all.
-    minds_cpus: bool,
     /// Only waits of this kind are counted, if one is given.
     kind: Option<WaitKind>,
     /// The account that each thread used last, with its CPU and cgroup.
@@ -114,35 +112,24 @@ impl<'a> Ledger<'a> {
         kind: Option<WaitKind>,
     ) -> Self {
         let (accounts, cuts, latest, by_holder) = Default::default();
-        Self {
-            accounts,
-            cuts,
-            selection,
-            window,
-            splits_cpus,
-            minds_cpus: splits_cpus || !selection.cpus.is_empty(),
-            kind,
-            latest,
-            by_holder,
-        }
+        Self { accounts, cuts, selection, window, splits_cpus, kind, latest, by_holder }
     }
 
-    /// The index of the account for `thread` on `cpu`, if that CPU is chosen.
+    /// The index of the account for `thread` on `cpu`.
     #[inline(always)]
-    pub fn account(&mut self, machine: &Machine, thread: ThreadId, cpu: u32) -> Option<usize> {
+    pub fn account(&mut self, machine: &Machine, thread: ThreadId, cpu: u32) -> usize {
         let cgroup = machine[thread].cgroup;
-        let cpu = if self.minds_cpus { cpu } else { 0 };
+        let cpu = if self.splits_cpus { cpu } else { 0 };
         match self.latest.get(thread.index()) {
             Some(latest) if (latest.cgroup == cgroup) & (latest.cpu == cpu) => {
-                Some(latest.account as usize)
+                latest.account as usize
             }
             _ => self.open(thread, cpu, cgroup),
         }
     }
 
     #[inline(never)]
-    fn open(&mut self, thread: ThreadId, cpu: u32, cgroup: u64) -> Option<usize> {
-        self.selection.has_cpu(Some(cpu)).then_some(())?;
+    fn open(&mut self, thread: ThreadId, cpu: u32, cgroup: u64) -> usize {
         let holder = Holder { thread, cpu: self.splits_cpus.then_some(cpu), cgroup };
         // A thread's cgroup is not seen until it runs, so its first wait is booked without one.
         let unplaced = self.by_holder.remove(&Holder { cgroup: 0, ..holder });
@@ -156,14 +143,19 @@ impl<'a> Ledger<'a> {
         let unused = Latest { cgroup: 0, cpu: u32::MAX, account: 0 };
         self.latest.resize(self.latest.len().max(thread.index() + 1), unused);
         self.latest[thread.index()] = Latest { cgroup, cpu, account: index };
-        Some(index as usize)
+        index as usize
+    }
+
+    #[inline(always)]
+    fn is_chosen(&self, machine: &Machine, cpu: u32) -> bool {
+        machine.now_ns >= self.window.from_ns && self.selection.has_cpu(Some(cpu))
     }
 
     /// The totals for `thread` on `cpu`, if the present moment and that CPU are chosen.
     #[inline(always)]
     fn totals(&mut self, machine: &Machine, thread: ThreadId, cpu: u32) -> Option<&mut Totals> {
-        (machine.now_ns >= self.window.from_ns).then_some(())?;
-        let index = self.account(machine, thread, cpu)?;
+        self.is_chosen(machine, cpu).then_some(())?;
+        let index = self.account(machine, thread, cpu);
         Some(&mut self.accounts[index].totals)
     }
 }
@@ -181,10 +173,10 @@ impl Observer for Ledger<'_> {
     #[inline(always)]
     fn waited(&mut self, machine: &Machine, wait: Wait) {
         let (cpu, end_ns) = (machine[wait.thread].cpu, machine.now_ns);
-        if end_ns < self.window.from_ns || self.kind.is_some_and(|kind| wait.kind != Some(kind)) {
+        if !self.is_chosen(machine, cpu) || self.kind.is_some_and(|kind| wait.kind != Some(kind)) {
             return;
         }
-        let Some(account) = self.account(machine, wait.thread, cpu) else { return };
+        let account = self.account(machine, wait.thread, cpu);
         let Some(kind) = wait.kind.filter(|_| wait.has_ended) else {
             return self.cuts.push(Cut { account, cpu, wait, end_ns });
         };

@@ -1,7 +1,8 @@
 //! Scheduling: who ran, who waited for a CPU, and for how long.
 //!
 //! ```text
-//! events ─▶ dialect ─▶ tracker ─▶ observers: the ledger ─▶ latency, top
+//! events ─▶ dialect ─▶ tracker ─▶ observers: the ledger ─▶ latency, top, check
+//!                                           switches, explain
 //! ```
 //!
 //! A dialect turns one producer's events into a few actions. The tracker is the one state
@@ -9,22 +10,30 @@
 
 mod action;
 mod cgroup_names;
+mod check;
+mod counterparts;
 mod coverage;
 mod dialect;
 mod dictionary;
 mod digester;
+pub mod explain;
 mod grouping;
 mod latency;
 mod ledger;
 mod pass;
 mod recent;
+mod run_summary;
+mod switches;
 mod top;
 mod tracker;
 
 pub use cgroup_names::short_cgroup;
+pub use check::{Check, CheckOptions, Finding, Limit, Metric, Status};
 pub use coverage::{Absent, Coverage};
 pub use grouping::{Group, GroupBy};
 pub use latency::{CutWait, Edge, Latency, LatencyOptions, LatencyOrder, LatencyRow};
 pub(crate) use pass::Pass;
+pub use run_summary::{RunRow, RunSummary};
+pub use switches::{Moment, Switch, Thread, each_switch};
 pub use top::{Top, TopOptions, TopOrder, TopRow};
 pub use tracker::WaitKind;

@@ -62,6 +62,7 @@ impl Pass {
         pass.window = selection.window(digests.start_ns()?, &pass.infos)?;
         let mut observer = make(pass.window);
         while !pass.is_past_window
+            && !observer.is_done()
             && let Some(batch) = digests.next()
         {
             pass.feed(&batch?, &mut observer)?;
@@ -108,6 +109,7 @@ impl Pass {
         match item {
             Item::Loss(loss) if loss.from_ns <= to_ns => {
                 self.tracker.lose(&loss, observer);
+                observer.lost(&loss);
                 if loss.to_ns >= from_ns {
                     self.losses.add(&Loss {
                         from_ns: loss.from_ns.max(from_ns),

@@ -3,9 +3,9 @@
 use tracemill_model::{ByteOrder, Digest, Event, PayloadInt};
 
 use super::action::Action;
-use super::dialect::{Meaning, Stage, ThreadFields};
+use super::dialect::{Meaning, Stage, ThreadFields, is_in_interrupt};
 use super::dictionary::Sighted;
-use super::tracker::{MOST_CPUS, State};
+use super::tracker::{Leaving, MOST_CPUS};
 
 const SLOTS: usize = 2048;
 /// No field at an offset of one byte can leave a window of this size, which saves the checks.
@@ -15,7 +15,7 @@ type Window = [u8; 256 + 16];
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Offsets {
     Switch { prev: Thread, state: u8, next: Thread },
-    Wakeup { stage: Stage, thread: Thread, cpu: u8 },
+    Wakeup { stage: Stage, thread: Thread, cpu: u8, flags: u8 },
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -46,9 +46,18 @@ impl Offsets {
                 state: word(states.field)?,
                 next: thread(next)?,
             },
-            Meaning::Wakeup { stage, thread: fields, cpu: Some(cpu), succeeded: None } => {
-                Self::Wakeup { stage: *stage, thread: thread(fields)?, cpu: word(*cpu)? }
-            }
+            Meaning::Wakeup {
+                stage,
+                thread: fields,
+                cpu: Some(cpu),
+                succeeded: None,
+                flags: Some(flags),
+            } => Self::Wakeup {
+                stage: *stage,
+                thread: thread(fields)?,
+                cpu: word(*cpu)?,
+                flags: within(flags.offset as usize..flags.offset as usize + 1)?,
+            },
             _ => return None,
         };
         Some((offsets, length.get()))
@@ -70,7 +79,7 @@ struct Slot {
 pub(super) struct Recent {
     slots: Box<[Slot; SLOTS]>,
     /// Numbers of states, each in the slot of its bit length.
-    states: [Option<(u32, State)>; 33],
+    states: [Option<(u32, Leaving)>; 33],
 }
 
 impl Default for Recent {
@@ -98,9 +107,13 @@ impl Recent {
                 let prev = Some(prev.placed.filter(|_| prev.place == place(event))?);
                 Some(Action::Switch { prev, state, next: slot(next)?.named? }.pack(None))
             }
-            Offsets::Wakeup { stage, thread, cpu } => {
+            Offsets::Wakeup { stage, thread, cpu, flags } => {
+                let is_in_interrupt = is_in_interrupt(window[usize::from(flags)]);
                 let cpu = Some(word(window, cpu)).filter(|&cpu| cpu < MOST_CPUS);
-                Some(Action::Wakeup { stage, thread: slot(thread)?.named?, cpu }.pack(None))
+                Some(
+                    Action::Wakeup { stage, is_in_interrupt, thread: slot(thread)?.named?, cpu }
+                        .pack(None),
+                )
             }
         }
     }

@@ -1,6 +1,10 @@
 //! One file a command: its flags, its call into the library, and its layout.
 
+pub mod check;
+pub mod explain;
 pub mod info;
 pub mod latency;
+pub mod map;
 pub mod print;
+pub mod timehist;
 pub mod top;

@@ -4,6 +4,6 @@ mod rows;
 mod selection;
 mod traces;
 
-pub use rows::{By, Rows};
+pub use rows::{By, Rows, limit};
 pub use selection::Selection;
 pub use traces::{Kallsyms, Traces};

@@ -24,7 +24,7 @@ impl Rows {
     }
 }
 
-fn limit(text: &str) -> Result<usize, &'static str> {
+pub fn limit(text: &str) -> Result<usize, &'static str> {
     if text == "all" { Ok(usize::MAX) } else { text.parse().map_err(|_| "write a number or `all`") }
 }
 

@@ -1,10 +1,13 @@
 //! What to read.
 
-use std::path::PathBuf;
+use std::fmt;
+use std::path::{Path, PathBuf};
 
 use clap::Args;
 use tracemill::filter::parse_duration;
 use tracemill::{Error, OpenOptions, Result, Symbols, Trace};
+
+use crate::show::quoted;
 
 #[derive(Args)]
 pub struct Traces {
@@ -46,4 +49,24 @@ impl Kallsyms {
     pub fn read(&self) -> Result<Symbols> {
         self.kallsyms.as_ref().map_or(Ok(Symbols::default()), tracemill::read_symbols)
     }
+}
+
+/// The same flags again, each after a space, for a command that a report suggests.
+impl fmt::Display for Traces {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.input.iter().chain(&self.paths).try_for_each(|path| argument(f, "", path))?;
+        self.formats_from.iter().try_for_each(|path| argument(f, "--formats-from ", path))?;
+        self.offset.iter().try_for_each(|offset| write!(f, " --offset {offset}ns"))
+    }
+}
+
+/// As for [`Traces`].
+impl fmt::Display for Kallsyms {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.kallsyms.iter().try_for_each(|path| argument(f, "--kallsyms ", path))
+    }
+}
+
+fn argument(f: &mut fmt::Formatter<'_>, flag: &str, path: &Path) -> fmt::Result {
+    write!(f, " {flag}{}", quoted(&path.to_string_lossy()))
 }

@@ -5,6 +5,8 @@ use std::io::{self, Write};
 use tracemill::sched::Coverage;
 use tracemill::text::{counted, duration, grouped, percent};
 
+use crate::outcome::say;
+
 /// `4.48 s, 2 CPUs, no events lost`, and whatever else limits the figures.
 pub fn coverage(coverage: &Coverage, discarded_waits: u64) -> String {
     let Coverage { cpus, covered, losses, missed_switches, out_of_order, complete, .. } = *coverage;
@@ -44,4 +46,19 @@ pub fn absences(figures: &[(&str, &Option<String>)], out: &mut dyn Write) -> io:
         writeln!(out, "Unknown ({}): {}", figures.join(", "), group[0].1)?;
     }
     Ok(())
+}
+
+/// After a stream of switches, says on standard error whatever limits it.
+pub fn stream_notes(covered: &Coverage, is_empty: bool) {
+    if is_empty {
+        say("there is no switch of the chosen threads at the chosen times on the chosen CPUs");
+    }
+    if !covered.losses.is_empty() || covered.missed_switches > 0 || covered.out_of_order > 0 {
+        say(coverage(covered, 0));
+    }
+    covered
+        .absent
+        .waits()
+        .into_iter()
+        .for_each(|reason| say(format!("some figures are unknown: {reason}")));
 }

@@ -1,13 +1,14 @@
 //! Pieces of reports for people. Whatever comes from a trace passes through `printable` here.
 
 mod coverage;
+pub mod stream;
 mod table;
 
 use serde::Serialize;
 use tracemill::sched::{Group, GroupBy, short_cgroup};
 use tracemill::text::{duration, grouped, printable};
 
-pub use coverage::{absences, coverage};
+pub use coverage::{absences, coverage, stream_notes};
 pub use table::Table;
 
 /// What stands for a figure that is absent.
@@ -43,6 +44,11 @@ pub fn name(name: Option<&str>) -> String {
 
 pub fn cgroup(path: Option<&str>) -> String {
     or_absent(path, |path| printable(short_cgroup(path)))
+}
+
+/// `word` as a shell takes it, for a command that may be pasted.
+pub fn quoted(word: &str) -> String {
+    shlex::try_quote(&printable(word)).unwrap_or_default().into_owned()
 }
 
 /// A bar for a share of 1, up to `width` characters long.

@@ -7,7 +7,7 @@ use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use tracemill_model::{Damage, Error, Result};
+use tracemill_model::{Damage, Error, Result, temporary_file, temporary_file_error};
 
 pub(crate) use slice::FileSlice;
 
@@ -158,14 +158,4 @@ fn read_head(name: &str, reader: &mut impl Read) -> Result<Vec<u8>> {
 /// The damage that a failed read or decompression amounts to.
 pub(crate) fn unreadable(cause: &io::Error) -> String {
     format!("the rest cannot be read: {cause}")
-}
-
-/// A file that has no name, so that nothing is left behind however the program ends.
-pub(crate) fn temporary_file() -> Result<File> {
-    tempfile::tempfile().map_err(temporary_file_error)
-}
-
-pub(crate) fn temporary_file_error(cause: io::Error) -> Error {
-    let folder = tempfile::env::temp_dir();
-    Error::io(format_args!("a temporary file in {} (TMPDIR moves it)", folder.display()), cause)
 }

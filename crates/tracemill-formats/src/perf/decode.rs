@@ -268,6 +268,18 @@ impl Decoder {
             kind::MMAP | kind::MMAP2 => mapping(record, body)?,
             _ => return Some(()),
         };
+        // perf names the kernel's mapping after a symbol, and gives that symbol's address.
+        if let Update::Map { pid: None, mapping } = &update
+            && let Some(name @ (b"_text" | b"_stext")) =
+                mapping.path.strip_prefix(b"[kernel.kallsyms]")
+            && mapping.file_offset != 0
+        {
+            let symbol = Update::Symbol {
+                address: mapping.file_offset,
+                name: String::from_utf8_lossy(name).into(),
+            };
+            items.push_aside(Aside::Update(symbol), time_ns, None);
+        }
         // What the recorder made up for things that already existed has time 0 and CPU 0.
         items.push_aside(Aside::Update(update), time_ns, stamp.cpu.filter(|_| time_ns != 0));
         Some(())

@@ -5,9 +5,9 @@ use std::fs::File;
 use std::io::{Read, Seek, SeekFrom, Write};
 use std::sync::Arc;
 
-use tracemill_model::Result;
+use tracemill_model::{Result, temporary_file, temporary_file_error};
 
-use crate::input::{FileSlice, temporary_file, temporary_file_error};
+use crate::input::FileSlice;
 
 /// A chunk that is not in memory.
 pub(super) struct Parked {

@@ -51,6 +51,14 @@ impl Symbols {
         self.table.is_empty()
     }
 
+    /// Where the symbol `name` starts.
+    pub fn address_of(&self, name: &str) -> Option<u64> {
+        self.table
+            .iter()
+            .find(|(_, place)| self.names[place.clone()] == *name)
+            .map(|&(address, _)| address)
+    }
+
     /// The symbol that `address` is in, and how far into it.
     #[inline]
     pub fn find(&self, address: u64) -> Option<(&str, u64)> {

@@ -56,6 +56,7 @@ fn tracepoint(event_type: &EventType, has: impl Fn(&str) -> bool) -> Option<Mean
             thread,
             cpu: field("target_cpu"),
             succeeded: field("success"),
+            flags: event_type.field("common_flags").and_then(|flags| flags.as_payload_int()),
         })
     };
     let (subsystem, name) = event_type.name.split_once(':')?;

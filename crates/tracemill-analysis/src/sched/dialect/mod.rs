@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use tracemill_model::{Event, EventType, Field, PayloadInt, Types, View};
 
-use super::tracker::State;
+use super::tracker::{Leaving, State};
 
 /// A thread as an event names it.
 #[derive(Clone, Copy, Debug)]
@@ -61,6 +61,12 @@ pub(super) fn id(field: PayloadInt, payload: &[u8]) -> Option<u32> {
     field.read(payload)?.try_into().ok()
 }
 
+/// Whether the kernel's `common_flags` say that an event is in a hard or soft interrupt, or an NMI.
+#[inline(always)]
+pub(super) fn is_in_interrupt(flags: u8) -> bool {
+    flags & 0x58 != 0
+}
+
 /// How far along its way to a CPU a woken thread is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Stage {
@@ -78,7 +84,7 @@ pub(super) struct States {
     pub field: PayloadInt,
     /// Numbers that have been seen, each in the slot of its bit length. States are single bits,
     /// so they hardly ever share a slot.
-    known: Box<[Option<(i64, State)>; 65]>,
+    known: Box<[Option<(i64, Leaving)>; 65]>,
     classify: fn(&EventType, i64) -> State,
 }
 
@@ -88,11 +94,24 @@ impl States {
     }
 
     #[inline(always)]
-    pub fn read(&mut self, event: &Event<'_>, payload: &[u8]) -> Option<State> {
+    pub fn read(&mut self, event: &Event<'_>, payload: &[u8]) -> Option<Leaving> {
         let value = self.field.read(payload)?;
         let slot = &mut self.known[value.leading_zeros() as usize];
         slot.take_if(|(known, _)| *known != value);
-        Some(slot.get_or_insert_with(|| (value, (self.classify)(event.event_type(), value))).1)
+        let leaving = || {
+            let (switch, classify) = (event.event_type(), self.classify);
+            let label =
+                switch.template.as_ref().and_then(|template| template.label("prev_state", value));
+            let leaving = Leaving::from(classify(switch, value));
+            Leaving {
+                letter: label
+                    .and_then(|label| label.bytes().next())
+                    .filter(u8::is_ascii_alphabetic)
+                    .unwrap_or(leaving.letter),
+                ..leaving
+            }
+        };
+        Some(slot.get_or_insert_with(|| (value, leaving())).1)
     }
 }
 
@@ -127,6 +146,8 @@ pub(super) enum Meaning {
         thread: ThreadFields,
         cpu: Option<PayloadInt>,
         succeeded: Option<PayloadInt>,
+        /// The kernel's `common_flags`.
+        flags: Option<PayloadInt>,
     },
     Migration {
         thread: ThreadFields,

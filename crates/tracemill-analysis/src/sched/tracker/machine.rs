@@ -25,6 +25,8 @@ pub struct Cpu {
     pub latest_ns: Option<u64>,
     /// Since when no switch can have been missed.
     pub(super) since_ns: u64,
+    /// When the holder was switched in, if that was seen.
+    pub(super) switched_ns: Option<u64>,
     /// When a switch was last found to be missing. No wait here that began earlier is sure.
     pub(super) doubt_ns: u64,
     /// A thread that has turned up elsewhere since this CPU's latest event, with no switch here.
@@ -105,6 +107,7 @@ impl Machine {
         let Sighting { name, place, .. } = self.dictionary.sightings[sighted.0 as usize];
         self.by_sighting[sighted.0 as usize] = id;
         let thread = &mut self.threads[id.index()];
+        thread.revision = thread.revision.wrapping_add(1);
         if name[0] != 0 && name != thread.name {
             (thread.name, thread.sighted) = (name, [None; 2]);
         }
@@ -170,6 +173,19 @@ impl Machine {
         };
         let name = thread.name().or_else(|| noted()?.name.as_deref());
         Identity { tid: Some(thread.tid), pid, name, cgroup: self.cgroup_path(thread.cgroup) }
+    }
+
+    /// A number that changes whenever [`Machine::identity`] may give something else for `id`.
+    #[inline(always)]
+    pub fn revision(&self, id: ThreadId) -> u64 {
+        let thread = &self[id];
+        let leans_on_context = thread.name[0] == 0 || !matches!(thread.process, Process::Known(_));
+        u64::from(thread.revision)
+            + if leans_on_context && id != ThreadId::IDLE {
+                self.context.revision() << 32
+            } else {
+                0
+            }
     }
 
     /// The name of the process `pid`, which is that of its first thread.

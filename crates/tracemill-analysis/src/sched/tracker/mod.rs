@@ -21,7 +21,7 @@ use tracemill_model::Loss;
 
 pub use self::machine::{Cpu, Machine};
 pub use self::observer::{Observer, Run, Switch, Wait};
-pub use self::thread::{State, ThreadId, WaitKind};
+pub use self::thread::{Leaving, State, ThreadId, WaitKind};
 use super::action::Action;
 use super::dictionary::Sighted;
 
@@ -81,8 +81,8 @@ impl Tracker {
             Action::Switch { prev, state, next } => self.switch(cpu, prev, state, next, observer),
             Action::SwitchIn(thread) => self.switch_in(cpu, thread, observer),
             Action::SwitchOut(thread, state) => self.switch_out(cpu, thread, state, observer),
-            Action::Wakeup { stage, thread, cpu: target } => {
-                self.wake(stage, thread, cpu, target, observer)
+            Action::Wakeup { stage, is_in_interrupt, thread, cpu: target } => {
+                self.wake((stage, is_in_interrupt), thread, cpu, target, observer)
             }
             Action::Migration { thread, cpu } => self.migrate(thread, cpu, observer),
             Action::Fork { parent_tid, child } => self.fork(cpu, parent_tid, child, observer),

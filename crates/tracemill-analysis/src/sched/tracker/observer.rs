@@ -1,5 +1,7 @@
 //! What the tracker tells an analysis.
 
+use tracemill_model::Loss;
+
 use super::{Machine, State, ThreadId, WaitKind};
 
 /// A stretch in which a thread, or the idle task, surely held a CPU.
@@ -9,6 +11,8 @@ pub struct Run {
     pub cpu: u32,
     pub start_ns: u64,
     pub end_ns: u64,
+    /// Whether it starts at its switch-in, and not where the trace began or resumed.
+    pub is_from_switch: bool,
 }
 
 /// A stretch in which a thread surely waited for a CPU. It ends now.
@@ -28,6 +32,8 @@ pub struct Switch {
     pub cpu: u32,
     pub prev: Option<ThreadId>,
     pub next: Option<ThreadId>,
+    /// The producer's letter for the state in which `prev` left, such as `S`.
+    pub letter: u8,
 }
 
 /// An analysis of scheduling. Each call is about the moment [`Machine::now_ns`].
@@ -64,11 +70,22 @@ pub trait Observer {
     /// The holder of a CPU, or its innermost interrupt, is about to change.
     fn changing(&mut self, machine: &Machine, cpu: u32) {}
 
+    /// It has changed. After a switch, this comes last but for [`Observer::switched`].
+    fn changed(&mut self, machine: &Machine, cpu: u32) {}
+
     /// A switch is done, and its run and wait have been told of.
     fn switched(&mut self, machine: &Machine, switch: Switch) {}
 
     /// The kernel timer with this index in the dictionary fires.
     fn timer(&mut self, machine: &Machine, cpu: u32, timer: u32) {}
+
+    /// Events are missing from now on.
+    fn lost(&mut self, loss: &Loss) {}
+
+    /// Whether the rest of the trace need not be read.
+    fn is_done(&self) -> bool {
+        false
+    }
 }
 
 impl Observer for () {}

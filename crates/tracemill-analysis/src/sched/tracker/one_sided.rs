@@ -1,6 +1,6 @@
 //! Recordings of some threads only, in which a switch tells of one of its two threads.
 
-use super::{Observer, Run, State, Switch, ThreadId, Tracker};
+use super::{Leaving, Observer, Run, State, Switch, ThreadId, Tracker};
 use crate::sched::dictionary::Sighted;
 
 impl Tracker {
@@ -8,21 +8,21 @@ impl Tracker {
         self.seen.switch_ins += 1;
         let id = self.machine.find(sighted);
         self.enter(id, cpu, observer);
-        observer.switched(&self.machine, Switch { cpu, prev: None, next: Some(id) });
+        observer.switched(&self.machine, Switch { cpu, prev: None, next: Some(id), letter: 0 });
     }
 
     pub(super) fn switch_out(
         &mut self,
         cpu: u32,
         sighted: Sighted,
-        state: State,
+        Leaving { state, letter }: Leaving,
         observer: &mut impl Observer,
     ) {
         let id = self.machine.find(sighted);
         self.end_lone_run(id, observer);
         self.machine[id].cpu = cpu;
         self.leave(id, state, observer);
-        observer.switched(&self.machine, Switch { cpu, prev: Some(id), next: None });
+        observer.switched(&self.machine, Switch { cpu, prev: Some(id), next: None, letter });
     }
 
     /// A thread stops being recorded when it exits, so no switch follows.
@@ -37,7 +37,10 @@ impl Tracker {
         let thread = &self.machine[id];
         if thread.state == State::Running && thread.since_ns >= self.blind_ns {
             let (start_ns, end_ns) = (thread.since_ns, self.machine.now_ns);
-            observer.ran(&self.machine, Run { thread: id, cpu: thread.cpu, start_ns, end_ns });
+            observer.ran(
+                &self.machine,
+                Run { thread: id, cpu: thread.cpu, start_ns, end_ns, is_from_switch: true },
+            );
         }
     }
 }

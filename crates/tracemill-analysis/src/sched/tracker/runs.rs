@@ -1,7 +1,7 @@
 //! Who holds each CPU: switches, interrupts, and what to do when a switch is missing.
 
 use super::thread::Wake;
-use super::{Cpu, Observer, Run, State, Switch, ThreadId, Tracker};
+use super::{Cpu, Leaving, Observer, Run, State, Switch, ThreadId, Tracker};
 use crate::sched::dictionary::Sighted;
 
 /// Interrupts nest three deep at most. More means that their exits are missing.
@@ -13,15 +13,15 @@ impl Tracker {
         &mut self,
         cpu: u32,
         prev: Option<Sighted>,
-        state: State,
+        leaving: Leaving,
         next: Sighted,
         observer: &mut impl Observer,
     ) {
         let (now_ns, holder) = (self.machine.now_ns, self.cpu(cpu).holder);
         self.seen.switches += 1;
-        let (left, state) = match (prev, holder) {
-            (Some(prev), _) => (self.machine.find(prev), state),
-            (None, Some(holder)) => (holder, State::Dead),
+        let (left, Leaving { state, letter }) = match (prev, holder) {
+            (Some(prev), _) => (self.machine.find(prev), leaving),
+            (None, Some(holder)) => (holder, State::Dead.into()),
             (None, None) => return self.doubt(cpu, observer),
         };
         if holder != Some(left) {
@@ -31,11 +31,14 @@ impl Tracker {
         let entered = self.machine.find(next);
         let taken = self.change(cpu, observer);
         (taken.holder, taken.since_ns) = (Some(entered), taken.since_ns.max(now_ns));
+        taken.switched_ns = Some(now_ns);
         taken.interrupts.clear();
 
         self.leave(left, state, observer);
         self.enter(entered, cpu, observer);
-        observer.switched(&self.machine, Switch { cpu, prev: Some(left), next: Some(entered) });
+        observer.changed(&self.machine, cpu);
+        observer
+            .switched(&self.machine, Switch { cpu, prev: Some(left), next: Some(entered), letter });
     }
 
     /// An event on `cpu` says who is running. That is news only until a switch says so too.
@@ -64,19 +67,30 @@ impl Tracker {
             self.cpu(cpu).interrupts.clear();
         }
         self.change(cpu, observer).interrupts.push(source);
+        observer.changed(&self.machine, cpu);
     }
 
     #[inline(always)]
     pub(super) fn exit_interrupt(&mut self, cpu: u32, observer: &mut impl Observer) {
         self.change(cpu, observer).interrupts.pop();
+        observer.changed(&self.machine, cpu);
     }
 
     /// Tells of the run on `cpu`, which is known to have lasted until `end_ns`.
     #[inline(always)]
     pub(super) fn end_run(&mut self, cpu: u32, end_ns: u64, observer: &mut impl Observer) {
-        let Cpu { holder, since_ns, .. } = *self.cpu(cpu);
+        let Cpu { holder, since_ns, switched_ns, .. } = *self.cpu(cpu);
         if let Some(thread) = holder.filter(|_| since_ns <= end_ns) {
-            observer.ran(&self.machine, Run { thread, cpu, start_ns: since_ns, end_ns });
+            observer.ran(
+                &self.machine,
+                Run {
+                    thread,
+                    cpu,
+                    start_ns: since_ns,
+                    end_ns,
+                    is_from_switch: switched_ns == Some(since_ns),
+                },
+            );
         }
     }
 
@@ -115,6 +129,7 @@ impl Tracker {
             self.cpu(cpu).since_ns = self.cpu(cpu).since_ns.max(earliest_ns);
         }
         self.change(cpu, observer).holder = Some(id);
+        observer.changed(&self.machine, cpu);
     }
 
     /// A thread that turns up on `cpu` has left any other that it held. Says whether it held one.
@@ -151,10 +166,12 @@ impl Tracker {
     pub(super) fn forget_holder(&mut self, cpu: u32, until_ns: u64, observer: &mut impl Observer) {
         let forgotten = self.change(cpu, observer);
         forgotten.since_ns = forgotten.since_ns.max(until_ns);
+        forgotten.switched_ns = None;
         forgotten.interrupts.clear();
         if let Some(holder) = forgotten.holder.take().filter(|&holder| holder != ThreadId::IDLE) {
             let now_ns = self.machine.now_ns;
             self.machine[holder].forget(now_ns);
         }
+        observer.changed(&self.machine, cpu);
     }
 }

@@ -49,6 +49,19 @@ impl State {
     ];
 }
 
+/// The state in which a thread leaves its CPU, and the producer's letter for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Leaving {
+    pub state: State,
+    pub letter: u8,
+}
+
+impl From<State> for Leaving {
+    fn from(state: State) -> Self {
+        Self { state, letter: b"???RRSDX"[state as usize] }
+    }
+}
+
 /// How far a thread has been woken since it was last switched in.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) enum Wake {
@@ -83,10 +96,12 @@ pub struct Thread {
     pub since_ns: u64,
     /// When it was made, if that is in the trace.
     pub born_ns: Option<u64>,
+    /// When a migration last named it.
+    pub(super) moved_ns: u64,
     /// The id of its cgroup, or 0.
     pub cgroup: u64,
-    /// Who began its latest wakeup; `None` for an interrupt, or if that is not recorded.
-    pub waker: Option<ThreadId>,
+    /// Who began its latest wakeup: the idle task stands for an interrupt.
+    pub(super) waker: Option<ThreadId>,
     pub(super) wake: Wake,
     /// Whether a switch went unrecorded on a CPU that it has since left in this wait.
     pub(super) is_in_doubt: bool,
@@ -96,6 +111,8 @@ pub struct Thread {
     /// The latest sightings of it, without and with a place. The same again tell nothing new.
     pub(super) sighted: [Option<Sighted>; 2],
     pub(super) name: Name,
+    /// Counts what has been learnt of who it is.
+    pub(super) revision: u32,
 }
 
 /// The process of a thread.
@@ -116,6 +133,11 @@ impl Thread {
     /// Its latest name, if an event has given one.
     pub(super) fn name(&self) -> Option<&[u8]> {
         self.name.split(|&byte| byte == 0).next().filter(|name| !name.is_empty())
+    }
+
+    /// Who has woken it since it last ran, if that is known. The idle task stands for an interrupt.
+    pub fn waker(&self) -> Option<ThreadId> {
+        self.waker.filter(|_| self.wake != Wake::None)
     }
 
     /// Whether the trace has yet to show it on a CPU, or being made.

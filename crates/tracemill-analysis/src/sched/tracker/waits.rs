@@ -10,7 +10,7 @@ impl Tracker {
     #[inline(always)]
     pub(super) fn wake(
         &mut self,
-        stage: Stage,
+        (stage, is_in_interrupt): (Stage, bool),
         sighted: Sighted,
         waker_cpu: u32,
         cpu: Option<u32>,
@@ -29,8 +29,14 @@ impl Tracker {
         let (now_ns, is_waking) = (self.machine.now_ns, stage == Stage::Waking);
         let wake = if is_waking { Wake::Begun(now_ns) } else { Wake::Queued(now_ns) };
         let here = &self.machine.cpus[waker_cpu as usize];
-        let waker =
-            here.holder.filter(|&holder| holder != ThreadId::IDLE && here.interrupts.is_empty());
+        let waker = if is_in_interrupt || !here.interrupts.is_empty() {
+            Some(ThreadId::IDLE)
+        } else {
+            here.holder
+        };
+
+        // The enqueue alone may be done in an interrupt on behalf of a waker elsewhere.
+        let waker = waker.filter(|&waker| is_waking || waker != ThreadId::IDLE);
 
         let thread = &mut self.machine[id];
         let is_unwoken = matches!(thread.wake, Wake::None | Wake::Early);
@@ -71,6 +77,7 @@ impl Tracker {
     pub(super) fn migrate(&mut self, sighted: Sighted, cpu: u32, observer: &mut impl Observer) {
         if self.machine.tid(sighted) != 0 {
             let id = self.machine.find(sighted);
+            self.machine[id].moved_ns = self.machine.now_ns;
             self.place(id, cpu, observer);
         }
     }
@@ -132,8 +139,12 @@ impl Tracker {
     fn enter_unannounced(&mut self, id: ThreadId, observer: &mut impl Observer) {
         let thread = &self.machine[id];
         if thread.is_stranger() && self.blind_ns == 0 && !self.is_in_doubt(id, 0) {
-            let wait =
-                Wait { thread: id, kind: None, start_ns: self.all_recording_ns, has_ended: true };
+            let wait = Wait {
+                thread: id,
+                kind: None,
+                start_ns: self.all_recording_ns.max(thread.moved_ns),
+                has_ended: true,
+            };
             return observer.waited(&self.machine, wait);
         }
         let lacks_wakeup = thread.state != State::Unknown;

@@ -1,0 +1,290 @@
+//! Limits on waits, for a test suite: passed, failed, or not to be told from the trace.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::Serialize;
+use tracemill_model::filter::{Identity, Selection, parse_duration};
+use tracemill_model::words::{counted, duration};
+use tracemill_model::{Error, Result, Trace};
+
+use super::counterparts::Counterparts;
+use super::grouping::{self, identity};
+use super::ledger::{Ledger, Totals};
+use super::tracker::{Machine, ThreadId};
+use super::{Coverage, Group, LatencyOptions, LatencyRow, Pass};
+
+/// A few waits always lack their wakeup, such as those of the recorder itself.
+const MOST_DISCARDED: f64 = 0.01;
+/// A recording always ends in the middle of some waits, but not of ones this long.
+const STARVED_NS: u64 = 100_000_000;
+
+/// A figure about a set of waits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Metric {
+    /// The median.
+    P50,
+    /// The 99th percentile.
+    P99,
+    /// The mean.
+    Mean,
+    /// The longest, one that the trace cuts off included.
+    Max,
+    /// The sum, with those that the trace cuts off.
+    Total,
+}
+
+impl Metric {
+    const ALL: [Self; 5] = [Self::P50, Self::P99, Self::Mean, Self::Max, Self::Total];
+
+    /// Whether waits that are missing from a trace could only make it greater.
+    fn only_grows(self) -> bool {
+        matches!(self, Self::Max | Self::Total)
+    }
+}
+
+impl fmt::Display for Metric {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(["p50", "p99", "mean", "max", "total"][*self as usize])
+    }
+}
+
+/// The most that a figure may be: `p99=5ms`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limit(pub Metric, pub u64);
+
+impl FromStr for Limit {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let wrong =
+            || Error::Usage("write a limit as in p99=5ms, for p50, p99, mean, max or total".into());
+        let (name, most) = text.split_once('=').ok_or_else(wrong)?;
+        let metric = Metric::ALL
+            .into_iter()
+            .find(|metric| name.trim().eq_ignore_ascii_case(&metric.to_string()));
+        // A bare number would be seconds, which is never what a limit on waits means.
+        let most = Some(most)
+            .filter(|most| most.trim() == "0" || most.contains(char::is_alphabetic))
+            .ok_or_else(wrong)?;
+        Ok(Self(metric.ok_or_else(wrong)?, parse_duration(most)?.try_into().map_err(|_| wrong())?))
+    }
+}
+
+/// What to check.
+#[derive(Clone, Debug)]
+pub struct CheckOptions {
+    /// Times, CPUs and threads, whose waits are taken together.
+    pub selection: Selection,
+    /// Limits on those waits.
+    pub limits: Vec<Limit>,
+    /// By how much, as a share of 1, their mean and 99th percentile may exceed the baseline's.
+    pub max_regression: f64,
+    /// With fewer waits than this, nothing is concluded.
+    pub min_waits: u64,
+}
+
+impl Default for CheckOptions {
+    fn default() -> Self {
+        Self {
+            selection: Selection::default(),
+            limits: Vec::new(),
+            max_regression: 0.2,
+            min_waits: 20,
+        }
+    }
+}
+
+/// How a check came out, from best to worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    /// Within the limit.
+    Passed,
+    /// The trace cannot tell.
+    Inconclusive,
+    /// Over the limit.
+    Failed,
+}
+
+/// The outcome of all the checks on a trace.
+#[derive(Clone, Debug, Serialize)]
+pub struct Check {
+    /// The worst of them.
+    pub status: Status,
+    /// Each of them.
+    pub checks: Vec<Finding>,
+    /// Why the trace, or the baseline, cannot show a pass.
+    pub doubts: Vec<String>,
+    /// How many whole waits there were.
+    pub waits: Option<u64>,
+    /// Waits that are left out because their length cannot be known.
+    pub discarded_waits: u64,
+    /// What the check covers.
+    #[serde(flatten)]
+    pub coverage: Coverage,
+}
+
+/// One figure against its limit.
+#[derive(Clone, Debug, Serialize)]
+pub struct Finding {
+    /// The figure.
+    pub metric: Metric,
+    /// Its value.
+    pub value_ns: Option<u64>,
+    /// The most that it may be.
+    pub limit_ns: Option<u64>,
+    /// Its value in the baseline, if the limit comes from that.
+    pub baseline_ns: Option<u64>,
+    /// How it came out.
+    pub status: Status,
+}
+
+/// One trace's waits.
+struct Reading<'a> {
+    ledger: Ledger<'a>,
+    machine: Machine,
+    coverage: Coverage,
+}
+
+/// The waits of some accounts.
+struct Figures {
+    row: LatencyRow,
+    /// The longest and the sum of those that the trace cuts off.
+    cut_ns: (u64, u64),
+    doubts: Vec<String>,
+}
+
+impl Check {
+    /// Reads `trace` from its start. If there is a `baseline`, the threads that have the same
+    /// cgroup and name in both are compared too.
+    pub fn of(
+        trace: &mut Trace,
+        baseline: Option<&mut Trace>,
+        options: &CheckOptions,
+    ) -> Result<Self> {
+        let reading = Reading::of(trace, &options.selection)?;
+        let is_chosen = grouping::choose(
+            &reading.machine,
+            &reading.ledger.accounts,
+            &options.selection.subject,
+        )?;
+        let chosen: Vec<_> = (0..is_chosen.len()).filter(|&account| is_chosen[account]).collect();
+        let figures = reading.figures(&chosen, options.min_waits, "the trace");
+        let mut checks: Vec<_> = options
+            .limits
+            .iter()
+            .map(|&Limit(metric, limit_ns)| figures.against(metric, Some(limit_ns)))
+            .collect();
+        let mut doubts = figures.doubts.clone();
+
+        if let Some(baseline) = baseline {
+            let everything = Selection::default();
+            let good = Reading::of(baseline, &everything)?;
+            let (ours, theirs) = (reading.identities(), good.identities());
+            let matched =
+                Counterparts::of(chosen.iter().map(|&account| ours[account])).among(&theirs);
+            let mut both =
+                Counterparts::of(matched.iter().map(|&account| theirs[account])).among(&ours);
+            both.retain(|&account| is_chosen[account]);
+            let before = good.figures(
+                &matched,
+                options.min_waits,
+                "the baseline, for threads of the same cgroup and name,",
+            );
+            let mut after = reading.figures(&both, options.min_waits, "the trace");
+            after.doubts.extend_from_slice(&before.doubts);
+            checks.extend([Metric::Mean, Metric::P99].map(|metric| {
+                let baseline_ns = before.value(metric);
+                let limit_ns = baseline_ns
+                    .map(|ns| ns.saturating_add((ns as f64 * options.max_regression) as u64));
+                Finding { baseline_ns, ..after.against(metric, limit_ns) }
+            }));
+            after.doubts.retain(|doubt| !doubts.contains(doubt));
+            doubts.extend(after.doubts);
+        }
+        let least = if doubts.is_empty() { Status::Passed } else { Status::Inconclusive };
+        let status = checks.iter().map(|check| check.status).fold(least, Status::max);
+        let LatencyRow { waits, discarded_waits, .. } = figures.row;
+        Ok(Self { status, checks, doubts, waits, discarded_waits, coverage: reading.coverage })
+    }
+}
+
+impl<'a> Reading<'a> {
+    fn of(trace: &mut Trace, selection: &'a Selection) -> Result<Self> {
+        let (ledger, machine, coverage) =
+            Pass::run(trace, selection, |window| Ledger::new(selection, window, false, None))?;
+        Ok(Self { ledger, machine, coverage })
+    }
+
+    /// Who each account is. The idle task is nobody.
+    fn identities(&self) -> Vec<Identity<'_>> {
+        let holders = self.ledger.accounts.iter().map(|account| account.holder);
+        holders
+            .map(|holder| {
+                if holder.thread == ThreadId::IDLE {
+                    Identity::default()
+                } else {
+                    identity(&self.machine, holder)
+                }
+            })
+            .collect()
+    }
+
+    /// `accounts` is in order. `what` is what to call the trace.
+    fn figures(&self, accounts: &[usize], min_waits: u64, what: &str) -> Figures {
+        let mut totals = Totals::default();
+        accounts.iter().for_each(|&account| totals.merge(&self.ledger.accounts[account].totals));
+        let Coverage { absent, losses, complete, .. } = &self.coverage;
+        let row = LatencyRow::new(Group::default(), &totals, absent, &LatencyOptions::default());
+        let cuts =
+            self.ledger.cuts.iter().filter(|cut| accounts.binary_search(&cut.account).is_ok());
+        let cut_ns = cuts
+            .map(|cut| cut.end_ns - cut.wait.start_ns)
+            .fold((0, 0u64), |(most, sum), ns| (ns.max(most), sum.saturating_add(ns)));
+
+        let (waits, discarded) = (row.waits.unwrap_or(0), row.discarded_waits);
+        let doubts = [
+            absent.waits().map(|reason| format!("{what} cannot show waits: {reason}")),
+            (!losses.is_empty()).then(|| format!("{what} has {losses}")),
+            // A thread that is starved to the end is in no percentile, and must not make a pass.
+            (cut_ns.0 > row.max_ns.unwrap_or(0).max(STARVED_NS))
+                .then(|| format!("{what} cuts off a wait of at least {}", duration(cut_ns.0))),
+            (!complete).then(|| format!("{what} is damaged")),
+            (losses.is_empty() && discarded as f64 > MOST_DISCARDED * waits as f64)
+                .then(|| format!("{what} has {} of unknown length", counted(discarded, "wait"))),
+            row.waits.filter(|&waits| waits < min_waits.max(1)).map(|waits| {
+                format!(
+                    "{what} has {}, and at least {} are needed",
+                    counted(waits, "wait"),
+                    min_waits.max(1)
+                )
+            }),
+        ];
+        Figures { row, cut_ns, doubts: doubts.into_iter().flatten().collect() }
+    }
+}
+
+impl Figures {
+    fn value(&self, metric: Metric) -> Option<u64> {
+        let (row, (longest_cut_ns, all_cut_ns)) = (&self.row, self.cut_ns);
+        match metric {
+            Metric::P50 => row.p50_ns,
+            Metric::P99 => row.p99_ns,
+            Metric::Mean => row.mean_ns(),
+            Metric::Max => row.waits.map(|_| row.max_ns.unwrap_or(0).max(longest_cut_ns)),
+            Metric::Total => row.wait_ns.map(|ns| ns.saturating_add(all_cut_ns)),
+        }
+    }
+
+    fn against(&self, metric: Metric, limit_ns: Option<u64>) -> Finding {
+        let value_ns = self.value(metric);
+        let status = match value_ns.zip(limit_ns).map(|(value_ns, limit_ns)| value_ns > limit_ns) {
+            Some(true) if self.doubts.is_empty() || metric.only_grows() => Status::Failed,
+            Some(false) if self.doubts.is_empty() => Status::Passed,
+            _ => Status::Inconclusive,
+        };
+        Finding { metric, value_ns, limit_ns, baseline_ns: None, status }
+    }
+}

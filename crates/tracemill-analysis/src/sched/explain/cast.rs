@@ -1,0 +1,95 @@
+//! Who each account is, as a victim and as a culprit.
+
+use std::collections::HashMap;
+
+use tracemill_model::filter::Identity;
+
+use super::report::Cause;
+use crate::sched::grouping::{identity, text};
+use crate::sched::ledger::Account;
+use crate::sched::tracker::{Machine, ThreadId};
+
+/// What keeps a thread from its CPU at one moment, as an index: an account, a source of
+/// interrupts, a cgroup whose quota has run out, or the unknown.
+pub(super) type Blocker = usize;
+
+/// A cause, and the index in [`Cast::culprits`] of its culprit.
+pub(super) type Blame = (Cause, Option<u32>);
+
+pub(super) struct Cast<'a> {
+    pub machine: &'a Machine,
+    /// By account.
+    pub who: Vec<Identity<'a>>,
+    /// Whether cgroups tell threads apart. With cgroup v1 they may all seem to be in the root.
+    pub has_cgroups: bool,
+    pub idle: Option<usize>,
+    pub culprits: Vec<String>,
+    /// The culprit that each blocker stands for.
+    by: Vec<u32>,
+    first_quota: Blocker,
+}
+
+impl<'a> Cast<'a> {
+    pub fn new(machine: &'a Machine, accounts: &[Account]) -> Self {
+        let who: Vec<_> =
+            accounts.iter().map(|account| identity(machine, account.holder)).collect();
+        let has_cgroups = who.iter().any(|who| who.cgroup.is_some_and(|path| path != "/"));
+        let culprit = |who: &Identity<'a>| {
+            let process = || who.pid.and_then(|pid| machine.process_name(pid)).or(who.name);
+            who.cgroup
+                .filter(|_| has_cgroups)
+                .map(str::as_bytes)
+                .or_else(process)
+                .unwrap_or(b"(unknown)")
+        };
+        let interrupts = machine.dictionary.interrupts.iter().map(|name| name.as_bytes());
+        let (mut culprits, mut indices) = (Vec::new(), HashMap::new());
+        let index = |name| {
+            *indices.entry(name).or_insert_with(|| {
+                culprits.push(text(name));
+                culprits.len() as u32 - 1
+            })
+        };
+        // The unknown has a place, though no culprit.
+        let by: Vec<_> =
+            who.iter().map(culprit).chain(interrupts).chain([&b""[..]]).map(index).collect();
+        let idle = accounts.iter().position(|account| account.holder.thread == ThreadId::IDLE);
+        Self { machine, who, has_cgroups, idle, culprits, first_quota: by.len(), by }
+    }
+
+    /// Adds a cgroup whose quota runs out.
+    pub fn add_quota(&mut self, path: &str) -> Blocker {
+        self.by.push(self.culprits.len() as u32);
+        self.culprits.push(path.into());
+        self.by.len() - 1
+    }
+
+    pub fn blockers(&self) -> usize {
+        self.by.len()
+    }
+
+    pub fn interrupt(&self, source: u32) -> Blocker {
+        self.who.len() + source as usize
+    }
+
+    pub fn unknown(&self) -> Blocker {
+        self.first_quota - 1
+    }
+
+    /// What `blocker` is to a subject. `is_own` says which accounts are of that subject.
+    pub fn blame(&self, blocker: Blocker, is_own: impl Fn(usize) -> bool) -> Blame {
+        let by = Some(self.by[blocker]);
+        match blocker {
+            _ if blocker >= self.first_quota => (Cause::Throttled, by),
+            _ if blocker == self.unknown() => (Cause::Unknown, None),
+            _ if blocker >= self.who.len() => (Cause::Interrupt, by),
+            _ if Some(blocker) == self.idle => (Cause::Idle, None),
+            _ if is_own(blocker) => (Cause::Own, None),
+            _ => (Cause::Neighbour, by),
+        }
+    }
+
+    pub fn culprit(&self, by: Option<u32>) -> Option<String> {
+        by.map(|by| self.culprits[by as usize].clone())
+    }
+}

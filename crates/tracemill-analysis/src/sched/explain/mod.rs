@@ -1,0 +1,160 @@
+//! Why threads were not running.
+//!
+//! ```text
+//! trace ─▶ recorder ─▶ ledger ──▶ victims ─┐
+//!              └─────▶ journal ─▶ quota ───┴─▶ sweep ─▶ change, verdict
+//! ```
+
+mod cast;
+mod change;
+mod journal;
+mod quota;
+mod recorder;
+mod report;
+mod study;
+mod sweep;
+mod verdict;
+mod victims;
+
+use tracemill_model::filter::{Selection, Subject};
+use tracemill_model::{Error, Result, Symbols, Trace};
+
+use self::change::Rates;
+pub use self::report::*;
+use self::study::Study;
+use self::victims::Party;
+use super::counterparts::Counterparts;
+use super::grouping;
+use super::short_cgroup;
+
+/// What to explain.
+#[derive(Clone, Debug)]
+pub struct ExplainOptions {
+    /// Times, CPUs, and the subject. With no subject, the worst victims are explained.
+    pub selection: Selection,
+    /// The recording kernel's symbols, which name the timers of quotas if the trace does not.
+    pub symbols: Symbols,
+    /// With no subject, how many victims at most.
+    pub victims: usize,
+}
+
+impl Default for ExplainOptions {
+    fn default() -> Self {
+        Self { selection: Selection::default(), symbols: Symbols::default(), victims: 5 }
+    }
+}
+
+impl Explanation {
+    /// Reads `trace` from its start, and compares it with `baseline` if that is given.
+    pub fn of(
+        trace: &mut Trace,
+        baseline: Option<&mut Trace>,
+        options: &ExplainOptions,
+    ) -> Result<Self> {
+        let subject = &options.selection.subject;
+        let study = Study::read(trace, &options.selection, !subject.is_everyone())?;
+        let cast = study.cast();
+        let (parties, hidden_victims) = if subject.is_everyone() {
+            let (mut parties, harmed) =
+                victims::ranked(&cast, &study.recorder, study.coverage.duration_ns());
+            parties.truncate(harmed.min(options.victims).max(1));
+            let hidden = harmed.saturating_sub(parties.len());
+            (parties, hidden)
+        } else {
+            (vec![named(&study, subject)?], 0)
+        };
+        let counterparts: Vec<_> = parties
+            .iter()
+            .map(|party| Counterparts::of(party.accounts.iter().map(|&account| cast.who[account])))
+            .collect();
+        let mut victims = study.explain(cast, &parties, &options.symbols)?;
+        if let Some(baseline) = baseline {
+            compare(&mut victims, &counterparts, baseline, &options.symbols)?;
+        }
+
+        let victims: Vec<_> = victims.into_iter().map(|(victim, _)| victim).collect();
+        let Some(victim) = victims.first().cloned() else {
+            return Err(Error::Unanswerable("no thread but the idle task is in the trace".into()));
+        };
+        Ok(Self {
+            victim,
+            victims: subject.is_everyone().then_some(victims),
+            hidden_victims,
+            coverage: study.coverage.clone(),
+        })
+    }
+}
+
+/// The accounts of `subject`, under a short name.
+fn named(study: &Study<'_>, subject: &Subject) -> Result<Party> {
+    let (machine, all) = (&study.machine, &study.recorder.ledger.accounts);
+    let chosen = grouping::choose(machine, all, subject)?;
+    let accounts: Vec<_> = (0..all.len()).filter(|&account| chosen[account]).collect();
+    let subject = subject.resolved(machine.context.cgroup_paths().collect::<Vec<_>>())?;
+    let called =
+        |id: &u32, name: Option<&[u8]>| format!("{} ({id})", grouping::text(name.unwrap_or(b"?")));
+    let thread_name = |tid: u32| {
+        accounts
+            .iter()
+            .map(|&account| machine.identity(all[account].holder.thread))
+            .rfind(|who| who.tid == Some(tid))?
+            .name
+    };
+    // The narrowest criterion says the most.
+    let names: [Vec<_>; 4] = [
+        subject.tids.iter().map(|tid| called(tid, thread_name(*tid))).collect(),
+        subject.names.clone(),
+        subject.pids.iter().map(|pid| called(pid, machine.process_name(*pid))).collect(),
+        subject.cgroups.iter().map(|path| short_cgroup(path)).collect(),
+    ];
+    Ok(Party {
+        label: names
+            .iter()
+            .find(|names| !names.is_empty())
+            .map(|names| names.join(", "))
+            .unwrap_or_default(),
+        accounts,
+    })
+}
+
+/// Adds to each victim how its counterparts fared in the whole of `baseline`.
+fn compare(
+    victims: &mut [(Victim, Rates)],
+    counterparts: &[Counterparts<'_>],
+    baseline: &mut Trace,
+    symbols: &Symbols,
+) -> Result<()> {
+    let everything = Selection::default();
+    let study = Study::read(baseline, &everything, false)?;
+    let cast = study.cast();
+    let mut is_taken = vec![false; cast.who.len()];
+    cast.idle.into_iter().for_each(|idle| is_taken[idle] = true);
+    let party = |counterparts: &Counterparts<'_>| {
+        let found = counterparts.among(&cast.who).into_iter();
+        Party {
+            label: String::new(),
+            accounts: found
+                .filter(|&account| !std::mem::replace(&mut is_taken[account], true))
+                .collect(),
+        }
+    };
+    let parties: Vec<_> = counterparts.iter().map(party).collect();
+    for ((victim, rates), (good, good_rates)) in
+        victims.iter_mut().zip(study.explain(cast, &parties, symbols)?)
+    {
+        let reason = match (good.group.threads, study.coverage.absent.waits()) {
+            (0, _) => Some("the baseline has no thread with the same cgroup and name".into()),
+            (_, Some(reason)) => Some(format!("the baseline's waits cannot be measured: {reason}")),
+            _ => victim.wait_ns.is_none().then(|| "this trace's waits cannot be measured".into()),
+        };
+        let rise = reason.is_none().then(|| good_rates.rise_to(rates));
+        victim.baseline = Some(Comparison {
+            reason,
+            threads: good.group.threads,
+            p50_ns: good.p50_ns,
+            p99_ns: good.p99_ns,
+            rise,
+        });
+    }
+    Ok(())
+}

@@ -1,0 +1,164 @@
+//! When CPU quotas stopped a cgroup. No event marks that: a throttled thread just waits.
+//!
+//! A cgroup with a quota has a timer that refills it each period, but the trace does not say whose
+//! each timer is. A cgroup's own is the one after which it runs again, period after period, each
+//! time having used the same CPU time before it stopped.
+//!
+//! 1. `timers`: which timers are for quotas, and the few that may be each cgroup's.
+//! 2. `periods`: for each such pair, what the cgroup used in each period and where it was stalled.
+//! 3. `fit`: whether that is the pattern of a quota, and in which periods it ran out.
+//! 4. Here: which of a cgroup and its ancestors has the quota, where several fit.
+
+mod fit;
+mod periods;
+mod stalls;
+mod timers;
+
+use std::collections::BTreeMap;
+
+use tracemill_model::filter::{ancestors, is_within};
+use tracemill_model::{Result, Symbols};
+
+use self::fit::Fit;
+use self::stalls::Groups;
+pub(super) use self::timers::Blindness;
+use super::cast::{Blocker, Cast};
+use super::journal::Journal;
+use super::report::QuotaFinding;
+
+/// A moment at which a quota stops its cgroup on a CPU, or lets it go on.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Turn {
+    pub time_ns: u64,
+    pub cpu: u32,
+    pub quota: Blocker,
+    pub is_stop: bool,
+}
+
+/// All that is known of quotas.
+#[derive(Default)]
+pub(super) struct Throttles {
+    /// In order of time.
+    pub turns: Vec<Turn>,
+    pub findings: Vec<(Blocker, QuotaFinding)>,
+    /// Why throttling cannot be seen in this trace, if it cannot.
+    pub blindness: Option<Blindness>,
+    /// How many quota timers fired.
+    pub timers: usize,
+    /// Cgroups whose stalls end at a quota timer, but too seldom to tell; with the time stalled.
+    pub suspects: Vec<(String, u64)>,
+    /// The quotas over the accounts of each class, the innermost first. Class 0 has none.
+    classes: Vec<Vec<Blocker>>,
+    class_of_account: Vec<u32>,
+}
+
+impl Throttles {
+    /// Finds the quotas that stopped the cgroups of the accounts that have a subject.
+    pub fn find(
+        cast: &mut Cast<'_>,
+        journal: &Journal,
+        subjects: &[Option<u32>],
+        symbols: &Symbols,
+    ) -> Result<Self> {
+        let is_quota_timer = match timers::quota_timers(cast.machine, symbols) {
+            Ok(is_quota_timer) => is_quota_timer,
+            Err(blindness) => return Ok(Self { blindness: Some(blindness), ..Self::default() }),
+        };
+        let timers = is_quota_timer.iter().filter(|&&is| is).count();
+        let mut throttles = Self { timers, ..Self::default() };
+        if timers == 0 || !cast.has_cgroups {
+            throttles.blindness = (timers > 0).then_some(Blindness::NoCgroups);
+            return Ok(throttles);
+        }
+        let groups = Groups::new(cast, subjects);
+        let pairs = timers::shortlist(&groups, journal, &is_quota_timer)?;
+        let mut fits = Vec::<Fit>::new();
+        for record in periods::collect(&groups, journal, pairs)? {
+            let path = groups.paths[record.pair.group];
+            match Fit::new(path, &record, &cast.machine.context) {
+                Ok(fit) => fits.push(fit),
+                Err(suspect_ns) => throttles.suspects.push((path.into(), suspect_ns)),
+            }
+        }
+        let fits = owners(fits);
+        throttles
+            .suspects
+            .retain(|(path, _)| !fits.iter().any(|fit| is_related(path, &fit.finding.cgroup)));
+        fits.into_iter().for_each(|fit| throttles.add(fit, cast));
+        throttles.turns.sort_by_key(|turn| (turn.time_ns, turn.is_stop));
+        throttles.classify(cast);
+        Ok(throttles)
+    }
+
+    fn add(&mut self, fit: Fit, cast: &mut Cast<'_>) {
+        let quota = cast.add_quota(&fit.finding.cgroup);
+        for (cpu, stop_ns, go_ns) in
+            fit.stops.into_iter().filter(|&(_, stop_ns, go_ns)| stop_ns < go_ns)
+        {
+            self.turns.extend([(stop_ns, true), (go_ns, false)].map(|(time_ns, is_stop)| Turn {
+                time_ns,
+                cpu,
+                quota,
+                is_stop,
+            }));
+        }
+        self.findings.push((quota, fit.finding));
+    }
+
+    fn classify(&mut self, cast: &Cast<'_>) {
+        let quotas: BTreeMap<_, _> = self
+            .findings
+            .iter()
+            .map(|(quota, finding)| (finding.cgroup.as_str(), *quota))
+            .collect();
+        let mut classes = BTreeMap::from([(Vec::new(), 0)]);
+        for who in &cast.who {
+            let over: Vec<_> = ancestors(who.cgroup.unwrap_or("/"))
+                .rev()
+                .filter_map(|path| quotas.get(path).copied())
+                .collect();
+            let next = classes.len() as u32;
+            self.class_of_account.push(*classes.entry(over).or_insert(next));
+        }
+        self.classes = vec![Vec::new(); classes.len()];
+        classes.into_iter().for_each(|(over, class)| self.classes[class as usize] = over);
+    }
+
+    /// Accounts of one class are under the same quotas.
+    #[inline(always)]
+    pub fn class(&self, account: u32) -> u32 {
+        self.class_of_account.get(account as usize).copied().unwrap_or(0)
+    }
+
+    /// The one of `exhausted` that stops the accounts of `class`, if any does.
+    #[inline]
+    pub fn stopped_by(&self, class: u32, exhausted: &[Blocker]) -> Option<Blocker> {
+        self.classes.get(class as usize)?.iter().copied().find(|quota| exhausted.contains(quota))
+    }
+}
+
+fn is_related(one: &str, other: &str) -> bool {
+    is_within(one, other) || is_within(other, one)
+}
+
+/// Keeps the best fit of each cgroup. Then, where the same stops fit both a cgroup and one above
+/// it, keeps the one that has the quota.
+fn owners(mut fits: Vec<Fit>) -> Vec<Fit> {
+    fits.sort_by(|a, b| {
+        a.finding.cgroup.cmp(&b.finding.cgroup).then(b.strength.total_cmp(&a.strength))
+    });
+    fits.dedup_by(|later, first| later.finding.cgroup == first.finding.cgroup);
+    let is_owner = |fit: &Fit| {
+        let mut rivals = fits.iter().filter(|other| {
+            other.finding.cgroup != fit.finding.cgroup
+                && is_related(&other.finding.cgroup, &fit.finding.cgroup)
+                && other.is_in_step_with(fit)
+        });
+        rivals.all(|other| match is_within(&fit.finding.cgroup, &other.finding.cgroup) {
+            true => !other.outranks_child(fit),
+            false => fit.outranks_child(other),
+        })
+    };
+    let keep: Vec<_> = fits.iter().map(is_owner).collect();
+    fits.into_iter().zip(keep).filter_map(|(fit, keep)| keep.then_some(fit)).collect()
+}

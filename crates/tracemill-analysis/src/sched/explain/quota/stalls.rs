@@ -1,0 +1,179 @@
+//! Follows cgroups through the journal: what they use, and when they are stalled.
+//!
+//! A cgroup is stalled on a CPU while it has threads queued there and none of its threads holds it.
+
+use std::collections::BTreeMap;
+
+use rustc_hash::FxHashMap;
+use tracemill_model::Result;
+use tracemill_model::filter::ancestors;
+
+use crate::sched::explain::cast::Cast;
+use crate::sched::explain::journal::{Happening, Journal};
+
+/// The cgroups that may have a quota over a subject, each taken with its descendants.
+pub(super) struct Groups<'a> {
+    pub paths: Vec<&'a str>,
+    /// For each account, the groups that it is in.
+    over: Vec<Vec<usize>>,
+    idle: Option<usize>,
+    cpus: usize,
+    end_ns: u64,
+}
+
+impl<'a> Groups<'a> {
+    pub fn new(cast: &Cast<'a>, subjects: &[Option<u32>]) -> Self {
+        let context = &cast.machine.context;
+        let may_be_throttled = |path: &&str| {
+            let never = context.throttling(path).is_some_and(|(first, last)| {
+                first.periods < last.periods && first.throttled_periods == last.throttled_periods
+            });
+            let has_been = context
+                .throttling(path)
+                .is_some_and(|(first, last)| first.throttled_periods < last.throttled_periods);
+            *path != "/" && !never && (has_been || context.quota(path) != Some(None))
+        };
+        let of_subjects =
+            cast.who.iter().zip(subjects).filter_map(|(who, subject)| subject.and(who.cgroup));
+        let mut indices: BTreeMap<_, _> = of_subjects
+            .flat_map(ancestors)
+            .filter(may_be_throttled)
+            .map(|path| (path, 0))
+            .collect();
+        indices.values_mut().enumerate().for_each(|(place, index)| *index = place);
+        let over = |path| ancestors(path).filter_map(|above| indices.get(above).copied()).collect();
+        Self {
+            over: cast.who.iter().map(|who| who.cgroup.map(over).unwrap_or_default()).collect(),
+            paths: indices.into_keys().collect(),
+            idle: cast.idle,
+            cpus: cast.machine.cpus.len(),
+            end_ns: cast.machine.now_ns,
+        }
+    }
+
+    /// Tells `watcher` of each stall's end and each timer's firing.
+    pub fn follow(&self, journal: &Journal, watcher: &mut impl Watcher) -> Result<()> {
+        let mut state = State {
+            now_ns: 0,
+            groups: vec![Group::default(); self.paths.len()],
+            idle_since_ns: vec![None; self.cpus],
+        };
+        let mut holders = vec![None; self.cpus];
+        let mut presence = FxHashMap::<(usize, u32), Presence>::default();
+        let mut update = |state: &mut State,
+                          watcher: &mut _,
+                          account: u32,
+                          cpu: u32,
+                          change: fn(&mut Presence)| {
+            for &group in &self.over[account as usize] {
+                let presence = presence.entry((group, cpu)).or_default();
+                let before = *presence;
+                change(presence);
+                state.change(group, cpu, before, *presence, watcher);
+            }
+        };
+        journal.replay(self.over.len(), self.end_ns, |time_ns, happening| {
+            state.now_ns = state.now_ns.max(time_ns);
+            match happening {
+                Happening::Held { cpu, account } if holders[cpu as usize] != account => {
+                    // The newcomer first, so that a switch within a cgroup is no stall.
+                    account.into_iter().for_each(|account| {
+                        update(&mut state, watcher, account, cpu, |here| here.running += 1)
+                    });
+                    let before = std::mem::replace(&mut holders[cpu as usize], account);
+                    before.into_iter().for_each(|account| {
+                        update(&mut state, watcher, account, cpu, |here| here.running -= 1)
+                    });
+                    let is_idle =
+                        account.is_some_and(|account| Some(account as usize) == self.idle);
+                    state.idle_since_ns[cpu as usize] = is_idle.then_some(time_ns);
+                }
+                Happening::Joined { cpu, account, .. } => {
+                    update(&mut state, watcher, account, cpu, |here| here.queued += 1)
+                }
+                Happening::Left { cpu, account, .. } => {
+                    update(&mut state, watcher, account, cpu, |here| here.queued -= 1)
+                }
+                Happening::Fired { cpu, timer } => watcher.fired(&state, timer, cpu),
+                _ => {}
+            }
+        })
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+struct Presence {
+    queued: u32,
+    running: u32,
+}
+
+impl Presence {
+    fn is_stalled(self) -> bool {
+        self.queued > 0 && self.running == 0
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Stall {
+    pub cpu: u32,
+    pub start_ns: u64,
+    /// [`Group::used_ns`] at the start.
+    pub used_ns: u64,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Group {
+    /// On how many CPUs it is running.
+    pub running: u64,
+    pub stalls: Vec<Stall>,
+    /// When it last began or ceased to run on a CPU, and its CPU time up to then.
+    pub changed_ns: u64,
+    used_ns: u64,
+}
+
+impl Group {
+    /// Its CPU time from the start of the trace.
+    pub fn used_ns(&self, now_ns: u64) -> u64 {
+        self.used_ns.saturating_add(self.running.saturating_mul(now_ns - self.changed_ns))
+    }
+}
+
+pub(super) struct State {
+    pub now_ns: u64,
+    pub groups: Vec<Group>,
+    /// For each CPU that is idle, since when.
+    pub idle_since_ns: Vec<Option<u64>>,
+}
+
+impl State {
+    fn change(
+        &mut self,
+        index: usize,
+        cpu: u32,
+        before: Presence,
+        after: Presence,
+        watcher: &mut impl Watcher,
+    ) {
+        let (group, now_ns) = (&mut self.groups[index], self.now_ns);
+        let used_ns = group.used_ns(now_ns);
+        if (before.running > 0) != (after.running > 0) {
+            group.running = if after.running > 0 { group.running + 1 } else { group.running - 1 };
+            (group.used_ns, group.changed_ns) = (used_ns, now_ns);
+        }
+        if after.is_stalled() && !before.is_stalled() {
+            group.stalls.push(Stall { cpu, start_ns: now_ns, used_ns });
+        } else if before.is_stalled()
+            && !after.is_stalled()
+            && let Some(place) = group.stalls.iter().position(|stall| stall.cpu == cpu)
+        {
+            let stall = group.stalls.swap_remove(place);
+            watcher.resumed(self, index, stall);
+        }
+    }
+}
+
+pub(super) trait Watcher {
+    fn fired(&mut self, state: &State, timer: u32, cpu: u32);
+    /// A stall of `group` ends now.
+    fn resumed(&mut self, state: &State, group: usize, stall: Stall);
+}

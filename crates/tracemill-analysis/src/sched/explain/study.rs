@@ -1,0 +1,240 @@
+//! One trace, read once, from which any of its threads can then be explained.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use tracemill_model::filter::{Selection, Window};
+use tracemill_model::{Result, Symbols, Trace};
+
+use super::cast::{Blame, Cast};
+use super::change::{self, Rates};
+use super::quota::Throttles;
+use super::recorder::Recorder;
+use super::report::{Cause, Share, Stall, ThreadTime, TimeSplit, Victim, Waker};
+use super::sweep::{Scene, Tab};
+use super::verdict::Case;
+use super::victims::{Party, Plight};
+use crate::sched::grouping::{self, text};
+use crate::sched::ledger::{Ledger, Totals};
+use crate::sched::tracker::{Machine, ThreadId};
+use crate::sched::{Coverage, Group, LatencyOptions, LatencyRow, Pass};
+
+/// A thread is named beside its cgroup if it accounts for this much of the cgroup's share.
+const NAMED_FROM: f64 = 0.1;
+const MOST_NAMES: usize = 3;
+
+pub(super) struct Study<'a> {
+    pub recorder: Recorder<'a>,
+    pub machine: Machine,
+    pub coverage: Coverage,
+    /// Whether to find wakers, and the causes of each long wait.
+    is_thorough: bool,
+}
+
+impl<'a> Study<'a> {
+    pub fn read(trace: &mut Trace, selection: &'a Selection, is_thorough: bool) -> Result<Self> {
+        let recorder =
+            |window| Recorder::new(Ledger::new(selection, window, false, None), is_thorough);
+        let (mut recorder, machine, coverage) = Pass::run(trace, selection, recorder)?;
+        recorder.close(&machine);
+        recorder.journal.close()?;
+        Ok(Self { recorder, machine, coverage, is_thorough })
+    }
+
+    pub fn cast(&self) -> Cast<'_> {
+        Cast::new(&self.machine, &self.recorder.ledger.accounts)
+    }
+
+    /// Explains each of `parties`, which must have no account in common.
+    pub fn explain(
+        &self,
+        mut cast: Cast<'_>,
+        parties: &[Party],
+        symbols: &Symbols,
+    ) -> Result<Vec<(Victim, Rates)>> {
+        let mut subjects = vec![None; cast.who.len()];
+        for (subject, party) in (0..).zip(parties) {
+            party.accounts.iter().for_each(|&account| subjects[account] = Some(subject));
+        }
+        let journal = &self.recorder.journal;
+        let throttles = Throttles::find(&mut cast, journal, &subjects, symbols)?;
+        let window = Window { from_ns: self.coverage.from_ns, to_ns: self.coverage.to_ns };
+        let scene =
+            Scene { cast: &cast, journal, throttles: &throttles, subjects: &subjects, window };
+        let tabs = match self.coverage.absent.waits() {
+            None => scene.sweep(parties.len(), |account, _| {
+                subjects[account as usize].map(|subject| subject as usize)
+            })?,
+            Some(_) => vec![Tab::default(); parties.len()],
+        };
+        let plights = Plight::of_each(parties, &self.recorder, self.coverage.duration_ns());
+        let victim = |(((subject, party), tab), plight): (((u32, _), Tab), Plight)| {
+            let victim = self.victim(&scene, subject, party, &tab, &plight)?;
+            let rates = Rates::overall(&victim.causes, &tab.bins);
+            Ok((victim, rates))
+        };
+        (0..).zip(parties).zip(tabs).zip(plights).map(victim).collect()
+    }
+
+    fn victim(
+        &self,
+        scene: &Scene<'_>,
+        subject: u32,
+        party: &Party,
+        tab: &Tab,
+        plight: &Plight,
+    ) -> Result<Victim> {
+        let (cast, absent) = (scene.cast, &self.coverage.absent);
+        let shares =
+            |times: &[u64]| shares(cast, times, |account| scene.subjects[account] == Some(subject));
+        let accounts: Vec<_> =
+            party.accounts.iter().map(|&account| &self.recorder.ledger.accounts[account]).collect();
+        let mut totals = Totals::default();
+        accounts.iter().for_each(|account| totals.merge(&account.totals));
+        let row = LatencyRow::new(
+            grouping::common(&self.machine, &accounts),
+            &totals,
+            absent,
+            &LatencyOptions::default(),
+        );
+        let is_known = absent.waits().is_none();
+
+        let stall_of = |account, start_ns| {
+            tab.stalls
+                .iter()
+                .position(|stall| (stall.account, stall.start_ns) == (account, start_ns))
+        };
+        let splits = if self.is_thorough && !tab.stalls.is_empty() {
+            scene.sweep(tab.stalls.len(), stall_of)?
+        } else {
+            Vec::new()
+        };
+        let worst = tab.stalls.iter().enumerate().map(|(index, stall)| Stall {
+            group: Group {
+                cpu: Some(stall.cpu),
+                ..Group::of_thread(cast.who[stall.account as usize])
+            },
+            start_ns: stall.start_ns.max(scene.window.from_ns),
+            wait_ns: stall.length_ns,
+            is_open: self.recorder.ledger.cuts.iter().any(|cut| {
+                !cut.wait.has_ended
+                    && (cut.account as u32, cut.end_ns) == (stall.account, stall.end_ns)
+            }),
+            causes: splits.get(index).map(|split| shares(&split.caused_ns)).unwrap_or_default(),
+        });
+        let mut quotas: Vec<_> = scene
+            .throttles
+            .findings
+            .iter()
+            .filter_map(|(quota, finding)| Some((*tab.caused_ns.get(*quota)?, finding)))
+            .collect();
+        quotas.sort_by_key(|&(ns, _)| Reverse(ns));
+
+        let mut victim = Victim {
+            subject: party.label.clone(),
+            group: row.group,
+            verdict: None,
+            reason: None,
+            wait_ns: is_known.then_some(plight.time.waiting_ns),
+            waits: row.waits,
+            p50_ns: row.p50_ns,
+            p99_ns: row.p99_ns,
+            discarded_waits: row.discarded_waits,
+            always_runnable: plight.is_always_runnable(),
+            causes: shares(&tab.caused_ns),
+            held_by: shares(&tab.held_ns),
+            idle_elsewhere_ns: tab.idle_elsewhere_ns,
+            quotas: quotas
+                .into_iter()
+                .filter(|&(ns, _)| ns > 0)
+                .map(|(_, finding)| finding.clone())
+                .collect(),
+            time: is_known.then_some(plight.time),
+            by_thread: if is_known && self.is_thorough {
+                self.by_thread(party)
+            } else {
+                Vec::new()
+            },
+            wakers: self.wakers(tab),
+            worst: worst.collect(),
+            change: change::find(&tab.bins, cast).filter(|_| !plight.is_harmless()),
+            baseline: None,
+        };
+        let waiters = party
+            .accounts
+            .iter()
+            .filter(|&&account| self.recorder.habits[account].time.waiting_ns > 0);
+        let cgroups = cast.has_cgroups.then(|| {
+            waiters
+                .filter_map(|&account| cast.who[account].cgroup)
+                .collect::<std::collections::BTreeSet<_>>()
+        });
+        let cgroups = cgroups.filter(|cgroups| !cgroups.is_empty());
+        let (throttles, context, coverage) =
+            (scene.throttles, &self.machine.context, &self.coverage);
+        match (Case { victim: &victim, plight, throttles, context, coverage, cgroups }).judge() {
+            Ok(verdict) => victim.verdict = Some(verdict),
+            Err(reason) => victim.reason = Some(reason),
+        }
+        Ok(victim)
+    }
+
+    fn by_thread(&self, party: &Party) -> Vec<ThreadTime> {
+        let mut threads = BTreeMap::<_, TimeSplit>::new();
+        for &account in &party.accounts {
+            let time =
+                threads.entry(self.recorder.ledger.accounts[account].holder.thread).or_default();
+            *time = [*time, self.recorder.habits[account].time].into_iter().sum();
+        }
+        let thread = |(thread, time)| ThreadTime {
+            group: Group::of_thread(self.machine.identity(thread)),
+            time,
+        };
+        let mut threads: Vec<_> = threads.into_iter().map(thread).collect();
+        threads.sort_by_key(|thread| Reverse(thread.time.waiting_ns));
+        threads
+    }
+
+    fn wakers(&self, tab: &Tab) -> Vec<Waker> {
+        let mut by_name = BTreeMap::<_, (u64, u64)>::new();
+        for (&waker, &(wakeups, slept_ns)) in &tab.wakers {
+            let name = (ThreadId(waker) != ThreadId::IDLE)
+                .then(|| self.machine.identity(ThreadId(waker)).name.unwrap_or(b"(unknown)"));
+            let sums = by_name.entry(name).or_default();
+            *sums = (sums.0 + wakeups, sums.1.saturating_add(slept_ns));
+        }
+        let waker = |(name, (wakeups, slept_ns)): (Option<&[u8]>, _)| Waker {
+            name: name.map(text),
+            wakeups,
+            slept_ns,
+        };
+        let mut wakers: Vec<_> = by_name.into_iter().map(waker).collect();
+        wakers.sort_by_key(|waker| Reverse(waker.slept_ns));
+        wakers
+    }
+}
+
+/// Times by blocker as times by cause and culprit, the largest first.
+fn shares(cast: &Cast<'_>, times: &[u64], is_own: impl Fn(usize) -> bool) -> Vec<Share> {
+    let mut blamed = BTreeMap::<Blame, BTreeMap<Option<&[u8]>, u64>>::new();
+    for (blocker, &ns) in times.iter().enumerate().filter(|&(_, &ns)| ns > 0) {
+        let blame = cast.blame(blocker, &is_own);
+        let name =
+            cast.who.get(blocker).filter(|_| blame.0 != Cause::Idle).and_then(|who| who.name);
+        let sum = blamed.entry(blame).or_default().entry(name).or_default();
+        *sum = sum.saturating_add(ns);
+    }
+    let share = |((cause, by), names): (Blame, BTreeMap<Option<&[u8]>, u64>)| {
+        let ns = names.values().fold(0u64, |sum, &ns| sum.saturating_add(ns));
+        let mut names: Vec<_> =
+            names.into_iter().filter(|&(_, part)| part as f64 >= NAMED_FROM * ns as f64).collect();
+        names.sort_by_key(|&(_, part)| Reverse(part));
+        let mut names: Vec<_> =
+            names.into_iter().filter_map(|(name, _)| name.map(text)).take(MOST_NAMES).collect();
+        names.sort();
+        Share { cause, by: cast.culprit(by), ns, names }
+    };
+    let mut shares: Vec<_> = blamed.into_iter().map(share).collect();
+    shares.sort_by_key(|share| Reverse(share.ns));
+    shares
+}

@@ -1,0 +1,358 @@
+//! From the causes of a victim's waits to a verdict in plain words, or the reason for none.
+
+use std::collections::BTreeSet;
+
+use tracemill_model::filter::{ancestors, is_within};
+use tracemill_model::words::{counted, duration, percent};
+use tracemill_model::{Context, printable};
+
+use super::quota::{Blindness, Throttles};
+use super::report::{Basis, Cause, Share, Verdict, Victim};
+use super::victims::Plight;
+use crate::sched::{Coverage, short_cgroup};
+
+const RECORD: &str = "sudo perf record -a --all-cgroups -k CLOCK_MONOTONIC -e \
+    'sched:sched_switch,sched:sched_wak*,sched:sched_migrate_task,timer:hrtimer_expire_entry' -- sleep 5";
+const SYMBOLS: &str =
+    "copy /proc/kallsyms, as root, from the machine that recorded, and give it with --kallsyms";
+/// With more of the waits than this hidden, those that are left may mislead.
+const MOST_HIDDEN: f64 = 0.5;
+/// A second cause is worth a mention from this share on.
+const NOTABLE: f64 = 0.15;
+
+/// What a verdict rests on besides the victim's own figures.
+pub(super) struct Case<'a> {
+    pub victim: &'a Victim,
+    pub plight: &'a Plight,
+    pub throttles: &'a Throttles,
+    pub context: &'a Context,
+    pub coverage: &'a Coverage,
+    /// The cgroups of the threads that waited; `None` if the trace has none.
+    pub cgroups: Option<BTreeSet<&'a str>>,
+}
+
+impl Share {
+    /// The culprit for people to read: `/batch (hog-0, hog-1)`.
+    pub fn culprit(&self) -> Option<String> {
+        let by = self.by.as_deref().map(short_cgroup);
+        let names = self
+            .names
+            .iter()
+            .filter(|&name| Some(name) != by.as_ref())
+            .cloned()
+            .collect::<Vec<_>>()
+            .join(", ");
+        let culprit = match by {
+            Some(by) if names.is_empty() => by,
+            Some(by) => format!("{by} ({names})"),
+            None => Some(names).filter(|names| !names.is_empty())?,
+        };
+        Some(printable(culprit))
+    }
+}
+
+impl Case<'_> {
+    pub fn judge(&self) -> Result<Verdict, String> {
+        let Victim { causes, waits, discarded_waits, .. } = self.victim;
+        if let Some(reason) = self.coverage.absent.waits() {
+            return Err(format!("Waits cannot be measured: {reason}"));
+        }
+        let hidden = *discarded_waits as f64 / (discarded_waits + waits.unwrap_or(0)).max(1) as f64;
+        let is_harmless = self.plight.is_harmless();
+        // Long waits are the likeliest to span a loss, so a few gaps are enough to hide a problem.
+        if (hidden > MOST_HIDDEN && self.coverage.covered < MOST_HIDDEN)
+            || (is_harmless
+                && *discarded_waits > 0
+                && (!self.coverage.losses.is_empty() || hidden > MOST_HIDDEN))
+        {
+            let hidden = counted(*discarded_waits, "wait");
+            return Err(format!(
+                "Events are missing, which hides the length of {hidden}. Record with larger buffers (perf's -m)."
+            ));
+        }
+        let top =
+            causes.iter().take(100).min_by_key(|share| std::cmp::Reverse(self.total(share.cause)));
+        let Some(top) = top.filter(|_| !is_harmless) else { return Ok(self.acquittal()) };
+        if let Some(doubt) = self.doubt(top) {
+            return Err(format!(
+                "{}, but this trace cannot tell a CPU quota from contention: {doubt}",
+                self.holders()
+            ));
+        }
+
+        let (subject, share) = (printable(&self.victim.subject), self.share(self.total(top.cause)));
+        let (culprit, part) = (top.culprit().unwrap_or_default(), percent(share, 0));
+        let others = if self.share(top.ns) < 0.9 * share { " and others" } else { "" };
+        let (summary, next) = match top.cause {
+            Cause::Throttled => self.throttled(top, &subject),
+            Cause::Neighbour => (
+                format!("{subject} is kept off its CPU by {culprit}{others}"),
+                format!("Give {subject} more weight (cpu.weight, or its CPU request), or limit or move {}.", top.by.as_deref().map(short_cgroup).map(printable).unwrap_or_default()),
+            ),
+            Cause::Own => (
+                format!("{subject} waits behind its own threads"),
+                "It has more runnable threads than CPUs to run them: give it more CPUs, or run fewer threads.".into(),
+            ),
+            Cause::Interrupt => (
+                format!("{subject} loses its CPU to interrupts, mostly {culprit}"),
+                "Steer those interrupts to other CPUs (/proc/irq/*/smp_affinity, RPS), or move the threads.".into(),
+            ),
+            Cause::Idle => (
+                format!("{subject} waits for an idle CPU to start running it"),
+                "Check for deep idle states (/dev/cpu_dma_latency), time stolen by a hypervisor, and real-time throttling.".into(),
+            ),
+            Cause::Unknown | Cause::None => {
+                return Err(format!("The trace does not show what the CPU was doing during {part} of the waiting. Record the whole machine: {RECORD}"));
+            }
+        };
+        let is_measured = match top.cause {
+            Cause::Throttled => {
+                self.victim.quotas.iter().all(|quota| quota.basis == Basis::Measured)
+            }
+            Cause::Interrupt => true,
+            _ => {
+                self.is_surely_free()
+                    || (self.throttles.blindness.is_none() && self.throttles.timers == 0)
+            }
+        };
+        Ok(Verdict {
+            cause: top.cause,
+            by: top.by.clone(),
+            share,
+            basis: if is_measured { Basis::Measured } else { Basis::Inferred },
+            summary: format!("{summary}: {part} of its waiting."),
+            evidence: self.evidence(top),
+            next: next + &self.second_step(top),
+        })
+    }
+
+    fn total(&self, cause: Cause) -> u64 {
+        self.victim
+            .causes
+            .iter()
+            .filter(|share| share.cause == cause)
+            .fold(0, |sum, share| sum.saturating_add(share.ns))
+    }
+
+    fn share(&self, ns: u64) -> f64 {
+        ns as f64 / self.victim.wait_ns.unwrap_or(0).max(1) as f64
+    }
+
+    /// Each cgroup that the victim's threads are in or under, the root apart.
+    fn enclosing(&self) -> impl Iterator<Item = &str> {
+        self.cgroups
+            .iter()
+            .flatten()
+            .flat_map(|path| ancestors(path))
+            .filter(|&path| path != "/")
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+    }
+
+    /// For how long `cpu.stat` says that the cgroup `path` was throttled, if it was recorded.
+    fn recorded_ns(&self, path: &str) -> Option<u64> {
+        let readings = self
+            .context
+            .throttling(path)
+            .map(|(first, last)| last.throttled_ns.saturating_sub(first.throttled_ns));
+        readings.or((self.context.quota(path) == Some(None)).then_some(0))
+    }
+
+    /// Whether the trace records that no quota stopped the victim. The root cgroup can have none.
+    fn is_surely_free(&self) -> bool {
+        self.cgroups.is_some() && self.enclosing().all(|path| self.recorded_ns(path) == Some(0))
+    }
+
+    /// Why `top` may really be throttling, and how to find out.
+    fn doubt(&self, top: &Share) -> Option<String> {
+        // While its own cgroup runs on a CPU, a thread is not throttled there.
+        let cgroups = self.cgroups.as_ref();
+        let is_behind_its_own = match top.cause {
+            Cause::Own => cgroups.is_none_or(|cgroups| cgroups.len() == 1),
+            _ => cgroups
+                .is_some_and(|cgroups| cgroups.iter().all(|&path| top.by.as_deref() == Some(path))),
+        };
+        if !matches!(top.cause, Cause::Neighbour | Cause::Own | Cause::Idle)
+            || is_behind_its_own
+            || self.is_surely_free()
+        {
+            return None;
+        }
+        let is_large = |ns: u64| ns / 2 > self.total(Cause::Throttled) && self.share(ns) > 0.3;
+        let is_over_it = |path: &str| {
+            cgroups.is_some_and(|cgroups| cgroups.iter().any(|own| is_within(own, path)))
+        };
+        let is_suspect =
+            self.throttles.suspects.iter().any(|(path, ns)| is_over_it(path) && is_large(*ns));
+        Some(match self.throttles.blindness {
+            Some(Blindness::NoTimers) => format!("it has no timer events. Record with: {RECORD}; then {SYMBOLS}."),
+            Some(Blindness::NoSymbols) => format!("its timers have no names. To name them, {SYMBOLS}."),
+            Some(Blindness::WrongSymbols) => format!("the symbols given do not name its timers. Instead, {SYMBOLS}."),
+            Some(Blindness::NoCgroups) => format!("some cgroup has a quota, and it does not say who is in which. Record with: {RECORD}"),
+            None if is_suspect => "its longest waits end when a quota is refilled, but there are too few of them. Record for longer.".into(),
+            None if self.enclosing().filter_map(|path| self.recorded_ns(path)).any(is_large) => {
+                "cpu.stat says that it was throttled, but no timer shows when. Record for longer.".into()
+            }
+            None => return None,
+        })
+    }
+
+    /// Who held the CPU during the waits, as the start of a sentence.
+    fn holders(&self) -> String {
+        let Some(most) = self.victim.held_by.first() else { return "It waited".into() };
+        let part = percent(self.share(most.ns), 0);
+        match most.cause {
+            Cause::Idle => {
+                format!("Its CPU was idle for {part} of its waiting, as it is under a quota")
+            }
+            Cause::Own => format!("Its own threads held the CPU for {part} of its waiting"),
+            _ => format!(
+                "{} held the CPU for {part} of its waiting",
+                most.culprit().unwrap_or("Someone unknown".into())
+            ),
+        }
+    }
+
+    fn throttled(&self, top: &Share, subject: &str) -> (String, String) {
+        let holder = top.by.as_deref().unwrap_or_default();
+        let is_own = self.cgroups.iter().flatten().all(|&path| path == holder);
+        let name = printable(short_cgroup(holder));
+        let summary = match is_own {
+            true if name == subject => format!("{subject} is throttled by its own CPU quota"),
+            true => format!("{subject} is throttled by the CPU quota of its cgroup, {name}"),
+            false => format!("{subject} is throttled by the CPU quota of {name}"),
+        };
+        let quota = self.victim.quotas.iter().find(|quota| quota.cgroup == holder);
+        let now = quota.map(|quota| {
+            let about = if quota.basis == Basis::Inferred { "about " } else { "" };
+            format!(
+                " (now {about}{:.2} CPU)",
+                quota.quota_ns as f64 / quota.period_ns.max(1) as f64
+            )
+        });
+        (summary, format!("Raise or remove the CPU limit of {name}{}.", now.unwrap_or_default()))
+    }
+
+    fn evidence(&self, top: &Share) -> Vec<String> {
+        let Victim { quotas, held_by, causes, idle_elsewhere_ns, .. } = self.victim;
+        let mut evidence = Vec::new();
+        for quota in quotas.iter().take(3) {
+            let (name, used, period) = (
+                printable(short_cgroup(&quota.cgroup)),
+                duration(quota.quota_ns),
+                duration(quota.period_ns),
+            );
+            evidence.push(format!(
+                "{name} runs {used} per {period} period, then stops, in {} of {}",
+                quota.throttled_periods,
+                counted(quota.periods, "period")
+            ));
+            if let Some(ns @ 1..) = self.recorded_ns(&quota.cgroup) {
+                evidence.push(format!(
+                    "its cpu.stat counts {} throttled, summed over CPUs",
+                    duration(ns)
+                ));
+            }
+        }
+        if let Some(holder) = held_by.first() {
+            let caused = causes
+                .iter()
+                .find(|share| (share.cause, &share.by) == (holder.cause, &holder.by))
+                .map_or(0, |share| share.ns);
+            let is_innocent = holder.cause == Cause::Neighbour && caused < holder.ns / 2;
+            let but = if is_innocent {
+                format!(" but caused only {}", percent(self.share(caused), 0))
+            } else {
+                String::new()
+            };
+            let mut sentence = self.holders() + &but;
+            if holder.cause != Cause::Neighbour && holder.cause != Cause::Interrupt {
+                sentence[..1].make_ascii_lowercase();
+            }
+            evidence.push(sentence.replace(", as it is under a quota", ""));
+        }
+        if quotas.is_empty() && top.cause != Cause::Interrupt {
+            evidence.extend(match (self.throttles.blindness, self.throttles.timers) {
+                _ if self.is_surely_free() => Some("no CPU quota stopped it".into()),
+                (Some(_), _) => None,
+                (None, 0) => Some("no CPU quota was active on the machine".into()),
+                (None, timers) => Some(format!(
+                    "its waits do not end when a quota is refilled ({} fired)",
+                    counted(timers as u64, "quota timer")
+                )),
+            });
+        }
+        if matches!(top.cause, Cause::Neighbour | Cause::Own)
+            && self.share(*idle_elsewhere_ns) > 0.5
+        {
+            let part = percent(self.share(*idle_elsewhere_ns), 0);
+            evidence.push(format!(
+                "another CPU was idle for {part} of its waiting: check its affinity and cpuset"
+            ));
+        }
+        if self.victim.always_runnable {
+            evidence.push("it hardly ever sleeps, so it would use any CPU time that it got".into());
+        }
+        evidence
+    }
+
+    /// What removing the next cause would gain, if that is worth saying.
+    fn second_step(&self, top: &Share) -> String {
+        let is_fixable = |share: &&Share| {
+            share.cause != top.cause
+                && matches!(share.cause, Cause::Throttled | Cause::Neighbour | Cause::Interrupt)
+        };
+        let Some(second) = self.victim.causes.iter().find(is_fixable) else { return String::new() };
+        let (by, share) = (
+            printable(short_cgroup(second.by.as_deref().unwrap_or_default())),
+            self.share(second.ns),
+        );
+        // Whoever held the CPU is the obvious suspect, so say how little moving them would do.
+        let is_suspected = self.victim.held_by.first().is_some_and(|holder| holder.by == second.by);
+        match second.cause {
+            _ if share < NOTABLE && !is_suspected => String::new(),
+            Cause::Throttled => {
+                format!(" Raising the CPU limit of {by} would save about {}.", percent(share, 0))
+            }
+            _ => format!(" Moving {by} would save about {}.", percent(share, 0)),
+        }
+    }
+
+    /// The verdict on waits that are too small to matter.
+    fn acquittal(&self) -> Verdict {
+        let (time, subject) = (self.plight.time, printable(&self.victim.subject));
+        let known_ns = (time.span_ns() - time.unknown_ns).max(1) as f64;
+        let places = [
+            (
+                time.sleeping_ns,
+                "asleep",
+                "It sleeps by choice: look at what it waits for (locks, timers, other services), starting from who wakes it.",
+            ),
+            (time.running_ns, "running", "It is busy computing: profile it."),
+            (
+                time.uninterruptible_ns,
+                "in uninterruptible sleep",
+                "Look at its disk and network storage, and its page faults.",
+            ),
+        ];
+        let (ns, place, next) = places.into_iter().max_by_key(|&(ns, ..)| ns).unwrap_or_default();
+        let (waited, longest) = (duration(time.waiting_ns), duration(self.plight.longest_ns));
+        let went = if ns == 0 {
+            "the trace does not show it running".into()
+        } else {
+            format!("it spent {} of its time {place}", percent(ns as f64 / known_ns, 0))
+        };
+        Verdict {
+            cause: Cause::None,
+            by: None,
+            share: 0.0,
+            basis: Basis::Measured,
+            summary: format!("The scheduler is not the problem for {subject}: {went}."),
+            evidence: vec![format!(
+                "it waited {waited} for a CPU in all, {} of its time, and never longer than {longest}",
+                percent(time.waiting_ns as f64 / known_ns, 1)
+            )],
+            next: next.into(),
+        }
+    }
+}

@@ -1,0 +1,213 @@
+//! `tracemill sched timehist`
+
+use std::io::{self, Write};
+
+use clap::Args;
+use serde::Serialize;
+use tracemill::sched::{self, Coverage, Moment, RunRow, RunSummary, Switch, Thread};
+use tracemill::text::{Text, printable};
+use tracemill::{Error, Result};
+
+use crate::flags::{Selection, Traces};
+use crate::outcome::Outcome;
+use crate::show::stream::{self, Stream, ThreadTexts};
+use crate::show::{self, Table};
+
+const HEADER: &str = "           time    cpu  task name                       wait time  sch delay   run time  state  woken by
+                        [tid/pid]                          (msec)     (msec)     (msec)
+--------------- ------  ------------------------------  ---------  ---------  ---------  -----  --------
+";
+
+/// A line for each switch: how long the outgoing thread had been off the CPU, delayed, and running
+#[derive(Args)]
+#[command(
+    after_help = "Example:\n  tracemill sched timehist perf.data --tid 140 --from 8.32 --to 8.41"
+)]
+pub struct Flags {
+    #[command(flatten)]
+    traces: Traces,
+    /// Show only a summary of each thread's runs
+    #[arg(short, long)]
+    summary: bool,
+    /// Show the summary after the lines
+    #[arg(short = 'S', long, conflicts_with = "summary")]
+    with_summary: bool,
+    /// Write JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    selection: Selection,
+}
+
+#[derive(Serialize)]
+struct Summary {
+    summary: Vec<RunRow>,
+    /// For each CPU.
+    idle_ns: Vec<u64>,
+}
+
+#[derive(Default)]
+struct Lines {
+    tasks: ThreadTexts,
+    wakers: ThreadTexts,
+}
+
+pub fn run(flags: Flags, outcome: &mut Outcome) -> Result<()> {
+    let (mut stream, mut lines) = (Stream::new(flags.json, HEADER), Lines::default());
+    let mut runs = (flags.summary || flags.with_summary).then(RunSummary::default);
+    let coverage = sched::each_switch(
+        outcome.open(&flags.traces, false)?,
+        &flags.selection.into(),
+        |moment| match moment {
+            Moment::Switch(switch) => {
+                let Some(prev) = switch.prev.filter(|&prev| switch.is_chosen(prev)) else {
+                    return Ok(());
+                };
+                runs.iter_mut().for_each(|runs| runs.add(switch));
+                match (flags.summary, flags.json) {
+                    (true, _) => {}
+                    (_, true) => lines.json(switch, prev, stream.begin_row()?),
+                    (_, false) => lines.text(switch, prev, stream.begin_row()?),
+                }
+                Ok(())
+            }
+            Moment::Loss(loss) if !flags.summary => stream.loss(loss),
+            Moment::Loss(_) => Ok(()),
+        },
+    );
+    let summary =
+        runs.map(|runs| Summary { summary: runs.rows(), idle_ns: runs.idle_ns().to_vec() });
+    let is_empty = stream.is_empty() && !flags.summary;
+    let coverage = stream.finish(coverage, &summary)?;
+    show::stream_notes(&coverage, is_empty);
+    match summary.filter(|_| !flags.json) {
+        Some(summary) => {
+            show_summary(&summary, &coverage, &mut io::BufWriter::new(io::stdout().lock()))
+                .map_err(Error::Output)
+        }
+        None => Ok(()),
+    }
+}
+
+impl Lines {
+    #[inline(always)]
+    fn text(&mut self, switch: &Switch<'_>, prev: Thread<'_>, out: &mut Text) {
+        stream::time(switch.time_ns, 8, out);
+        out.raw(" [");
+        out.zero_padded(switch.cpu.into(), 4);
+        out.raw("]  ");
+        self.tasks.write(prev, out, |prev, out| {
+            out.display(format_args!("{:<30}", task(prev, "<idle>")))
+        });
+        for ns in [switch.off_ns, switch.delay_ns, switch.run_ns] {
+            let Some(ns) = ns else {
+                out.raw("          -");
+                continue;
+            };
+            out.raw(" ");
+            out.space_padded(ns / 1_000_000, 6);
+            out.raw(".");
+            out.zero_padded(ns / 1000 % 1000, 3);
+        }
+        out.raw("      ");
+        out.text(&[if prev.serial() == 0 { b'I' } else { switch.state }]);
+        if let Some(waker) = switch.waker {
+            self.wakers.write(waker, out, |waker, out| {
+                out.display(format_args!("  {}", task(waker, "<interrupt>")))
+            });
+        }
+        out.raw("\n");
+    }
+
+    #[inline(always)]
+    fn json(&mut self, switch: &Switch<'_>, prev: Thread<'_>, out: &mut Text) {
+        out.raw("{\"time_ns\":");
+        out.unsigned(switch.time_ns);
+        out.raw(",\"cpu\":");
+        out.unsigned(switch.cpu.into());
+        out.raw(",");
+        self.tasks.write(prev, out, stream::json_members);
+        for (key, ns) in [
+            (",\"wait_ns\":", switch.off_ns),
+            (",\"delay_ns\":", switch.delay_ns),
+            (",\"run_ns\":", switch.run_ns),
+        ] {
+            out.raw(key);
+            match ns {
+                Some(ns) => out.unsigned(ns),
+                None => out.raw("null"),
+            }
+        }
+        out.raw(",\"state\":");
+        out.json_string(&[switch.state]);
+        match switch.waker {
+            Some(waker) if waker.serial() == 0 => out.raw(
+                ",\"waker\":{\"tid\":null,\"pid\":null,\"name\":\"<interrupt>\",\"cgroup\":null}}",
+            ),
+            Some(waker) => {
+                out.raw(",\"waker\":{");
+                self.tasks.write(waker, out, stream::json_members);
+                out.raw("}}");
+            }
+            None => out.raw(",\"waker\":null}"),
+        }
+    }
+}
+
+/// `name[tid/pid]`, or `idle` for the idle task.
+fn task(thread: Thread<'_>, idle: &str) -> String {
+    let who = thread.identity();
+    if thread.serial() == 0 {
+        idle.into()
+    } else {
+        with_ids(&printable(who.name.unwrap_or(b"?")), who.tid, who.pid)
+    }
+}
+
+fn with_ids(name: &str, tid: Option<u32>, pid: Option<u32>) -> String {
+    let process = pid.filter(|_| pid != tid).map(|pid| format!("/{pid}")).unwrap_or_default();
+    format!("{name}[{}{process}]", show::id(tid))
+}
+
+fn show_summary(summary: &Summary, coverage: &Coverage, out: &mut impl Write) -> io::Result<()> {
+    let ms = |ns: u64| format!("{:.3}", ns as f64 / 1e6);
+    let mut table = Table::new(&summary.summary);
+    table
+        .right("comm", |row| {
+            with_ids(&show::name(row.group.name.as_deref()), row.group.tid, row.group.pid)
+        })
+        .right("sched-in", |row| row.runs.to_string())
+        .right("run-time", |row| ms(row.run_ns))
+        .right("min-run", |row| ms(row.min_run_ns))
+        .right("avg-run", |row| ms(row.run_ns / row.runs))
+        .right("max-run", |row| ms(row.max_run_ns))
+        .right("stddev", |row| ms(row.deviation_ns))
+        .right("migrations", |row| row.migrations.to_string());
+    write!(
+        out,
+        "\nRuntime summary (whole runs, in msec): {}\n{table}",
+        show::coverage(coverage, 0)
+    )?;
+    for (index, (cpu, &idle_ns)) in
+        summary.idle_ns.iter().enumerate().filter(|&(_, &idle_ns)| idle_ns > 0).enumerate()
+    {
+        let share = 100.0 * idle_ns as f64 / coverage.duration_ns().max(1) as f64;
+        writeln!(
+            out,
+            "{}    CPU {cpu:>2} idle for {:>10}  msec  ({share:6.2}%)",
+            if index == 0 { "\nIdle stats:\n" } else { "" },
+            ms(idle_ns)
+        )?;
+    }
+    let (runs, run_ns) = summary
+        .summary
+        .iter()
+        .fold((0, 0u64), |(runs, ns), row| (runs + row.runs, ns.saturating_add(row.run_ns)));
+    writeln!(out, "\n    Total number of unique tasks: {}", summary.summary.len())?;
+    writeln!(
+        out,
+        "            Total number of runs: {runs}\n           Total run time (msec): {}",
+        ms(run_ns)
+    )?;
+    out.flush()
+}
