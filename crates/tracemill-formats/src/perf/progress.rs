@@ -10,7 +10,7 @@
 
 use std::collections::BTreeSet;
 
-use tracemill_model::{Aside, Entry, LossUnit};
+use tracemill_model::{Aside, Entry, Loss, LossUnit};
 
 use super::decode::{Items, Stamp};
 
@@ -30,6 +30,8 @@ pub(super) struct Progress {
     unreadable: Option<(u64, u8)>,
     overflowed: u64,
     overflowed_by_closing_count: u64,
+    /// Losses that began with the trace, whose start is not known until every CPU has had a turn.
+    from_start: Vec<Loss>,
     /// Losses that have yet to be put in order with the records.
     pub losses: Items,
 }
@@ -45,10 +47,10 @@ impl Progress {
     }
 
     pub fn observe(&mut self, entries: &[Entry]) {
-        let mut times = entries.iter().map(|entry| entry.time_ns);
-        self.newest_ns = times.clone().fold(self.newest_ns, u64::max);
-        self.oldest_ns = self.oldest_ns.or_else(|| times.find(|&time| time != 0));
+        self.newest_ns = entries.iter().map(|entry| entry.time_ns).fold(self.newest_ns, u64::max);
         for run in entries.chunk_by(|a, b| a.cpu == b.cpu) {
+            let first_ns = run.iter().map(|entry| entry.time_ns).find(|&time_ns| time_ns != 0);
+            self.oldest_ns = self.oldest_ns.into_iter().chain(first_ns).min();
             let last = &run[run.len() - 1];
             self.note(last.cpu(), last.time_ns);
         }
@@ -68,6 +70,9 @@ impl Progress {
                 self.place_unreadable();
                 self.complete_ns = self.newest_at_last_round_ns;
                 self.newest_at_last_round_ns = self.newest_ns;
+                if self.complete_ns > 0 {
+                    self.place_from_start();
+                }
             }
         }
     }
@@ -75,7 +80,7 @@ impl Progress {
     /// A ring was full, from its last record until the one that says so.
     pub fn ring_overflowed(&mut self, stamp: Stamp, count: u64) {
         let to_ns = stamp.time_ns.unwrap_or(self.newest_ns);
-        let from_ns = self.latest(stamp.cpu).unwrap_or(self.complete_ns);
+        let from_ns = stamp.cpu.map_or(self.complete_ns, |cpu| self.latest(Some(cpu)).unwrap_or(0));
         self.overflowed = self.overflowed.saturating_add(count);
         self.add(from_ns, to_ns, stamp.cpu, LossUnit::Events, Some(count));
         self.note(stamp.cpu, to_ns);
@@ -114,9 +119,13 @@ impl Progress {
         if unreported > 0 {
             self.add(self.complete_ns, self.newest_ns, None, LossUnit::Events, Some(unreported));
         }
-        if !is_cut || self.oldest_ns.is_none() {
-            return;
+        if is_cut && self.oldest_ns.is_some() {
+            self.lose_ends(cpus);
         }
+        self.place_from_start();
+    }
+
+    fn lose_ends(&mut self, cpus: &BTreeSet<u32>) {
         let knows_cpus = !cpus.is_empty() && self.cpus_seen() > 0;
         for cpu in if knows_cpus { cpus.iter().copied().map(Some).collect() } else { vec![None] } {
             let from_ns = self.latest(cpu).unwrap_or(0).max(self.complete_ns);
@@ -136,12 +145,18 @@ impl Progress {
         unit: LossUnit,
         count: Option<u64>,
     ) {
-        let from_ns =
-            if from_ns == 0 { self.oldest_ns.unwrap_or(to_ns) } else { from_ns }.min(to_ns);
-        self.losses.push_aside(
-            Aside::Loss { duration_ns: to_ns - from_ns, unit, count },
-            from_ns,
-            cpu,
-        );
+        let loss = Loss { from_ns, to_ns, cpu, unit, count };
+        if from_ns == 0 { self.from_start.push(loss) } else { self.place(loss) }
+    }
+
+    fn place_from_start(&mut self) {
+        for loss in std::mem::take(&mut self.from_start) {
+            self.place(Loss { from_ns: self.oldest_ns.unwrap_or(loss.to_ns), ..loss });
+        }
+    }
+
+    fn place(&mut self, Loss { from_ns, to_ns, cpu, unit, count }: Loss) {
+        let duration_ns = to_ns.saturating_sub(from_ns);
+        self.losses.push_aside(Aside::Loss { duration_ns, unit, count }, from_ns.min(to_ns), cpu);
     }
 }
