@@ -82,6 +82,9 @@ impl Reader {
             let problem = format!("it describes no events{}", cause.unwrap_or_default());
             return Err(Error::invalid(&reader.name, problem));
         }
+        if let Some((formats, _)) = &reader.scanner.borrowed {
+            formats.check_useful(&reader.name, &reader.scanner.metadata)?;
+        }
         Ok(reader)
     }
 

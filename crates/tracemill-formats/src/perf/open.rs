@@ -36,6 +36,20 @@ impl Formats {
             None => Err(Error::invalid(name, "it has no tracepoint formats to lend")),
         }
     }
+
+    /// Refuses to stand in for the recording `name` if that would describe none of its tracepoints.
+    pub(super) fn check_useful(&self, name: &str, metadata: &Metadata) -> Result<()> {
+        let mut ids = metadata.events.iter().filter_map(|event| event.attr.tracepoint_id());
+        if ids.clone().next().is_none() || ids.any(|id| self.catalog.event_type(id).is_some()) {
+            return Ok(());
+        }
+        let problem = format!(
+            "none of its tracepoints is in {}: the two are not from the same boot, or not of the \
+             same events",
+            self.name
+        );
+        Err(Error::invalid(name, problem))
+    }
 }
 
 pub(crate) fn recognises(input: &Input) -> bool {
@@ -90,9 +104,8 @@ pub(super) fn scanner(mut input: Input, registry: &Registry) -> Result<(Scanner,
         expected = number.saturating_add(1);
         scanner.feeds.push_back(feed(Input::open(&path)?, 0)?);
     }
-    if expected == 0 && sections.has_data_files {
-        scanner.damage.push(missing(&folder, 0));
-    }
+    scanner.after_last_file =
+        sections.has_data_files.then(|| (expected, missing(&folder, expected)));
     Ok((scanner, "folder"))
 }
 

@@ -30,6 +30,8 @@ pub(super) struct Scanner {
     pub feeds: VecDeque<Feed>,
     /// Formats from another recording, and whether each event has been checked against them.
     pub borrowed: Option<(Formats, Vec<bool>)>,
+    /// In a folder, the number that one more data file would have, and the damage if it is missing.
+    pub after_last_file: Option<(u32, Damage)>,
     /// Whether the decoder has yet to see some of the metadata.
     is_stale: bool,
     is_in_round: bool,
@@ -57,6 +59,7 @@ impl Scanner {
             is_compressed: false,
             feeds: VecDeque::new(),
             borrowed: None,
+            after_last_file: None,
             is_stale: true,
             is_in_round: false,
             has_malformed: false,
@@ -280,6 +283,12 @@ impl Scanner {
         }
         self.feeds.pop_front();
         if self.feeds.is_empty() {
+            // perf makes a data file for each CPU's ring, even one that stays empty.
+            let rings = self.metadata.cpus.len().max(1) as u32;
+            if let Some((_, missing)) = self.after_last_file.take_if(|(files, _)| *files < rings) {
+                self.damage.push(missing);
+                self.progress.skip(0);
+            }
             self.learn(true);
             self.progress.finish(self.is_cut, &self.metadata.cpus);
         }
