@@ -19,7 +19,8 @@ impl Symbols {
     /// each line. The error says what is wrong.
     pub fn from_kallsyms(text: &str) -> Result<Self, String> {
         let mut symbols = Self::default();
-        for (index, line) in text.lines().enumerate().filter(|(_, line)| !line.trim().is_empty()) {
+        let lines = text.lines().flat_map(|line| line.split('\r'));
+        for (index, line) in lines.enumerate().filter(|(_, line)| !line.trim().is_empty()) {
             let mut words = line.split_ascii_whitespace();
             let address = words.next().and_then(|word| u64::from_str_radix(word, 16).ok());
             let (Some(address), Some(name)) = (address, words.nth(1)) else {
@@ -28,6 +29,9 @@ impl Symbols {
             let start = symbols.names.len();
             symbols.names.push_str(name);
             symbols.table.push((address, start..symbols.names.len()));
+        }
+        if symbols.is_empty() {
+            return Err("it is empty; copy it with `sudo cat /proc/kallsyms`".into());
         }
         symbols.table.retain(|&(address, _)| address != 0);
         if symbols.is_empty() {
