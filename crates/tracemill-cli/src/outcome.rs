@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use serde::Serialize;
 use tracemill::sched::Status;
-use tracemill::text::{counted, printable};
+use tracemill::text::{Text, counted, printable};
 use tracemill::{Error, Result, Trace};
 
 use crate::flags::Traces;
@@ -113,8 +113,22 @@ impl Outcome {
 }
 
 fn write_json(report: &impl Serialize, out: &mut impl Write) -> io::Result<()> {
-    serde_json::to_writer(&mut *out, report)?;
+    report.serialize(&mut serde_json::Serializer::with_formatter(&mut *out, InertJson))?;
     writeln!(out)
+}
+
+/// JSON lets a string hold some characters that a terminal obeys. This escapes those too.
+struct InertJson;
+
+impl serde_json::ser::Formatter for InertJson {
+    fn write_string_fragment<W>(&mut self, out: &mut W, fragment: &str) -> io::Result<()>
+    where
+        W: ?Sized + Write,
+    {
+        let mut text = Text::default();
+        text.json_string(fragment.as_bytes());
+        out.write_all(&text.as_bytes()[1..text.position() - 1])
+    }
 }
 
 /// Writes a message to standard error. If that fails there is nowhere left to say so.
