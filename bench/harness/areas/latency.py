@@ -18,8 +18,9 @@ ROWS = [
     Row("latency, zstd records, 10x long", inputs.LONG_ZSTD_RECORDS, OURS, PERF, OTHER),
     Row("latency, .zst", inputs.packed(inputs.RECORDED), OURS, None, OTHER),
     Row("latency, .zst, 10x long", inputs.packed(inputs.LONG), OURS, None, OTHER),
-    Row("latency, piped", inputs.PIPE, OURS, PERF, OTHER, is_piped=True),
-    Row("latency, piped, 10x long", inputs.LONG_PIPE, OURS, PERF, OTHER, is_piped=True),
+    # From a pipe, `perf sched` 6.1 finds no samples and prints an empty table.
+    Row("latency, piped", inputs.PIPE, OURS, None, OTHER, is_piped=True),
+    Row("latency, piped, 10x long", inputs.LONG_PIPE, OURS, None, OTHER, is_piped=True),
     Row("latency, small", inputs.SMALL, OURS, PERF, Target(times_faster=2, wall_ms=10)),
     Row("top, recorded", inputs.RECORDED, "sched top {}", PERF, OTHER),
 ]
