@@ -1,0 +1,7 @@
+//! Tests that run the program, in one binary to keep the build short.
+
+mod escapes;
+mod exits;
+mod input;
+mod output;
+mod support;

@@ -1,0 +1,103 @@
+//! The program in a scratch folder, and traces to give it.
+
+use std::fs;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use tempfile::TempDir;
+use tracemill_testkit::Options;
+use tracemill_testkit::State::*;
+
+pub const MS: u64 = 1_000_000;
+
+pub struct Scratch(TempDir);
+
+#[derive(Debug)]
+pub struct Run {
+    pub code: Option<i32>,
+    pub out: String,
+    pub err: String,
+}
+
+impl Scratch {
+    /// A folder that holds `bytes` as perf.data.
+    pub fn new(bytes: &[u8]) -> Self {
+        Self(TempDir::new().unwrap()).with("perf.data", bytes)
+    }
+
+    pub fn with(self, name: &str, bytes: &[u8]) -> Self {
+        fs::write(self.0.path().join(name), bytes).unwrap();
+        self
+    }
+
+    /// The program, with arguments that are separated by spaces.
+    pub fn command(&self, arguments: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_tracemill"));
+        command.args(arguments.split_whitespace()).current_dir(&self.0).env("TZ", "UTC");
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+    }
+
+    pub fn run(&self, arguments: &str) -> Run {
+        self.feed(arguments, &[])
+    }
+
+    pub fn feed(&self, arguments: &str, input: &[u8]) -> Run {
+        let mut child = self.command(arguments).spawn().unwrap();
+        let mut stdin = child.stdin.take().unwrap();
+        let output = std::thread::scope(|scope| {
+            scope.spawn(move || stdin.write_all(input));
+            child.wait_with_output().unwrap()
+        });
+        let [out, err] =
+            [output.stdout, output.stderr].map(|text| String::from_utf8(text).unwrap());
+        Run { code: output.status.code(), out, err }
+    }
+}
+
+impl Run {
+    /// The output of a run that must have succeeded.
+    #[track_caller]
+    pub fn ok(self) -> String {
+        assert_eq!(self.code, Some(0), "{self:?}");
+        self.out
+    }
+
+    /// Checks the exit status, and that the messages have each of `parts`.
+    #[track_caller]
+    pub fn ends(self, code: i32, parts: &[&str]) -> Self {
+        assert_eq!(self.code, Some(code), "{}", self.err);
+        assert!(parts.iter().all(|part| self.err.contains(part)), "{parts:?} in {}", self.err);
+        self
+    }
+
+    pub fn json(&self) -> serde_json::Value {
+        serde_json::from_str(&self.out).unwrap()
+    }
+}
+
+/// A path from the repository's root.
+pub fn committed(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)
+}
+
+/// Two CPUs for 100 ms. `web` shares one with `hog`; `db` is starved on the other to the end.
+pub fn shop(options: Options) -> Vec<u8> {
+    let mut t = options.cpus(2).record();
+    t.thread(10, "web").cgroup("/shop/web");
+    t.thread(11, "db").cgroup("/shop/db");
+    t.thread(20, "hog").cgroup("/batch").running_on(0);
+    t.thread(21, "hog").pid(20).cgroup("/batch");
+    t.at(1_000 * MS).wakeup(10);
+    t.at(1_008 * MS).switch(20, Preempted, 10);
+    t.at(1_010 * MS).switch(10, Sleeping, 20);
+    t.at(1_020 * MS).cpu(1).wakeup(21);
+    t.at(1_020 * MS + 50_000).cpu(1).switch(0, Runnable, 21);
+    t.at(1_030 * MS).cpu(1).irq_entry(24, "eth0").wakeup(11);
+    t.at(1_031 * MS).cpu(1).irq_exit(24);
+    t.at(1_050 * MS).wakeup(10);
+    t.at(1_051 * MS).switch(20, Preempted, 10);
+    t.at(1_100 * MS).switch(10, Sleeping, 20);
+    t.bytes()
+}

@@ -1,0 +1,15 @@
+//! Tests of the library through its public face, in one binary to keep the build short.
+
+mod damage;
+mod filters;
+mod losses;
+mod merge;
+mod mutations;
+mod order;
+mod partial;
+mod reader;
+mod scenarios;
+mod simulated;
+mod support;
+mod top;
+mod waits;

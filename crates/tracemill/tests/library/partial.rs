@@ -1,0 +1,98 @@
+//! Recordings that see only a part of the machine. No partial sum may pass for the wait.
+
+use tracemill::sched::Latency;
+use tracemill::{Summary, View};
+use tracemill_testkit::State::*;
+use tracemill_testkit::{Options, Recording, Scope, Tracepoint};
+
+use crate::support::{MS, committed, latency, one_wait, open, row};
+
+fn recorded(name: &str, view: View) -> Latency {
+    let bytes = std::fs::read(committed(&format!("tests/partial-views/{name}.data.zst"))).unwrap();
+    let summary = Summary::of(&mut open(&bytes)).unwrap();
+    assert_eq!(summary.traces[0].view, view);
+    assert!(!summary.analyses["sched latency"].supported);
+    latency(&bytes)
+}
+
+fn assert_no_waits(report: &Latency, reason: &str) {
+    let given = report.coverage.absent.waits().expect("a reason");
+    assert!(given.contains(reason) && given.contains("Record"), "{given}");
+    assert!(!report.rows.is_empty());
+    for row in report.rows.iter().chain([&report.total]) {
+        assert_eq!([row.waits, row.wait_ns, row.p50_ns, row.p99_ns, row.max_ns], [None; 5]);
+    }
+}
+
+#[test]
+fn one_cgroup_gives_switches_but_no_waits() {
+    let report = recorded("cgroup", View::Cgroups);
+    assert_no_waits(&report, "only a cgroup");
+    assert_eq!((row(&report, 141).switches, row(&report, 142).switches), (131, 137));
+    assert_eq!(report.total.run_ns, None);
+}
+
+#[test]
+fn one_process_gives_run_time_and_preemptions_but_no_sum() {
+    let report = recorded("task", View::Threads);
+    assert_no_waits(&report, "only some threads");
+    for (tid, ran_ns, waited_ns) in [(141, 427 * MS, 1_380 * MS), (142, 429 * MS, 1_317 * MS)] {
+        let row = row(&report, tid);
+        assert!(row.run_ns.unwrap().abs_diff(ran_ns) < ran_ns / 20, "{row:?}");
+        assert!((waited_ns / 2..waited_ns).contains(&row.preemption_wait_ns.unwrap()), "{row:?}");
+    }
+}
+
+#[test]
+fn some_cpus_give_run_time_but_no_waits() {
+    let report = latency(&one_wait(Options::new().scope(Scope::Cpus(vec![0, 1])), MS));
+    assert_no_waits(&report, "only some CPUs");
+    assert_eq!(row(&report, 10).run_ns, Some(MS));
+}
+
+#[test]
+fn switches_without_wakeups_give_only_preemption_waits() {
+    let mut t = Options::new().tracepoints(&[Tracepoint::Switch]).record();
+    t.at(MS).switch(10, Sleeping, 20);
+    t.at(2 * MS).switch(20, Preempted, 10);
+    t.at(5 * MS).switch(10, Sleeping, 20);
+    let report = latency(&t.bytes());
+    assert_no_waits(&report, "no wakeups");
+    assert_eq!(row(&report, 20).preemption_wait_ns, Some(3 * MS));
+}
+
+#[test]
+fn a_filtered_recording_is_found_out_by_its_missing_switches() {
+    let mut t = Recording::new();
+    for turn in 1..50 {
+        t.at(turn * MS).switch(10, Preempted, 20);
+    }
+    assert_no_waits(&latency(&t.bytes()), "no loss is recorded");
+}
+
+#[test]
+fn switch_records_stand_in_for_the_tracepoint() {
+    let mut t = Options::new().tracepoints(&[Tracepoint::Wakeup]).switch_events().record();
+    t.thread(10, "web");
+    t.at(MS).wakeup(10);
+    t.at(3 * MS).cpu_wide_switch_out(0, true, 10).cpu_wide_switch_in(10, 0);
+    t.at(4 * MS).cpu_wide_switch_out(10, true, 0).cpu_wide_switch_in(0, 10);
+    t.at(9 * MS).cpu_wide_switch_out(0, true, 10).cpu_wide_switch_in(10, 0);
+    let bytes = t.bytes();
+    let report = latency(&bytes);
+    let web = row(&report, 10);
+    assert_eq!((web.wakeup_wait_ns, web.preemption_wait_ns), (Some(2 * MS), Some(5 * MS)));
+    assert_eq!((web.group.name.as_deref(), web.run_ns), (Some("web"), Some(MS)));
+    assert_eq!(Summary::of(&mut open(&bytes)).unwrap().events, 1);
+}
+
+#[test]
+fn switch_records_beside_the_tracepoint_count_nothing_twice() {
+    let mut t = Options::new().switch_events().record();
+    t.at(MS).wakeup(10);
+    t.at(3 * MS).switch(0, Runnable, 10).cpu_wide_switch_out(0, true, 10).cpu_wide_switch_in(10, 0);
+    t.at(4 * MS).switch(10, Sleeping, 0).cpu_wide_switch_out(10, false, 0);
+    let report = latency(&t.bytes());
+    let web = row(&report, 10);
+    assert_eq!((web.waits, web.switches, report.coverage.missed_switches), (Some(1), 1, 0));
+}
