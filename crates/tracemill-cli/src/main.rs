@@ -9,6 +9,8 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
+#[cfg(target_os = "linux")]
+use crate::commands::live::{record, replay};
 use crate::commands::{check, explain, info, latency, map, print, timehist, top};
 use crate::outcome::Outcome;
 
@@ -29,6 +31,8 @@ enum Command {
     #[command(subcommand, after_help = "Example:\n  tracemill sched latency perf.data")]
     Sched(Sched),
     Check(check::Flags),
+    #[cfg(target_os = "linux")]
+    Record(record::Flags),
 }
 
 #[derive(Subcommand)]
@@ -37,6 +41,8 @@ enum Sched {
     Top(top::Flags),
     Timehist(timehist::Flags),
     Map(map::Flags),
+    #[cfg(target_os = "linux")]
+    Replay(replay::Flags),
 }
 
 fn main() -> ExitCode {
@@ -50,6 +56,10 @@ fn main() -> ExitCode {
         Command::Sched(Sched::Timehist(flags)) => timehist::run(flags, &mut outcome),
         Command::Sched(Sched::Map(flags)) => map::run(flags, &mut outcome),
         Command::Sched(Sched::Top(flags)) => top::run(flags, &mut outcome),
+        #[cfg(target_os = "linux")]
+        Command::Sched(Sched::Replay(flags)) => replay::run(flags, &mut outcome),
+        #[cfg(target_os = "linux")]
+        Command::Record(flags) => record::run(flags),
     };
     outcome.finish(result)
 }

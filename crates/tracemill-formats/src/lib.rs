@@ -9,7 +9,7 @@ mod tracefs;
 use tracemill_model::{Error, Registry, Result, Source};
 
 pub use input::Input;
-pub use perf::Formats;
+pub use perf::{Formats, write as perf_writer};
 
 /// Opens `input` with the reader for its format. Its event types go into `registry`, and
 /// `formats` stands in for tracepoint formats that it lacks.

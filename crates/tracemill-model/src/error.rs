@@ -32,6 +32,9 @@ pub enum Error {
     /// A filter or another argument is malformed, whatever the trace holds.
     #[error("{0}")]
     Usage(String),
+    /// The running kernel will not do what was asked. The text says why, and what would help.
+    #[error("{0}")]
+    Refused(String),
     /// The traces cannot answer the request. The text says why, and what would.
     #[error("{0}")]
     Unanswerable(String),

@@ -13,7 +13,7 @@ use super::digester::Digester;
 use super::tracker::{MOST_CPUS, Machine, Observer, Tracker};
 
 pub(crate) struct Pass {
-    tracker: Tracker,
+    pub(super) tracker: Tracker,
     window: Window,
     additions: Additions,
     infos: Vec<TraceInfo>,

@@ -4,6 +4,8 @@ pub mod check;
 pub mod explain;
 pub mod info;
 pub mod latency;
+#[cfg(target_os = "linux")]
+pub mod live;
 pub mod map;
 pub mod print;
 pub mod timehist;

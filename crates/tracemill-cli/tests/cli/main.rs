@@ -4,4 +4,5 @@ mod escapes;
 mod exits;
 mod input;
 mod output;
+mod replay;
 mod support;

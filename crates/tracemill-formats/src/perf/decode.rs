@@ -7,6 +7,7 @@ use tracemill_model::{
 };
 
 use super::metadata::{MOST_CPUS, Metadata};
+use super::note::Note;
 use super::record::{FIRST_RECORDER_KIND, HEADER_SIZE, Record, kind};
 use super::sample::{Layout, Member, Plain, thread_fields};
 use crate::cursor::{Cursor, until_nul};
@@ -264,6 +265,12 @@ impl Decoder {
             kind::CGROUP => {
                 let id = body.u64()?;
                 Update::Cgroup { id, path: String::from_utf8_lossy(until_nul(body.rest)).into() }
+            }
+            kind::EVENT_TYPE => {
+                if let Some((time_ns, Note::Update(update))) = Note::decode(record, self.order) {
+                    items.push_aside(Aside::Update(update), time_ns, None);
+                }
+                return Some(());
             }
             kind::MMAP | kind::MMAP2 => mapping(record, body)?,
             _ => return Some(()),

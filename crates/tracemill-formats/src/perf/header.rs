@@ -5,6 +5,7 @@ use tracemill_model::{ByteOrder, Damage, Error, Result};
 use super::LARGEST_SECTION;
 use super::attr::Attr;
 use super::metadata::{Metadata, feature};
+use super::note::SIGNATURE;
 use crate::cursor::Cursor;
 use crate::input::FileSlice;
 
@@ -79,22 +80,26 @@ pub(super) fn read(
     } else if is_cut {
         let missing = size - data.len();
         report(file.len(), format!("the file is cut short: {missing} bytes of data are missing"));
-    } else {
-        let table = load((data.range.end, 16 * features.len() as u64))?.unwrap_or_default();
-        let mut is_whole = true;
-        for (index, id) in features.iter().enumerate() {
-            let place =
-                pair(&table, 16 * index).filter(|&(at, size)| file.part(at, size).len() == size);
-            is_whole &= place.is_some();
-            if let Some(place) = place.filter(|_| feature::USED.contains(id))
-                && let Err(problem) = metadata.add_feature(*id, &load(place)?.unwrap_or_default())
-            {
-                report(place.0, problem);
-            }
+    }
+    let table_size = 16 * features.len() as u64;
+    let last = if is_cut { None } else { load((data.range.end, table_size))? };
+    let mut is_whole = last.is_some();
+    // tracemill's recorder leaves a copy of the table before the data.
+    let copy_size = table_size + SIGNATURE.len() as u64;
+    let copy = load((start.saturating_sub(copy_size), copy_size))?;
+    let table = last.or(copy.filter(|copy| copy.ends_with(SIGNATURE))).unwrap_or_default();
+    for (index, id) in features.iter().enumerate() {
+        let place =
+            pair(&table, 16 * index).filter(|&(at, size)| file.part(at, size).len() == size);
+        is_whole &= place.is_some();
+        if let Some(place) = place.filter(|_| feature::USED.contains(id))
+            && let Err(problem) = metadata.add_feature(*id, &load(place)?.unwrap_or_default())
+        {
+            report(place.0, problem);
         }
-        if !is_whole {
-            report(file.len(), "the file is cut short in the descriptions after its events".into());
-        }
+    }
+    if !is_whole && !is_cut {
+        report(file.len(), "the file is cut short in the descriptions after its events".into());
     }
     Ok(Sections { data, is_cut, has_data_files: features.contains(&feature::DIR_FORMAT), damage })
 }

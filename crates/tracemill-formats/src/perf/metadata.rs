@@ -20,6 +20,7 @@ pub(super) mod feature {
     pub const CMDLINE: u64 = 11;
     pub const EVENT_DESC: u64 = 12;
     pub const DIR_FORMAT: u64 = 24;
+    pub const COMPRESSED: u64 = 27;
     pub const CLOCK_DATA: u64 = 29;
     pub const SIMPLEPERF_META_INFO: u64 = 129;
 
@@ -63,7 +64,7 @@ pub(super) struct Metadata {
     names_by_config: Vec<(u64, String)>,
     /// Readings of the wall clock and of the trace's clock at one moment.
     clock_pair: Option<(u64, u64)>,
-    narrowed_to: Option<View>,
+    pub narrowed_to: Option<View>,
     has_thread_events: bool,
     has_cpu_events: bool,
 }
@@ -138,7 +139,9 @@ impl Metadata {
             feature::OSRELEASE => self.machine.kernel = Some(string(&mut data)?),
             feature::ARCH => self.machine.arch = Some(string(&mut data)?),
             feature::VERSION => {
-                self.machine.recorder = Some(format!("perf {}", string(&mut data)?));
+                let version = string(&mut data)?;
+                let program = if version.starts_with("tracemill ") { "" } else { "perf " };
+                self.machine.recorder = Some(format!("{program}{version}"));
             }
             // The first count is of the CPUs that are present.
             feature::NRCPUS => self.machine.cpus = Some(data.u32()?.min(data.u32()?)),

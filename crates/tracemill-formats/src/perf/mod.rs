@@ -13,6 +13,7 @@ mod feed;
 mod header;
 mod inflate;
 mod metadata;
+mod note;
 mod open;
 mod parking;
 mod progress;
@@ -20,11 +21,16 @@ mod record;
 mod sample;
 mod scan;
 mod sorter;
+pub mod write;
+
+use std::io::Read;
 
 use tracemill_model::{Batch, ByteOrder, Condenser, Error, Registry, Result, Source, TraceInfo};
 
 use self::chunks::ChunkMaker;
 use self::decode::{Decoder, Items};
+use self::feed::Feed;
+use self::metadata::Metadata;
 pub use self::open::Formats;
 pub(crate) use self::open::recognises;
 use self::parking::Parking;
@@ -36,6 +42,9 @@ use crate::input::{FileSlice, Input};
 /// The most that is held of one record or one section of metadata. All the tracepoint formats of
 /// a large kernel, with its symbols, come to a tenth of this.
 const LARGEST_SECTION: u64 = 128 << 20;
+
+/// The mode of a recording that is read as it is made. Its rings bound what waits to be sorted.
+const LIVE: &str = "live";
 
 pub(crate) struct Reader {
     name: String,
@@ -62,6 +71,27 @@ impl Reader {
         let name = input.name.clone();
         let (mut scanner, mode) = open::scanner(input, registry)?;
         scanner.borrowed = formats.map(|formats| (formats.clone(), Vec::new()));
+        Self::start(name, scanner, mode, registry)
+    }
+
+    /// Reads the records of a pipe, without its header, from a recorder that is running.
+    fn follow(
+        name: &str,
+        records: Box<dyn Read + Send>,
+        order: ByteOrder,
+        registry: &Registry,
+    ) -> Result<Self> {
+        let mut scanner = Scanner::new(Metadata::new(order), Decoder::new(order, registry.clone()));
+        scanner.feeds.push_back(Feed::from_stream(name.into(), 0, records));
+        Self::start(name.into(), scanner, LIVE, registry)
+    }
+
+    fn start(
+        name: String,
+        scanner: Scanner,
+        mode: &'static str,
+        registry: &Registry,
+    ) -> Result<Self> {
         let mut reader = Self {
             name,
             mode,
@@ -105,7 +135,7 @@ impl Reader {
 
     fn queue_chunks(&mut self) -> Result<()> {
         for Scanned { bytes, items, home } in self.unqueued.drain(..) {
-            let can_be_parked = self.sorter.is_full() && !bytes.is_empty();
+            let can_be_parked = self.sorter.is_full() && !bytes.is_empty() && self.mode != LIVE;
             let times = items.entries.iter().map(|entry| entry.time_ns);
             match can_be_parked.then(|| times.min()).flatten() {
                 Some(first_ns) => {
@@ -150,6 +180,11 @@ impl Source for Reader {
                     return self.release(settled_ns).map(Some);
                 }
                 _ if has_ended => return Ok(None),
+                _ if self.mode == LIVE
+                    && std::mem::take(&mut self.scanner.progress.has_advanced) =>
+                {
+                    return Ok(Some(Batch::default()));
+                }
                 _ => self.read_chunk()?,
             }
         }

@@ -13,6 +13,7 @@ use std::collections::BTreeSet;
 use tracemill_model::{Aside, Entry, Loss, LossUnit};
 
 use super::decode::{Items, Stamp};
+use super::metadata::MOST_CPUS;
 
 /// The kernel reads the clock before it writes a record, and a virtual CPU can be stopped in
 /// between. So records do turn up later than the rule allows, and are waited for this much longer.
@@ -32,6 +33,10 @@ pub(super) struct Progress {
     overflowed_by_closing_count: u64,
     /// Losses that began with the trace, whose start is not known until every CPU has had a turn.
     from_start: Vec<Loss>,
+    /// The time up to which the recorder says that all is written, if it does say so.
+    promised_ns: Option<u64>,
+    /// Set each time that it says so.
+    pub has_advanced: bool,
     /// Losses that have yet to be put in order with the records.
     pub losses: Items,
 }
@@ -39,7 +44,19 @@ pub(super) struct Progress {
 impl Progress {
     /// All that is no newer than this has been read.
     pub fn settled_ns(&self) -> Option<u64> {
-        self.complete_ns.checked_sub(LATE_RECORD_NS)
+        let promised_ns = self.promised_ns.filter(|_| self.unreadable.is_none());
+        promised_ns.or(self.complete_ns.checked_sub(LATE_RECORD_NS))
+    }
+
+    /// The recorder says that all up to `time_ns` is written, though some CPUs may be quiet.
+    pub fn promise(&mut self, time_ns: u64) {
+        (self.promised_ns, self.has_advanced) = (Some(time_ns), true);
+    }
+
+    /// The recorder could not watch `cpu` for a while.
+    pub fn gap(&mut self, from_ns: u64, duration_ns: u64, cpu: u32) {
+        let (to_ns, cpu) = (from_ns.saturating_add(duration_ns), (cpu < MOST_CPUS).then_some(cpu));
+        self.add(from_ns, to_ns, cpu, LossUnit::Events, None);
     }
 
     pub fn cpus_seen(&self) -> usize {

@@ -8,6 +8,7 @@ use tracemill_model::{ByteOrder, Damage, Error, Result};
 use super::decode::{Decoder, Items};
 use super::feed::Feed;
 use super::metadata::Metadata;
+use super::note::Note;
 use super::progress::Progress;
 use super::record::{FIRST_RECORDER_KIND, Frame, HEADER_SIZE, Record, kind, kind_name};
 use super::{Formats, LARGEST_SECTION};
@@ -151,6 +152,9 @@ impl Scanner {
     }
 
     fn attend(&mut self, record: &Record<'_>) -> Result<(), String> {
+        if Note::is(record) {
+            return self.attend_to_note(record).ok_or_else(|| self.why_malformed(record));
+        }
         *self.counts.entry(record.kind).or_default() += 1;
         let order = self.metadata.order;
         let lost = |at| {
@@ -181,6 +185,25 @@ impl Scanner {
             _ => self.is_stale |= self.metadata.add_record(record)?,
         }
         Ok(())
+    }
+
+    fn attend_to_note(&mut self, record: &Record<'_>) -> Option<()> {
+        *self.counts.entry(kind::TRACEMILL_NOTE).or_default() += 1;
+        match Note::decode(record, self.metadata.order)? {
+            (time_ns, Note::Settled) => {
+                // The metadata is complete, and there may never be a sample to show that.
+                if self.is_stale {
+                    self.learn(true);
+                }
+                self.progress.promise(time_ns);
+            }
+            (time_ns, Note::Gap { cpu, duration_ns }) => {
+                self.progress.gap(time_ns, duration_ns, cpu)
+            }
+            (_, Note::View(view)) => self.metadata.narrowed_to = Some(view),
+            (_, Note::Update(_) | Note::Unknown) => {}
+        }
+        Some(())
     }
 
     fn why_malformed(&self, record: &Record<'_>) -> String {

@@ -10,6 +10,7 @@ mod print_fmt;
 mod sections;
 
 pub(crate) use catalog::Catalog;
+pub(crate) use sections::MAGIC;
 use tracemill_model::ByteOrder;
 
 /// What the layout of an event depends on in the kernel that wrote it.

@@ -6,7 +6,7 @@ use super::Abi;
 use super::format::Format;
 use crate::cursor::Cursor;
 
-const MAGIC: &[u8] = b"\x17\x08\x44tracing";
+pub(crate) const MAGIC: &[u8] = b"\x17\x08\x44tracing";
 
 /// The parts of tracing data that describe events.
 #[derive(Debug)]

@@ -49,6 +49,11 @@ pub enum Update {
         /// The path from the root of the hierarchy.
         path: Arc<str>,
     },
+    /// A cgroup is gone. It keeps its path, by which a report on the past names it.
+    CgroupRemoved {
+        /// Its id.
+        id: u64,
+    },
     /// A thread has this id in its own pid namespace, which is the id that its program knows.
     InnerId {
         /// The thread.
@@ -157,6 +162,7 @@ impl Context {
             Update::Cgroup { id, ref path } => {
                 self.cgroups.insert(id, path.clone());
             }
+            Update::CgroupRemoved { .. } => {}
             Update::InnerId { tid, inner_tid } => {
                 self.tasks.entry(tid).or_default().inner_tid = Some(inner_tid);
             }

@@ -148,7 +148,8 @@ impl Batch {
         Self { needs_sorting: true, ..Self::new(types, blocks, entries) }
     }
 
-    pub(super) fn sorted(mut self) -> Self {
+    /// The batch with its entries in order, as a [`Trace`](crate::Trace) yields it.
+    pub fn sorted(mut self) -> Self {
         if std::mem::take(&mut self.needs_sorting) {
             self.entries.sort_by_key(|entry| entry.time_ns);
         }

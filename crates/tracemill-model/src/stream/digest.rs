@@ -97,6 +97,11 @@ impl Batch {
 }
 
 impl Condensed {
+    /// A batch from a source that has [kept a condenser](crate::Source::condense_with).
+    pub fn from_batch(batch: Batch) -> Self {
+        Self(batch.sorted())
+    }
+
     /// The items in time order.
     #[inline(always)]
     pub fn steps(&self) -> impl Iterator<Item = Step<'_>> {

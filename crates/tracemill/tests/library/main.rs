@@ -9,6 +9,7 @@ mod order;
 mod partial;
 mod reader;
 mod scenarios;
+mod script;
 mod simulated;
 mod support;
 mod top;

@@ -188,6 +188,14 @@ impl Machine {
             }
     }
 
+    /// A thread's process, as the recorder numbers it.
+    pub fn recorders_pid(&self, id: ThreadId) -> Option<u32> {
+        match self[id].process {
+            Process::Local(pid) => Some(pid),
+            _ => self.identity(id).pid,
+        }
+    }
+
     /// The name of the process `pid`, which is that of its first thread.
     pub fn process_name(&self, pid: u32) -> Option<&[u8]> {
         match self.owner(pid) {

@@ -164,6 +164,21 @@ impl Tracker {
         }
     }
 
+    /// The threads that are surely waiting now, and since when.
+    pub fn open_waits(&self) -> impl Iterator<Item = (ThreadId, u64)> {
+        self.machine.thread_ids().filter_map(|id| Some((id, self.waiting_since(id)?)))
+    }
+
+    pub(super) fn waiting_since(&self, id: ThreadId) -> Option<u64> {
+        let thread = &self.machine[id];
+        let (_, start_ns) = thread.wait().filter(|_| thread.is_waiting())?;
+        // A wakeup of a thread that was never seen to stop may have found it running.
+        let holder = self.machine.cpus.get(thread.cpu as usize).and_then(|cpu| cpu.holder);
+        let is_off_cpu = thread.state != State::Unknown || holder.is_some();
+        (is_off_cpu && start_ns >= self.blind_ns && !self.is_in_doubt(id, start_ns))
+            .then_some(start_ns)
+    }
+
     /// Tells of a thread's sleep, if it was asleep.
     #[inline(always)]
     pub(super) fn end_sleep(&self, id: ThreadId, end_ns: u64, observer: &mut impl Observer) {

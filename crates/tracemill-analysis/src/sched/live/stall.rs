@@ -1,0 +1,112 @@
+//! Notices the first long wait of a subject, even one that never ends.
+
+use rustc_hash::FxHashSet;
+use tracemill_model::filter::{Matcher, Subject};
+use tracemill_model::{Item, Result, Source, Step, Update};
+
+use super::follower::Follower;
+use crate::sched::Group;
+use crate::sched::tracker::{Machine, Observer, ThreadId, Wait};
+
+/// How often to look for waits that have not ended.
+const SWEEP_NS: u64 = 50_000_000;
+
+/// A wait that reached a limit.
+#[derive(Clone, Debug)]
+pub struct Stall {
+    /// Who waited.
+    pub thread: Group,
+    /// When the wait began.
+    pub start_ns: u64,
+    /// How long it had lasted when it was noticed.
+    pub wait_ns: u64,
+}
+
+/// Reads a source until a thread of a subject has waited for a given time.
+pub struct StallWatch {
+    follower: Follower,
+    lookout: Lookout,
+    /// The processes that the subject names.
+    roots: Vec<u32>,
+    swept_ns: u64,
+}
+
+struct Lookout {
+    matcher: Matcher,
+    /// The subject's processes and their descendants, as the recorder numbers them.
+    family: Option<FxHashSet<u32>>,
+    limit_ns: u64,
+    stall: Option<Stall>,
+}
+
+impl StallWatch {
+    /// A watch for waits of `limit_ns`. The children that the subject's processes make are part of it.
+    pub fn new(source: Box<dyn Source>, subject: &Subject, limit_ns: u64) -> Self {
+        let family = (!subject.pids.is_empty()).then(|| subject.pids.iter().copied().collect());
+        let matcher = Subject { pids: Vec::new(), ..subject.clone() }.matcher();
+        let lookout = Lookout { matcher, family, limit_ns, stall: None };
+        Self { follower: Follower::new(source), lookout, roots: subject.pids.clone(), swept_ns: 0 }
+    }
+
+    /// Reads one batch. Returns false at the end.
+    pub fn step(&mut self) -> Result<bool> {
+        let Some(batch) = self.follower.next_batch()? else { return Ok(false) };
+        if let Some(family) = &mut self.lookout.family {
+            for step in batch.steps() {
+                if let Step::Aside(Item::Update { update, .. }) = step
+                    && let Update::Fork { pid, parent_pid, .. } = *update
+                {
+                    if family.contains(&parent_pid) {
+                        family.insert(pid);
+                    } else if !self.roots.contains(&pid) {
+                        // The id has passed to a stranger.
+                        family.remove(&pid);
+                    }
+                }
+            }
+        }
+        self.follower.feed(&batch, &mut self.lookout)?;
+        let machine = self.follower.machine();
+        if machine.now_ns - self.swept_ns >= SWEEP_NS {
+            self.swept_ns = machine.now_ns;
+            for (thread, start_ns) in self.follower.open_waits() {
+                self.lookout.consider(machine, thread, start_ns);
+            }
+        }
+        Ok(true)
+    }
+
+    /// The first stall, if there has been one.
+    pub fn stall(&self) -> Option<&Stall> {
+        self.lookout.stall.as_ref()
+    }
+}
+
+impl Lookout {
+    #[inline(always)]
+    fn consider(&mut self, machine: &Machine, thread: ThreadId, start_ns: u64) {
+        let wait_ns = machine.now_ns.saturating_sub(start_ns);
+        if wait_ns >= self.limit_ns && self.stall.is_none() && self.is_subject(machine, thread) {
+            self.stall = Some(Stall {
+                thread: Group::of_thread(machine.identity(thread)),
+                start_ns,
+                wait_ns,
+            });
+        }
+    }
+
+    #[cold]
+    fn is_subject(&self, machine: &Machine, thread: ThreadId) -> bool {
+        let is_kin = |family: &FxHashSet<_>| {
+            machine.recorders_pid(thread).is_some_and(|pid| family.contains(&pid))
+        };
+        self.family.as_ref().is_none_or(is_kin) && self.matcher.matches(machine.identity(thread))
+    }
+}
+
+impl Observer for Lookout {
+    #[inline(always)]
+    fn waited(&mut self, machine: &Machine, wait: Wait) {
+        self.consider(machine, wait.thread, wait.start_ns);
+    }
+}

@@ -1,0 +1,99 @@
+//! What tracemill's recorder stores beyond perf's own records.
+//!
+//! perf refuses a file with a kind of record that it does not know, but passes over the obsolete
+//! EVENT_TYPE in every version. So a note is such a record, with a signature for its event id:
+//!
+//! ```text
+//! header | "tracemil" | time | tag | three words | text, padded with NULs
+//! ```
+
+use tracemill_model::{ByteOrder, Quota, Update, View};
+
+use super::record::{Record, kind};
+use crate::cursor::{Cursor, until_nul};
+
+pub(super) const SIGNATURE: &[u8; 8] = b"tracemil";
+
+/// One fact from the recorder, about the time that is stored with it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Note {
+    /// Something that the kernel's records do not say.
+    Update(Update),
+    /// Every earlier record has been written.
+    Settled,
+    /// Some events of a CPU may be missing from now on, and nothing counted them.
+    Gap {
+        /// The CPU.
+        cpu: u32,
+        /// For how long.
+        duration_ns: u64,
+    },
+    /// How much of the machine is recorded.
+    View(View),
+    /// A note from a later version.
+    Unknown,
+}
+
+impl Note {
+    /// Whether `record` is a note, though it may be too short for one.
+    pub(super) fn is(record: &Record<'_>) -> bool {
+        record.kind == kind::EVENT_TYPE && record.body().starts_with(SIGNATURE)
+    }
+
+    /// The time and the note in `record`.
+    pub(super) fn decode(record: &Record<'_>, order: ByteOrder) -> Option<(u64, Self)> {
+        let mut body = Cursor::new(record.body().strip_prefix(SIGNATURE)?, order);
+        let [time_ns, tag, a, b, c] =
+            [body.u64()?, body.u64()?, body.u64()?, body.u64()?, body.u64()?];
+        let text = || String::from_utf8_lossy(until_nul(body.rest)).into();
+        let note = match tag {
+            1 => Self::Settled,
+            2 => Self::Gap { cpu: a as u32, duration_ns: b },
+            3 => Self::View(View::Machine),
+            4 => Self::View(View::Cgroups),
+            5 => Self::View(View::Threads),
+            6 => Self::Update(Update::InnerId { tid: a as u32, inner_tid: b as u32 }),
+            7 => Self::Update(Update::Symbol { address: a, name: text() }),
+            8 => {
+                let limit = (b != 0).then_some(Quota { quota_ns: a, period_ns: b });
+                Self::Update(Update::Quota { path: text(), limit })
+            }
+            9 => Self::Update(Update::Throttling {
+                path: text(),
+                periods: a,
+                throttled_periods: b,
+                throttled_ns: c,
+            }),
+            10 => Self::Update(Update::CgroupRemoved { id: a }),
+            _ => Self::Unknown,
+        };
+        Some((time_ns, note))
+    }
+
+    /// The tag with the words, and the text. `None` for what has no place in a note.
+    pub(super) fn encode(&self) -> Option<([u64; 4], &str)> {
+        Some(match *self {
+            Self::Settled => ([1, 0, 0, 0], ""),
+            Self::Gap { cpu, duration_ns } => ([2, cpu.into(), duration_ns, 0], ""),
+            Self::View(View::Machine) => ([3, 0, 0, 0], ""),
+            Self::View(View::Cgroups) => ([4, 0, 0, 0], ""),
+            Self::View(View::Threads) => ([5, 0, 0, 0], ""),
+            Self::Update(Update::InnerId { tid, inner_tid }) => {
+                ([6, tid.into(), inner_tid.into(), 0], "")
+            }
+            Self::Update(Update::Symbol { address, ref name }) => ([7, address, 0, 0], name),
+            Self::Update(Update::Quota { ref path, limit }) => {
+                let (quota, period) = limit.map_or((0, 0), |of| (of.quota_ns, of.period_ns));
+                ([8, quota, period, 0], path)
+            }
+            Self::Update(Update::Throttling {
+                ref path,
+                periods,
+                throttled_periods,
+                throttled_ns,
+            }) => ([9, periods, throttled_periods, throttled_ns], path),
+            Self::Update(Update::CgroupRemoved { id }) => ([10, id, 0, 0], ""),
+            _ => return None,
+        })
+    }
+}

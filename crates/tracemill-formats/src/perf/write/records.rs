@@ -1,0 +1,110 @@
+//! The records that a recorder adds to the kernel's.
+
+use tracemill_model::Update;
+
+use crate::perf::note::{Note, SIGNATURE};
+use crate::perf::record::{HEADER_SIZE, kind};
+
+/// Far beyond `PATH_MAX`, and short enough for a record.
+const LONGEST_TEXT: usize = 16 << 10;
+
+/// A run of records. The events must all have `sample_id_all`, and a trailer of thread, time, CPU
+/// and identifier.
+#[derive(Clone, Debug, Default)]
+pub struct Records {
+    /// The records so far. The kernel's are appended here as they are.
+    pub bytes: Vec<u8>,
+}
+
+impl Records {
+    /// Adds `update`, as one of the kernel's own records if there is one that says it.
+    /// What was so before the recording began has time 0.
+    pub fn update(&mut self, time_ns: u64, update: Update) {
+        match update {
+            Update::Name { tid, pid, name } => self.stamped(kind::COMM, time_ns, None, |body| {
+                body.halves([pid.unwrap_or(tid), tid]);
+                body.text(&name);
+            }),
+            Update::Cgroup { id, path } => self.stamped(kind::CGROUP, time_ns, None, |body| {
+                body.words([id]);
+                body.text(path.as_bytes());
+            }),
+            other => self.note(time_ns, &Note::Update(other)),
+        }
+    }
+
+    /// Adds a note, which perf passes over.
+    pub fn note(&mut self, time_ns: u64, note: &Note) {
+        let Some((words, text)) = note.encode() else { return };
+        record(&mut self.bytes, kind::EVENT_TYPE, |body| {
+            body.extend_from_slice(SIGNATURE);
+            body.words([time_ns]);
+            body.words(words);
+            body.text(text.as_bytes());
+        });
+    }
+
+    /// Says that `count` events did not fit in the ring of `cpu`, since its last record.
+    pub fn lost(&mut self, time_ns: u64, cpu: u32, count: u64) {
+        let id = super::Description::id(0);
+        self.stamped(kind::LOST, time_ns, Some(cpu), |body| body.words([id, count]));
+    }
+
+    /// Says that every ring has been emptied once more.
+    pub fn end_round(&mut self) {
+        record(&mut self.bytes, kind::FINISHED_ROUND, |_| {});
+    }
+
+    fn stamped(
+        &mut self,
+        kind: u32,
+        time_ns: u64,
+        cpu: Option<u32>,
+        fill: impl FnOnce(&mut Vec<u8>),
+    ) {
+        record(&mut self.bytes, kind, |body| {
+            fill(body);
+            body.words([0, time_ns]);
+            body.halves([cpu.unwrap_or(u32::MAX), 0]);
+            body.words([super::Description::id(0)]);
+        });
+    }
+}
+
+/// Adds a record whose body is what `fill` appends.
+pub(super) fn record(bytes: &mut Vec<u8>, kind: u32, fill: impl FnOnce(&mut Vec<u8>)) {
+    let start = bytes.len();
+    bytes.resize(start + HEADER_SIZE, 0);
+    fill(bytes);
+    set_header(&mut bytes[start..], kind);
+}
+
+pub(super) fn set_header(record: &mut [u8], kind: u32) {
+    let size = record.len() as u16;
+    record[..4].copy_from_slice(&kind.to_ne_bytes());
+    record[6..8].copy_from_slice(&size.to_ne_bytes());
+}
+
+/// Appending in this machine's byte order.
+pub(super) trait Put: Extend<u8> {
+    fn words(&mut self, words: impl IntoIterator<Item = u64>) {
+        self.extend(words.into_iter().flat_map(u64::to_ne_bytes));
+    }
+
+    fn halves(&mut self, halves: impl IntoIterator<Item = u32>) {
+        self.extend(halves.into_iter().flat_map(u32::to_ne_bytes));
+    }
+
+    /// `bytes`, and zeros up to a whole number of words.
+    fn padded(&mut self, bytes: &[u8]) {
+        let padding = bytes.len().next_multiple_of(8) - bytes.len();
+        self.extend(bytes.iter().copied().chain(std::iter::repeat_n(0, padding)));
+    }
+
+    /// The same, with at least one zero.
+    fn text(&mut self, text: &[u8]) {
+        self.padded(&[&text[..text.len().min(LONGEST_TEXT)], &[0]].concat());
+    }
+}
+
+impl Put for Vec<u8> {}

@@ -1,0 +1,196 @@
+//! The flight recorder: the latest rounds stay in memory until something is worth keeping.
+//!
+//! The rounds are held in segments, each of which starts by telling again of the cgroups and the
+//! threads. So the oldest can be dropped, and the rest still make a whole recording.
+
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use tracemill_analysis::sched::{Stall, StallWatch};
+use tracemill_formats::perf_writer::Records;
+use tracemill_model::filter::Subject;
+use tracemill_model::{Registry, Result};
+
+use super::output::Output;
+use super::{Ending, Recorded};
+use crate::kernel::procfs;
+use crate::session::{Counts, Session};
+
+const DEFAULT_MAX_BYTES: u64 = 256 << 20;
+/// Into how many segments the time and the memory are divided.
+const SEGMENTS: u32 = 8;
+const SHORTEST_SEGMENT: Duration = Duration::from_millis(250);
+/// How late a stall may be noticed.
+const LAG: Duration = Duration::from_millis(500);
+
+/// The settings of a flight recorder.
+#[derive(Clone, Copy, Debug)]
+pub struct Flight {
+    /// How much of the past to hold.
+    pub keep: Duration,
+    /// End, and write the file, when a thread of the subject has waited this long for a CPU.
+    /// With a trigger, a recording that ends by itself writes nothing.
+    pub trigger: Option<Duration>,
+}
+
+struct Segment {
+    start: Instant,
+    rounds: Vec<Box<[u8]>>,
+    bytes: u64,
+    /// The session's counts before this segment.
+    counts_before: Counts,
+}
+
+struct History {
+    keep: Duration,
+    max_bytes: u64,
+    older: VecDeque<Segment>,
+    current: Segment,
+    counts: Counts,
+    /// Whether memory, not age, made the latest segment go.
+    is_short: bool,
+}
+
+impl Flight {
+    pub(super) fn run(
+        self,
+        mut session: Session,
+        subject: &Subject,
+        max_bytes: Option<u64>,
+        output: &Output,
+        is_asked: &AtomicBool,
+    ) -> Result<Recorded> {
+        let description = session.description.clone();
+        // A trigger is noticed a little late, and that time must not come out of the past.
+        let keep =
+            self.keep.saturating_add(if self.trigger.is_some() { LAG } else { Duration::ZERO });
+        let history =
+            Arc::new(Mutex::new(History::new(keep, max_bytes.unwrap_or(DEFAULT_MAX_BYTES))));
+        let shared = history.clone();
+        let hold = move |session: &mut Session, round: &[u8]| {
+            if shared.lock().unwrap_or_else(PoisonError::into_inner).add(
+                round,
+                session.counts(),
+                Instant::now(),
+            ) {
+                session.restate();
+            }
+        };
+        let mut stall = None;
+        if let Some(trigger) = self.trigger {
+            stall = watch(session, subject, trigger, hold)?;
+        } else {
+            let mut round = Records::default();
+            while session.next_round(&mut round)? {
+                hold(&mut session, &round.bytes);
+            }
+        }
+
+        if self.trigger.is_some() && stall.is_none() && !is_asked.load(Ordering::SeqCst) {
+            return Ok(Recorded {
+                ending: Ending::Finished,
+                counts: Counts::default(),
+                bytes: None,
+                status: None,
+            });
+        }
+        let history = history.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut writer = output.create(&description)?;
+        for round in history.segments().flat_map(|segment| &segment.rounds) {
+            writer.write_round(round).map_err(|cause| output.error_midway(cause))?;
+        }
+        let before = history.older.front().unwrap_or(&history.current).counts_before;
+        let otherwise = if history.is_short { Ending::Full } else { Ending::Finished };
+        Ok(Recorded {
+            ending: stall.map_or(otherwise, Ending::Triggered),
+            counts: history.counts.since(before),
+            bytes: Some(writer.finish().map_err(|cause| output.error_midway(cause))?),
+            status: None,
+        })
+    }
+}
+
+/// Runs `session` to its end, which comes soon after the first stall.
+fn watch(
+    session: Session,
+    subject: &Subject,
+    trigger: Duration,
+    hold: impl FnMut(&mut Session, &[u8]) + Send + 'static,
+) -> Result<Option<Stall>> {
+    let stopper = session.stopper();
+    let source = session.follow(&Registry::default(), hold)?;
+    let pids = subject.pids.iter().flat_map(|&pid| procfs::processes_of_tree(pid)).collect();
+    let limit_ns = trigger.as_nanos().try_into().unwrap_or(u64::MAX);
+    let mut watch = StallWatch::new(source, &Subject { pids, ..subject.clone() }, limit_ns);
+    // Events are analysed some ticks late, so the recording already shows what followed the stall.
+    while watch.step()? {
+        if watch.stall().is_some() {
+            stopper.stop();
+        }
+    }
+    Ok(watch.stall().cloned())
+}
+
+impl Segment {
+    fn new(start: Instant, counts_before: Counts) -> Self {
+        Self { start, rounds: Vec::new(), bytes: 0, counts_before }
+    }
+}
+
+impl History {
+    fn new(keep: Duration, max_bytes: u64) -> Self {
+        let current = Segment::new(Instant::now(), Counts::default());
+        Self {
+            keep,
+            max_bytes,
+            older: VecDeque::new(),
+            current,
+            counts: Counts::default(),
+            is_short: false,
+        }
+    }
+
+    fn segments(&self) -> impl Iterator<Item = &Segment> {
+        self.older.iter().chain([&self.current])
+    }
+
+    /// Holds `round`, and says whether the next one starts a segment.
+    fn add(&mut self, round: &[u8], counts: Counts, now: Instant) -> bool {
+        self.current.rounds.push(round.into());
+        self.current.bytes += round.len() as u64;
+        self.counts = counts;
+        loop {
+            let Some(second) = self.segments().nth(1) else { break };
+            let is_old = now - second.start >= self.keep;
+            if !is_old
+                && self.segments().map(|segment| segment.bytes).sum::<u64>() <= self.max_bytes
+            {
+                break;
+            }
+            self.older.pop_front();
+            self.is_short = !is_old;
+        }
+        let is_complete = now - self.current.start >= (self.keep / SEGMENTS).max(SHORTEST_SEGMENT)
+            || self.current.bytes >= self.max_bytes / u64::from(SEGMENTS);
+        if is_complete {
+            self.older.push_back(std::mem::replace(&mut self.current, Segment::new(now, counts)));
+        }
+        is_complete
+    }
+}
+
+#[test]
+fn the_past_is_bounded_by_time_and_by_size() {
+    let held = |max_bytes| {
+        let mut history = History::new(Duration::from_secs(8), max_bytes);
+        let start = history.current.start;
+        for tick in 1..=305 {
+            history.add(&[0; 100], Counts::default(), start + Duration::from_millis(100 * tick));
+        }
+        (history.segments().map(|segment| segment.rounds.len()).sum::<usize>(), history.is_short)
+    };
+    assert_eq!(held(u64::MAX), (85, false));
+    assert_eq!(held(4000), (40, true));
+}

@@ -1,0 +1,309 @@
+//! A running capture, as rounds of perf records: each round empties every ring once, and adds what
+//! the kernel's records do not say.
+
+mod census;
+mod cgroups;
+mod options;
+mod plan;
+mod stopper;
+mod tap;
+mod taps;
+
+use std::io::{self, Read};
+use std::os::fd::AsFd;
+use std::process::{Child, Command};
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
+use tracemill_formats::perf_writer::{self, Description, Note, Records};
+use tracemill_model::{Batch, Condenser, Error, Registry, Result, Source, TraceInfo};
+
+use self::census::Census;
+use self::cgroups::Cgroups;
+pub use self::options::{CaptureOptions, Target};
+pub use self::stopper::Stopper;
+use self::stopper::{Alarm, Awaited};
+pub use self::tap::Counts;
+pub use self::taps::process;
+use self::taps::{Reach, Taps};
+use crate::kernel::cgroupfs::Hierarchy;
+use crate::kernel::{now_ns, procfs};
+
+/// The longest time between rounds. The kernel reads the clock before it writes a record, and a
+/// virtual CPU can be stopped in between, so a time is taken as settled only one tick later.
+const TICK_NS: u64 = 100_000_000;
+/// The time between readings of the cgroups' counters.
+const REVIEW_NS: u64 = 1_000_000_000;
+
+/// What the users of a session choose beyond [`CaptureOptions`].
+pub struct Setup<'a> {
+    /// A program to run. The session ends with it.
+    pub command: Option<&'a mut Command>,
+    /// Whether to capture that program alone, whatever the target.
+    pub is_command_only: bool,
+    pub names_threads: bool,
+    /// Roughly the most bytes that a round should have.
+    pub longest_round: usize,
+}
+
+impl Default for Setup<'_> {
+    fn default() -> Self {
+        Self {
+            command: None,
+            is_command_only: false,
+            names_threads: true,
+            longest_round: usize::MAX,
+        }
+    }
+}
+
+pub struct Session {
+    pub description: Description,
+    /// What this machine does not let the session know.
+    pub notices: Vec<String>,
+    taps: Taps,
+    cgroups: Option<Cgroups>,
+    alarm: Alarm,
+    awaited: Option<Awaited>,
+    /// Records that start the next round.
+    prelude: Records,
+    phase: Phase,
+    deadline_ns: u64,
+    /// When the latest tick began, and the one before it.
+    ticks_ns: [u64; 2],
+    reviewed_ns: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    Starting,
+    Running,
+    Ended,
+}
+
+impl Session {
+    /// Starts the events, and then any command.
+    pub fn start(options: &CaptureOptions, setup: Setup<'_>) -> Result<(Self, Option<Child>)> {
+        if !setup.is_command_only {
+            return Self::start_here(options, Reach::of(&options.target)?, setup);
+        }
+        // Children inherit the events of the thread that starts them, so it must start no others.
+        std::thread::scope(|scope| {
+            let start = || Self::start_here(options, Reach::Children, setup);
+            let thread = std::thread::Builder::new().spawn_scoped(scope, start);
+            let thread = thread.map_err(|cause| Error::io("a thread to start on", cause))?;
+            thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        })
+    }
+
+    fn start_here(
+        options: &CaptureOptions,
+        reach: Reach,
+        setup: Setup<'_>,
+    ) -> Result<(Self, Option<Child>)> {
+        let alarm = Alarm::new()?;
+        let mut taps = Taps::new(options, reach)?;
+        let hierarchy = taps.plan.has_cgroups().then(Hierarchy::find).flatten();
+        // The kernel's paths are from the true root, and would not fit those of a partial mount.
+        taps.plan.names_cgroups = taps.plan.has_cgroups()
+            && matches!(taps.reach, Reach::Machine)
+            && hierarchy.as_ref().is_some_and(|found| !found.is_partial);
+        taps.open(options.buffer_bytes.is_none(), setup.longest_round)?;
+
+        let mut notices = std::mem::take(&mut taps.plan.notices);
+        match &hierarchy {
+            Some(hierarchy) => notices.extend(hierarchy.caveats()),
+            None if taps.plan.has_cgroups() => {
+                notices.push(
+                    "no cgroup file system is mounted, so cgroups have no names or quotas".into(),
+                );
+            }
+            None => {}
+        }
+        if setup.names_threads && procfs::is_ours() {
+            taps.harvest.census = Some(Census::default());
+        } else if setup.names_threads {
+            notices.push(
+                "/proc is not that of this pid namespace, so only events name threads".into(),
+            );
+        }
+        let mut prelude = Records::default();
+        tell_constants(&taps, &mut prelude);
+        let cgroups = hierarchy.map(|hierarchy| Cgroups::new(hierarchy, &mut prelude));
+        let description = taps.plan.describe()?;
+
+        taps.enable()?;
+        let start_ns = now_ns();
+        let spawn = |command: &mut Command| {
+            command.spawn().map_err(|cause| Error::io(command.get_program().display(), cause))
+        };
+        let child = setup.command.map(spawn).transpose()?;
+        let followed = if let Reach::Tree(pid) = taps.reach { Some(pid) } else { None };
+        let duration_ns = options.duration.and_then(|duration| duration.as_nanos().try_into().ok());
+        let session = Self {
+            description,
+            notices,
+            taps,
+            cgroups,
+            alarm,
+            awaited: child.as_ref().map(Child::id).or(followed).map(Awaited::new),
+            prelude,
+            phase: Phase::Starting,
+            deadline_ns: start_ns.saturating_add(duration_ns.unwrap_or(u64::MAX)),
+            ticks_ns: [start_ns; 2],
+            reviewed_ns: start_ns,
+        };
+        Ok((session, child))
+    }
+
+    pub fn stopper(&self) -> Stopper {
+        self.alarm.stopper()
+    }
+
+    /// Also ends the session when the process `pid` ends.
+    pub fn end_with(&mut self, pid: u32) {
+        self.awaited = Some(Awaited::new(pid));
+    }
+
+    /// What the rounds so far have held.
+    pub fn counts(&self) -> Counts {
+        self.taps.harvest.counts
+    }
+
+    /// Makes the rounds from the next one on a recording that needs none of the earlier ones.
+    pub fn restate(&mut self) {
+        tell_constants(&self.taps, &mut self.prelude);
+        self.cgroups
+            .iter()
+            .for_each(|cgroups| cgroups.restate(self.ticks_ns[0], &mut self.prelude));
+        self.taps.harvest.census.iter_mut().for_each(|census| *census = Census::default());
+    }
+
+    /// Waits for the next round, and puts it in `out`. Returns false if there are no more.
+    pub fn next_round(&mut self, out: &mut Records) -> Result<bool> {
+        out.bytes.clear();
+        out.bytes.append(&mut self.prelude.bytes);
+        match self.phase {
+            Phase::Starting => self.phase = Phase::Running,
+            Phase::Running => self.gather(out)?,
+            Phase::Ended => return Ok(false),
+        }
+        out.end_round();
+        Ok(true)
+    }
+
+    fn gather(&mut self, out: &mut Records) -> Result<()> {
+        let next_tick_ns = self.ticks_ns[0] + TICK_NS;
+        let is_stopped = self.wait(next_tick_ns.min(self.deadline_ns))?;
+        let began_ns = now_ns();
+        let is_last = is_stopped || began_ns >= self.deadline_ns;
+        if is_last {
+            self.taps.finish(out);
+            self.phase = Phase::Ended;
+        } else {
+            self.taps.drain(out);
+        }
+        self.taps.harvest.census.iter_mut().for_each(|census| census.describe(out));
+        if let Some(cgroups) = &mut self.cgroups {
+            cgroups.take_changes(began_ns, out);
+            if is_last || began_ns >= self.reviewed_ns + REVIEW_NS {
+                cgroups.review(std::mem::take(&mut self.taps.harvest.new_cgroups), now_ns(), out);
+                self.reviewed_ns = began_ns;
+            }
+        }
+        if !is_last && began_ns >= next_tick_ns {
+            // A CPU that left and came back is noticed only after a whole tick with no record.
+            self.taps.follow_hotplug(self.ticks_ns[1], out)?;
+            out.note(self.ticks_ns[1] - 1, &Note::Settled);
+            self.ticks_ns = [began_ns, self.ticks_ns[0]];
+        }
+        Ok(())
+    }
+
+    /// Sleeps until there is work or it is `until_ns`, and says whether the session is to end.
+    fn wait(&self, until_ns: u64) -> Result<bool> {
+        let process = self.awaited.as_ref().and_then(|awaited| awaited.fd.as_ref());
+        let enders = [self.alarm.as_fd()].into_iter().chain(process.map(AsFd::as_fd));
+        let others = self.taps.rings().chain(self.cgroups.as_ref().and_then(Cgroups::changes));
+        let mut fds: Vec<_> = enders
+            .clone()
+            .chain(others)
+            .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN))
+            .collect();
+        let timeout = Timespec::try_from(Duration::from_nanos(until_ns.saturating_sub(now_ns())));
+        match poll(&mut fds, timeout.ok().as_ref()) {
+            Ok(_) | Err(Errno::INTR) => {}
+            Err(cause) => return Err(Error::io("waiting for events", cause.into())),
+        }
+        let is_ready = fds[..enders.count()].iter().any(|fd| !fd.revents().is_empty());
+        Ok(is_ready || self.awaited.as_ref().is_some_and(Awaited::has_ended_unseen))
+    }
+
+    /// The session as a source of batches, of which an empty one follows each tick. `each` sees
+    /// every round first.
+    pub fn follow(
+        self,
+        registry: &Registry,
+        each: impl FnMut(&mut Self, &[u8]) + Send + 'static,
+    ) -> Result<Box<dyn Source>> {
+        let description = self.description.clone();
+        let rounds = Rounds { session: self, round: Records::default(), taken: 0, each };
+        Ok(Box::new(Strict(perf_writer::follow(
+            "the running kernel",
+            &description,
+            rounds,
+            registry,
+        )?)))
+    }
+}
+
+/// What holds for a whole recording, and the mark that its events may follow.
+fn tell_constants(taps: &Taps, out: &mut Records) {
+    out.note(0, &Note::View(taps.reach.view()));
+    taps.plan.symbols.iter().for_each(|symbol| out.update(0, symbol.clone()));
+    out.note(0, &Note::Settled);
+}
+
+/// A source of which damage can only mean that the session failed.
+struct Strict(Box<dyn Source>);
+
+impl Source for Strict {
+    fn next_batch(&mut self) -> Result<Option<Batch>> {
+        match self.0.next_batch()? {
+            None if let Some(damage) = self.info().damage.pop() => {
+                Err(Error::invalid(damage.path, damage.problem))
+            }
+            batch => Ok(batch.map(Batch::sorted)),
+        }
+    }
+
+    fn condense_with(&mut self, condenser: Condenser) -> Option<Condenser> {
+        self.0.condense_with(condenser)
+    }
+
+    fn info(&self) -> TraceInfo {
+        self.0.info()
+    }
+}
+
+struct Rounds<F> {
+    session: Session,
+    round: Records,
+    taken: usize,
+    each: F,
+}
+
+impl<F: FnMut(&mut Session, &[u8])> Read for Rounds<F> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.taken == self.round.bytes.len() {
+            self.taken = 0;
+            if self.session.next_round(&mut self.round).map_err(io::Error::other)? {
+                (self.each)(&mut self.session, &self.round.bytes);
+            }
+        }
+        let length = (&self.round.bytes[self.taken..]).read(buffer)?;
+        self.taken += length;
+        Ok(length)
+    }
+}

@@ -1,0 +1,297 @@
+//! The events and the ring of one CPU, and the exact count of what did not fit.
+
+use std::io;
+
+use perf_event_open_sys::bindings as sys;
+use rustix::io::Errno;
+use tracemill_formats::perf_writer::{Description, Note, Records};
+use tracemill_model::{Error, IdMap, Result};
+
+use super::census::Census;
+use super::plan::Plan;
+use crate::kernel::event::{self, PerfEvent, Watched};
+use crate::kernel::ring::Ring;
+use crate::kernel::{self, refusal};
+
+/// The size of the thread, time, CPU and id that end each record but a sample.
+const TRAILER: usize = 32;
+
+/// What the records of all CPUs have told so far.
+#[derive(Default)]
+pub struct Harvest {
+    /// The id that is stored for each of the kernel's.
+    ids: IdMap<u64>,
+    pub census: Option<Census>,
+    /// Cgroups that the kernel has said are new.
+    pub new_cgroups: Vec<u64>,
+    pub counts: Counts,
+}
+
+/// What some rounds hold.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counts {
+    /// The events.
+    pub events: u64,
+    /// The events that did not fit in a ring.
+    pub lost_events: u64,
+    /// The stretches in which events may have been lost uncounted.
+    pub gaps: u64,
+}
+
+impl Counts {
+    pub(crate) fn since(self, before: Self) -> Self {
+        Self {
+            events: self.events - before.events,
+            lost_events: self.lost_events - before.lost_events,
+            gaps: self.gaps - before.gaps,
+        }
+    }
+}
+
+pub struct Tap {
+    pub ring: Ring,
+    /// Changes when the CPU goes offline, which ends the events that watch all of it.
+    pub incarnation: Option<u64>,
+    /// Whether it has had a record since this was last cleared.
+    pub is_alive: bool,
+    cpu: u32,
+    /// Each with its index in the plan and its id. An event that owns the ring is not among them.
+    events: Vec<(usize, u64, PerfEvent)>,
+    /// Whether the ring's owner brings the records that are no samples.
+    is_owner_used: bool,
+    /// Whether records may have been dropped that no LOST record has told of.
+    may_have_lost: bool,
+    /// Whether we have told of a loss that the kernel will tell of again, in its next record.
+    has_forestalled: bool,
+    reported: Dropped,
+    drained_ns: u64,
+}
+
+/// Records that did not fit. The kernel's LOST records count both kinds as one.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+struct Dropped {
+    events: u64,
+    /// Those that name threads and cgroups.
+    others: u64,
+}
+
+/// Why a CPU could not be tapped.
+pub enum Failure {
+    Offline,
+    /// The ring could not be mapped.
+    Map(io::Error),
+    Other(Error),
+}
+
+impl Tap {
+    /// Opens the plan's events on `cpu`, disabled, for each of `watched`.
+    pub fn open(
+        plan: &Plan,
+        watched: &[Watched<'_>],
+        cpu: u32,
+        ring_size: usize,
+        harvest: &mut Harvest,
+    ) -> Result<Self, Failure> {
+        let refused = |index, cause| match event::is(&cause, Errno::NODEV) {
+            true => Failure::Offline,
+            false => Failure::Other(refusal::of_open(plan.name(index), plan.demand, cause)),
+        };
+        let (incarnation, last) = (kernel::cpus::incarnation(cpu), plan.tracepoints.len());
+        // The ring of a thread's event cannot be waited for once that thread has ended.
+        let (owner, is_owner_used) = match *watched {
+            [whole @ (Watched::Everyone | Watched::Cgroup(_))] => {
+                (PerfEvent::open(&plan.attr(last), whole, cpu), true)
+            }
+            _ => (
+                PerfEvent::open(&plan.placeholder(), Watched::Thread(std::process::id()), cpu),
+                false,
+            ),
+        };
+        let ring = Ring::map(owner.map_err(|cause| refused(last, cause))?, ring_size)
+            .map_err(Failure::Map)?;
+        let mut events = Vec::new();
+        for (&one, index) in watched
+            .iter()
+            .flat_map(|one| (0..last + usize::from(!is_owner_used)).map(move |index| (one, index)))
+        {
+            let event = match PerfEvent::open(&plan.attr(index), one, cpu) {
+                Err(cause) if event::is(&cause, Errno::SRCH) => continue,
+                opened => opened.map_err(|cause| refused(index, cause))?,
+            };
+            if let Some(filter) = plan.tracepoints.get(index).and_then(|of| of.filter.as_ref()) {
+                event.set_filter(filter).map_err(|cause| {
+                    Failure::Other(bad_filter(plan.name(index), filter, &cause))
+                })?;
+            }
+            let id = event.write_to(ring.owner()).and_then(|()| event.id());
+            events.push((index, id.map_err(|cause| refused(index, cause))?, event));
+        }
+        events.iter().for_each(|&(index, id, _)| harvest.ids.insert(id, Description::id(index)));
+        Ok(Self {
+            ring,
+            incarnation,
+            is_alive: true,
+            cpu,
+            events,
+            is_owner_used,
+            may_have_lost: false,
+            has_forestalled: false,
+            reported: Dropped::default(),
+            drained_ns: kernel::now_ns(),
+        })
+    }
+
+    /// Enables or disables the event at `index` of the plan.
+    pub fn set_enabled(&self, plan: &Plan, index: usize, is_enabled: bool) -> io::Result<()> {
+        let owner =
+            (self.is_owner_used && index == plan.tracepoints.len()).then(|| self.ring.owner());
+        let others = self.events.iter().filter(|(of, ..)| *of == index).map(|(.., event)| event);
+        others.chain(owner).try_for_each(|event| event.set_enabled(is_enabled))
+    }
+
+    /// Moves the ring's records to `out`.
+    pub fn drain(&mut self, plan: &Plan, harvest: &mut Harvest, out: &mut Records) {
+        let start = out.bytes.len();
+        let drained = self.ring.drain(&mut out.bytes);
+        if let Some((kind, size)) = header(&out.bytes, start) {
+            self.is_alive = true;
+            if std::mem::take(&mut self.has_forestalled) && kind == sys::PERF_RECORD_LOST {
+                out.bytes.drain(start..start + size);
+            }
+        }
+        self.walk(plan, harvest, &mut out.bytes[start..]);
+        self.may_have_lost |= drained.was_full;
+        // The kernel tells of a loss only with the next record, which on a quiet CPU is too late.
+        if self.may_have_lost && drained.is_empty {
+            self.report_loss(plan, harvest, out);
+        } else if !self.may_have_lost {
+            self.drained_ns = kernel::now_ns();
+        }
+    }
+
+    /// Takes the last records and losses. Nothing may be writing any more.
+    pub fn close(&mut self, plan: &Plan, harvest: &mut Harvest, out: &mut Records) {
+        self.may_have_lost |= self.reported != Dropped::default();
+        self.drain(plan, harvest, out);
+        self.events.iter().for_each(|&(_, id, _)| harvest.ids.remove(id));
+    }
+
+    fn report_loss(&mut self, plan: &Plan, harvest: &mut Harvest, out: &mut Records) {
+        let now_ns = kernel::now_ns();
+        match self.dropped(plan) {
+            Some(dropped) if dropped == self.reported => {}
+            Some(dropped) => {
+                let count = dropped.events - self.reported.events;
+                out.lost(now_ns, self.cpu, count);
+                harvest.counts.lost_events += count;
+                (self.reported, self.has_forestalled) = (dropped, true);
+            }
+            None => harvest.gap(self.cpu, self.drained_ns, out),
+        }
+        (self.may_have_lost, self.drained_ns) = (false, now_ns);
+    }
+
+    /// What has not fitted so far, if the kernel counts that by event, as it does from 6.0.
+    fn dropped(&self, plan: &Plan) -> Option<Dropped> {
+        let (last, mut dropped) = (plan.tracepoints.len(), Dropped::default());
+        let events = self.events.iter().map(|(index, _, event)| (*index, event));
+        for (index, event) in events.chain([(last, self.ring.owner())]) {
+            let is_event = index < last || plan.has_switches;
+            *(if is_event { &mut dropped.events } else { &mut dropped.others }) += event.lost()?;
+        }
+        Some(dropped)
+    }
+
+    /// How many of the `records` that a LOST record tells of were events.
+    #[cold]
+    fn events_among(&mut self, records: u64, plan: &Plan) -> u64 {
+        let Some(dropped) = self.dropped(plan) else { return records };
+        let events = records.min(dropped.events - self.reported.events);
+        self.reported = Dropped { events: self.reported.events + events, others: dropped.others };
+        events
+    }
+
+    /// Gives the records their stored ids, and notes what they tell.
+    fn walk(&mut self, plan: &Plan, harvest: &mut Harvest, bytes: &mut [u8]) {
+        let (other_id, mut at) = (Description::id(plan.tracepoints.len()), 0);
+        while let Some((kind, size)) = header(bytes, at) {
+            let Some(record) = bytes.get_mut(at..at + size).filter(|_| size >= 8 + TRAILER) else {
+                return;
+            };
+            at += size;
+            if kind == sys::PERF_RECORD_SAMPLE {
+                set_word(record, 8, harvest.ids.get(word(record, 8)).unwrap_or(0));
+                harvest.saw(half(record, 20));
+                continue;
+            }
+            set_word(record, size - 8, other_id);
+            match kind {
+                sys::PERF_RECORD_SWITCH | sys::PERF_RECORD_SWITCH_CPU_WIDE => {
+                    harvest.saw(half(record, size - TRAILER + 4))
+                }
+                sys::PERF_RECORD_CGROUP => harvest.new_cgroups.push(word(record, 8)),
+                sys::PERF_RECORD_FORK => {
+                    let (tid, parent_tid, time_ns) =
+                        (half(record, 16), half(record, 20), word(record, 24));
+                    harvest
+                        .census
+                        .iter_mut()
+                        .for_each(|census| census.born(tid, parent_tid, time_ns));
+                }
+                sys::PERF_RECORD_LOST => {
+                    let count = self.events_among(word(record, 16), plan);
+                    harvest.counts.lost_events += count;
+                    set_word(record, 8, other_id);
+                    set_word(record, 16, count);
+                    self.may_have_lost = false;
+                }
+                _ => {}
+            }
+        }
+    }
+}
+
+impl Harvest {
+    /// Says that events of `cpu` may be missing from `from_ns` until now.
+    pub fn gap(&mut self, cpu: u32, from_ns: u64, out: &mut Records) {
+        self.counts.gaps += 1;
+        out.note(from_ns, &Note::Gap { cpu, duration_ns: kernel::now_ns() - from_ns });
+    }
+
+    #[inline(always)]
+    fn saw(&mut self, tid: u32) {
+        self.counts.events += 1;
+        if let Some(census) = &mut self.census {
+            census.saw(tid);
+        }
+    }
+}
+
+fn bad_filter(name: &str, filter: &std::ffi::CStr, cause: &io::Error) -> Error {
+    Error::Refused(format!(
+        "the kernel refuses the filter {filter:?} for {name}: {cause}. A filter compares fields \
+         that each event has, as in 'prev_pid != 0 && prev_comm ~ \"java*\"'"
+    ))
+}
+
+/// The kind and the size of the record at `at`.
+#[inline(always)]
+fn header(bytes: &[u8], at: usize) -> Option<(u32, usize)> {
+    let &[a, b, c, d, _, _, low, high] = bytes.get(at..)?.first_chunk()?;
+    Some((u32::from_ne_bytes([a, b, c, d]), u16::from_ne_bytes([low, high]).into()))
+}
+
+#[inline(always)]
+fn word(record: &[u8], at: usize) -> u64 {
+    record[at..].first_chunk().map_or(0, |&bytes| u64::from_ne_bytes(bytes))
+}
+
+#[inline(always)]
+fn half(record: &[u8], at: usize) -> u32 {
+    record[at..].first_chunk().map_or(0, |&bytes| u32::from_ne_bytes(bytes))
+}
+
+#[inline(always)]
+fn set_word(record: &mut [u8], at: usize, value: u64) {
+    record[at..at + 8].copy_from_slice(&value.to_ne_bytes());
+}

@@ -1,0 +1,232 @@
+//! The taps of all CPUs, as those come and go.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::path::Path;
+
+use tracemill_formats::perf_writer::Records;
+use tracemill_model::{Error, Result, View};
+
+use super::plan::Plan;
+use super::tap::{Failure, Harvest, Tap};
+use super::{CaptureOptions, Target};
+use crate::kernel::event::Watched;
+use crate::kernel::{cgroupfs, cpus, procfs, refusal};
+
+/// By default the rings share this much, within the bounds below.
+const ALL_RINGS: usize = 16 << 20;
+/// From what any user may lock, to a second of the events of a busy CPU.
+const DEFAULT_RING: (usize, usize) = (512 << 10, 4 << 20);
+const SMALLEST_DEFAULT_RING: usize = 64 << 10;
+const LARGEST_RING: usize = 1 << 30;
+/// How often to start again if a process makes threads while they are being attached to.
+const MOST_ATTEMPTS: usize = 4;
+
+/// A [`Target`] that has been found.
+pub enum Reach {
+    Machine,
+    Cgroup(File),
+    Tree(u32),
+    /// The programs that the calling thread starts.
+    Children,
+}
+
+impl Reach {
+    pub fn of(target: &Target) -> Result<Self> {
+        match target {
+            Target::Machine => Ok(Self::Machine),
+            &Target::Process(pid) => process(pid).map(Self::Tree),
+            Target::Cgroup(wanted) => {
+                let hierarchy = cgroupfs::required()?;
+                let folder = hierarchy.folder(Path::new(&hierarchy.resolve(wanted)?));
+                File::open(&folder)
+                    .map(Self::Cgroup)
+                    .map_err(|cause| Error::io(folder.display(), cause))
+            }
+        }
+    }
+
+    pub fn view(&self) -> View {
+        match self {
+            Self::Machine => View::Machine,
+            Self::Cgroup(_) => View::Cgroups,
+            Self::Tree(_) | Self::Children => View::Threads,
+        }
+    }
+
+    /// One of those that are watched.
+    fn first(&self) -> Watched<'_> {
+        match *self {
+            Self::Machine => Watched::Everyone,
+            Self::Cgroup(ref folder) => Watched::Cgroup(folder.as_fd()),
+            Self::Tree(pid) => Watched::Thread(pid),
+            Self::Children => Watched::Thread(0),
+        }
+    }
+
+    /// The threads that must each have their own events.
+    fn threads(&self) -> BTreeSet<u32> {
+        match *self {
+            Self::Tree(pid) => procfs::threads_of_tree(pid),
+            _ => BTreeSet::new(),
+        }
+    }
+
+    fn all(&self, threads: &BTreeSet<u32>) -> Vec<Watched<'_>> {
+        match self {
+            Self::Tree(_) => threads.iter().copied().map(Watched::Thread).collect(),
+            _ => vec![self.first()],
+        }
+    }
+
+    /// A thread's event can be opened for a CPU that is offline, and outlives its going offline.
+    fn cpus(&self) -> Result<BTreeSet<u32>> {
+        cpus::that_are(if self.view() == View::Threads { "possible" } else { "online" })
+    }
+}
+
+/// The process of which `pid` is a thread.
+pub fn process(pid: u32) -> Result<u32> {
+    if !procfs::is_ours() {
+        let problem = "/proc is not that of this pid namespace, so processes cannot be found";
+        return Err(Error::Refused(format!("{problem}. Mount it: mount -t proc proc /proc")));
+    }
+    let missing = || Error::Refused(format!("there is no process {pid}"));
+    Ok(procfs::status(pid).ok_or_else(missing)?.pid)
+}
+
+pub struct Taps {
+    pub plan: Plan,
+    pub reach: Reach,
+    pub harvest: Harvest,
+    by_cpu: BTreeMap<u32, Tap>,
+    ring_size: usize,
+}
+
+impl Taps {
+    /// Plans the events. None is open yet.
+    pub fn new(options: &CaptureOptions, reach: Reach) -> Result<Self> {
+        let cpus = reach.cpus()?;
+        let mut plan = Plan::new(options, reach.first(), cpus.first().copied().unwrap_or(0))?;
+        if matches!(reach, Reach::Children) {
+            plan.start_on_exec();
+        }
+        let share =
+            (ALL_RINGS / cpus.len().next_power_of_two()).clamp(DEFAULT_RING.0, DEFAULT_RING.1);
+        let ring_size = match options.buffer_bytes.unwrap_or(share) {
+            size @ 1..=LARGEST_RING => size.next_power_of_two().max(rustix::param::page_size()),
+            _ => return Err(Error::Usage("a buffer must have from 1 byte to 1 GiB".into())),
+        };
+        Ok(Self { plan, reach, harvest: Harvest::default(), by_cpu: BTreeMap::new(), ring_size })
+    }
+
+    /// Opens the events, disabled. A ring is emptied once it holds `longest_drain` bytes, or a
+    /// quarter of its size. If it `may_shrink`, it is as large as may be locked.
+    pub fn open(&mut self, may_shrink: bool, longest_drain: usize) -> Result<()> {
+        let (cpus, mut attempts) = (self.reach.cpus()?, 1);
+        'again: loop {
+            self.by_cpu.clear();
+            let threads = self.reach.threads();
+            let watched = self.reach.all(&threads);
+            self.plan
+                .wake_every((self.ring_size / 4).min(longest_drain / cpus.len()).max(256) as u32);
+            self.plan.demand.descriptors =
+                cpus.len() * (1 + watched.len() * (self.plan.tracepoints.len() + 1));
+            for &cpu in &cpus {
+                match Tap::open(&self.plan, &watched, cpu, self.ring_size, &mut self.harvest) {
+                    Ok(tap) => drop(self.by_cpu.insert(cpu, tap)),
+                    Err(Failure::Offline) => {}
+                    Err(Failure::Map(_))
+                        if may_shrink && self.ring_size > SMALLEST_DEFAULT_RING =>
+                    {
+                        self.ring_size /= 2;
+                        continue 'again;
+                    }
+                    Err(Failure::Map(cause)) => {
+                        return Err(refusal::of_map(self.ring_size, cpus.len(), cause));
+                    }
+                    Err(Failure::Other(error)) => return Err(error),
+                }
+            }
+            // A thread that is newer than the list may or may not have inherited the events.
+            if self.reach.threads().is_subset(&threads) {
+                return Ok(());
+            } else if attempts == MOST_ATTEMPTS {
+                let notice = "the process kept making threads while it was being attached to, so \
+                              some of those may be missing";
+                self.plan.notices.push(notice.into());
+                return Ok(());
+            }
+            attempts += 1;
+        }
+    }
+
+    pub fn enable(&self) -> Result<()> {
+        if matches!(self.reach, Reach::Children) {
+            return Ok(());
+        }
+        self.enable_these(self.by_cpu.values())
+    }
+
+    fn enable_these<'a>(&self, taps: impl Iterator<Item = &'a Tap> + Clone) -> Result<()> {
+        (0..=self.plan.tracepoints.len()).rev().try_for_each(|index| {
+            let enabled = taps.clone().try_for_each(|tap| tap.set_enabled(&self.plan, index, true));
+            enabled.map_err(|cause| Error::io(self.plan.name(index), cause))
+        })
+    }
+
+    pub fn rings(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.by_cpu.values().map(|tap| tap.ring.as_fd())
+    }
+
+    pub fn drain(&mut self, out: &mut Records) {
+        self.by_cpu.values_mut().for_each(|tap| tap.drain(&self.plan, &mut self.harvest, out));
+    }
+
+    /// Disables the events, and takes their last records.
+    pub fn finish(&mut self, out: &mut Records) {
+        for index in 0..=self.plan.tracepoints.len() {
+            // An event that cannot be disabled has ended already.
+            self.by_cpu.values().for_each(|tap| drop(tap.set_enabled(&self.plan, index, false)));
+        }
+        self.by_cpu.values_mut().for_each(|tap| tap.close(&self.plan, &mut self.harvest, out));
+    }
+
+    /// Taps the CPUs that have come online since `checked_ns`, and tells of what was missed.
+    pub fn follow_hotplug(&mut self, checked_ns: u64, out: &mut Records) -> Result<()> {
+        if self.reach.view() == View::Threads {
+            return Ok(());
+        }
+        let online = self.reach.cpus()?;
+        let has_ended = |cpu: &u32, tap: &mut Tap| {
+            let is_quiet = !std::mem::take(&mut tap.is_alive);
+            !online.contains(cpu) || (is_quiet && cpus::incarnation(*cpu) != tap.incarnation)
+        };
+        let ended: Vec<_> = self.by_cpu.extract_if(.., has_ended).collect();
+        for (_, mut tap) in ended {
+            tap.close(&self.plan, &mut self.harvest, out);
+        }
+        for cpu in online {
+            if self.by_cpu.contains_key(&cpu) {
+                continue;
+            }
+            match Tap::open(
+                &self.plan,
+                &[self.reach.first()],
+                cpu,
+                self.ring_size,
+                &mut self.harvest,
+            ) {
+                Ok(tap) => {
+                    self.enable_these([&tap].into_iter())?;
+                    self.by_cpu.insert(cpu, tap);
+                }
+                // It is tried again at the next check, and until then its events count as lost.
+                Err(Failure::Offline | Failure::Map(_) | Failure::Other(_)) => {}
+            }
+            self.harvest.gap(cpu, checked_ns, out);
+        }
+        Ok(())
+    }
+}

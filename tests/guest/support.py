@@ -1,0 +1,87 @@
+"""What the tests on a real kernel share."""
+
+import json
+import os
+import shlex
+import signal
+import subprocess
+import tempfile
+import time
+import unittest
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+CGROUPS = Path("/sys/fs/cgroup")
+NOBODY = "setpriv --reuid 65534 --regid 65534 --clear-groups"
+
+if not Path("/run/guest").exists():
+    raise SystemExit("these tests change cgroups and kernel settings: run tests/guest/run")
+
+
+def until(holds, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not (result := holds()):
+        assert time.monotonic() < deadline, "it never came to hold"
+        time.sleep(0.05)
+    return result
+
+
+def remove_cgroups():
+    for top in filter(Path.is_dir, CGROUPS.iterdir()):
+        (top / "cgroup.kill").write_text("1")
+        until(lambda top=top: "populated 0" in (top / "cgroup.events").read_text())
+        for folder, _, _ in os.walk(top, topdown=False):
+            os.rmdir(folder)
+
+
+class GuestTest(unittest.TestCase):
+    """Each test has a folder of its own, and leaves no process, cgroup or setting behind."""
+
+    def setUp(self):
+        self.started = time.monotonic()
+        os.chdir(self.enterContext(tempfile.TemporaryDirectory(dir="/run")))
+        os.chmod(".", 0o777)
+        self.addCleanup(remove_cgroups)
+
+    def tearDown(self):
+        print(f"{time.monotonic() - self.started:.0f} s ", end="", flush=True)
+
+    def sh(self, script, status=0):
+        done = subprocess.run(["bash", "-c", script], capture_output=True, text=True, check=False)
+        self.assertEqual(done.returncode, status, f"{script}\n{done.stdout}{done.stderr}")
+        return done
+
+    def json(self, arguments, status=0):
+        return json.loads(self.sh(f"exec tracemill {arguments} --json", status).stdout)
+
+    def start(self, command):
+        process = subprocess.Popen(shlex.split(command), stderr=subprocess.PIPE, text=True)
+        self.enterContext(process)
+        self.addCleanup(process.kill)
+        return process
+
+    def start_saying(self, command, words):
+        """Starts a command, and waits until it says `words`. Returns it, and what it has said."""
+        process, said = self.start(command), ""
+        while words not in said:
+            said += (line := process.stderr.readline())
+            self.assertTrue(line, said)
+        return process, said
+
+    def recorder(self, arguments):
+        return self.start_saying(f"tracemill record {arguments}", "tracemill: recording")[0]
+
+    def finish(self, process, number=signal.SIGINT):
+        process.send_signal(number)
+        said = process.stderr.read()
+        self.assertEqual(process.wait(), 0, said)
+        return said
+
+    def set(self, path, value):
+        self.addCleanup(Path(path).write_text, Path(path).read_text())
+        Path(path).write_text(str(value))
+
+    def member(self, cgroup, command):
+        """Starts a command in a cgroup, which is made if need be."""
+        (CGROUPS / cgroup).mkdir(exist_ok=True)
+        return self.start(f"sh -c 'echo $$ >{CGROUPS / cgroup}/cgroup.procs; exec {command}'")
