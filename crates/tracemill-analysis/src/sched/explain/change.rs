@@ -96,8 +96,9 @@ pub(super) fn active(bins: &[Bin]) -> &[Bin] {
 }
 
 /// The stretch whose waiting stands out most from all that came before it, if one does.
-pub(super) fn find(bins: &[Bin], cast: &Cast<'_>) -> Option<Change> {
-    let bins = active(bins);
+/// `cycle_ns` is the length of any cycle in the subject's waiting, such as a quota's period.
+pub(super) fn find(bins: &[Bin], cycle_ns: u64, cast: &Cast<'_>) -> Option<Change> {
+    let bins = &in_cycles(active(bins), cycle_ns)[..];
     // Running sums of the waits and of their squares.
     let mut sums = vec![(0.0, 0.0)];
     for wait in bins.iter().map(|bin| bin.wait_ns as f64) {
@@ -121,8 +122,15 @@ pub(super) fn find(bins: &[Bin], cast: &Cast<'_>) -> Option<Change> {
     let ((n, before, spread_before), (m, after, spread_after)) =
         (describe(0, start), describe(start, end));
     let deviation = ((spread_before + spread_after) / (n + m - 2.0)).sqrt();
-    let is_clear =
-        contrast(&(start, end)) > LEAST_SCORE * deviation && after > LEAST_RATIO * before;
+    // Neighbouring bins that share a long wait are not independent, so they count for less.
+    let residual =
+        |index: usize| bins[index].wait_ns as f64 - if index < start { before } else { after };
+    let correlation = (1..end).map(|index| residual(index - 1) * residual(index)).sum::<f64>()
+        / (spread_before + spread_after).max(1.0);
+    let inflation =
+        ((1.0 + correlation.clamp(0.0, 0.9)) / (1.0 - correlation.clamp(0.0, 0.9))).sqrt();
+    let is_clear = contrast(&(start, end)) > LEAST_SCORE * deviation * inflation
+        && after > LEAST_RATIO * before;
     let has_fallen =
         bins.len() - end >= first && describe(end, bins.len()).1 < (before + after) / 2.0;
     is_clear.then(|| Change {
@@ -130,4 +138,18 @@ pub(super) fn find(bins: &[Bin], cast: &Cast<'_>) -> Option<Change> {
         until_ns: has_fallen.then(|| bins[end].start_ns),
         rise: Rates::within(&bins[..start], cast).rise_to(&Rates::within(&bins[start..end], cast)),
     })
+}
+
+/// `bins` joined into ones that are about `cycle_ns` long, so that the cycle is not taken for noise.
+fn in_cycles(bins: &[Bin], cycle_ns: u64) -> Vec<Bin> {
+    let count =
+        (cycle_ns as f64 / 1e9 / seconds(bins) * bins.len() as f64).round().max(1.0) as usize;
+    let join = |parts: &[Bin]| Bin {
+        start_ns: parts[0].start_ns,
+        end_ns: parts[count - 1].end_ns,
+        run_ns: parts.iter().fold(0, |sum, part| sum.saturating_add(part.run_ns)),
+        wait_ns: parts.iter().fold(0, |sum, part| sum.saturating_add(part.wait_ns)),
+        causes: parts.iter().flat_map(|part| part.causes.iter().copied()).collect(),
+    };
+    bins.chunks_exact(count).map(join).collect()
 }

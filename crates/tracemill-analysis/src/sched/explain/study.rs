@@ -129,6 +129,8 @@ impl<'a> Study<'a> {
             .filter_map(|(quota, finding)| Some((*tab.caused_ns.get(*quota)?, finding)))
             .collect();
         quotas.sort_by_key(|&(ns, _)| Reverse(ns));
+        let cycle_ns =
+            quotas.first().filter(|&&(ns, _)| ns > 0).map_or(0, |(_, quota)| quota.period_ns);
 
         let mut victim = Victim {
             subject: party.label.clone(),
@@ -157,7 +159,7 @@ impl<'a> Study<'a> {
             },
             wakers: self.wakers(tab),
             worst: worst.collect(),
-            change: change::find(&tab.bins, cast).filter(|_| !plight.is_harmless()),
+            change: change::find(&tab.bins, cycle_ns, cast).filter(|_| !plight.is_harmless()),
             baseline: None,
         };
         let waiters = party

@@ -6,18 +6,19 @@
 //!
 //! 1. `timers`: which timers are for quotas, and the few that may be each cgroup's.
 //! 2. `periods`: for each such pair, what the cgroup used in each period and where it was stalled.
-//! 3. `fit`: whether that is the pattern of a quota, and in which periods it ran out.
+//! 3. `pattern` and `fit`: whether that is what a quota does, and in which periods it ran out.
 //! 4. Here: which of a cgroup and its ancestors has the quota, where several fit.
 
 mod fit;
+mod pattern;
 mod periods;
 mod stalls;
 mod timers;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use tracemill_model::filter::{ancestors, is_within};
-use tracemill_model::{Result, Symbols};
+use tracemill_model::{Error, Result, Symbols};
 
 use self::fit::Fit;
 use self::stalls::Groups;
@@ -70,16 +71,29 @@ impl Throttles {
             throttles.blindness = (timers > 0).then_some(Blindness::NoCgroups);
             return Ok(throttles);
         }
-        let groups = Groups::new(cast, subjects);
-        let pairs = timers::shortlist(&groups, journal, &is_quota_timer)?;
-        let mut fits = Vec::<Fit>::new();
-        for record in periods::collect(&groups, journal, pairs)? {
-            let path = groups.paths[record.pair.group];
-            match Fit::new(path, &record, &cast.machine.context) {
-                Ok(fit) => fits.push(fit),
-                Err(suspect_ns) => throttles.suspects.push((path.into(), suspect_ns)),
+        let fit_all = |groups: &Groups<'_>| {
+            let pairs = timers::shortlist(groups, journal, &is_quota_timer)?;
+            let (mut fits, mut suspects) = (Vec::new(), Vec::new());
+            for record in periods::collect(groups, journal, pairs)? {
+                let path = groups.paths[record.pair.group];
+                match Fit::new(path, &record, &cast.machine.context) {
+                    Ok(fit) => fits.push(fit),
+                    Err(suspect_ns) => suspects.push((path.to_string(), suspect_ns)),
+                }
             }
+            Ok::<_, Error>((fits, suspects))
+        };
+        let of_subjects = Groups::new(cast, |account, _| subjects[account].is_some());
+        let (mut fits, mut suspects) = fit_all(&of_subjects)?;
+        // An ancestor also seems to have a quota if another of its members has one.
+        let fitting: BTreeSet<_> = fits.iter().map(|fit| fit.finding.cgroup.as_str()).collect();
+        let with_members = Groups::new(cast, |account, path| {
+            subjects[account].is_some() || ancestors(path).any(|above| fitting.contains(above))
+        });
+        if with_members.paths.len() > of_subjects.paths.len() {
+            (fits, suspects) = fit_all(&with_members)?;
         }
+        throttles.suspects = suspects;
         let fits = owners(fits);
         throttles
             .suspects
@@ -148,17 +162,19 @@ fn owners(mut fits: Vec<Fit>) -> Vec<Fit> {
         a.finding.cgroup.cmp(&b.finding.cgroup).then(b.strength.total_cmp(&a.strength))
     });
     fits.dedup_by(|later, first| later.finding.cgroup == first.finding.cgroup);
-    let is_owner = |fit: &Fit| {
-        let mut rivals = fits.iter().filter(|other| {
-            other.finding.cgroup != fit.finding.cgroup
-                && is_related(&other.finding.cgroup, &fit.finding.cgroup)
-                && other.is_in_step_with(fit)
-        });
-        rivals.all(|other| match is_within(&fit.finding.cgroup, &other.finding.cgroup) {
-            true => !other.outranks_child(fit),
-            false => fit.outranks_child(other),
-        })
-    };
-    let keep: Vec<_> = fits.iter().map(is_owner).collect();
-    fits.into_iter().zip(keep).filter_map(|(fit, keep)| keep.then_some(fit)).collect()
+    // Ancestors sort first, so each is decided before its descendants are.
+    let mut kept = Vec::<Fit>::new();
+    let mut fits = fits.into_iter();
+    while let Some(fit) = fits.next() {
+        let is_rival = |above: &Fit, below: &Fit| {
+            is_within(&below.finding.cgroup, &above.finding.cgroup) && above.is_in_step_with(below)
+        };
+        let mut below = fits.as_slice().iter().filter(|below| is_rival(&fit, below));
+        if !kept.iter().any(|above| is_rival(above, &fit))
+            && below.all(|below| fit.outranks_child(below))
+        {
+            kept.push(fit);
+        }
+    }
+    kept
 }

@@ -7,6 +7,12 @@ use super::stalls::{Groups, Stall, State, Watcher};
 use super::timers::Pair;
 use crate::sched::explain::journal::Journal;
 
+/// A quota is enforced at a tick, so use overshoots it by up to one, and the next period pays.
+pub(super) const TICK_NS: u64 = 4_000_000;
+/// Each CPU draws on a quota in slices of this size, so it can run on after another has stopped.
+const SLICE_NS: u64 = 5_000_000;
+/// Nothing but a quota keeps a queued thread this long from an idle CPU until a quota timer fires.
+const SURELY_STOPPED_NS: u64 = 5_000_000;
 /// How soon after a firing a stall may end and count as ended by it: at once on an idle CPU, else
 /// at one of the next ticks.
 pub(super) const PROMPT_NS: [u64; 4] = [1_000_000, 5_000_000, 11_000_000, 25_000_000];
@@ -23,8 +29,39 @@ pub(super) struct Period {
     pub used_ns: u64,
     /// When the cgroup last ran, unless it was still running at the end.
     pub stopped_ns: Option<u64>,
+    /// How many of its threads were waiting at the end.
+    pub queued: u32,
     /// Where it was stalled at the end.
     pub stalls: Vec<OpenStall>,
+}
+
+impl Period {
+    /// Whether `stall` can have had no other cause than this cgroup's quota.
+    pub fn is_surely_stopped(&self, stall: &OpenStall) -> bool {
+        let idle_ns =
+            stall.idle_since_ns.map_or(0, |since_ns| self.end_ns - since_ns.max(stall.start_ns));
+        let is_prompt =
+            stall.end_ns - stall.refill_ns <= (idle_ns / 20).clamp(PROMPT_NS[0], PROMPT_NS[1]);
+        idle_ns >= SURELY_STOPPED_NS && is_prompt && stall.used_since_ns <= self.leftover_ns()
+    }
+
+    /// How far from its quota the cgroup's use may be, if it was throttled.
+    pub fn tolerance_ns(&self, quota_ns: u64) -> u64 {
+        TICK_NS * self.stalls.len().max(1) as u64 + quota_ns / 20
+    }
+
+    /// How much other CPUs may still run after the quota has stopped one.
+    pub fn leftover_ns(&self) -> u64 {
+        SLICE_NS * self.stalls.len().max(1) as u64 + TICK_NS
+    }
+
+    /// A stall that began while quota was left was a wait behind others until that was spent.
+    pub fn stop_time(&self, stall: &OpenStall) -> u64 {
+        let late = self.stalls.iter().filter(|other| other.used_since_ns <= self.leftover_ns());
+        let spent_ns =
+            late.map(|other| other.start_ns).chain(self.stopped_ns).min().unwrap_or(self.end_ns);
+        spent_ns.min(stall.idle_since_ns.unwrap_or(u64::MAX)).max(stall.start_ns).max(self.start_ns)
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -32,6 +69,8 @@ pub(super) struct OpenStall {
     pub cpu: u32,
     pub start_ns: u64,
     pub end_ns: u64,
+    /// The firing that let it go on, as far as can be told.
+    pub refill_ns: u64,
     /// The cgroup's CPU time, elsewhere, from the stall's start to the period's end.
     pub used_since_ns: u64,
     /// Since when the CPU had been idle, if it was.
@@ -78,7 +117,9 @@ pub(super) fn collect(
         by_group: vec![Vec::new(); groups.paths.len()],
     };
     for (index, pair) in pairs.into_iter().enumerate() {
-        collector.by_timer.entry(pair.timer).or_default().push(index);
+        pair.timers
+            .iter()
+            .for_each(|&timer| collector.by_timer.entry(timer).or_default().push(index));
         collector.by_group[pair.group].push(index);
         collector.records.push(Record {
             pair,
@@ -98,6 +139,24 @@ impl Watcher for Collector {
         for &index in self.by_timer.get(&timer).into_iter().flatten() {
             let record = &mut self.records[index];
             let (group, end_ns) = (&state.groups[record.pair.group], state.now_ns);
+            if record
+                .latest
+                .is_some_and(|(fired_ns, _)| end_ns - fired_ns < record.pair.period_ns / 2)
+            {
+                // Of timers that fire together, the first ends the period. But a thread that is
+                // still kept from an idle CPU is waiting for a later one.
+                let period = record
+                    .periods
+                    .last_mut()
+                    .filter(|period| end_ns - period.end_ns < record.pair.period_ns / 2);
+                let stalls = period.into_iter().flat_map(|period| &mut period.stalls);
+                stalls
+                    .filter(|open| {
+                        open.end_ns == u64::MAX && state.idle_since_ns[open.cpu as usize].is_some()
+                    })
+                    .for_each(|open| open.refill_ns = end_ns);
+                continue;
+            }
             let used_ns = group.used_ns(end_ns);
             let (start_ns, used_before_ns) =
                 record.latest.replace((end_ns, used_ns)).unwrap_or((0, 0));
@@ -105,6 +164,7 @@ impl Watcher for Collector {
                 cpu: stall.cpu,
                 start_ns: stall.start_ns,
                 end_ns: u64::MAX,
+                refill_ns: end_ns,
                 used_since_ns: used_ns - stall.used_ns.max(used_before_ns),
                 idle_since_ns: state.idle_since_ns[stall.cpu as usize],
             };
@@ -118,6 +178,7 @@ impl Watcher for Collector {
                     end_ns,
                     used_ns: used_ns - used_before_ns,
                     stopped_ns,
+                    queued: group.queued,
                     stalls,
                 });
             }

@@ -22,7 +22,8 @@ pub(super) struct Groups<'a> {
 }
 
 impl<'a> Groups<'a> {
-    pub fn new(cast: &Cast<'a>, subjects: &[Option<u32>]) -> Self {
+    /// The cgroups of the accounts that `is_wanted`, and their ancestors.
+    pub fn new(cast: &Cast<'a>, is_wanted: impl Fn(usize, &str) -> bool) -> Self {
         let context = &cast.machine.context;
         let may_be_throttled = |path: &&str| {
             let never = context.throttling(path).is_some_and(|(first, last)| {
@@ -33,13 +34,13 @@ impl<'a> Groups<'a> {
                 .is_some_and(|(first, last)| first.throttled_periods < last.throttled_periods);
             *path != "/" && !never && (has_been || context.quota(path) != Some(None))
         };
-        let of_subjects =
-            cast.who.iter().zip(subjects).filter_map(|(who, subject)| subject.and(who.cgroup));
-        let mut indices: BTreeMap<_, _> = of_subjects
-            .flat_map(ancestors)
-            .filter(may_be_throttled)
-            .map(|path| (path, 0))
-            .collect();
+        let wanted = cast
+            .who
+            .iter()
+            .enumerate()
+            .filter_map(|(account, who)| who.cgroup.filter(|path| is_wanted(account, path)));
+        let mut indices: BTreeMap<_, _> =
+            wanted.flat_map(ancestors).filter(may_be_throttled).map(|path| (path, 0)).collect();
         indices.values_mut().enumerate().for_each(|(place, index)| *index = place);
         let over = |path| ancestors(path).filter_map(|above| indices.get(above).copied()).collect();
         Self {
@@ -125,6 +126,8 @@ pub(super) struct Stall {
 pub(super) struct Group {
     /// On how many CPUs it is running.
     pub running: u64,
+    /// How many of its threads are waiting.
+    pub queued: u32,
     pub stalls: Vec<Stall>,
     /// When it last began or ceased to run on a CPU, and its CPU time up to then.
     pub changed_ns: u64,
@@ -156,6 +159,7 @@ impl State {
     ) {
         let (group, now_ns) = (&mut self.groups[index], self.now_ns);
         let used_ns = group.used_ns(now_ns);
+        group.queued = group.queued + after.queued - before.queued;
         if (before.running > 0) != (after.running > 0) {
             group.running = if after.running > 0 { group.running + 1 } else { group.running - 1 };
             (group.used_ns, group.changed_ns) = (used_ns, now_ns);

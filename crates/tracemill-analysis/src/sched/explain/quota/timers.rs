@@ -19,7 +19,7 @@ const COMMON_TIMERS: [&str; 5] = [
     "hrtimer_wakeup",
 ];
 /// A stall is compared with this many of the latest firings, if they are this recent.
-const RECENT: (usize, u64) = (32, 25_000_000);
+const RECENT: (usize, u64) = (64, 25_000_000);
 /// A firing counts for half if the stall ends this long after it.
 const HALF_WEIGHT_NS: f64 = 2e6;
 const TIMERS_FOR_A_GROUP: usize = 4;
@@ -63,13 +63,13 @@ pub(super) fn quota_timers(machine: &Machine, given: &Symbols) -> Result<Vec<boo
 }
 
 /// A cgroup, and a timer that may be its own.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Pair {
     pub group: usize,
-    pub timer: u32,
+    /// The timer, and all of its period that fit the cgroup about as well. On some kernels they
+    /// all fire together, and which is whose cannot be told.
+    pub timers: Vec<u32>,
     pub period_ns: u64,
-    /// How many timers of this period fit the cgroup about as well. On some kernels all fire together.
-    pub alike: usize,
 }
 
 struct Votes<'a> {
@@ -137,10 +137,10 @@ pub(super) fn shortlist(
                 pair.period_ns.abs_diff(period_ns) < period_ns / 20 && score > other / 2.0
             };
             match best.iter_mut().find(is_alike) {
-                Some((_, pair)) => pair.alike += 1,
+                Some((_, pair)) => pair.timers.push(timer),
                 None => best.extend(
                     (best.len() < TIMERS_FOR_A_GROUP)
-                        .then_some((score, Pair { group, timer, period_ns, alike: 1 })),
+                        .then_some((score, Pair { group, timers: vec![timer], period_ns })),
                 ),
             }
         }
