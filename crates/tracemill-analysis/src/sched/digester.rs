@@ -19,6 +19,12 @@ fn stretch(entry: &Entry) -> u64 {
     entry.time_ns >> STRETCH_BITS
 }
 
+/// Whether `next` is an event on the same CPU in the same stretch.
+#[inline(always)]
+fn is_followed(entry: &Entry, next: &Entry) -> bool {
+    (next.cpu == entry.cpu) & (next.type_index != Entry::ASIDE) & (stretch(entry) == stretch(next))
+}
+
 pub(super) struct Digester {
     view: View,
     /// Both by the index of the type.
@@ -72,27 +78,27 @@ impl Digester {
             self.ways = self.rules.iter().map(Way::new).collect();
         }
         let is_thin: Vec<_> = self.ways.iter().map(|way| matches!(way, Way::Thin)).collect();
-        // Of each stretch of a CPU's time the last event is kept, which may also end the trace.
         let is_needless = |entry: &Entry, next: &Entry| {
-            let is_followed = (next.cpu == entry.cpu) & (next.type_index != Entry::ASIDE);
-            let is_thin = is_thin.get(entry.type_index as usize).is_some_and(|&is_thin| is_thin);
-            is_thin & is_followed & (stretch(entry) == stretch(next))
+            is_thin.get(entry.type_index as usize).is_some_and(|&is_thin| is_thin)
+                & is_followed(entry, next)
         };
         let mut told = (Entry::NO_CPU, 0);
         batch.condense(
             is_needless,
             #[inline(always)]
-            |event, entry| {
-                let is_told = told == (entry.cpu, stretch(entry));
+            |event, entry, next| {
+                // The last event of a stretch tells too, since a loss may have come in between.
+                let is_told = told == (entry.cpu, stretch(entry))
+                    && next.is_some_and(|next| is_followed(entry, next));
                 told = (entry.cpu, stretch(entry));
                 if let Way::Recall(offsets, length) = &self.ways[event.type_index()]
-                    && is_told
+                    && (is_told || matches!(offsets, Offsets::Switch { .. }))
                     && entry.end - entry.payload >= *length
                     && let Some(digest) = self.recent.recall(offsets, &event)
                 {
                     return Some(digest);
                 }
-                self.digest(event, is_told && !is_thin[event.type_index()])
+                self.digest(event, is_told)
             },
         )
     }

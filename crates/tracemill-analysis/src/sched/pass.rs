@@ -119,7 +119,7 @@ impl Pass {
                 }
             }
             Item::Update { update, .. } => {
-                self.tracker.machine.context.apply(update);
+                self.tracker.machine.apply(update);
                 if let Update::Exit { tid, .. } = *update {
                     self.tracker.exit(tid, observer);
                 }

@@ -156,6 +156,13 @@ impl Batch {
         self
     }
 
+    pub(super) fn may_have_loss(&self) -> bool {
+        self.blocks
+            .iter()
+            .flat_map(|held| &held.block.asides)
+            .any(|aside| matches!(aside, Aside::Loss { .. }))
+    }
+
     /// What [`Batch::new`] was given, apart from the types.
     pub fn into_parts(self) -> (Vec<Arc<Block>>, Vec<Entry>) {
         (self.blocks.into_iter().map(|held| held.block).collect(), self.entries)

@@ -60,6 +60,7 @@ pub enum Step<'a> {
 
 impl Batch {
     /// Replaces each event by what `digest` makes of it, and drops those of which it makes nothing.
+    /// It is also shown the event's entry and the next one.
     ///
     /// `is_needless` is asked first about each entry but the first and the last, and is shown the next one too.
     /// If it has no branches, dropping an event that way costs next to nothing.
@@ -67,7 +68,7 @@ impl Batch {
     pub fn condense(
         mut self,
         is_needless: impl Fn(&Entry, &Entry) -> bool,
-        mut digest: impl FnMut(Event<'_>, &Entry) -> Option<Digest>,
+        mut digest: impl FnMut(Event<'_>, &Entry, Option<&Entry>) -> Option<Digest>,
     ) -> Condensed {
         let (mut needed, mut count) = (vec![0; self.entries.len()], 0);
         for (index, [entry, next]) in self.entries.array_windows().enumerate() {
@@ -78,12 +79,13 @@ impl Batch {
         needed.extend((self.entries.len() as u32).checked_sub(1));
 
         let mut entries = Vec::with_capacity(needed.len());
-        for entry in needed.into_iter().map(|index| &self.entries[index as usize]) {
+        for index in needed.into_iter().map(|index| index as usize) {
+            let entry = &self.entries[index];
             let Item::Event(event) = self.item(entry) else {
                 entries.push(*entry);
                 continue;
             };
-            if let Some(digest) = digest(event, entry) {
+            if let Some(digest) = digest(event, entry, self.entries.get(index + 1)) {
                 let (tag, [record, payload, end]) = digest.parts();
                 entries.push(Entry { type_index: tag.into(), record, payload, end, ..*entry });
             }

@@ -29,9 +29,12 @@ pub struct Trace {
     peeked: VecDeque<Batch>,
 }
 
+/// A batch; and if it has a loss, which may come from damage, what is then known of the traces.
+type Delivery = (Result<Batch>, Option<Vec<TraceInfo>>);
+
 enum Reading {
     Unstarted(Merge),
-    Ahead(Receiver<Result<Batch>>, JoinHandle<Merge>),
+    Ahead(Receiver<Delivery>, JoinHandle<Merge>),
     Ended,
 }
 
@@ -75,7 +78,7 @@ impl Trace {
     }
 
     /// What is known of each trace: all of it after the last batch, and before that what the
-    /// start of the trace says.
+    /// start of the trace says, and the damage so far.
     pub fn infos(&self) -> &[TraceInfo] {
         &self.infos
     }
@@ -121,12 +124,15 @@ impl Trace {
                 }
             }
         };
-        let Ok(batch) = batches.recv() else {
+        let Ok((batch, infos)) = batches.recv() else {
             self.infos =
                 reader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).infos();
             return None;
         };
         self.reading = Reading::Ahead(batches, reader);
+        if let Some(infos) = infos {
+            self.infos = infos;
+        }
         let batch = batch.map(Batch::sorted);
         if let (None, Ok(batch)) = (self.start_ns, &batch) {
             let first = batch.entries.iter().find(|entry| entry.type_index != Entry::ASIDE);
@@ -137,12 +143,15 @@ impl Trace {
 }
 
 /// Sends batches until the end, an error, or the trace is dropped.
-fn read_ahead(mut merge: Merge, sender: &SyncSender<Result<Batch>>) -> Merge {
+fn read_ahead(mut merge: Merge, sender: &SyncSender<Delivery>) -> Merge {
     while let Some(batch) = merge.next_batch().transpose() {
         let has_failed = batch.is_err();
-        let is_sent = match sender.try_send(batch) {
+        let has_loss = batch.as_ref().is_ok_and(Batch::may_have_loss);
+        let is_sent = match sender.try_send((batch, has_loss.then(|| merge.infos()))) {
             // The other thread is behind, so spare it the sorting.
-            Err(TrySendError::Full(batch)) => sender.send(batch.map(Batch::sorted)).is_ok(),
+            Err(TrySendError::Full((batch, infos))) => {
+                sender.send((batch.map(Batch::sorted), infos)).is_ok()
+            }
             sent => sent.is_ok(),
         };
         if has_failed || !is_sent {

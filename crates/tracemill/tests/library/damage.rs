@@ -102,7 +102,6 @@ fn reading_goes_on_after_damage_in_the_middle() {
 }
 
 #[test]
-#[ignore = "fails: damage is collected only once the whole trace has been read"]
 fn damage_before_the_end_of_a_window_makes_its_report_incomplete() {
     let simulation = Simulation { events: 20_000, mean_gap_ns: MS, ..Simulation::default() };
     let (mut bytes, truth) = simulation.record(Options::new());

@@ -210,9 +210,6 @@ proptest! {
         kernel in select(vec![Kernel::V6_1, Kernel::Old]),
     ) {
         let (bytes, truth) = simulation.record(Options::new().kernel(kernel));
-        // A new name goes unseen until the next switch; `waits` has an ignored test for that.
-        let is_renamed = |tid| truth.threads.iter().any(|t| t.tid == tid && t.name.starts_with("job"));
-        prop_assume!(!truth.slices.iter().any(|s| s.end_state.is_none() && is_renamed(s.tid)));
         let mut trace = open(&bytes);
         for by in EVERY_GROUPING {
             let report = Latency::of(&mut trace, &LatencyOptions { by, ..Default::default() })?;

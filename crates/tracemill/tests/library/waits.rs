@@ -115,7 +115,6 @@ fn a_tid_is_never_shown_under_the_name_of_its_waker_or_its_process() {
 }
 
 #[test]
-#[ignore = "fails: a name is taken only from switches, wakeups and migrations"]
 fn a_thread_that_runs_to_the_end_has_the_name_that_it_took_last() {
     let mut t = Recording::new();
     t.thread(10, "bash");
@@ -224,7 +223,6 @@ fn a_thread_that_changes_cgroup_waits_in_each() {
 }
 
 #[test]
-#[ignore = "fails: who is running is not told again after a short loss"]
 fn a_thread_that_runs_after_a_loss_is_not_taken_to_be_waiting() {
     let mut t = Recording::new();
     t.at(MS).switch(0, Runnable, 10);

@@ -4,7 +4,7 @@ use std::ops::{Index, IndexMut};
 
 use rustc_hash::FxHashMap;
 use tracemill_model::filter::Identity;
-use tracemill_model::{Context, IdMap};
+use tracemill_model::{Context, IdMap, Update};
 
 use super::thread::{Process, State, Thread, ThreadId};
 use crate::sched::dictionary::{Additions, Dictionary, Place, Sighted, Sighting, padded};
@@ -129,6 +129,43 @@ impl Machine {
                 if own == 0 { Process::Unknown } else { Process::Local(pid) }
             }
         };
+    }
+
+    /// Takes in what the recorder notes. A thread that is not switched again is renamed only so.
+    pub fn apply(&mut self, update: &Update) {
+        self.context.apply(update);
+        let Update::Name { tid, ref name, .. } = *update else { return };
+        let tid = self
+            .namespace
+            .as_ref()
+            .map_or(Some(tid), |ids| ids.get(&tid).copied().filter(|_| tid != 0));
+        if let Some(id) = tid
+            .and_then(|tid| self.owner(tid))
+            .filter(|&id| id != ThreadId::IDLE && self[id].state == State::Running)
+        {
+            let thread = &mut self[id];
+            (thread.name, thread.sighted, thread.revision) =
+                (padded(name), [None; 2], thread.revision.wrapping_add(1));
+        }
+    }
+
+    /// Gives each thread that has never been seen to run the cgroup of the rest of its process.
+    pub(super) fn place_strangers(&mut self) {
+        let (placed, unplaced): (Vec<_>, Vec<_>) =
+            self.thread_ids().partition(|&id| self[id].cgroup != 0);
+        let mut cgroups = FxHashMap::default();
+        for id in placed.into_iter().filter(|_| !unplaced.is_empty()) {
+            let cgroup = self[id].cgroup;
+            // A process may be spread over several cgroups, and then tells nothing.
+            cgroups
+                .entry(self.identity(id).pid)
+                .and_modify(|known| *known *= u64::from(*known == cgroup))
+                .or_insert(cgroup);
+        }
+        for id in unplaced {
+            self[id].cgroup =
+                self.identity(id).pid.and_then(|pid| cgroups.get(&Some(pid))).copied().unwrap_or(0);
+        }
     }
 
     /// The thread that has `tid` now, if one has been seen.

@@ -145,6 +145,7 @@ impl Tracker {
     pub fn finish(&mut self, end_ns: u64, observer: &mut impl Observer) {
         let end_ns = self.machine.now_ns.max(end_ns);
         self.machine.now_ns = end_ns;
+        self.machine.place_strangers();
         for id in self.machine.thread_ids() {
             match self.machine[id].state {
                 State::Running if self.seen.switch_ins > 0 => self.end_lone_run(id, observer),
