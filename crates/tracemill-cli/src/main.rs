@@ -11,7 +11,7 @@ use clap::{Parser, Subcommand};
 
 #[cfg(target_os = "linux")]
 use crate::commands::live::{record, replay};
-use crate::commands::{check, explain, info, latency, map, print, timehist, top};
+use crate::commands::{check, convert, explain, info, latency, map, print, timehist, top};
 use crate::outcome::Outcome;
 
 /// Reads traces from any machine, and says why a thread was not running.
@@ -27,6 +27,7 @@ enum Command {
     Explain(explain::Flags),
     Info(info::Flags),
     Print(print::Flags),
+    Convert(convert::Flags),
     /// Who waited for a CPU, and who used one
     #[command(subcommand, after_help = "Example:\n  tracemill sched latency perf.data")]
     Sched(Sched),
@@ -50,6 +51,7 @@ fn main() -> ExitCode {
     let result = match Program::parse().command {
         Command::Explain(flags) => explain::run(flags, &mut outcome),
         Command::Check(flags) => check::run(flags, &mut outcome),
+        Command::Convert(flags) => convert::run(flags, &mut outcome),
         Command::Info(flags) => info::run(flags, &mut outcome),
         Command::Print(flags) => print::run(flags, &mut outcome),
         Command::Sched(Sched::Latency(flags)) => latency::run(flags, &mut outcome),

@@ -1,6 +1,7 @@
 //! The one bounds-checked way through binary metadata.
 
 use tracemill_model::ByteOrder;
+pub(crate) use tracemill_model::until_nul;
 
 /// Reads numbers and strings from the front of a slice. Every method returns `None`, and consumes
 /// nothing, if the slice ends first.
@@ -36,9 +37,4 @@ impl<'a> Cursor<'a> {
         let length = memchr::memchr(0, self.rest)?;
         Some(&self.bytes(length as u64 + 1)?[..length])
     }
-}
-
-/// `bytes` up to the first NUL, if there is one.
-pub(crate) fn until_nul(bytes: &[u8]) -> &[u8] {
-    &bytes[..memchr::memchr(0, bytes).unwrap_or(bytes.len())]
 }

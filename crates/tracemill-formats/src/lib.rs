@@ -1,7 +1,11 @@
 //! Readers and writers, one folder a format. [`open`] picks the reader by content.
 
+mod choice;
+pub mod convert;
+mod ctf;
 mod cursor;
 mod input;
+mod interleave;
 pub mod listing;
 mod perf;
 mod tracefs;
@@ -11,15 +15,25 @@ use tracemill_model::{Error, Registry, Result, Source};
 pub use input::Input;
 pub use perf::{Formats, write as perf_writer};
 
-/// Opens `input` with the reader for its format. Its event types go into `registry`, and
-/// `formats` stands in for tracepoint formats that it lacks.
-pub fn open(
-    input: Input,
-    registry: &Registry,
-    formats: Option<&Formats>,
-) -> Result<Box<dyn Source>> {
+/// What some readers can be told.
+#[derive(Clone, Default)]
+pub struct Options {
+    /// These stand in for tracepoint formats that a perf.data lacks.
+    pub formats: Option<Formats>,
+    /// Turn the ticks of a CTF clock into nanoseconds in floating point.
+    pub rounds_as_babeltrace: bool,
+}
+
+/// Opens `input` with the reader for its format. Its event types go into `registry`.
+pub fn open(input: Input, registry: &Registry, options: &Options) -> Result<Box<dyn Source>> {
     if perf::recognises(&input) {
-        return Ok(Box::new(perf::Reader::open(input, registry, formats)?));
+        return Ok(Box::new(perf::Reader::open(input, registry, options.formats.as_ref())?));
+    }
+    if let input::Content::Folder(root) = &input.content {
+        let folders = ctf::trace_folders(root).map_err(|cause| Error::io(&input.name, cause))?;
+        if !folders.is_empty() {
+            return Ok(Box::new(ctf::Reader::open(root, folders, registry, options)?));
+        }
     }
     Err(not_a_trace(&input))
 }
@@ -31,7 +45,10 @@ fn not_a_trace(input: &Input) -> Error {
         (_, head) if head.get(257..262) == Some(b"ustar") => {
             return Error::invalid(&input.name, "it is a tar archive; unpack it first");
         }
-        _ => "it is not a trace in a format that tracemill reads (perf.data)",
+        (_, head) if ctf::is_part(head) => {
+            return Error::invalid(&input.name, "it is one file of a CTF trace; name its folder");
+        }
+        _ => "it is not a trace in a format that tracemill reads (perf.data, CTF)",
     };
     let advice = format!("To record one: {}", tracemill_model::HOW_TO_RECORD);
     Error::invalid(&input.name, format!("{what}. {advice}"))

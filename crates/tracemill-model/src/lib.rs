@@ -24,12 +24,13 @@ pub use schema::{
     Anchor, ByteOrder, EventType, Extent, Field, FieldHandle, Int, Kind, Label, Locate, PayloadInt,
     PerType, Radix, Registry, Roles, Scope, ShortCuts, Template, Types,
 };
+pub use schema::{Counter, EventClass, Link, Location, Part, Setting, Stream, StreamClass, Tracer};
 pub use stream::{
     Aside, Batch, Block, Condensed, Condenser, Digest, Digests, Entry, Event, Item, Loss, LossUnit,
     Losses, Merge, Source, Step, Trace,
 };
 pub use temporary::{temporary_file, temporary_file_error};
-pub use text::{Literal, Text, printable};
+pub use text::{Literal, Text, find_nul, printable, until_nul};
 pub use value::{Array, Pools, Reference, Struct, Value};
 
 /// The command that messages suggest when a trace lacks what an analysis needs.

@@ -78,7 +78,9 @@ impl<'a> Value<'a> {
                 out.raw("0x");
                 out.hex(value);
             }
-            Self::Float(value) => out.display(value),
+            Self::Unsigned(value, Radix::Octal) => out.display(format_args!("{value:#o}")),
+            Self::Unsigned(value, Radix::Binary) => out.display(format_args!("{value:#b}")),
+            Self::Float(value) => out.raw(zmij::Buffer::new().format(value)),
             Self::Enum(value, labels) => match labels.iter().find(|l| l.values.contains(&value)) {
                 Some(label) => out.text(label.name.as_bytes()),
                 None => out.display(value),

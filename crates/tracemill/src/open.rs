@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use tracemill_formats::{Formats, Input};
+use tracemill_formats::{Formats, Input, Options};
 use tracemill_model::{Error, Merge, Registry, Result, Symbols, Trace};
 
 /// Opens a file, a folder, or standard input for `-`. The format is told from the content, and a
@@ -23,6 +23,10 @@ pub struct OpenOptions {
     /// Copy pipes and compressed files to an unnamed temporary file, so that [`Trace::rewind`]
     /// works on them as it always does on plain files.
     pub rewindable: bool,
+    /// Turn the ticks of a CTF clock into nanoseconds in floating point, as Babeltrace does, and
+    /// not exactly. A time may then be a little out, and simultaneous events change places, so
+    /// it takes this for a listing to match Babeltrace's byte for byte.
+    pub rounds_as_babeltrace: bool,
 }
 
 impl OpenOptions {
@@ -35,7 +39,8 @@ impl OpenOptions {
     /// The same for inputs that are open already, such as those of [`Input::from_reader`].
     pub fn open_inputs(&self, inputs: impl IntoIterator<Item = Input>) -> Result<Trace> {
         let formats = self.formats_from.as_deref().map(|path| Formats::read(Input::open(path)?));
-        let (formats, Self { offsets_ns, rewindable, .. }) = (formats.transpose()?, self.clone());
+        let Self { offsets_ns, rewindable, rounds_as_babeltrace, .. } = self.clone();
+        let options = Options { formats: formats.transpose()?, rounds_as_babeltrace };
         let mut inputs: Vec<_> = inputs.into_iter().map(Some).collect();
         Trace::new(move || {
             let registry = Registry::default();
@@ -46,7 +51,7 @@ impl OpenOptions {
                         Error::Usage("a pipe or a compressed file must be opened as rewindable to be read twice".into())
                     })?,
                 };
-                tracemill_formats::open(input, &registry, formats.as_ref())
+                tracemill_formats::open(input, &registry, &options)
             };
             let sources = inputs.iter_mut().map(open).collect::<Result<_>>()?;
             Merge::new(registry, sources, &offsets_ns)

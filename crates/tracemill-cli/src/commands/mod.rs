@@ -1,6 +1,7 @@
 //! One file a command: its flags, its call into the library, and its layout.
 
 pub mod check;
+pub mod convert;
 pub mod explain;
 pub mod info;
 pub mod latency;

@@ -2,11 +2,10 @@
 
 use clap::{Args, ValueEnum};
 use tracemill::Result;
-use tracemill::filter::Expression;
 use tracemill::listing::{self, Listing};
 use tracemill::text::counted;
 
-use crate::flags::{Kallsyms, Selection, Traces};
+use crate::flags::{Events, Kallsyms, Selection, Traces};
 use crate::outcome::{Outcome, say};
 
 /// Events in time order
@@ -26,12 +25,8 @@ pub struct Flags {
     /// Show every field as name=value, common_pid and the sample's own among them
     #[arg(long)]
     all_fields: bool,
-    /// Only these events, with or without their subsystem; * and ? are wildcards
-    #[arg(short, long, value_name = "GLOB", value_delimiter = ',', help_heading = "Selection")]
-    event: Vec<String>,
-    /// Only events that meet this, such as 'prev_pid == 1 && next_comm ~ "kworker*"'
-    #[arg(long = "where", value_name = "EXPR", help_heading = "Selection")]
-    condition: Option<String>,
+    #[command(flatten)]
+    events: Events,
     #[command(flatten)]
     selection: Selection,
     #[command(flatten)]
@@ -46,21 +41,25 @@ enum Format {
     Json,
     /// The default columns of `perf script`
     Perf,
+    /// The default text of `babeltrace2`
+    Babeltrace,
 }
 
-pub fn run(flags: Flags, outcome: &mut Outcome) -> Result<()> {
+pub fn run(mut flags: Flags, outcome: &mut Outcome) -> Result<()> {
     let listing = Listing {
         format: match if flags.json { Format::Json } else { flags.format } {
             Format::Text => listing::Format::Text,
             Format::Json => listing::Format::Json,
             Format::Perf => listing::Format::Perf,
+            Format::Babeltrace => listing::Format::Babeltrace,
         },
-        events: flags.event,
-        condition: flags.condition.as_deref().map(str::parse::<Expression>).transpose()?,
+        condition: flags.events.condition()?,
+        events: flags.events.event,
         selection: flags.selection.into(),
         symbols: flags.kallsyms.read()?,
         all_fields: flags.all_fields,
     };
+    flags.traces.rounds_as_babeltrace = listing.format == listing::Format::Babeltrace;
     let trace = outcome.open(&flags.traces, listing.reads_twice())?;
     let listed = listing.write(trace, &mut std::io::stdout())?;
     if !listed.losses.is_empty() {

@@ -23,6 +23,8 @@ pub struct Traces {
     /// Add this to the times of the second trace; repeat it for each further one
     #[arg(long, value_name = "TIME", value_parser = parse_duration, allow_hyphen_values = true, help_heading = "Input")]
     offset: Vec<i64>,
+    #[arg(skip)]
+    pub rounds_as_babeltrace: bool,
 }
 
 impl Traces {
@@ -34,7 +36,13 @@ impl Traces {
             return Err(Error::Usage("standard input can be named only once".into()));
         }
         let (formats_from, offsets_ns) = (self.formats_from.clone(), self.offset.clone());
-        OpenOptions { formats_from, offsets_ns, rewindable }.open(paths)
+        OpenOptions {
+            formats_from,
+            offsets_ns,
+            rewindable,
+            rounds_as_babeltrace: self.rounds_as_babeltrace,
+        }
+        .open(paths)
     }
 }
 

@@ -1,5 +1,6 @@
 //! Tests that run the program, in one binary to keep the build short.
 
+mod convert;
 mod escapes;
 mod exits;
 mod input;

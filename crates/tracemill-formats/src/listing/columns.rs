@@ -1,33 +1,67 @@
 //! The columns that the text formats share.
 
-use tracemill_model::{Event, Field, Scope, Text};
+use tracemill_model::{Event, EventType, Field, Literal, Part, Scope, Text, Value, printable};
 
 use super::Surroundings;
+use super::reading::{self, Reading, Readings, Style};
 
 /// How the kernel's own mapping starts; perf adds the name of a symbol to it.
 const KERNEL: &[u8] = b"[kernel.kallsyms]";
 
 /// The payload as its producer lays it out, or else as `name=value`.
-#[inline(always)]
-pub(super) fn payload(event: &Event<'_>, around: &Surroundings<'_>, out: &mut Text) {
-    let (event_type, listing) = (event.event_type(), around.listing);
-    if let Some(template) = event_type.template.as_ref().filter(|_| !listing.all_fields) {
-        let start = out.position();
-        if template.write(event, &listing.symbols, out).is_some() {
-            return;
-        }
-        out.rewind(start);
+pub(super) struct Payload(Readings);
+
+impl Payload {
+    pub fn new(event_type: &EventType, around: &Surroundings<'_>) -> Self {
+        let named = |(index, field): (usize, &Field)| {
+            let name = format!("{}{}=", if index == 0 { "" } else { " " }, printable(&field.name));
+            (Literal::new(&name), Reading::new::<Self>(field))
+        };
+        Self(
+            event_type
+                .fields
+                .iter()
+                .filter(|field| is_shown(field, around))
+                .enumerate()
+                .map(named)
+                .collect(),
+        )
     }
-    named_values(event, around, out);
+
+    #[inline(always)]
+    pub fn write(&self, event: &Event<'_>, around: &Surroundings<'_>, out: &mut Text) {
+        let (event_type, listing) = (event.event_type(), around.listing);
+        if let Some(template) = event_type.template.as_ref().filter(|_| !listing.all_fields) {
+            let start = out.position();
+            if template.write(event, &listing.symbols, out).is_some() {
+                return;
+            }
+            out.rewind(start);
+        }
+        self.write_named(event, out);
+    }
+
+    #[inline(never)]
+    fn write_named(&self, event: &Event<'_>, out: &mut Text) {
+        reading::write::<Self>(&self.0, event, out);
+    }
 }
 
-fn named_values(event: &Event<'_>, around: &Surroundings<'_>, out: &mut Text) {
-    let fields = event.event_type().fields.iter().filter(|field| is_shown(field, around));
-    out.separated(" ", fields, |out, field| {
-        out.text(field.name.as_bytes());
-        out.raw("=");
-        field.value(event).unwrap_or(tracemill_model::Value::Null).write(out);
-    });
+impl Style for Payload {
+    const MISSING: &str = "null";
+
+    #[inline(always)]
+    fn text_to_nul(bytes: &[u8], out: &mut Text) {
+        out.text_to_nul(bytes);
+    }
+
+    fn float(number: f64, out: &mut Text) {
+        Value::Float(number).write(out);
+    }
+
+    fn other(part: Part<'_>, out: &mut Text) -> Option<()> {
+        part.value().map(|value| value.write(out))
+    }
 }
 
 pub(super) fn is_shown(field: &Field, around: &Surroundings<'_>) -> bool {

@@ -1,11 +1,8 @@
 //! A JSON object for each event and each loss.
 
-use std::ops::Range;
+use tracemill_model::{Event, EventType, Field, Literal, Loss, Part, PerType, Text, Value};
 
-use tracemill_model::{
-    Event, EventType, Field, Kind, Literal, Loss, PayloadInt, PerType, Text, Value,
-};
-
+use super::reading::{self, Reading, Readings, Style};
 use super::threads::ThreadColumns;
 use super::{Lines, Surroundings, columns};
 
@@ -22,7 +19,7 @@ struct Plan {
     /// From the end of the time to the start of the CPU.
     name: Literal,
     /// Each field, after its key.
-    fields: Vec<(Literal, Reading)>,
+    fields: Readings,
 }
 
 impl Plan {
@@ -44,7 +41,10 @@ impl Plan {
             .filter(|field| columns::is_shown(field, around))
             .filter(is_reached);
         let keyed = |(index, field): (usize, &Field)| {
-            (between(if index == 0 { "" } else { "," }, &field.name, ":"), Reading::new(field))
+            (
+                between(if index == 0 { "" } else { "," }, &field.name, ":"),
+                Reading::new::<JsonLines>(field),
+            )
         };
         Self {
             name: between(",\"name\":", &event_type.name, ",\"cpu\":"),
@@ -62,11 +62,7 @@ impl Lines for JsonLines {
         out.literal(&plan.name);
         number(event.cpu(), out);
         self.threads.write(event, around, false, out, thread);
-        let payload = event.payload();
-        for (key, reading) in &plan.fields {
-            out.literal(key);
-            reading.write(event, payload, out).unwrap_or_else(|| out.raw("null"));
-        }
+        reading::write::<Self>(&plan.fields, event, out);
         if let Some(frames) = event.call_chain() {
             out.raw("},\"call_chain\":[");
             out.separated(",", frames, Text::unsigned);
@@ -124,34 +120,25 @@ fn thread(event: &Event<'_>, around: &Surroundings<'_>, out: &mut Text) {
     out.raw(",\"fields\":{");
 }
 
-/// Most fields are integers or text at a fixed place, which need no [`Value`] to be made.
-#[repr(u8)]
-enum Reading {
-    Signed(PayloadInt),
-    Unsigned(PayloadInt),
-    Text(Range<usize>),
-    Value(Box<Field>),
-}
+impl Style for JsonLines {
+    const MISSING: &str = "null";
+    const IS_ALL_DECIMAL: bool = true;
 
-impl Reading {
-    fn new(field: &Field) -> Self {
-        match (field.as_payload_int(), field.as_payload_range(), &field.kind) {
-            (Some(at), ..) if at.int.signed => Self::Signed(at),
-            (Some(at), ..) => Self::Unsigned(at),
-            (_, Some(range), Kind::Text) => Self::Text(range),
-            _ => Self::Value(Box::new(field.clone())),
+    #[inline(always)]
+    fn text_to_nul(bytes: &[u8], out: &mut Text) {
+        out.json_string_to_nul(bytes);
+    }
+
+    fn float(number: f64, out: &mut Text) {
+        match number.is_finite() {
+            true => out.raw(zmij::Buffer::new().format_finite(number)),
+            // JSON has no such numbers.
+            false => out.display(format_args!("\"{number}\"")),
         }
     }
 
-    #[inline(always)]
-    fn write(&self, event: &Event<'_>, payload: &[u8], out: &mut Text) -> Option<()> {
-        match self {
-            Self::Signed(at) => out.signed(at.read(payload)?),
-            Self::Unsigned(at) => out.unsigned(at.read(payload)? as u64),
-            Self::Text(range) => out.json_string_to_nul(payload.get(range.clone())?),
-            Self::Value(field) => write_value(field.value(event)?, DEEPEST_REFERENCE, out),
-        }
-        Some(())
+    fn other(part: Part<'_>, out: &mut Text) -> Option<()> {
+        part.value().map(|value| write_value(value, DEEPEST_REFERENCE, out))
     }
 }
 
@@ -160,11 +147,7 @@ fn write_value(value: Value<'_>, references: u8, out: &mut Text) {
         Value::Bool(_) | Value::Signed(_) => value.write(out),
         Value::Unsigned(number, _) => out.unsigned(number),
         Value::Enum(number, _) => out.display(number),
-        Value::Float(number) if number.is_finite() => {
-            out.raw(zmij::Buffer::new().format_finite(number))
-        }
-        // JSON has no such numbers.
-        Value::Float(number) => out.display(format_args!("\"{number}\"")),
+        Value::Float(number) => JsonLines::float(number, out),
         Value::Text(bytes) => out.json_string(bytes),
         Value::Bytes(bytes) => {
             out.raw("\"");

@@ -1,17 +1,23 @@
 //! Events as lines: text, JSON, or the columns of `perf script`.
 
+mod babeltrace;
 mod columns;
 mod json;
 mod perf_script;
 mod pipeline;
+mod reading;
 mod text;
 mod threads;
 mod turns;
 
 use std::io::Write;
 
-use tracemill_model::filter::{EventFilter, Expression, Selection};
-use tracemill_model::{Context, Event, Item, Loss, Losses, Result, Symbols, Text, Trace, Types};
+use tracemill_model::filter::{Expression, Selection};
+use tracemill_model::{
+    Context, Event, Loss, Losses, Result, Symbols, Text, Trace, TraceInfo, Types,
+};
+
+use crate::choice::{self, Choice};
 
 /// The layout of a line.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -23,6 +29,9 @@ pub enum Format {
     Json,
     /// The default columns of `perf script`, which has no line for a loss.
     Perf,
+    /// The default text of `babeltrace2`, which has no line for a loss either. See
+    /// [`Options::rounds_as_babeltrace`](crate::Options::rounds_as_babeltrace).
+    Babeltrace,
 }
 
 /// What to list, and how.
@@ -56,6 +65,7 @@ struct Surroundings<'a> {
     listing: &'a Listing,
     context: &'a Context,
     types: &'a Types,
+    infos: &'a [TraceInfo],
     has_several_traces: bool,
 }
 
@@ -63,45 +73,30 @@ struct Surroundings<'a> {
 trait Lines: Default + Send {
     fn event(&mut self, event: &Event<'_>, around: &Surroundings<'_>, out: &mut Text);
     fn loss(&mut self, loss: &Loss, out: &mut Text);
+
+    /// Ends a page. Its lines may lack something that only the page before can tell.
+    fn take_seam(&mut self) -> Option<babeltrace::Seam> {
+        None
+    }
 }
 
 impl Listing {
     /// Writes the rest of `trace` to `out`, formatting on every core. A cgroup that is named by
     /// a part of its path takes a first pass to find, so the trace must then be able to rewind.
     pub fn write(&self, trace: &mut Trace, out: &mut (dyn Write + Send)) -> Result<Listed> {
-        let mut selection = self.selection.clone();
-        if self.reads_twice() {
-            let context = last_context(trace)?;
-            selection.subject =
-                selection.subject.resolved(context.cgroup_paths().collect::<Vec<_>>())?;
-            trace.rewind()?;
-        }
-        let window = selection.window(trace.start_ns()?, trace.infos())?;
-        let filter =
-            EventFilter::new(self.events.clone(), self.condition.clone(), selection, window);
+        let choice = Choice::new(&self.events, &self.condition, &self.selection, trace)?;
         match self.format {
-            Format::Text => pipeline::run::<text::TextLines>(self, filter, window, trace, out),
-            Format::Json => pipeline::run::<json::JsonLines>(self, filter, window, trace, out),
-            Format::Perf => {
-                pipeline::run::<perf_script::PerfLines>(self, filter, window, trace, out)
+            Format::Text => pipeline::run::<text::TextLines>(self, choice, trace, out),
+            Format::Json => pipeline::run::<json::JsonLines>(self, choice, trace, out),
+            Format::Babeltrace => {
+                pipeline::run::<babeltrace::BabeltraceLines>(self, choice, trace, out)
             }
+            Format::Perf => pipeline::run::<perf_script::PerfLines>(self, choice, trace, out),
         }
     }
 
     /// Whether [`Listing::write`] rewinds its trace.
     pub fn reads_twice(&self) -> bool {
-        self.selection.subject.cgroups.iter().any(|cgroup| !cgroup.starts_with('/'))
+        choice::reads_twice(&self.selection)
     }
-}
-
-fn last_context(trace: &mut Trace) -> Result<Context> {
-    let mut context = Context::default();
-    for batch in trace {
-        for item in batch?.items() {
-            if let Item::Update { update, .. } = item {
-                context.apply(update);
-            }
-        }
-    }
-    Ok(context)
 }

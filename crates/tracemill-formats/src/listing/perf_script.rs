@@ -14,6 +14,7 @@ pub(super) struct PerfLines {
 struct Plan {
     /// The event's name, padded to that of the longest.
     name: Literal,
+    payload: columns::Payload,
     /// A counter's samples show these in place of a payload.
     period: Option<Field>,
     ip: Option<Field>,
@@ -28,7 +29,12 @@ impl Plan {
         let member =
             |name| event_type.payload().find(|field| is_counter && field.name == name).cloned();
         let name = Literal::new(&format!("{:>width$}: ", printable(&event_type.name)));
-        Self { name, period: member("period"), ip: member("ip") }
+        Self {
+            name,
+            payload: columns::Payload::new(event_type, around),
+            period: member("period"),
+            ip: member("ip"),
+        }
     }
 }
 
@@ -54,7 +60,7 @@ impl Lines for PerfLines {
         out.literal(&plan.name);
         let ip = plan.ip.as_ref().and_then(|ip| ip.int(event));
         if ip.is_none() || around.listing.all_fields {
-            columns::payload(event, around, out);
+            plan.payload.write(event, around, out);
         }
         if columns::call_chain(event, around, out) {
             out.raw("\n");

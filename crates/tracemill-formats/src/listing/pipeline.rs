@@ -8,11 +8,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, sync_channel};
 
-use tracemill_model::filter::{EventFilter, Window};
-use tracemill_model::{Batch, Context, Error, Item, Result, Text, Trace, Types};
+use tracemill_model::filter::EventFilter;
+use tracemill_model::{Batch, Context, Error, Item, Result, Text, Trace, TraceInfo, Types};
 
 use super::turns::Turns;
 use super::{Format, Lines, Listed, Listing, Surroundings};
+use crate::choice::Choice;
 
 /// With more than this, the one thread that reads cannot keep up.
 const MOST_WORKERS: usize = 6;
@@ -27,6 +28,7 @@ type Job = Arc<(Batch, AtomicBool)>;
 
 struct Worker<'a, L> {
     listing: &'a Listing,
+    infos: &'a [TraceInfo],
     filter: EventFilter,
     contexts: Vec<Context>,
     lines: L,
@@ -36,8 +38,7 @@ struct Worker<'a, L> {
 
 pub(super) fn run<L: Lines>(
     listing: &Listing,
-    mut filter: EventFilter,
-    window: Window,
+    mut choice: Choice,
     trace: &mut Trace,
     out: &mut (dyn Write + Send),
 ) -> Result<Listed> {
@@ -45,32 +46,23 @@ pub(super) fn run<L: Lines>(
     let context =
         if listing.format == Format::Json { Context::default() } else { Context::with_mappings() };
     let contexts = vec![context; trace.infos().len()];
+    let infos = &trace.infos().to_vec();
     let turns = Turns::new(out);
 
-    let (mut listed, mut types, mut last_ns) = (Listed::default(), Types::default(), None);
     let workers = std::thread::scope(|scope| {
         let start = |_| {
             let (lines, text, turns) = (L::default(), Text::default(), &turns);
-            let (filter, contexts) = (filter.clone(), contexts.clone());
-            let worker = Worker { listing, filter, contexts, lines, text, events: 0 };
+            let (filter, contexts) = (choice.filter.clone(), contexts.clone());
+            let worker = Worker { listing, infos, filter, contexts, lines, text, events: 0 };
             let (sender, jobs) = sync_channel(BACKLOG);
             (sender, scope.spawn(move || worker.run(jobs, turns)))
         };
         let (senders, workers): (Vec<_>, Vec<_>) = (0..count).map(start).unzip();
-        for batch in trace {
-            let job = Job::new((batch?, AtomicBool::new(false)));
+        while let Some(batch) = choice.next_batch(trace)? {
+            let job = Job::new((batch, AtomicBool::new(false)));
             if !senders.iter().all(|sender| sender.send(job.clone()).is_ok()) {
                 break;
             }
-            let (batch, _) = &*job;
-            for item in batch.asides() {
-                match item {
-                    Item::Loss(loss) if filter.is_touched_by(&loss) => listed.losses.add(&loss),
-                    _ => {}
-                }
-            }
-            types = batch.types().clone();
-            last_ns = last_ns.max(batch.last_ns());
         }
         drop(senders);
         let join = |worker: std::thread::ScopedJoinHandle<'_, _>| {
@@ -80,13 +72,9 @@ pub(super) fn run<L: Lines>(
     })?;
     turns.into_result().map_err(Error::Output)?;
 
-    for worker in &workers {
-        filter.absorb(&worker.filter);
-        listed.events += worker.events;
-    }
-    filter.check(&types, &workers[0].contexts)?;
-    last_ns.map_or(Ok(()), |last_ns| window.check_reached(last_ns))?;
-    Ok(listed)
+    workers.iter().for_each(|worker| choice.filter.absorb(&worker.filter));
+    choice.check(&workers[0].contexts)?;
+    Ok(Listed { events: workers.iter().map(|worker| worker.events).sum(), losses: choice.losses })
 }
 
 impl<L: Lines> Worker<'_, L> {
@@ -99,9 +87,9 @@ impl<L: Lines> Worker<'_, L> {
             }
             let mut items = batch.items();
             while !self.format(&mut items, batch.types()) {
-                turns.write_part(number, &mut self.text);
+                turns.write_part(number, &mut self.text, self.lines.take_seam());
             }
-            if !turns.finish(number, &mut self.text) {
+            if !turns.finish(number, &mut self.text, self.lines.take_seam()) {
                 break;
             }
         }
@@ -123,7 +111,13 @@ impl<L: Lines> Worker<'_, L> {
                 Item::Event(event) => {
                     let context = &self.contexts[event.trace()];
                     if self.filter.passes(&event, context) {
-                        let around = Surroundings { listing, context, types, has_several_traces };
+                        let around = Surroundings {
+                            listing,
+                            context,
+                            types,
+                            infos: self.infos,
+                            has_several_traces,
+                        };
                         self.lines.event(&event, &around, &mut self.text);
                         self.events += 1;
                     }

@@ -1,13 +1,15 @@
 //! tracemill's own line: time, CPU, thread, event, payload.
 
-use tracemill_model::{Event, Literal, Loss, PerType, Text, printable};
+use tracemill_model::{Event, EventType, Literal, Loss, PerType, Text, printable};
 
+use super::columns::Payload;
 use super::threads::ThreadColumns;
 use super::{Lines, Surroundings, columns};
 
 #[derive(Default)]
 pub(super) struct TextLines {
-    names: PerType<Literal>,
+    /// The name and the payload.
+    plans: PerType<(Literal, Payload)>,
     threads: ThreadColumns,
 }
 
@@ -29,10 +31,12 @@ impl Lines for TextLines {
         if event.event_type().roles.tid.is_some() {
             self.threads.write(event, around, false, out, thread);
         }
-        out.literal(
-            self.names.get(event, |of| Literal::new(&format!("{}: ", printable(&of.name)))),
-        );
-        columns::payload(event, around, out);
+        let plan = |of: &EventType| {
+            (Literal::new(&format!("{}: ", printable(&of.name))), Payload::new(of, around))
+        };
+        let (name, payload) = self.plans.get(event, plan);
+        out.literal(name);
+        payload.write(event, around, out);
         columns::call_chain(event, around, out);
         out.raw("\n");
     }

@@ -6,6 +6,8 @@ use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
 use tracemill_model::Text;
 
+use super::babeltrace::Seam;
+
 /// How many batches may be finished before one that is not.
 const MOST_AHEAD: usize = 6;
 
@@ -18,7 +20,9 @@ struct State<'a> {
     out: &'a mut (dyn Write + Send),
     /// The number of the batch whose turn it is.
     next: usize,
-    finished: BTreeMap<usize, Text>,
+    finished: BTreeMap<usize, (Text, Option<Seam>)>,
+    /// The time of the last line before a seam.
+    last_ns: Option<u64>,
     spare: Vec<Text>,
     /// The first failure. Nothing is written after it.
     result: io::Result<()>,
@@ -26,31 +30,38 @@ struct State<'a> {
 
 impl<'a> Turns<'a> {
     pub fn new(out: &'a mut (dyn Write + Send)) -> Self {
-        let state =
-            State { out, next: 0, finished: BTreeMap::new(), spare: Vec::new(), result: Ok(()) };
+        let state = State {
+            out,
+            next: 0,
+            finished: BTreeMap::new(),
+            last_ns: None,
+            spare: Vec::new(),
+            result: Ok(()),
+        };
         Self { state: Mutex::new(state), advanced: Condvar::new() }
     }
 
     /// Writes part of the text of batch `number`, when its turn has come, and empties `text`.
-    pub fn write_part(&self, number: usize, text: &mut Text) {
-        self.wait(number, 0).write(text);
+    pub fn write_part(&self, number: usize, text: &mut Text, seam: Option<Seam>) {
+        self.wait(number, 0).write(text, seam);
     }
 
     /// Takes the rest of the text of batch `number`, and leaves an empty one in its place.
     /// False if the output has failed.
-    pub fn finish(&self, number: usize, text: &mut Text) -> bool {
+    pub fn finish(&self, number: usize, text: &mut Text, seam: Option<Seam>) -> bool {
         let mut guard = self.wait(number, MOST_AHEAD);
         let state = &mut *guard;
         if number != state.next {
-            state
-                .finished
-                .insert(number, std::mem::replace(text, state.spare.pop().unwrap_or_default()));
+            state.finished.insert(
+                number,
+                (std::mem::replace(text, state.spare.pop().unwrap_or_default()), seam),
+            );
             return state.result.is_ok();
         }
-        state.write(text);
+        state.write(text, seam);
         state.next += 1;
-        while let Some(mut text) = state.finished.remove(&state.next) {
-            state.write(&mut text);
+        while let Some((mut text, seam)) = state.finished.remove(&state.next) {
+            state.write(&mut text, seam);
             state.spare.push(text);
             state.next += 1;
         }
@@ -72,10 +83,19 @@ impl<'a> Turns<'a> {
 }
 
 impl State<'_> {
-    fn write(&mut self, text: &mut Text) {
+    fn write(&mut self, text: &mut Text, seam: Option<Seam>) {
         if self.result.is_ok() && text.position() > 0 {
-            self.result = self.out.write_all(text.as_bytes()).and_then(|()| self.out.flush());
+            self.result = self.write_bytes(text.as_bytes(), seam);
         }
         text.rewind(0);
+    }
+
+    fn write_bytes(&mut self, mut bytes: &[u8], seam: Option<Seam>) -> io::Result<()> {
+        if let Some(seam) = seam {
+            let filling = seam.filling(self.last_ns.replace(seam.last_ns));
+            self.out.write_all(&[&bytes[..seam.position], filling.as_bytes()].concat())?;
+            bytes = &bytes[seam.position..];
+        }
+        self.out.write_all(bytes).and_then(|()| self.out.flush())
     }
 }

@@ -35,7 +35,7 @@ impl ChunkMaker {
     }
 
     fn block(&self, bytes: Vec<u8>, asides: Vec<tracemill_model::Aside>) -> Block {
-        Block { bytes, asides, pools: None, recycler: Some(self.recycler.clone()) }
+        Block { bytes, asides, pools: None, stream: None, recycler: Some(self.recycler.clone()) }
     }
 
     pub fn make(&mut self, bytes: Vec<u8>, items: Items) -> Chunk {

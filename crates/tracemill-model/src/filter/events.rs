@@ -16,6 +16,7 @@ pub struct EventFilter {
     subject: Option<Matcher>,
     named: PerType<bool>,
     is_by_name_only: bool,
+    takes_auxiliary: bool,
     has_met_subject: bool,
 }
 
@@ -34,6 +35,7 @@ impl EventFilter {
                 && subject.is_none()
                 && selection.cpus.is_empty()
                 && window == Window::ALL,
+            takes_auxiliary: false,
             patterns,
             condition,
             selection,
@@ -44,13 +46,21 @@ impl EventFilter {
         }
     }
 
+    /// Lets a recorder's own records pass too, where no names are given. Call this first.
+    pub fn include_auxiliary(&mut self) {
+        self.takes_auxiliary = true;
+    }
+
+    /// Whether events of this type pass by their name.
+    pub fn names(&self, event_type: &EventType) -> bool {
+        is_named(&self.patterns, self.takes_auxiliary, event_type)
+    }
+
     /// Whether `event` passes. `context` is that of its trace at its time.
     #[inline(always)]
     pub fn passes(&mut self, event: &Event<'_>, context: &Context) -> bool {
-        let is_chosen = |event_type: &EventType| match &self.patterns[..] {
-            [] => !event_type.auxiliary,
-            patterns => patterns.iter().any(|pattern| names(pattern, event_type)),
-        };
+        let is_chosen =
+            |event_type: &EventType| is_named(&self.patterns, self.takes_auxiliary, event_type);
         let is_named = *self.named.get(event, is_chosen);
         if self.is_by_name_only { is_named } else { self.passes_the_rest(is_named, event, context) }
     }
@@ -128,6 +138,13 @@ impl EventFilter {
             false if subject.cgroups.is_empty() => Err(subject.unmatched(tasks)),
             false => Err(subject.unmatched(tasks.chain(cgroups))),
         }
+    }
+}
+
+fn is_named(patterns: &[String], takes_auxiliary: bool, event_type: &EventType) -> bool {
+    match patterns {
+        [] => takes_auxiliary || !event_type.auxiliary,
+        _ => patterns.iter().any(|pattern| names(pattern, event_type)),
     }
 }
 

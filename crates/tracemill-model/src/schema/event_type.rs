@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::{Anchor, ByteOrder, Field, Int, Kind, Scope};
+use super::{Anchor, ByteOrder, EventClass, Field, Int, Kind, Scope};
 use crate::{Event, Symbols, Text};
 
 /// The name and layout of a kind of event.
@@ -22,6 +22,8 @@ pub struct EventType {
     /// Whether the recorder adds these by itself, as perf does its switch records. Analyses use
     /// them, but they are not counted as events, and are listed only when asked for by name.
     pub auxiliary: bool,
+    /// What else the trace declares of it, in a format that describes itself.
+    pub class: Option<EventClass>,
 }
 
 /// Where a type keeps the values that have an accessor on [`Event`].
@@ -35,8 +37,6 @@ pub struct Roles {
     pub cgroup: Option<Field>,
     /// The clock's raw reading, where that is not the time in nanoseconds.
     pub ticks: Option<Field>,
-    /// The stream that the event was written to, where that is not its CPU.
-    pub stream: Option<Field>,
     /// The call chain: an array of addresses, innermost first.
     pub call_chain: Option<Field>,
     /// Left at its default by a reader, and worked out by the [`Registry`](super::Registry).

@@ -8,9 +8,9 @@ use std::fmt;
 use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
-use super::{ByteOrder, Int, PayloadInt};
+use super::{ByteOrder, Int, Link, PayloadInt};
 use crate::value::{Array, Reference, Struct};
-use crate::{Block, Event, Value};
+use crate::{Block, Event, Value, until_nul};
 
 /// One named value in an event, a structure or a variant.
 #[derive(Clone, Debug)]
@@ -27,10 +27,12 @@ pub struct Field {
     pub extent: Extent,
     /// What the bytes mean.
     pub kind: Kind,
+    /// Where its length or choice came from, if the trace declares that.
+    pub link: Option<Arc<Link>>,
 }
 
 /// The parts of an event, outermost first. They are CTF's; other formats use the last three.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Scope {
     /// Identifies the packet that holds the event.
     PacketHeader,
@@ -95,6 +97,8 @@ pub enum Kind {
     Int(Int),
     /// An integer with names for ranges of its values. Ranges may overlap.
     Enum(Int, Arc<[Label]>),
+    /// An integer with names for ranges of its bits, by their index from the lowest.
+    Flags(Int, Arc<[Label]>),
     /// An integer that is true unless zero.
     Bool(Int),
     /// An IEEE 754 number whose bits are this integer of 4 or 8 bytes.
@@ -113,8 +117,10 @@ pub enum Kind {
     /// Named members, counted from the structure's start.
     Struct(Vec<Field>),
     /// One of several options. An integer gives the index of the one present; an index past the
-    /// last means none, which is how an optional field is absent.
+    /// last means none. Options count from where the variant does.
     Variant(Int, Vec<Field>),
+    /// A field that is present if an integer is zero. It counts from where the integer does.
+    Optional(Int, Box<Field>),
     /// The key of an entry in one of the block's [pools](crate::Pools).
     Reference {
         /// The layout of the key.
@@ -122,6 +128,24 @@ pub enum Kind {
         /// Which pool.
         pool: u64,
     },
+}
+
+impl Kind {
+    /// The integer that a value is stored as, if it is stored as one.
+    #[inline(always)]
+    pub fn int(&self) -> Option<Int> {
+        match *self {
+            Self::Int(int)
+            | Self::Enum(int, _)
+            | Self::Flags(int, _)
+            | Self::Bool(int)
+            | Self::Float(int)
+            | Self::Variant(int, _)
+            | Self::Optional(int, _)
+            | Self::Reference { key: int, .. } => Some(int),
+            Self::Text | Self::Bytes | Self::Array { .. } | Self::Struct(_) => None,
+        }
+    }
 }
 
 /// A name for a range of an enumeration's values.
@@ -153,7 +177,15 @@ impl Field {
     /// A payload field of `extent` bytes at `offset`.
     pub fn new(name: impl Into<String>, offset: u32, extent: Extent, kind: Kind) -> Self {
         let name = name.into();
-        Self { name, scope: Scope::Payload, anchor: Anchor::Payload, offset, extent, kind }
+        Self {
+            name,
+            scope: Scope::Payload,
+            anchor: Anchor::Payload,
+            offset,
+            extent,
+            kind,
+            link: None,
+        }
     }
 
     /// A payload integer at `offset`.
@@ -169,7 +201,7 @@ impl Field {
 
     /// The field's value in `event`, which must be of the type that the field came from.
     /// `None` if the record is too short to hold it.
-    #[inline]
+    #[inline(always)]
     pub fn value<'a>(&'a self, event: &Event<'a>) -> Option<Value<'a>> {
         self.value_in(event.region())
     }
@@ -217,25 +249,18 @@ impl Field {
             Anchor::Payload => Some(region.payload as usize..end),
             Anchor::Record => Some(region.record as usize..end),
             Anchor::Trailer => Some(end..length),
-            _ => self.rare_frame(region),
+            Anchor::Block => Some(0..length),
+            Anchor::Found(ref finder) => found_frame(&**finder, region),
         }
     }
 
-    #[inline(never)]
-    fn rare_frame(&self, region: Region<'_>) -> Option<Range<usize>> {
-        let (bytes, record) = (&region.block.bytes, region.record as usize);
-        let Anchor::Found(finder) = &self.anchor else { return Some(0..bytes.len()) };
-        let found = finder.locate(bytes.get(record..)?)?;
-        Some(record + found.start..record + found.end)
-    }
-
     #[inline(always)]
-    fn int_in(&self, int: Int, region: Region<'_>) -> Option<i64> {
+    pub(super) fn int_in(&self, int: Int, region: Region<'_>) -> Option<i64> {
         int.read(region.block.bytes.get(self.frame(region)?)?, self.offset as usize)
     }
 
     #[inline(always)]
-    fn range_in(&self, region: Region<'_>) -> Option<Range<usize>> {
+    pub(super) fn range_in(&self, region: Region<'_>) -> Option<Range<usize>> {
         let frame = self.frame(region)?;
         let (bytes, at) = (&region.block.bytes, frame.start + self.offset as usize);
         let (start, length) = match self.extent {
@@ -253,26 +278,39 @@ impl Field {
         (start + length <= frame.end).then_some(start..start + length)
     }
 
+    /// The commonest kinds are decoded in line, where a caller's own match on the value folds away.
+    #[inline(always)]
     pub(crate) fn value_in<'a>(&'a self, region: Region<'a>) -> Option<Value<'a>> {
-        let bytes = || region.block.bytes.get(self.range_in(region)?);
+        Some(match self.kind {
+            Kind::Int(int) => match self.int_in(int, region)? {
+                bits if int.signed => Value::Signed(bits),
+                bits => Value::Unsigned(bits as u64, int.radix),
+            },
+            Kind::Text => Value::Text(until_nul(region.block.bytes.get(self.range_in(region)?)?)),
+            Kind::Float(int @ Int { size: 8, .. }) => {
+                Value::Float(f64::from_bits(self.int_in(int, region)? as u64))
+            }
+            _ => return self.rare_value_in(region),
+        })
+    }
+
+    #[inline(never)]
+    fn rare_value_in<'a>(&'a self, region: Region<'a>) -> Option<Value<'a>> {
         let nested = || Some(region.nested(self.range_in(region)?));
         Some(match &self.kind {
-            Kind::Int(int) if int.signed => Value::Signed(self.int_in(*int, region)?),
-            Kind::Int(int) => Value::Unsigned(self.int_in(*int, region)? as u64, int.radix),
+            Kind::Int(_) | Kind::Text | Kind::Float(Int { size: 8, .. }) => {
+                self.value_in(region)?
+            }
+            Kind::Flags(int, _) => Value::Unsigned(self.int_in(*int, region)? as u64, int.radix),
             Kind::Enum(int, labels) => {
                 let bits = self.int_in(*int, region)?;
                 Value::Enum(if int.signed { bits.into() } else { (bits as u64).into() }, labels)
             }
             Kind::Bool(int) => Value::Bool(self.int_in(*int, region)? != 0),
-            Kind::Float(int) if int.size == 4 => {
+            Kind::Float(int) => {
                 Value::Float(f32::from_bits(self.int_in(*int, region)? as u32).into())
             }
-            Kind::Float(int) => Value::Float(f64::from_bits(self.int_in(*int, region)? as u64)),
-            Kind::Text => {
-                let bytes = bytes()?;
-                Value::Text(&bytes[..memchr::memchr(0, bytes).unwrap_or(bytes.len())])
-            }
-            Kind::Bytes => Value::Bytes(bytes()?),
+            Kind::Bytes => Value::Bytes(region.block.bytes.get(self.range_in(region)?)?),
             Kind::Array { element, stride } => {
                 Value::Array(Array { region: nested()?, element, stride: *stride })
             }
@@ -283,10 +321,21 @@ impl Field {
                 }
                 None => Value::Null,
             },
+            Kind::Optional(int, content) => match self.int_in(*int, region)? {
+                0 => content.value_in(region)?,
+                _ => Value::Null,
+            },
             Kind::Reference { key, pool } => {
                 let key = self.int_in(*key, region)? as u64;
                 Value::Reference(Reference { block: region.block, pool: *pool, key })
             }
         })
     }
+}
+
+#[inline(never)]
+fn found_frame(finder: &dyn Locate, region: Region<'_>) -> Option<Range<usize>> {
+    let record = region.record as usize;
+    let found = finder.locate(region.block.bytes.get(record..)?)?;
+    Some(record + found.start..record + found.end)
 }

@@ -33,6 +33,10 @@ pub enum Radix {
     Decimal,
     /// Base 16: addresses and masks.
     Hexadecimal,
+    /// Base 8.
+    Octal,
+    /// Base 2.
+    Binary,
 }
 
 /// The layout of an integer.

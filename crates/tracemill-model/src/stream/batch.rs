@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::sync::mpsc::SyncSender;
 
 use super::{Event, Loss, LossUnit};
-use crate::{Pools, Types, Update};
+use crate::{Pools, Stream, Types, Update};
 
 /// One thing that happened, in a stream ordered by time.
 #[derive(Clone, Copy, Debug)]
@@ -54,6 +54,8 @@ pub struct Block {
     pub asides: Vec<Aside>,
     /// The pools that the events refer to.
     pub pools: Option<Arc<dyn Pools>>,
+    /// The stream that all of it is from, in a format that declares its streams.
+    pub stream: Option<Arc<Stream>>,
     /// Where `bytes` goes when the block is dropped. Fresh memory costs a page fault for every
     /// few dozen events, which is more than decoding them.
     pub recycler: Option<SyncSender<Vec<u8>>>,
@@ -62,7 +64,7 @@ pub struct Block {
 impl Block {
     /// A block with no events.
     pub fn of_asides(asides: Vec<Aside>) -> Self {
-        Self { bytes: Vec::new(), asides, pools: None, recycler: None }
+        Self { bytes: Vec::new(), asides, pools: None, stream: None, recycler: None }
     }
 }
 
@@ -172,6 +174,17 @@ impl Batch {
     #[inline]
     pub fn items(&self) -> impl DoubleEndedIterator<Item = Item<'_>> {
         self.entries.iter().map(|entry| self.item(entry))
+    }
+
+    /// The items in time order, each with the index of the block that holds it.
+    #[inline]
+    pub fn items_with_blocks(&self) -> impl Iterator<Item = (usize, Item<'_>)> {
+        self.entries.iter().map(|entry| (entry.block as usize, self.item(entry)))
+    }
+
+    /// The block at `index`, after the index of the trace that it was read from.
+    pub fn block(&self, index: usize) -> (usize, &Block) {
+        (self.blocks[index].trace, &self.blocks[index].block)
     }
 
     /// The events in time order. This passes over losses; [`Batch::items`] has them.

@@ -62,18 +62,20 @@ impl Batch {
     /// Replaces each event by what `digest` makes of it, and drops those of which it makes nothing.
     /// It is also shown the event's entry and the next one.
     ///
-    /// `is_needless` is asked first about each entry but the first and the last, and is shown the next one too.
-    /// If it has no branches, dropping an event that way costs next to nothing.
+    /// `is_needless` is asked first about each entry but the first, the last and those after an
+    /// aside, and is shown the next one too. If it has no branches, dropping an event that way
+    /// costs next to nothing.
     #[inline(always)]
     pub fn condense(
         mut self,
         is_needless: impl Fn(&Entry, &Entry) -> bool,
         mut digest: impl FnMut(Event<'_>, &Entry, Option<&Entry>) -> Option<Digest>,
     ) -> Condensed {
-        let (mut needed, mut count) = (vec![0; self.entries.len()], 0);
+        let (mut needed, mut count, mut is_first) = (vec![0; self.entries.len()], 0, true);
         for (index, [entry, next]) in self.entries.array_windows().enumerate() {
             needed[count] = index as u32;
-            count += usize::from(!is_needless(entry, next) | (count == 0));
+            count += usize::from(!is_needless(entry, next) | is_first);
+            is_first = entry.type_index == Entry::ASIDE;
         }
         needed.truncate(count);
         needed.extend((self.entries.len() as u32).checked_sub(1));

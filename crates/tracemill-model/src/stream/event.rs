@@ -46,8 +46,7 @@ impl<'a> Event<'a> {
 
     /// The stream that it was written to, which for a kernel trace is its CPU.
     pub fn stream(&self) -> Option<u64> {
-        let stream = self.role(&self.event_type.roles.stream);
-        stream.map(|stream| stream as u64).or(self.cpu().map(u64::from))
+        self.held.block.stream.as_ref().map(|stream| stream.id).or(self.cpu().map(u64::from))
     }
 
     /// The running thread, in the recorder's pid namespace.

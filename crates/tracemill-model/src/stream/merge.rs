@@ -10,7 +10,7 @@ const SAME_BOOT_NS: u128 = 1_000_000_000;
 
 /// Merges traces by time. Order within a trace never changes, and ties go to the earlier trace.
 pub struct Merge {
-    registry: Registry,
+    pub(super) registry: Registry,
     inputs: Vec<Input>,
 }
 
@@ -87,6 +87,17 @@ impl Merge {
     pub(super) fn condense_with(&mut self, mut condenser: impl FnMut(&TraceInfo) -> Condenser) {
         for Input { source, condenser: kept, .. } in &mut self.inputs {
             *kept = source.condense_with(condenser(&source.info()));
+        }
+    }
+
+    /// Whether every trace can be opened again and read from the middle.
+    pub(super) fn can_skip(&self) -> bool {
+        self.inputs.iter().all(|input| input.source.can_skip())
+    }
+
+    pub(super) fn skip_to(&mut self, from_ns: u64) {
+        for Input { source, shift_ns, .. } in &mut self.inputs {
+            source.skip_to((i128::from(from_ns) - *shift_ns).clamp(0, u64::MAX.into()) as u64);
         }
     }
 

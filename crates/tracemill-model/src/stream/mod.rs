@@ -30,6 +30,15 @@ pub trait Source: Send {
         Some(condenser)
     }
 
+    /// Whether [`Source::skip_to`] saves any reading, and loses no update that later events need.
+    fn can_skip(&self) -> bool {
+        false
+    }
+
+    /// Says, before the first batch, that what ends before `from_ns` is not wanted. Some of that
+    /// may come all the same.
+    fn skip_to(&mut self, _from_ns: u64) {}
+
     /// What is known of the trace so far. The clock is known from the start.
     fn info(&self) -> TraceInfo;
 }

@@ -5,7 +5,7 @@ use std::sync::mpsc::{Receiver, SyncSender, TrySendError, sync_channel};
 use std::thread::JoinHandle;
 
 use super::{Batch, Condenser, Digests, Entry, Merge};
-use crate::{Error, Result, TraceInfo};
+use crate::{Error, Registry, Result, TraceInfo, Types};
 
 /// Batches that the reader may get ahead by, whole and condensed. A round of perf's is read in one
 /// go and released in another, so with fewer the two threads would take turns.
@@ -22,9 +22,12 @@ type Opener = Box<dyn FnMut() -> Result<Merge> + Send>;
 pub struct Trace {
     open: Opener,
     infos: Vec<TraceInfo>,
+    registry: Registry,
     reading: Reading,
     /// Whether the batches hold digests, which only [`Digests`] may hand out.
     is_condensed: bool,
+    can_skip: bool,
+    has_skipped: bool,
     start_ns: Option<u64>,
     peeked: VecDeque<Batch>,
 }
@@ -42,12 +45,15 @@ impl Trace {
     /// The trace that `open` gives. [`Trace::rewind`] calls it again.
     pub fn new(mut open: impl FnMut() -> Result<Merge> + Send + 'static) -> Result<Self> {
         let merge = open()?;
-        let (infos, reading) = (merge.infos(), Reading::Unstarted(merge));
+        let (infos, can_skip, registry) = (merge.infos(), merge.can_skip(), merge.registry.clone());
         Ok(Self {
             open: Box::new(open),
             infos,
-            reading,
+            registry,
+            reading: Reading::Unstarted(merge),
             is_condensed: false,
+            can_skip,
+            has_skipped: false,
             start_ns: None,
             peeked: VecDeque::new(),
         })
@@ -56,10 +62,28 @@ impl Trace {
     /// Goes back to the first batch. That fails for a stream that was not opened for it, unless
     /// nothing has been read yet.
     pub fn rewind(&mut self) -> Result<()> {
-        if self.is_condensed || !matches!(self.reading, Reading::Unstarted(_)) {
+        if std::mem::take(&mut self.has_skipped)
+            || self.is_condensed
+            || !matches!(self.reading, Reading::Unstarted(_))
+        {
             (self.reading, self.is_condensed, self.start_ns) = (Reading::Ended, false, None);
             self.peeked.clear();
-            self.reading = Reading::Unstarted((self.open)()?);
+            let merge = (self.open)()?;
+            (self.registry, self.reading) = (merge.registry.clone(), Reading::Unstarted(merge));
+        }
+        Ok(())
+    }
+
+    /// Passes over what ends before `from_ns`, where the format allows that without reading it.
+    /// Earlier items may come all the same. Call this before taking any batch.
+    pub fn skip_to(&mut self, from_ns: u64) -> Result<()> {
+        let start_ns = self.start_ns()?;
+        if self.can_skip && start_ns.is_some_and(|start_ns| start_ns < from_ns) {
+            self.rewind()?;
+            if let Reading::Unstarted(merge) = &mut self.reading {
+                merge.skip_to(from_ns);
+            }
+            (self.start_ns, self.has_skipped) = (start_ns, true);
         }
         Ok(())
     }
@@ -81,6 +105,11 @@ impl Trace {
     /// start of the trace says, and the damage so far.
     pub fn infos(&self) -> &[TraceInfo] {
         &self.infos
+    }
+
+    /// The event types that are known so far, even if no event has them.
+    pub fn types(&self) -> Types {
+        self.registry.types()
     }
 
     /// Whether no damage has been found. Losses that the tracer recorded are not damage.

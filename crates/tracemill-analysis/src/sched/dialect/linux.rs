@@ -2,7 +2,34 @@
 
 use tracemill_model::{Event, EventType, PayloadInt, Types, View, printable};
 
-use super::{Meaning, Stage, State, States, ThreadFields};
+use super::{Meaning, Stage, State, States, ThreadFields, lttng};
+
+/// How a tracer names the kernel's tracepoints and their fields.
+pub(super) struct Vocabulary {
+    /// The kernel's own subsystem and name for an event.
+    pub tracepoint: fn(&str) -> Option<(&str, &str)>,
+    /// How the name of a field that holds a thread ends.
+    pub thread: &'static str,
+    pub running: fn(&EventType) -> Option<PayloadInt>,
+}
+
+const KERNEL: Vocabulary = Vocabulary {
+    tracepoint: |name| name.split_once(':'),
+    thread: "pid",
+    running: |event_type| event_type.field("common_pid")?.as_payload_int(),
+};
+
+/// `None` for what is no tracepoint.
+fn vocabulary(event_type: &EventType) -> Option<Vocabulary> {
+    match lttng::is_spoken(event_type) {
+        true => Some(lttng::VOCABULARY),
+        false => (KERNEL.running)(event_type).map(|_| KERNEL),
+    }
+}
+
+fn kernel_name(event_type: &EventType) -> Option<(&str, &str)> {
+    (vocabulary(event_type)?.tracepoint)(&event_type.name)
+}
 
 /// What the events of a type mean, and the field that has the running thread.
 pub(super) fn meaning(
@@ -14,12 +41,15 @@ pub(super) fn meaning(
     // A recording of some threads misses the switches to them, and the wakeups, from outside.
     let is_narrow = matches!(view, View::Threads | View::Cgroups);
     if event_type.auxiliary {
-        let meaning = switch_record(event_type, is_narrow)
-            .filter(|_| is_narrow || !has("sched:sched_switch"));
+        let meaning = switch_record(event_type, is_narrow).filter(|_| {
+            is_narrow
+                || !types.iter().any(|other| kernel_name(other) == Some(("sched", "sched_switch")))
+        });
         return Some((meaning?, None));
     }
-    let running = Some(event_type.field("common_pid")?.as_payload_int()?);
-    let meaning = match tracepoint(event_type, has) {
+    let words = vocabulary(event_type)?;
+    let running = (words.running)(event_type);
+    let meaning = match tracepoint(event_type, &words, has) {
         Some(Meaning::Switch { prev, states, .. }) if is_narrow => {
             let has_records = types.iter().any(|other| other.auxiliary);
             (!has_records).then_some(Meaning::Departure { prev, states })
@@ -34,7 +64,7 @@ fn switch_record(event_type: &EventType, is_narrow: bool) -> Option<Meaning> {
         "perf:switch_out" => State::Sleeping,
         "perf:switch_out_preempted" => State::Preempted,
         // On a whole machine, the record of the thread that left has said it all.
-        "perf:switch_in" if is_narrow || event_type.fields.is_empty() => {
+        "perf:switch_in" if is_narrow || event_type.payload().next().is_none() => {
             return Some(Meaning::SwitchIn);
         }
         _ => return None,
@@ -45,12 +75,17 @@ fn switch_record(event_type: &EventType, is_narrow: bool) -> Option<Meaning> {
     })
 }
 
-fn tracepoint(event_type: &EventType, has: impl Fn(&str) -> bool) -> Option<Meaning> {
-    let find = |name| event_type.payload().find(|field| field.name == name);
-    let field = |name| find(name)?.as_payload_int();
-    let thread = |tid, name| Some(ThreadFields::new(field(tid)?, find(name)));
+fn tracepoint(
+    event_type: &EventType,
+    words: &Vocabulary,
+    has: impl Fn(&str) -> bool,
+) -> Option<Meaning> {
+    let find = |name: &str| event_type.payload().find(|field| field.name == name);
+    let field = |name: &str| find(name)?.as_payload_int();
+    let tid = |whose: &str| field(&format!("{whose}{}", words.thread));
+    let thread = |whose: &str| Some(ThreadFields::new(tid(whose)?, find(&format!("{whose}comm"))));
     let wakeup = |stage| {
-        let thread = thread("pid", "comm")?;
+        let thread = thread("")?;
         Some(Meaning::Wakeup {
             stage,
             thread,
@@ -59,26 +94,23 @@ fn tracepoint(event_type: &EventType, has: impl Fn(&str) -> bool) -> Option<Mean
             flags: event_type.field("common_flags").and_then(|flags| flags.as_payload_int()),
         })
     };
-    let (subsystem, name) = event_type.name.split_once(':')?;
+    let (subsystem, name) = (words.tracepoint)(&event_type.name)?;
     Some(match (subsystem, name) {
         ("sched", "sched_switch") => Meaning::Switch {
-            prev: thread("prev_pid", "prev_comm")?,
+            prev: thread("prev_")?,
             states: States::new(field("prev_state")?, classify),
-            next: thread("next_pid", "next_comm")?,
+            next: thread("next_")?,
         },
         ("sched", "sched_waking") => wakeup(Stage::Waking)?,
         ("sched", "sched_wakeup") => wakeup(Stage::Queued)?,
         ("sched", "sched_wakeup_new") => wakeup(Stage::QueuedNew)?,
         ("sched", "sched_migrate_task") => {
-            Meaning::Migration { thread: thread("pid", "comm")?, cpu: field("dest_cpu")? }
+            Meaning::Migration { thread: thread("")?, cpu: field("dest_cpu")? }
         }
-        ("sched", "sched_process_fork") => Meaning::Fork {
-            parent: field("parent_pid")?,
-            child: thread("child_pid", "child_comm")?,
-        },
-        ("sched", "sched_process_exec") => {
-            Meaning::Exec { old_tid: field("old_pid")?, tid: field("pid")? }
+        ("sched", "sched_process_fork") => {
+            Meaning::Fork { parent: tid("parent_")?, child: thread("child_")? }
         }
+        ("sched", "sched_process_exec") => Meaning::Exec { old_tid: tid("old_")?, tid: tid("")? },
         ("timer", "hrtimer_expire_entry") => {
             Meaning::Timer { timer: field("hrtimer")?, function: field("function")? }
         }
@@ -127,7 +159,7 @@ fn interrupt_name(event: &Event<'_>) -> String {
             let label = || event_type.template.as_ref()?.label("vec", vector.as_i64()?);
             format!("softirq {}", label().unwrap_or_else(|| vector.to_string()))
         }
-        _ => event_type.short_name().trim_end_matches("_entry").into(),
+        _ => kernel_name(event_type).unwrap_or_default().1.trim_end_matches("_entry").into(),
     };
     printable(name)
 }

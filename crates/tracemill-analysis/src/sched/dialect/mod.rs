@@ -1,6 +1,7 @@
 //! From a producer's events to what they mean for the scheduler.
 
 mod linux;
+mod lttng;
 
 use std::ops::Range;
 

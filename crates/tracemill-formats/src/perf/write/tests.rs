@@ -85,7 +85,7 @@ fn read(bytes: Vec<u8>) -> (u64, Vec<Option<u64>>, TraceInfo) {
     let mut trace = Trace::new(move || {
         let registry = Registry::default();
         let input = Input::from_reader("test", io::Cursor::new(bytes.clone()))?;
-        Merge::new(registry.clone(), vec![crate::open(input, &registry, None)?], &[])
+        Merge::new(registry.clone(), vec![crate::open(input, &registry, &Default::default())?], &[])
     })
     .unwrap();
     let (mut ticks, mut losses, mut found) = (0, Vec::new(), Vec::new());

@@ -5,6 +5,8 @@
 //! would be most of the cost of printing. So a piece is copied as a whole word or two, and the
 //! excess is cut off again.
 
+mod c_style;
+
 use std::fmt;
 
 const ONES: u64 = u64::from_le_bytes([1; 8]);
@@ -65,6 +67,25 @@ pub fn printable(bytes: impl AsRef<[u8]>) -> String {
     let mut text = Text::default();
     text.text(bytes.as_ref());
     text.into_string()
+}
+
+/// The index of the first NUL. Most text is too short to be worth a call to `memchr`.
+#[inline(always)]
+pub fn find_nul(bytes: &[u8]) -> Option<usize> {
+    let Some((head, rest)) = bytes.split_first_chunk::<16>() else {
+        return bytes.iter().position(|&byte| byte == 0);
+    };
+    let (word, ones) = (u128::from_le_bytes(*head), u128::from_le_bytes([1; 16]));
+    match word.wrapping_sub(ones) & !word & ones << 7 {
+        0 => memchr::memchr(0, rest).map(|index| head.len() + index),
+        zeros => Some(zeros.trailing_zeros() as usize / 8),
+    }
+}
+
+/// `bytes` up to the first NUL, if there is one.
+#[inline(always)]
+pub fn until_nul(bytes: &[u8]) -> &[u8] {
+    &bytes[..find_nul(bytes).unwrap_or(bytes.len())]
 }
 
 impl Text {

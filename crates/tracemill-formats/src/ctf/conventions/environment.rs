@@ -1,0 +1,96 @@
+//! The settings in a trace's environment that mean something to the model, read and written.
+
+use tracemill_model::{Machine, Setting, Tracer, Update, View};
+
+const RECORDED: &str = "recorded";
+const AUXILIARY: &str = "auxiliary_events";
+const CGROUP: &str = "cgroup_";
+const SYMBOL: &str = "symbol_at_";
+
+pub fn machine(tracer: &Tracer) -> Machine {
+    let text = |keys: &[&str]| keys.iter().find_map(|key| tracer.text(key)).map(String::from);
+    let numbers =
+        ["tracer_major", "tracer_minor", "tracer_patchlevel"].map(|key| tracer.number(key));
+    let version: Vec<_> =
+        numbers.iter().map_while(|number| number.map(|n| n.to_string())).collect();
+    let recorder = tracer
+        .text("tracer_name")
+        .map(|name| format!("{name} {}", version.join(".")).trim().into());
+    Machine {
+        host: text(&["hostname", "host"]),
+        kernel: text(&["kernel_release", "release"]),
+        arch: text(&["machine"]),
+        cpus: tracer.number("online_cpus").and_then(|count| count.try_into().ok()),
+        recorder: text(&["recorder"]).or(recorder),
+        command: text(&["recorder_command"]),
+    }
+}
+
+/// The settings from which [`machine`] gives `machine` again.
+pub fn of_machine(machine: &Machine) -> impl Iterator<Item = (String, Setting)> {
+    let text = |text: &Option<String>| text.clone().map(Setting::Text);
+    let settings = [
+        ("hostname", text(&machine.host)),
+        ("kernel_release", text(&machine.kernel)),
+        ("machine", text(&machine.arch)),
+        ("online_cpus", machine.cpus.map(|count| Setting::Number(count.into()))),
+        ("recorder", text(&machine.recorder)),
+        ("recorder_command", text(&machine.command)),
+    ];
+    settings.into_iter().filter_map(|(key, setting)| Some((key.into(), setting?)))
+}
+
+pub fn view(tracer: &Tracer) -> View {
+    match tracer.text(RECORDED) {
+        Some("some threads") => View::Threads,
+        Some("some cgroups") => View::Cgroups,
+        other => match other.and_then(|text| text.strip_prefix("CPUs ")) {
+            Some(cpus) => View::Cpus(cpus.split(',').filter_map(|cpu| cpu.parse().ok()).collect()),
+            None => View::Machine,
+        },
+    }
+}
+
+pub fn of_view(view: &View) -> Option<(String, Setting)> {
+    let text = match view {
+        View::Machine => return None,
+        View::Cpus(cpus) => {
+            format!("CPUs {}", cpus.iter().map(u32::to_string).collect::<Vec<_>>().join(","))
+        }
+        View::Cgroups => "some cgroups".into(),
+        View::Threads => "some threads".into(),
+    };
+    Some((RECORDED.into(), Setting::Text(text)))
+}
+
+pub fn is_auxiliary(tracer: &Tracer, name: &str) -> bool {
+    tracer.text(AUXILIARY).is_some_and(|names| names.split(' ').any(|auxiliary| auxiliary == name))
+}
+
+pub fn of_auxiliary(names: &[&str]) -> Option<(String, Setting)> {
+    (!names.is_empty()).then(|| (AUXILIARY.into(), Setting::Text(names.join(" "))))
+}
+
+/// What holds from the start of the trace.
+pub fn updates(tracer: &Tracer) -> impl Iterator<Item = Update> {
+    tracer.environment.iter().filter_map(|(key, setting)| {
+        let Setting::Text(text) = setting else { return None };
+        match key.strip_prefix(CGROUP) {
+            Some(id) => Some(Update::Cgroup { id: id.parse().ok()?, path: text.as_str().into() }),
+            None => {
+                let address = u64::from_str_radix(key.strip_prefix(SYMBOL)?, 16).ok()?;
+                Some(Update::Symbol { address, name: text.as_str().into() })
+            }
+        }
+    })
+}
+
+/// The setting from which [`updates`] gives `update` again, if it is one that never changes.
+pub fn of_update(update: &Update) -> Option<(String, Setting)> {
+    let (key, text) = match update {
+        Update::Cgroup { id, path } => (format!("{CGROUP}{id}"), path),
+        Update::Symbol { address, name } => (format!("{SYMBOL}{address:x}"), name),
+        _ => return None,
+    };
+    Some((key, Setting::Text(text.to_string())))
+}

@@ -1,0 +1,52 @@
+//! What tracers mean by the names of their fields and settings. CTF itself says nothing of threads
+//! or CPUs, so this follows LTTng and perf, and the settings that our own writer adds.
+
+pub mod environment;
+mod kernel;
+mod notes;
+
+use tracemill_model::{EventType, Field, Kind, PayloadInt, Scope, StreamClass};
+
+pub use self::kernel::STATE_SETTING;
+pub use self::notes::{Memory, Notes};
+
+/// The name of an event that has none, as Babeltrace shows it.
+pub const UNNAMED: &str = "<unknown>";
+pub const CPU: &str = "cpu_id";
+pub const TID: &str = "tid";
+pub const PID: &str = "pid";
+pub const NAME: &str = "procname";
+pub const CGROUP: &str = "cgroup_id";
+pub const CALL_CHAIN: &str = "call_chain";
+
+pub fn packet_cpu(fields: &[Field]) -> Option<PayloadInt> {
+    let field =
+        fields.iter().find(|field| field.scope == Scope::PacketContext && field.name == CPU)?;
+    let Kind::Int(int) = field.kind else { return None };
+    Some(PayloadInt { offset: field.offset, int })
+}
+
+/// The first of `names` that is in a context of the event. perf has its contexts in the payload.
+fn context<'a>(event_type: &'a EventType, names: &[&str]) -> Option<&'a Field> {
+    names.iter().find_map(|&name| {
+        let is_context =
+            |scope| scope > Scope::Header && (scope < Scope::Payload || name.starts_with("perf_"));
+        event_type.fields.iter().find(|field| field.name == name && is_context(field.scope))
+    })
+}
+
+/// Fills in what `event_type` says about its thread, and gives what to take note of in its events.
+pub fn interpret(event_type: &mut EventType, stream: &StreamClass) -> Option<Notes> {
+    let number = |names| {
+        context(event_type, names).filter(|field| matches!(field.kind, Kind::Int(_))).cloned()
+    };
+    let (tid, pid) = (number(&[TID, "vtid", "perf_tid"]), number(&[PID, "vpid", "perf_pid"]));
+    let cgroup = number(&[CGROUP]);
+    let call_chain =
+        [CALL_CHAIN, "perf_callchain"].iter().find_map(|name| event_type.field(name)).cloned();
+    let roles = &mut event_type.roles;
+    (roles.tid, roles.pid, roles.cgroup, roles.call_chain) = (tid, pid, cgroup, call_chain);
+    event_type.auxiliary = environment::is_auxiliary(&stream.tracer, &event_type.name);
+    event_type.template = kernel::labels(event_type, &stream.tracer);
+    Notes::new(event_type, packet_cpu(&stream.fields).is_some())
+}

@@ -1,0 +1,152 @@
+//! What an event says beyond its own fields: its CPU, and the names and parents of threads.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use tracemill_model::{Anchor, ByteOrder, EventType, Extent, Field, Kind, PayloadInt, Update};
+
+use super::{CPU, NAME, context};
+use crate::cursor::until_nul;
+
+/// Names that are kept for the next time that their thread runs.
+const MOST_REMEMBERED: usize = 1 << 15;
+
+/// Where a record has a thread's ids and name.
+#[derive(Debug)]
+struct Thread {
+    tid: PayloadInt,
+    pid: Option<PayloadInt>,
+    name: (usize, Extent),
+}
+
+#[derive(Debug)]
+pub struct Notes {
+    /// If the packet does not say.
+    pub cpu: Option<PayloadInt>,
+    running: Option<Thread>,
+    /// The thread that the event is about, and the tid and pid of its parent if it is new.
+    subject: Option<(Thread, Option<[PayloadInt; 2]>)>,
+    /// Whether its events have a thread that only earlier events can name.
+    pub needs_history: bool,
+}
+
+/// The names that have been told, so that telling one again allocates nothing.
+#[derive(Default)]
+pub struct Memory {
+    names: FxHashMap<u32, Arc<[u8]>>,
+    /// The latest running thread in the stream that is being read, and its name as stored.
+    latest: (i64, Vec<u8>),
+}
+
+impl Thread {
+    fn new(tid: Option<&Field>, pid: Option<&Field>, name: Option<&Field>) -> Option<Self> {
+        let name = name
+            .filter(|name| matches!((&name.kind, &name.anchor), (Kind::Text, Anchor::Payload)))?;
+        let pid = pid.and_then(Field::as_payload_int);
+        Some(Self { tid: tid?.as_payload_int()?, pid, name: (name.offset as usize, name.extent) })
+    }
+
+    #[inline(always)]
+    fn name<'a>(&self, block: &'a [u8], payload: usize) -> Option<&'a [u8]> {
+        let (at, word) = (payload + self.name.0, |at| {
+            ByteOrder::Little.u32(block, at).map(|word| word as usize)
+        });
+        let (start, length) = match self.name.1 {
+            Extent::Fixed(length) => (at, length as usize),
+            _ => (word(at)?, word(at + 4)?),
+        };
+        block.get(start..start + length)
+    }
+
+    fn named(&self, block: &[u8], payload: usize, memory: &mut Memory) -> Option<Update> {
+        let (tid, name) = (id(self.tid, block, payload)?, until_nul(self.name(block, payload)?));
+        if memory.names.len() == MOST_REMEMBERED {
+            memory.names.clear();
+        }
+        let known = memory.names.entry(tid).or_default();
+        if **known != *name {
+            *known = name.into();
+        }
+        let pid = self.pid.and_then(|pid| id(pid, block, payload));
+        (!name.is_empty()).then(|| Update::Name { tid, pid, name: known.clone() })
+    }
+}
+
+fn id(field: PayloadInt, block: &[u8], payload: usize) -> Option<u32> {
+    field.read(&block[payload..])?.try_into().ok()
+}
+
+impl Memory {
+    /// Another stream is read from here on, so its next thread is news whichever it is.
+    pub fn change_stream(&mut self) {
+        self.latest.0 = -1;
+    }
+}
+
+impl Notes {
+    pub fn new(event_type: &EventType, has_packet_cpu: bool) -> Option<Self> {
+        let payload = |name| event_type.payload().find(|field| field.name == name);
+        let thread = |tid, pid, name| Thread::new(payload(tid), payload(pid), payload(name));
+        let subject = match event_type.name.as_str() {
+            "lttng_statedump_process_state" => {
+                thread("tid", "pid", "name").map(|thread| (thread, None))
+            }
+            "sched_process_fork" => {
+                let parent =
+                    ["parent_tid", "parent_pid"].map(|name| payload(name)?.as_payload_int());
+                let parent = parent[0].zip(parent[1]).map(Into::into);
+                thread("child_tid", "child_pid", "child_comm")
+                    .filter(|_| parent.is_some())
+                    .map(|child| (child, parent))
+            }
+            _ => None,
+        };
+        let roles = &event_type.roles;
+        let running =
+            Thread::new(roles.tid.as_ref(), roles.pid.as_ref(), context(event_type, &[NAME]));
+        let cpu =
+            ["perf_cpu", CPU].iter().find_map(|name| event_type.field(name)?.as_payload_int());
+        let (cpu, needs_history) =
+            (cpu.filter(|_| !has_packet_cpu), roles.tid.is_some() && running.is_none());
+        let is_needed = cpu.is_some() || running.is_some() || subject.is_some() || needs_history;
+        is_needed.then_some(Self { cpu, running, subject, needs_history })
+    }
+
+    /// Whether its events name threads for later events.
+    pub fn makes_history(&self) -> bool {
+        self.subject.is_some()
+    }
+
+    /// Whether [`Notes::take`] may have something to tell of the event at `payload` in `block`.
+    #[inline(always)]
+    pub fn has_news(&self, block: &[u8], payload: usize, memory: &Memory) -> bool {
+        let is_new = |running: &Thread| {
+            running.tid.read(&block[payload..]) != Some(memory.latest.0)
+                || running.name(block, payload) != Some(&memory.latest.1)
+        };
+        self.subject.is_some() || self.running.as_ref().is_some_and(is_new)
+    }
+
+    pub fn take(
+        &self,
+        block: &[u8],
+        payload: usize,
+        memory: &mut Memory,
+        mut tell: impl FnMut(Update),
+    ) {
+        if let Some(running) = &self.running {
+            memory.latest.0 = running.tid.read(&block[payload..]).unwrap_or(-1);
+            running.name(block, payload).unwrap_or_default().clone_into(&mut memory.latest.1);
+            running.named(block, payload, memory).map(&mut tell);
+        }
+        let Some((subject, parent)) = &self.subject else { return };
+        let named = subject.named(block, payload, memory);
+        if let Some(Update::Name { tid, pid: Some(pid), .. }) = named
+            && let Some([Some(parent_tid), Some(parent_pid)]) =
+                parent.map(|ids| ids.map(|field| id(field, block, payload)))
+        {
+            tell(Update::Fork { tid, pid, parent_tid, parent_pid });
+        }
+        named.map(tell);
+    }
+}

@@ -1,0 +1,160 @@
+//! The Common Trace Format, 1.8 and 2, as LTTng, barectf, Zephyr, DPDK and perf write it.
+//!
+//! ```text
+//! folder ─▶ metadata ─▶ plan (◀─ conventions)
+//!    └────▶ stream ─▶ decode ─▶ runs ─▶ interleave ─▶ batches ─▶ write
+//! ```
+
+mod clocks;
+mod conventions;
+mod decode;
+mod folder;
+mod metadata;
+mod plan;
+mod stream;
+mod write;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use tracemill_model::{
+    Aside, Batch, Block, Condenser, Entry, Error, Registry, Result, Source, TraceInfo, Tracer,
+    Types, Update,
+};
+
+use self::conventions::{Notes, environment};
+pub(crate) use self::folder::{is_trace, trace_folders};
+pub use self::metadata::Version;
+use self::plan::TracePlan;
+use self::stream::{Cursor, Shared};
+pub(crate) use self::write::Writer;
+use crate::interleave::{Interleave, Run};
+
+/// What each packet starts with.
+const MAGIC: u32 = 0xc1fc_1fc1;
+
+/// Whether a file that starts with `head` is one of those in a trace's folder.
+pub(crate) fn is_part(head: &[u8]) -> bool {
+    metadata::is_metadata(head)
+        || [MAGIC.to_le_bytes(), MAGIC.to_be_bytes()].iter().any(|magic| head.starts_with(magic))
+}
+
+pub(crate) struct Reader {
+    info: TraceInfo,
+    registry: Registry,
+    /// What holds from the start, until it has been handed out.
+    updates: Vec<Update>,
+    cursors: Vec<Cursor>,
+    shared: Shared,
+    interleave: Interleave,
+    condenser: Option<Condenser>,
+    can_skip: bool,
+}
+
+impl Reader {
+    /// Opens the traces in `folders`, which are at or below `root`.
+    pub fn open(
+        root: &Path,
+        folders: Vec<PathBuf>,
+        registry: &Registry,
+        options: &crate::Options,
+    ) -> Result<Self> {
+        let mut traces = folder::traces(folders)?;
+        let clock = clocks::align(&mut traces, options.rounds_as_babeltrace)
+            .map_err(|problem| Error::invalid(root.display(), problem))?;
+        let (mut cursors, mut damage, mut tracers, mut plans) =
+            (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        for folder::Found { metadata, folders, .. } in &traces {
+            let below = folders[0].strip_prefix(root).unwrap_or(Path::new(""));
+            let folder =
+                below.iter().map(|name| name.to_string_lossy()).collect::<Vec<_>>().join("/");
+            let tracer = Arc::new(Tracer {
+                folder,
+                uuid: metadata.uuid,
+                environment: metadata.environment.clone(),
+            });
+            let plan = TracePlan::new(metadata, tracer.clone(), registry);
+            let plan = Arc::new(plan.map_err(|problem| {
+                Error::invalid(folders[0].join(folder::METADATA).display(), problem)
+            })?);
+            cursors.extend(folder::streams(folders, &plan, &mut damage)?);
+            tracers.push(tracer);
+            plans.push(plan);
+        }
+        let notes = || {
+            plans.iter().flat_map(|plan| plan.streams.values()).flat_map(|stream| stream.notes())
+        };
+        let can_skip =
+            !(notes().any(|notes| notes.needs_history) && notes().any(Notes::makes_history));
+        let is_kernel = |tracer: &&Arc<Tracer>| tracer.text("domain") == Some("kernel");
+        let main = tracers.iter().find(is_kernel).unwrap_or(&tracers[0]);
+        let version = if traces.iter().any(|trace| trace.metadata.version == Version::V2) {
+            "2"
+        } else {
+            "1.8"
+        };
+        let count = |number: usize, noun| tracemill_model::words::counted(number as u64, noun);
+        let info = TraceInfo {
+            path: root.display().to_string(),
+            format: "ctf",
+            variant: format!(
+                "CTF {version}, {} in {}",
+                count(cursors.len(), "stream"),
+                count(traces.len(), "trace")
+            ),
+            machine: environment::machine(main),
+            clock,
+            view: environment::view(main),
+            ..TraceInfo::default()
+        };
+        Ok(Self {
+            info,
+            registry: registry.clone(),
+            updates: tracers.iter().flat_map(|tracer| environment::updates(tracer)).collect(),
+            shared: Shared::new(cursors.len(), damage),
+            interleave: Interleave::new(cursors.len()),
+            cursors,
+            condenser: None,
+            can_skip,
+        })
+    }
+}
+
+impl Source for Reader {
+    fn next_batch(&mut self) -> Result<Option<Batch>> {
+        let types: Types = self.registry.types();
+        if !self.updates.is_empty() {
+            let entries =
+                (0..self.updates.len()).map(|index| Entry::aside(index, 0, None)).collect();
+            let block = Block::of_asides(self.updates.drain(..).map(Aside::Update).collect());
+            return Ok(Some(Batch::new(types, vec![Arc::new(block)], entries)));
+        }
+        self.interleave.next_batch(&types, |index| {
+            let run = self.cursors[index].next_run(&mut self.shared);
+            let Some(condense) = &mut self.condenser else { return Ok(run) };
+            Ok(run.map(|Run { blocks, entries }| {
+                let (blocks, entries) =
+                    condense(Batch::new(types.clone(), blocks, entries)).into_batch().into_parts();
+                Run { blocks, entries }
+            }))
+        })
+    }
+
+    fn condense_with(&mut self, condenser: Condenser) -> Option<Condenser> {
+        self.condenser.replace(condenser)
+    }
+
+    fn can_skip(&self) -> bool {
+        self.can_skip
+    }
+
+    fn skip_to(&mut self, from_ns: u64) {
+        for cursor in &mut self.cursors {
+            cursor.skip_to(from_ns, &mut self.shared.window);
+        }
+    }
+
+    fn info(&self) -> TraceInfo {
+        TraceInfo { damage: self.shared.damage.clone(), ..self.info.clone() }
+    }
+}

@@ -1,0 +1,79 @@
+//! Losses, from the counters in successive packets.
+
+use tracemill_model::LossUnit;
+
+use super::packet::Packet;
+use crate::ctf::metadata::Role;
+
+/// A loss between two readings of a stream's clock.
+pub struct Gap {
+    pub from: u64,
+    pub to: u64,
+    pub unit: LossUnit,
+    pub count: Option<u64>,
+}
+
+/// What is remembered of the packet before.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Before {
+    begin: u64,
+    pub end: Option<u64>,
+    content: u64,
+    discarded: Option<u64>,
+    pub sequence: Option<u64>,
+}
+
+impl Before {
+    pub fn new(packet: &Packet) -> Self {
+        let (discarded, sequence) =
+            (packet.marks.value(Role::Discarded), packet.marks.value(Role::Sequence));
+        Self {
+            begin: packet.clock,
+            end: packet.end(),
+            content: packet.content,
+            discarded,
+            sequence,
+        }
+    }
+
+    /// Whether `packet` has been read already, as when two snapshots of one session overlap.
+    pub fn is_repeated_by(&self, packet: &Packet) -> bool {
+        self.sequence.is_some() && *self == Self::new(packet)
+    }
+}
+
+/// What was lost after `before`, whose last event was at `clock`, and up to the end of `packet`.
+pub fn gaps(before: Option<Before>, clock: u64, packet: &Packet) -> impl Iterator<Item = Gap> {
+    // Some tracers give a packet an end that is before its last event, or after the next's start.
+    let begin = packet.marks.get(Role::Timestamp).map(|_| packet.clock);
+    let from = match before {
+        Some(before) => before.end.map_or(clock, |end| end.min(begin.unwrap_or(end)).max(clock)),
+        None => packet.clock,
+    };
+    let begin = packet.clock.max(from);
+    let end = packet.end().map_or(begin, |end| end.max(begin));
+    let moved = |role, before: Option<u64>| {
+        let reading = packet.marks.get(role)?;
+        let step = reading.since(before?);
+        // A counter of 64 bits never wraps, so it has started again.
+        Some(if step > i64::MAX as u64 { None } else { Some(step) })
+    };
+    let packets = before.and_then(|before| moved(Role::Sequence, before.sequence)?);
+    let packets = packets.filter(|&step| step > 1).map(|step| Gap {
+        from,
+        to: begin,
+        unit: LossUnit::Packets,
+        count: Some(step - 1),
+    });
+    let events = match before {
+        Some(before) => moved(Role::Discarded, before.discarded).filter(|&count| count != Some(0)),
+        // The count may include events from before the first packet that was kept.
+        None => packet.marks.value(Role::Discarded).filter(|&count| count > 0).map(|_| None),
+    };
+    packets.into_iter().chain(events.map(|count| Gap {
+        from,
+        to: end,
+        unit: LossUnit::Events,
+        count,
+    }))
+}

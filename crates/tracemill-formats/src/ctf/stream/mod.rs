@@ -1,0 +1,354 @@
+//! One data stream, read a run at a time through all its files.
+
+mod events;
+mod losses;
+pub mod packet;
+mod run;
+mod seek;
+pub mod window;
+
+use std::collections::VecDeque;
+use std::fmt::Display;
+use std::io;
+use std::sync::Arc;
+
+use tracemill_model::{Aside, Damage, Entry, LossUnit, Stream};
+
+use self::losses::{Before, Gap};
+use self::packet::{HEAD, Heads, Packet};
+use self::run::RunMaker;
+use self::window::{DataFile, Window};
+use super::conventions::Memory;
+use super::decode::{Decoder, Fault, LARGEST_EVENT};
+use super::metadata::Role;
+use super::plan::{StreamPlan, TracePlan};
+use crate::input::unreadable;
+use crate::interleave::Run;
+
+/// The files' bytes that all streams together may have decoded ahead.
+const READ_AHEAD: usize = 4 << 20;
+/// With more streams than this, each file is closed after each read.
+const MOST_OPEN: usize = 128;
+const MOST_DAMAGE: usize = 1000;
+
+/// What the streams of one reader share.
+pub struct Shared {
+    pub window: Window,
+    pub damage: Vec<Damage>,
+    maker: RunMaker,
+    memory: Memory,
+    keeps_files_open: bool,
+}
+
+pub struct Cursor {
+    pub stream: Arc<Stream>,
+    trace: Arc<TracePlan>,
+    plan: Arc<StreamPlan>,
+    /// The first is being read.
+    files: VecDeque<DataFile>,
+    packet: Option<Packet>,
+    next_start: u64,
+    /// How far the file is known to be sound: where to look for a packet if the next is not.
+    sound_until: u64,
+    before: Option<Before>,
+    /// Whether no packet of this file has been taken, so that the next may repeat an earlier one.
+    may_repeat: bool,
+    registers: Vec<i128>,
+    clock: u64,
+    cpu: Option<u32>,
+}
+
+impl Shared {
+    pub fn new(streams: usize, damage: Vec<Damage>) -> Self {
+        let maker = RunMaker::new((READ_AHEAD / streams.max(1)).clamp(1 << 10, 128 << 10));
+        let (window, memory) = Default::default();
+        Self { window, damage, maker, memory, keeps_files_open: streams <= MOST_OPEN }
+    }
+}
+
+/// Why a packet's header cannot be read.
+pub fn head_problem(fault: Fault) -> String {
+    match fault {
+        Fault::Short(_) => "the file ends inside a packet's header".into(),
+        _ => fault.to_string(),
+    }
+}
+
+impl Cursor {
+    pub fn new(stream: Stream, trace: Arc<TracePlan>, files: VecDeque<DataFile>) -> Self {
+        Self {
+            plan: trace.streams[&stream.class.id].clone(),
+            registers: vec![0; trace.registers],
+            stream: Arc::new(stream),
+            trace,
+            files,
+            packet: None,
+            next_start: 0,
+            sound_until: 0,
+            before: None,
+            may_repeat: false,
+            clock: 0,
+            cpu: None,
+        }
+    }
+
+    /// The next items, or `None` at the end.
+    pub fn next_run(&mut self, shared: &mut Shared) -> Option<Run> {
+        shared.window.clear();
+        shared.memory.change_stream();
+        while !self.files.is_empty() && !shared.maker.is_full() {
+            let step = match self.packet.take() {
+                Some(packet) => self.read_events(packet, shared),
+                None => self.read_packet(shared),
+            };
+            match step {
+                Ok(true) => {}
+                Ok(false) => break,
+                Err(cause) => {
+                    self.lose(
+                        self.sound_until..self.files[0].length,
+                        None,
+                        unreadable(&cause),
+                        shared,
+                    );
+                    self.next_file(shared);
+                }
+            }
+        }
+        if let Some(file) = self.files.front_mut().filter(|_| !shared.keeps_files_open) {
+            file.close();
+        }
+        shared.maker.finish(&self.stream)
+    }
+
+    fn next_file(&mut self, shared: &mut Shared) {
+        self.files.pop_front();
+        shared.window.clear();
+        let start = self.files.front().map_or(0, |file| file.resume.0);
+        (self.packet, self.next_start, self.sound_until, self.may_repeat) =
+            (None, start, start, true);
+    }
+
+    /// Leaves `packet` for later if another file has an earlier one, as overlapping snapshots do.
+    fn gives_way(&mut self, packet: &Packet, shared: &mut Shared) -> bool {
+        let is_earlier =
+            |file: &DataFile| packet.begin().is_some_and(|begin| file.resume.1 < begin);
+        if !self.files.get(1).is_some_and(is_earlier) {
+            return false;
+        }
+        let mut file = DataFile::new(self.files[0].path.clone(), self.files[0].length);
+        file.resume = (packet.start, packet.clock);
+        self.next_file(shared);
+        self.files.insert(self.files.partition_point(is_earlier), file);
+        true
+    }
+
+    /// Each step says whether the run should go on. It ends when the window is used up.
+    fn read_packet(&mut self, shared: &mut Shared) -> io::Result<bool> {
+        let (start, length) = (self.next_start, self.files[0].length);
+        if start == length {
+            self.next_file(shared);
+            return Ok(true);
+        } else if shared.window.loaded(start) < HEAD && !shared.maker.run.entries.is_empty() {
+            return Ok(false);
+        }
+        let file = &mut self.files[0];
+        let mut heads =
+            Heads { plan: &self.trace, window: &mut shared.window, registers: &mut self.registers };
+        let found = match start < length {
+            true => heads.read(file, start, self.clock, shared.maker.length)?,
+            false => Err(Fault::Short(0)),
+        };
+        let class = self.stream.class.id;
+        let problem = match found {
+            Ok(packet) if packet.class == class => {
+                if !self.gives_way(&packet, shared) {
+                    self.begin(packet, shared);
+                }
+                return Ok(true);
+            }
+            Ok(packet) => Fault::OtherStreamClass(packet.class).to_string(),
+            Err(_) if start > length => {
+                format!("a packet claims {} bytes more than the file has", start - length)
+            }
+            Err(fault) => head_problem(fault),
+        };
+        let mut next = heads.search(file, self.sound_until, self.clock)?;
+        while let Some(other) = next.take_if(|packet| packet.class != class) {
+            next = heads.search(file, other.start + 1, self.clock)?;
+        }
+        let resumed = next.as_ref().map_or(length, |packet| packet.start);
+        // A packet whose size alone is wrong has lost nothing.
+        self.lose(
+            start.min(resumed)..resumed,
+            next.as_ref().map(|packet| packet.clock),
+            problem,
+            shared,
+        );
+        if let Some(before) = self.before.as_mut().filter(|_| start < resumed) {
+            before.sequence = None;
+        }
+        self.next_start = resumed;
+        Ok(true)
+    }
+
+    fn begin(&mut self, packet: Packet, shared: &mut Shared) {
+        (self.next_start, self.sound_until) =
+            (packet.next_start(), packet.start + packet.at.div_ceil(8).max(1));
+        if self.may_repeat && self.before.is_some_and(|before| before.is_repeated_by(&packet)) {
+            return;
+        }
+        self.cpu = self.plan.cpu.and_then(|cpu| cpu.read(&packet.fields)?.try_into().ok());
+        shared.maker.enter(&packet.fields, &self.stream);
+        for gap in losses::gaps(self.before, self.clock, &packet) {
+            self.add_loss(gap, shared);
+        }
+        (self.before, self.clock, self.may_repeat) =
+            (Some(Before::new(&packet)), packet.clock, false);
+        self.packet = Some(packet);
+    }
+
+    fn read_events(&mut self, mut packet: Packet, shared: &mut Shared) -> io::Result<bool> {
+        let Shared { window, maker, memory, .. } = shared;
+        let (offset, origin) = (packet.start + packet.at / 8, packet.at / 8 * 8);
+        let (loaded, left) = (window.loaded(offset), self.files[0].length - offset);
+        let content = packet.content - origin;
+        let mut result = Err(Fault::Short(8));
+        if loaded > 0 {
+            maker.enter(&packet.fields, &self.stream);
+            let mut decoder =
+                Decoder::new(window.from(offset), loaded, origin, &mut self.registers, self.clock);
+            (decoder.at, decoder.end) = (packet.at % 8, decoder.end.min(content));
+            decoder.out = std::mem::take(&mut maker.out);
+            result = events::decode(
+                &mut decoder,
+                &self.plan,
+                self.cpu.unwrap_or(Entry::NO_CPU),
+                maker,
+                memory,
+            );
+            (packet.at, self.clock, maker.out) = (origin + decoder.at, decoder.clock, decoder.out);
+        }
+        let resumed = packet.start + packet.at / 8;
+        self.sound_until = self.sound_until.max(resumed);
+        let problem = match result {
+            _ if packet.at == packet.content => {
+                // With no time at its start, the next packet goes on from the end of this one.
+                let end = packet.end().filter(|_| packet.marks.get(Role::Timestamp).is_none());
+                self.clock = self.clock.max(end.unwrap_or(0));
+                return Ok(true);
+            }
+            // A file has whole bytes, so a packet that is all of one may end in padding.
+            Err(Fault::Short(_))
+                if !packet.is_sized && packet.content - packet.at < 8 && loaded > 0 =>
+            {
+                return Ok(true);
+            }
+            Err(Fault::Short(bits)) if bits <= content && bits.div_ceil(8) <= left => {
+                let needed =
+                    (offset + bits.div_ceil(8) - resumed).max(2 * window.loaded(resumed) as u64);
+                if needed <= LARGEST_EVENT as u64 {
+                    self.packet = Some(packet);
+                    let is_empty = maker.run.entries.is_empty();
+                    if is_empty {
+                        window.load(
+                            &mut self.files[0],
+                            resumed,
+                            maker.length.max(needed as usize),
+                        )?;
+                    }
+                    return Ok(is_empty);
+                }
+                Fault::TooLarge.to_string()
+            }
+            Err(Fault::Short(bits)) if bits <= content || !packet.is_sized => {
+                "the file is cut short".into()
+            }
+            Err(fault) => fault.to_string(),
+            Ok(()) => {
+                self.packet = Some(packet);
+                return Ok(true);
+            }
+        };
+        self.abandon(&packet, problem, shared)
+    }
+
+    /// Gives up the rest of `packet`.
+    fn abandon(
+        &mut self,
+        packet: &Packet,
+        problem: String,
+        shared: &mut Shared,
+    ) -> io::Result<bool> {
+        // What was decoded just before the fault may be noise, whose time would hold the stream back.
+        if let Some(end) = packet.end().filter(|&end| self.clock > end) {
+            let (entries, end_ns) = (&mut shared.maker.run.entries, self.time_ns(end));
+            while entries.pop_if(|last| last.time_ns > end_ns).is_some() {}
+            self.clock = end;
+        }
+        let (from, length) = (packet.start + packet.at / 8, self.files[0].length);
+        let mut end = packet.start.saturating_add(packet.content.div_ceil(8));
+        if self.next_start > length {
+            let mut heads = Heads {
+                plan: &self.trace,
+                window: &mut shared.window,
+                registers: &mut self.registers,
+            };
+            let next = heads.search(&mut self.files[0], self.sound_until, self.clock)?;
+            self.next_start = next.as_ref().map_or(length, |next| next.start);
+            end = next.map_or(end, |next| next.start);
+        }
+        self.lose(from..end, packet.end(), problem, shared);
+        Ok(true)
+    }
+
+    /// Reports `bytes` of the file as damaged. Events resume when the clock reads `until`.
+    fn lose(
+        &self,
+        bytes: std::ops::Range<u64>,
+        until: Option<u64>,
+        problem: impl Display,
+        shared: &mut Shared,
+    ) {
+        let count = bytes.end.saturating_sub(bytes.start);
+        if shared.damage.len() < MOST_DAMAGE {
+            let cost = if count > 0 {
+                format!("; {} lost", tracemill_model::words::counted(count, "byte"))
+            } else {
+                String::new()
+            };
+            let path = self.files[0].path.display().to_string();
+            shared.damage.push(Damage {
+                path,
+                offset: bytes.start,
+                problem: format!("{problem}{cost}"),
+            });
+        }
+        // A stream whose first packet is damaged has no time yet but that of the next.
+        let from = if self.before.is_some() { self.clock } else { until.unwrap_or(0) };
+        if count > 0 {
+            self.add_loss(
+                Gap {
+                    from,
+                    to: until.unwrap_or(0).max(from),
+                    unit: LossUnit::Bytes,
+                    count: Some(count),
+                },
+                shared,
+            );
+        }
+    }
+
+    fn add_loss(&self, Gap { from, to, unit, count }: Gap, shared: &mut Shared) {
+        let (from_ns, to_ns) = (self.time_ns(from), self.time_ns(to));
+        shared.maker.add_aside(
+            Aside::Loss { duration_ns: to_ns - from_ns, unit, count },
+            from_ns,
+            self.cpu,
+        );
+    }
+
+    fn time_ns(&self, ticks: u64) -> u64 {
+        self.plan.class.clock.as_ref().map_or(0, |counter| counter.time_ns(ticks))
+    }
+}

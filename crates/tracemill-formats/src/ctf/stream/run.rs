@@ -1,0 +1,103 @@
+//! Gathers a stream's decoded records into blocks.
+
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
+
+use tracemill_model::{Aside, Block, Entry, Stream};
+
+use crate::ctf::decode::Output;
+use crate::interleave::Run;
+
+const MOST_SPARE_BUFFERS: usize = 32;
+/// A packet whose fields differ from the last one's starts a block.
+const MOST_BLOCKS: usize = 16;
+
+pub struct RunMaker {
+    pub out: Output,
+    pub run: Run,
+    pub asides: Vec<Aside>,
+    /// The length of the packet's fields at the start of `out`, once they are there.
+    fields: Option<usize>,
+    /// Bytes of the file that are read at a time.
+    pub length: usize,
+    recycler: SyncSender<Vec<u8>>,
+    spare: Receiver<Vec<u8>>,
+}
+
+impl RunMaker {
+    pub fn new(length: usize) -> Self {
+        let (recycler, spare) = sync_channel(MOST_SPARE_BUFFERS);
+        let (out, run, asides) = Default::default();
+        Self { out, run, asides, fields: None, length, recycler, spare }
+    }
+
+    pub fn most_entries(&self) -> usize {
+        self.length / 24
+    }
+
+    pub fn most_bytes(&self) -> usize {
+        2 * self.length
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.run.entries.len() >= self.most_entries()
+            || self.out.used >= self.most_bytes() && !self.run.entries.is_empty()
+            || self.run.blocks.len() >= MOST_BLOCKS
+    }
+
+    /// The index that the open block will have.
+    pub fn block(&self) -> u32 {
+        self.run.blocks.len() as u32
+    }
+
+    pub fn add_aside(&mut self, aside: Aside, time_ns: u64, cpu: Option<u32>) {
+        self.run
+            .entries
+            .push(Entry { block: self.block(), ..Entry::aside(self.asides.len(), time_ns, cpu) });
+        self.asides.push(aside);
+    }
+
+    /// Makes the open block one that starts with these fields of a packet.
+    pub fn enter(&mut self, fields: &[u8], stream: &Arc<Stream>) {
+        match self.fields {
+            Some(length) if self.out.bytes[..length] == *fields => return,
+            Some(_) => self.close_block(stream),
+            None => {}
+        }
+        if self.out.bytes.is_empty() {
+            self.out.bytes = self.spare.try_recv().unwrap_or_default();
+        }
+        self.out.bytes.resize(self.out.bytes.len().max(fields.len()), 0);
+        self.out.put(0, fields);
+        (self.out.used, self.fields) = (fields.len(), Some(fields.len()));
+        self.run.entries.reserve(self.most_entries().saturating_sub(self.run.entries.len()));
+    }
+
+    fn close_block(&mut self, stream: &Arc<Stream>) {
+        let used = std::mem::take(&mut self.out.used);
+        self.fields = None;
+        if self.run.entries.last().is_none_or(|last| last.block != self.block()) {
+            return;
+        }
+        // A few records are not worth holding on to a whole buffer for.
+        let (bytes, recycler) = match used < self.out.bytes.len() / 4 {
+            true => (self.out.bytes[..used].to_vec(), None),
+            false => {
+                let is_usual = self.out.bytes.len() <= 2 * self.most_bytes();
+                (std::mem::take(&mut self.out.bytes), is_usual.then(|| self.recycler.clone()))
+            }
+        };
+        let (asides, stream) = (std::mem::take(&mut self.asides), Some(stream.clone()));
+        self.run.blocks.push(Arc::new(Block { bytes, asides, pools: None, stream, recycler }));
+    }
+
+    /// What has been gathered, unless that is nothing.
+    pub fn finish(&mut self, stream: &Arc<Stream>) -> Option<Run> {
+        self.close_block(stream);
+        let mut run = std::mem::take(&mut self.run);
+        if run.entries.len() < run.entries.capacity() / 4 {
+            run.entries.shrink_to_fit();
+        }
+        (!run.entries.is_empty()).then_some(run)
+    }
+}

@@ -1,0 +1,182 @@
+//! Any number of streams of one trace as one sequence in time order.
+//!
+//! Order within a stream never changes, even where its time steps back, and ties go to the
+//! earlier stream. A tree of losers finds the next item with one comparison a level.
+
+use std::sync::Arc;
+
+use tracemill_model::{Batch, Block, Entry, Result, Types};
+
+const MOST_ENTRIES: usize = 4096;
+/// A batch ends once it has had this much read for it, however few items that made.
+const MOST_BYTES: usize = 512 << 10;
+
+/// Some items of one stream, in its order.
+#[derive(Default)]
+pub(crate) struct Run {
+    pub blocks: Vec<Arc<Block>>,
+    pub entries: Vec<Entry>,
+}
+
+/// A time, and below it the index of a stream.
+type Key = u128;
+const ENDED: Key = Key::MAX;
+
+#[derive(Default)]
+struct Lane {
+    run: Run,
+    next: usize,
+    /// The batch that last took the run's blocks, counted from 1, and where it has them.
+    taken_by: (u64, u32),
+}
+
+pub(crate) struct Interleave {
+    lanes: Vec<Lane>,
+    /// The winner, then the loser at each inner node. Stream n is the leaf `lanes.len() + n`.
+    tree: Vec<Key>,
+    batches: u64,
+}
+
+impl Lane {
+    #[inline(always)]
+    fn key(&self, index: usize) -> Option<Key> {
+        Some(Key::from(self.run.entries.get(self.next)?.time_ns) << 64 | index as Key)
+    }
+
+    /// The key of the stream's next item, once the run is used up.
+    fn refill(
+        &mut self,
+        index: usize,
+        read: &mut impl FnMut(usize) -> Result<Option<Run>>,
+    ) -> Result<Key> {
+        loop {
+            *self = Self::default();
+            let Some(run) = read(index)? else { return Ok(ENDED) };
+            self.run = run;
+            if let Some(key) = self.key(index) {
+                return Ok(key);
+            }
+        }
+    }
+}
+
+impl Interleave {
+    pub fn new(streams: usize) -> Self {
+        Self {
+            lanes: (0..streams).map(|_| Lane::default()).collect(),
+            tree: Vec::new(),
+            batches: 0,
+        }
+    }
+
+    /// The next items. `read` gives the next run of the stream with an index, or `None` at its end.
+    pub fn next_batch(
+        &mut self,
+        types: &Types,
+        mut read: impl FnMut(usize) -> Result<Option<Run>>,
+    ) -> Result<Option<Batch>> {
+        let run = match self.lanes.len() {
+            0 => None,
+            1 => read(0)?,
+            _ => Some(self.merge(&mut read)?).filter(|run| !run.entries.is_empty()),
+        };
+        Ok(run.map(|Run { blocks, entries }| Batch::new(types.clone(), blocks, entries)))
+    }
+
+    fn start(&mut self, read: &mut impl FnMut(usize) -> Result<Option<Run>>) -> Result<()> {
+        let count = self.lanes.len();
+        let mut winners = vec![ENDED; count];
+        for (index, lane) in self.lanes.iter_mut().enumerate() {
+            winners.push(lane.refill(index, read)?);
+        }
+        self.tree = vec![ENDED; count];
+        for node in (1..count).rev() {
+            let (left, right) = (winners[2 * node], winners[2 * node + 1]);
+            (winners[node], self.tree[node]) = (left.min(right), left.max(right));
+        }
+        self.tree[0] = winners[1];
+        Ok(())
+    }
+
+    fn merge(&mut self, read: &mut impl FnMut(usize) -> Result<Option<Run>>) -> Result<Run> {
+        if self.tree.is_empty() {
+            self.start(read)?;
+        }
+        self.batches += 1;
+        let (mut blocks, mut entries) = (Vec::new(), Vec::with_capacity(MOST_ENTRIES));
+        let (lanes, tree) = (&mut self.lanes[..], &mut self.tree[..]);
+        let (mut winner, mut bytes) = (tree[0], 0);
+        while winner != ENDED && entries.len() < MOST_ENTRIES && bytes < MOST_BYTES {
+            let index = winner as usize;
+            let lane = &mut lanes[index];
+            if lane.taken_by.0 != self.batches {
+                lane.taken_by = (self.batches, blocks.len() as u32);
+                blocks.extend_from_slice(&lane.run.blocks);
+            }
+            let entry = &lane.run.entries[lane.next];
+            entries.push(Entry { block: entry.block + lane.taken_by.1, ..*entry });
+            lane.next += 1;
+            winner = match lane.key(index) {
+                Some(key) => key,
+                None => {
+                    bytes += lane.run.blocks.iter().map(|block| block.bytes.len()).sum::<usize>();
+                    lane.refill(index, read)?
+                }
+            };
+            let mut node = (tree.len() + index) / 2;
+            while node > 0 {
+                let (other, is_beaten) = (tree[node], tree[node] < winner);
+                tree[node] = std::hint::select_unpredictable(is_beaten, winner, other);
+                winner = std::hint::select_unpredictable(is_beaten, other, winner);
+                node /= 2;
+            }
+        }
+        tree[0] = winner;
+        Ok(Run { blocks, entries })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    /// Takes the earliest head, again and again.
+    fn slowly(mut streams: Vec<Vec<u64>>) -> Vec<(u64, u32)> {
+        let next = || {
+            let heads = streams
+                .iter()
+                .enumerate()
+                .filter_map(|(index, times)| Some((*times.first()?, index)));
+            heads.min().map(|(_, index)| (streams[index].remove(0), index as u32))
+        };
+        std::iter::from_fn(next).collect()
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn items_come_as_from_the_earliest_head(
+            streams in prop::collection::vec(prop::collection::vec(0..20u64, 0..12), 0..9),
+            length in 1..5usize,
+        ) {
+            let mut runs: Vec<_> = streams.iter().map(|times| times.chunks(length)).collect();
+            let mut read = |index: usize| Ok(runs[index].next().map(|times| {
+                let entry = |&time_ns| Entry { time_ns, ..Entry::default() };
+                let mut block = Block::default();
+                block.bytes.push(index as u8);
+                Run { blocks: vec![Arc::new(block)], entries: times.iter().map(entry).collect() }
+            }));
+            let (mut interleave, mut merged) = (Interleave::new(streams.len()), Vec::new());
+            while let Some(batch) = interleave.next_batch(&Types::default(), &mut read).unwrap() {
+                let (blocks, entries) = batch.into_parts();
+                let stream = |entry: &Entry| u32::from(blocks[entry.block as usize].bytes[0]);
+                merged.extend(entries.iter().map(|entry| (entry.time_ns, stream(entry))));
+            }
+            prop_assert_eq!(merged, slowly(streams));
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! perf.data as CTF, and what any conversion promises.
+
+use proptest::prelude::*;
+use serde_json::Value;
+use tracemill::convert::Conversion;
+use tracemill::filter::Selection;
+use tracemill::sched::{Latency, LatencyOptions};
+use tracemill::{Trace, View};
+use tracemill_testkit::Options;
+
+use super::support::{FORMATS, Folder, Packet, converted};
+use crate::support::{MS, committed, losses, one_wait, open, seeded, times};
+
+/// The rows of `sched latency`, but for the time run, whose start after a loss is only sampled.
+fn waits(trace: &mut Trace) -> Value {
+    let mut report =
+        serde_json::to_value(Latency::of(trace, &LatencyOptions::default()).unwrap()).unwrap();
+    report["rows"].as_array_mut().unwrap().iter_mut().for_each(|row| drop(row["run_ns"].take()));
+    [report["rows"].take(), report["discarded_waits"].take()].into()
+}
+
+#[test]
+fn recordings_give_the_same_waits_and_losses_as_ctf() {
+    for path in [
+        "examples/noisy-neighbour.perf.data.zst",
+        "tests/scenarios/interrupt-storm/perf.data.zst",
+        "tests/partial-views/task.data.zst",
+    ] {
+        let bytes = std::fs::read(committed(path)).unwrap();
+        let wanted = waits(&mut open(&bytes));
+        for format in FORMATS {
+            let copy =
+                converted(&mut open(&bytes), &Conversion { format, ..Conversion::default() });
+            assert_eq!(waits(&mut copy.open()), wanted, "{path}");
+        }
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded(12))]
+
+    #[test]
+    fn losses_of_perf_keep_their_times_and_counts(gaps in prop::collection::vec((0..2u32, 0..3u64), 1..20)) {
+        let mut t = Options::default().cpus(2).record();
+        t.thread(10, "web");
+        for (&(cpu, count), step) in gaps.iter().zip(1..) {
+            t.at(step * MS).cpu(cpu).wakeup(10);
+            if count > 0 {
+                t.at(step * MS + 500).cpu(cpu).lost(count);
+            }
+        }
+        let bytes = t.bytes();
+        let copy = converted(&mut open(&bytes), &Conversion::default());
+        let sorted = |trace: &mut Trace| {
+            let mut all = losses(trace);
+            all.sort_by_key(|loss| (loss.cpu, loss.from_ns));
+            all
+        };
+        prop_assert_eq!(sorted(&mut copy.open()), sorted(&mut open(&bytes)));
+    }
+}
+
+#[test]
+fn scheduler_events_get_lttngs_names_and_the_metadata_explains_itself() {
+    let copy = converted(&mut open(&one_wait(Options::default(), MS)), &Conversion::default());
+    let switch = copy.json().into_iter().find(|line| line["name"] == "sched_switch").unwrap();
+    assert_eq!([&switch["fields"]["next_tid"], &switch["fields"]["next_prio"]], [10, 20]);
+    let metadata = copy.metadata();
+    for wanted in [
+        r#"tracer_name = "lttng-modules";"#,
+        r#"domain = "kernel";"#,
+        "freq = 1000000000;",
+        "Timestamps are nanoseconds",
+        "The offset is",
+    ] {
+        assert!(metadata.contains(wanted), "{wanted} in {metadata}");
+    }
+    assert_eq!(
+        metadata.matches("/* Set by ").count() + metadata.matches("/* Read from ").count(),
+        13
+    );
+    assert_eq!(metadata.to_lowercase().matches("ctf").count(), 1, "only in the first line");
+}
+
+#[test]
+fn time_that_steps_back_starts_a_stream() {
+    let folder = Folder::ticks(&[&[Packet::ticks(0, 0, &[10, 30, 20, 40, 25, 50, 35])]]);
+    let copy = Folder::empty();
+    let written = Conversion::default().write(&mut folder.open(), copy.path()).unwrap();
+    assert_eq!(written.remarks, ["time steps back in the source, which took 2 extra streams"]);
+    assert_eq!(times(&mut copy.open()), [10, 20, 25, 30, 35, 40, 50]);
+}
+
+#[test]
+fn a_filtered_copy_says_how_little_it_shows() {
+    let folder = Folder::ticks(&[&[Packet::ticks(0, 0, &[1, 3])], &[Packet::ticks(1, 0, &[2, 4])]]);
+    let conversion = Conversion {
+        selection: Selection { cpus: vec![1], ..Selection::default() },
+        condition: Some("n > 2".parse().unwrap()),
+        ..Conversion::default()
+    };
+    let copy = converted(&mut folder.open(), &conversion);
+    assert_eq!(
+        (times(&mut copy.open()), &copy.open().infos()[0].view),
+        (vec![4], &View::Cpus(vec![1]))
+    );
+}
+
+#[test]
+fn a_copy_beside_its_source_is_another_trace() {
+    let source = Folder::ticks(&[&[Packet::ticks(0, 0, &[1, 2])]]);
+    let both = Folder::empty();
+    for name in ["a", "b"] {
+        Conversion::default().write(&mut source.open(), both.join(name)).unwrap();
+    }
+    assert_eq!(times(&mut both.open()), [1, 1, 2, 2]);
+}

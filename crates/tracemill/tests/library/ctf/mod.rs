@@ -1,0 +1,10 @@
+//! CTF, read and written. The traces are encoded here, with no code from the library.
+
+mod classes;
+mod conversion;
+mod damage;
+mod kernel;
+mod metadata;
+mod random;
+mod streams;
+mod support;

@@ -1,0 +1,212 @@
+//! Time, order, losses and seeking.
+
+use proptest::prelude::*;
+use tracemill::filter::{Selection, Time};
+use tracemill::listing::Listing;
+use tracemill::{Loss, LossUnit, OpenOptions};
+
+use super::support::{Folder, LTTNG, Packet, TICK, file};
+use crate::support::{collect, json_lines, losses, seeded, times};
+
+pub fn loss(from_ns: u64, to_ns: u64, unit: LossUnit, count: Option<u64>) -> Loss {
+    Loss { from_ns, to_ns, cpu: Some(0), unit, count }
+}
+
+#[test]
+fn short_timestamps_wrap_and_long_ones_replace_them() {
+    let wanted = [(1 << 27) - 2, (1 << 27) + 3, (1 << 28) + 2, 1 << 40, (1 << 40) + 1];
+    let folder = Folder::ticks(&[&[Packet::ticks(0, 0, &wanted)]]);
+    let mut trace = folder.open();
+    assert_eq!(times(&mut trace), wanted);
+    assert_eq!(trace.infos()[0].clock.origin_ns, Some(1_700_000_000_000_000_000));
+}
+
+#[test]
+fn ticks_become_nanoseconds_exactly_unless_babeltrace_is_to_be_matched() {
+    let (ticks, metadata) =
+        (4_536_688_456_365_975, LTTNG.replace("offset = 1700000000000000000", "freq = 2800130166"));
+    let folder = Folder::new(metadata + TICK).with("chan", file(&[Packet::ticks(0, 0, &[ticks])]));
+    let exact = (u128::from(ticks) * 1_000_000_000 / 2_800_130_166) as u64;
+    for folder in [&folder.converted(Default::default()), &folder] {
+        let read = |item: tracemill::Item<'_>| {
+            if let tracemill::Item::Event(event) = item {
+                event.time_ns().zip(event.ticks())
+            } else {
+                None
+            }
+        };
+        assert_eq!(collect(&mut folder.open(), read), [(exact, ticks)]);
+    }
+    let options = OpenOptions { rounds_as_babeltrace: true, ..OpenOptions::default() };
+    assert_eq!(times(&mut options.open([folder.path()]).unwrap()), [exact + 1]);
+}
+
+#[test]
+fn traces_in_one_folder_merge_by_their_clocks() {
+    let later = LTTNG.replace("00000000000;", "00000000010;").replace("0001\"", "0002\"") + TICK;
+    let folder = Folder::empty()
+        .with("kernel/metadata", [LTTNG, TICK].concat())
+        .with("kernel/chan", file(&[Packet::ticks(0, 0, &[5, 15, 25])]))
+        .with("ust/uid/0/metadata", later)
+        .with("ust/uid/0/chan", file(&[Packet::ticks(1, 0, &[5, 10])]));
+    let order = |folder: &Folder| {
+        folder
+            .json()
+            .iter()
+            .map(|line| format!("{}@{}", line["cpu"], line["time_ns"]))
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(order(&folder), ["0@5", "0@15", "1@15", "1@20", "0@25"]);
+    let copy = folder.converted(Default::default());
+    assert!(copy.join("ust/uid/0/metadata").exists());
+    assert_eq!(times(&mut copy.open()), [5, 15, 15, 20, 25]);
+}
+
+#[test]
+fn rotated_files_and_chunks_are_one_stream_and_overlap_is_read_once() {
+    let packets: Vec<_> = (0..5).map(|n| Packet::ticks(0, n, &[10 * n, 10 * n + 1])).collect();
+    let folder = Folder::empty()
+        .with("a/metadata", LTTNG)
+        .with("a/chan_1", file(&packets[..1]))
+        .with("a/chan_0", file(&packets[1..4]))
+        .with("b/metadata", [LTTNG, TICK].concat())
+        .with("b/chan_0", file(&packets[2..]));
+    let mut trace = folder.open();
+    assert_eq!(times(&mut trace), [0, 1, 10, 11, 20, 21, 30, 31, 40, 41]);
+    assert!(
+        losses(&mut trace).is_empty() && trace.infos()[0].variant.contains("1 stream in 1 trace")
+    );
+}
+
+pub fn lossy() -> Folder {
+    Folder::ticks(&[&[
+        Packet::ticks(0, 7, &[10, 20]).with(|packet| packet.discarded = 250),
+        Packet::ticks(0, 8, &[30, 40]).with(|packet| packet.discarded = 4),
+        Packet::ticks(0, 11, &[70, 80]).with(|packet| packet.discarded = 5),
+        Packet::new(0, 12, 90).with(|packet| (packet.end, packet.discarded) = (95, 7)),
+    ]])
+}
+
+#[test]
+fn counters_become_losses_even_when_they_wrap() {
+    let wanted = [
+        loss(10, 20, LossUnit::Events, None),
+        loss(20, 40, LossUnit::Events, Some(10)),
+        loss(40, 70, LossUnit::Packets, Some(2)),
+        loss(40, 80, LossUnit::Events, Some(1)),
+        loss(80, 95, LossUnit::Events, Some(2)),
+    ];
+    let folder = lossy();
+    for folder in
+        super::support::FORMATS.map(|format| folder.converted(format)).iter().chain([&folder])
+    {
+        assert_eq!(losses(&mut folder.open()), wanted);
+        assert_eq!(times(&mut folder.open()), [10, 20, 30, 40, 70, 80]);
+    }
+}
+
+#[test]
+fn wrong_packet_times_cost_nothing() {
+    let folder = Folder::ticks(&[&[
+        Packet::ticks(0, 0, &[10, 20]).with(|packet| packet.end = 15),
+        Packet::new(0, 1, 35).event(0, 30, &[0; 4]),
+        Packet::ticks(0, 2, &[50, 60]).with(|packet| packet.end = 0),
+    ]]);
+    let mut trace = folder.open();
+    assert_eq!(times(&mut trace), [10, 20, 30, 50, 60]);
+    assert!(trace.is_complete());
+}
+
+#[test]
+fn an_event_may_be_larger_than_what_is_read_at_a_time() {
+    let text = "x".repeat(1 << 20);
+    let packet =
+        Packet::ticks(0, 0, &[1]).event(1, 2, format!("{text}\0").as_bytes()).event(0, 3, &[0; 4]);
+    let metadata =
+        [LTTNG, TICK, "event { name = long; id = 1; fields := struct { string s; }; };"].concat();
+    let fields =
+        Folder::new(metadata).with("chan", packet.bytes()).converted(Default::default()).fields();
+    assert!(fields.len() == 3 && fields[1]["s"] == text);
+}
+
+#[test]
+fn a_delta_is_right_across_batches_and_filters() {
+    let all: Vec<_> = (1..40_000).map(|n| 7 * n).collect();
+    let folder = Folder::ticks(&[&[Packet::ticks(0, 0, &all)]]);
+    let listing = Listing {
+        format: tracemill::listing::Format::Babeltrace,
+        condition: Some("n & 1".parse().unwrap()),
+        ..Listing::default()
+    };
+    let text = crate::support::listed(&mut folder.open(), &listing).unwrap();
+    assert!(
+        text.lines()
+            .next()
+            .unwrap()
+            .ends_with(":20.000000007] (+?.?????????) tick: { cpu_id = 0 }, { n = 7 }")
+    );
+    assert_eq!(text.matches("] (+0.000000014) tick").count(), 19_999);
+}
+
+/// LTTng's index of `packets`, with `error` added to each offset.
+fn index(packets: &[Packet], error: u64) -> Vec<u8> {
+    let (mut bytes, mut offset) =
+        ([0xc1f1_dcc1_u32, 1, 0, 56].map(u32::to_be_bytes).concat(), error);
+    for packet in packets {
+        let bits = 8 * packet.bytes().len() as u64;
+        bytes.extend(
+            [offset, bits, bits, packet.begin, packet.end, 0, 0].map(u64::to_be_bytes).concat(),
+        );
+        offset += bits / 8;
+    }
+    bytes
+}
+
+#[test]
+fn seeking_does_not_read_what_it_passes_over() {
+    let mut packets: Vec<_> = (0..20_000).map(|n| Packet::ticks(0, n, &[10 * n + 1])).collect();
+    packets[19_000] = Packet::new(0, 19_000, 190_001).event(9, 190_001, &[]);
+    let selection = Selection { from: Some(Time::Clock(199_990)), ..Selection::default() };
+    let mut folder = Folder::ticks(&[&packets]);
+    for _ in 0..2 {
+        let mut opened = folder.open();
+        assert_eq!(
+            json_lines(&mut opened, Listing { selection: selection.clone(), ..Listing::default() })
+                .unwrap()
+                .len(),
+            1
+        );
+        assert!(opened.is_complete());
+        assert!(times(&mut opened).len() == 19_999 && !opened.is_complete());
+        folder = folder.with("index/chan_0.idx", index(&packets, 0));
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded(60))]
+
+    #[test]
+    fn seeking_gives_what_filtering_does(
+        sizes in prop::collection::vec((0..4u64, 0..2u8), 1..60),
+        (from_ns, length) in (0..600u64, 0..100u64),
+        index_error in prop::option::of(prop::sample::select(vec![0, 0, 3, 64])),
+    ) {
+        let packet = |(&(events, discarded), n): (&(u64, u8), u64)| {
+            let packet = (0..events).fold(Packet::new(0, n, 10 * n), |packet, at| packet.event(0, 10 * n + 5 * at.min(2), &[0; 4]));
+            packet.with(|packet| packet.discarded = discarded + n as u8)
+        };
+        let packets: Vec<_> = sizes.iter().zip(0..).map(packet).collect();
+        let mut folder = Folder::ticks(&[&packets, &[Packet::ticks(1, 0, &[0, 1000])]]);
+        if let Some(error) = index_error {
+            folder = folder.with("index/chan_0.idx", index(&packets, error));
+        }
+        let to_ns = from_ns + length;
+        let is_inside = |line: &serde_json::Value| {
+            let time = |key| line["time_ns"].as_u64().or(line[key].as_u64()).unwrap();
+            time("from_ns") <= to_ns && from_ns <= time("to_ns")
+        };
+        let selection = Selection { from: Some(Time::Clock(from_ns)), to: Some(Time::Clock(to_ns)), ..Selection::default() };
+        let sought = json_lines(&mut folder.open(), Listing { selection, ..Listing::default() }).unwrap();
+        prop_assert_eq!(sought, folder.json().into_iter().filter(is_inside).collect::<Vec<_>>());
+    }
+}
