@@ -42,12 +42,15 @@ impl Histogram {
     /// Adds one duration.
     #[inline]
     pub fn add(&mut self, ns: u64) {
-        if let Form::Buckets { first, counts } = &mut self.0
-            && let Some(count) = counts.get_mut(bucket(ns).wrapping_sub(*first))
-        {
-            *count = count.saturating_add(1);
-        } else {
-            self.add_many(ns, 1);
+        match &mut self.0 {
+            Form::Exact(values) if values.len() < MOST_EXACT => values.push(ns),
+            Form::Buckets { first, counts } => {
+                match counts.get_mut(bucket(ns).wrapping_sub(*first)) {
+                    Some(count) => *count = count.saturating_add(1),
+                    None => self.add_many(ns, 1),
+                }
+            }
+            _ => self.add_many(ns, 1),
         }
     }
 
@@ -61,12 +64,14 @@ impl Histogram {
             }
             Form::Buckets { first, counts } => {
                 let index = bucket(ns);
-                let below = first.saturating_sub(index);
-                let above = (index + 1).saturating_sub(*first + counts.len());
-                counts.reserve_exact(below + above);
-                counts.splice(..0, std::iter::repeat_n(0, below));
-                counts.resize(counts.len() + above, 0);
-                *first -= below;
+                // The span grows by whole powers of two, so that it seldom has to.
+                let octave = index >> PRECISION << PRECISION;
+                let below = first.saturating_sub(octave);
+                let above = (octave + (1 << PRECISION)).saturating_sub(*first + counts.len());
+                if below + above > 0 {
+                    *counts = [&vec![0; below][..], counts, &vec![0; above]].concat();
+                    *first -= below;
+                }
                 counts[index - *first] = counts[index - *first].saturating_add(times);
             }
         }
@@ -74,8 +79,10 @@ impl Histogram {
 
     /// Adds all the durations of `other`.
     pub fn merge(&mut self, other: &Self) {
-        for (ns, times) in other.values() {
-            self.add_many(ns, times);
+        match (&self.0, &other.0) {
+            (Form::Exact(values), _) if values.is_empty() => self.clone_from(other),
+            (_, Form::Exact(values)) => values.iter().for_each(|&ns| self.add(ns)),
+            _ => other.values().into_iter().for_each(|(ns, times)| self.add_many(ns, times)),
         }
     }
 

@@ -12,16 +12,22 @@ pub(super) type Name = [u8; 32];
 
 /// As much of `bytes`, up to a NUL, as fits a [`Name`].
 pub(super) fn padded(bytes: &[u8]) -> Name {
-    let (mut name, length) = (
-        Name::default(),
-        bytes.iter().take(size_of::<Name>()).take_while(|&&byte| byte != 0).count(),
-    );
-    name[..length].copy_from_slice(&bytes[..length]);
+    let mut name = Name::default();
+    if let Ok(&comm) = <&[u8; 16]>::try_from(bytes) {
+        // The lowest bit that this leaves is the high one of the first NUL, if there is any.
+        let (ones, word) = (u128::from_le_bytes([1; 16]), u128::from_le_bytes(comm));
+        let nuls = word.wrapping_sub(ones) & !word & (ones << 7);
+        name[..16].copy_from_slice(&(word & (nuls.wrapping_sub(1) & !nuls)).to_le_bytes());
+    } else {
+        name.iter_mut()
+            .zip(bytes.iter().take_while(|&&byte| byte != 0))
+            .for_each(|(to, from)| *to = *from);
+    }
     name
 }
 
 /// What one event says of a thread.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Sighting {
     pub tid: u32,
     /// Empty if the event has none.
@@ -30,7 +36,7 @@ pub(super) struct Sighting {
     pub place: Option<Place>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug)]
 pub(super) struct Place {
     /// The id of its cgroup, or 0.
     pub cgroup: u64,

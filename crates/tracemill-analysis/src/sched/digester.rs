@@ -5,7 +5,7 @@ use tracemill_model::{Batch, Condensed, Digest, Entry, Event, View};
 
 use super::action::Action;
 use super::dialect::{Meaning, Named, Rule, id, is_in_interrupt};
-use super::dictionary::{Additions, Place, Sighted, Sighting, Timer, padded};
+use super::dictionary::{Additions, Name, Place, Sighted, Sighting, Timer, padded};
 use super::recent::{Offsets, Recent};
 use super::tracker::MOST_CPUS;
 
@@ -48,7 +48,10 @@ enum Way {
 /// The dictionary as the reading thread knows it.
 struct Indices {
     additions: Additions,
-    sightings: FxHashMap<Sighting, Sighted>,
+    /// Each name has a number, which keeps the keys of the sightings small.
+    names: FxHashMap<Name, u32>,
+    /// By tid, name, cgroup and ids.
+    sightings: FxHashMap<(u32, u32, u64, [u32; 2]), Sighted>,
     /// By the index of the event's type, and the interrupt's number.
     interrupts: FxHashMap<(usize, i64), u32>,
     timers: FxHashMap<Timer, u32>,
@@ -56,13 +59,13 @@ struct Indices {
 
 impl Digester {
     pub fn new(view: View, additions: Additions) -> Self {
-        let (rules, ways, recent, sightings, interrupts, timers) = Default::default();
+        let (rules, ways, recent, names, sightings, interrupts, timers) = Default::default();
         Self {
             view,
             rules,
             ways,
             recent,
-            indices: Indices { additions, sightings, interrupts, timers },
+            indices: Indices { additions, names, sightings, interrupts, timers },
         }
     }
 
@@ -208,6 +211,19 @@ impl Indices {
             0 => Sighting::default(),
             tid => Sighting { tid, name: padded(named.name), place },
         };
-        *self.sightings.entry(sighting).or_insert_with(|| self.additions.sighting(sighting))
+        let count = self.names.len() as u32;
+        let name = if sighting.name[0] == 0 {
+            u32::MAX
+        } else {
+            *self.names.entry(sighting.name).or_insert(count)
+        };
+        // No id is all ones, so those stand for a place with no ids, and for no place.
+        let (cgroup, ids) = sighting.place.map_or((0, [u32::MAX; 2]), |place| {
+            (place.cgroup, place.ids.map_or([u32::MAX, 0], Into::into))
+        });
+        *self
+            .sightings
+            .entry((sighting.tid, name, cgroup, ids))
+            .or_insert_with(|| self.additions.sighting(sighting))
     }
 }

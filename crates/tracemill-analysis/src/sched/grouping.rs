@@ -1,7 +1,8 @@
 //! From a ledger's accounts to the rows of a table.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
+use rustc_hash::FxHashSet;
 use serde::Serialize;
 use tracemill_model::filter::{Identity, Subject};
 use tracemill_model::{Error, HOW_TO_RECORD, Result};
@@ -129,6 +130,9 @@ pub(super) fn group<'a>(
 
 fn label(machine: &Machine, accounts: &[&Account], by: GroupBy) -> Group {
     let holder = accounts[0].holder;
+    if by == GroupBy::Thread {
+        return Group::of_thread(machine.identity(holder.thread));
+    }
     // A thread is shown in its last cgroup, unless the rows follow it from one to the next.
     let member = |account: &&Account| match by {
         GroupBy::Cgroup => identity(machine, account.holder),
@@ -141,20 +145,19 @@ fn label(machine: &Machine, accounts: &[&Account], by: GroupBy) -> Group {
     let group =
         Group { cgroup, threads: count_threads(accounts.iter().copied()), ..Group::default() };
     match by {
-        GroupBy::Thread => Group::of_thread(machine.identity(holder.thread)),
         GroupBy::Process => {
             let name = pid().and_then(|pid| machine.process_name(pid).or_else(name));
             Group { pid: pid(), name: name.map(text), ..group }
         }
         GroupBy::Name => Group { name: name().map(text), ..group },
-        GroupBy::Cgroup => group,
+        GroupBy::Cgroup | GroupBy::Thread => group,
         GroupBy::Cpu => Group { cpu: holder.cpu, cgroup: None, ..group },
     }
 }
 
 pub(super) fn count_threads<'a>(accounts: impl Iterator<Item = &'a Account>) -> u64 {
     let threads = accounts.map(|account| account.holder.thread).filter(|&id| id != ThreadId::IDLE);
-    threads.collect::<BTreeSet<_>>().len() as u64
+    threads.collect::<FxHashSet<_>>().len() as u64
 }
 
 /// What all of `accounts` have in common.

@@ -164,7 +164,7 @@ impl Latency {
         };
         let mut rows: Vec<_> =
             grouping::group(machine, accounts.clone(), options.by)?.map(row).collect();
-        rows.sort_by(|a, b| options.order.key(a).cmp(&options.order.key(b)));
+        rows.sort_unstable_by(|a, b| options.order.key(a).cmp(&options.order.key(b)));
         let total = LatencyRow::new(
             Group { threads: grouping::count_threads(accounts), ..Group::default() },
             &all,

@@ -1,4 +1,4 @@
-//! A short cut for the two commonest events, when they say of their threads what was said before.
+//! A short cut for the commonest events, when they say of their threads what was said before.
 
 use tracemill_model::{ByteOrder, Digest, Event, PayloadInt};
 
@@ -7,7 +7,8 @@ use super::dialect::{Meaning, Stage, ThreadFields, is_in_interrupt};
 use super::dictionary::Sighted;
 use super::tracker::{Leaving, MOST_CPUS};
 
-const SLOTS: usize = 2048;
+/// The table grows with the number of threads, between these sizes.
+const SLOTS: (usize, usize) = (1 << 10, 1 << 17);
 /// No field at an offset of one byte can leave a window of this size, which saves the checks.
 type Window = [u8; 256 + 16];
 
@@ -16,6 +17,7 @@ type Window = [u8; 256 + 16];
 pub(super) enum Offsets {
     Switch { prev: Thread, state: u8, next: Thread },
     Wakeup { stage: Stage, thread: Thread, cpu: u8, flags: u8 },
+    Migration { thread: Thread, cpu: u8 },
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -58,6 +60,9 @@ impl Offsets {
                 cpu: word(*cpu)?,
                 flags: within(flags.offset as usize..flags.offset as usize + 1)?,
             },
+            Meaning::Migration { thread: fields, cpu } => {
+                Self::Migration { thread: thread(fields)?, cpu: word(*cpu)? }
+            }
             _ => return None,
         };
         Some((offsets, length.get()))
@@ -77,14 +82,17 @@ struct Slot {
 }
 
 pub(super) struct Recent {
-    slots: Box<[Slot; SLOTS]>,
+    /// By the low bits of the tid.
+    slots: Vec<Slot>,
+    /// How often a thread has lost its slot to another since the table last grew.
+    evictions: usize,
     /// Numbers of states, each in the slot of its bit length.
     states: [Option<(u32, Leaving)>; 33],
 }
 
 impl Default for Recent {
     fn default() -> Self {
-        Self { slots: Box::new([Slot::default(); SLOTS]), states: [None; 33] }
+        Self { slots: vec![Slot::default(); SLOTS.0], evictions: 0, states: [None; 33] }
     }
 }
 
@@ -97,7 +105,7 @@ impl Recent {
             let (tid, name) = read(window, thread);
             // The idle tasks share a tid but not a name, which does not matter.
             let is_same = |slot: &&Slot| (slot.tid == tid) & ((slot.name == name) | (tid == 0));
-            Some(&self.slots[tid as usize % SLOTS]).filter(is_same)
+            self.slots.get(self.index(tid)).filter(is_same)
         };
         match *offsets {
             Offsets::Switch { prev, state, next } => {
@@ -106,6 +114,10 @@ impl Recent {
                     .filter(|&(known, _)| known == number)?;
                 let prev = Some(prev.placed.filter(|_| prev.place == place(event))?);
                 Some(Action::Switch { prev, state, next: slot(next)?.named? }.pack(None))
+            }
+            Offsets::Migration { thread, cpu } => {
+                let cpu = Some(word(window, cpu)).filter(|&cpu| cpu < MOST_CPUS)?;
+                Some(Action::Migration { thread: slot(thread)?.named?, cpu }.pack(None))
             }
             Offsets::Wakeup { stage, thread, cpu, flags } => {
                 let is_in_interrupt = is_in_interrupt(window[usize::from(flags)]);
@@ -130,16 +142,34 @@ impl Recent {
                 self.states[number.leading_zeros() as usize] = Some((number, meant));
                 self.claim(window, next).named = Some(named);
             }
-            (Offsets::Wakeup { thread, .. }, Action::Wakeup { thread: named, .. }) => {
+            (Offsets::Wakeup { thread, .. }, Action::Wakeup { thread: named, .. })
+            | (Offsets::Migration { thread, .. }, Action::Migration { thread: named, .. }) => {
                 self.claim(window, thread).named = Some(named);
             }
             _ => {}
         }
     }
 
+    #[inline(always)]
+    fn index(&self, tid: u32) -> usize {
+        tid as usize & (self.slots.len() - 1)
+    }
+
+    /// Each half gets a copy. A slot that is in the wrong half is never found, and is soon replaced.
+    #[cold]
+    fn grow(&mut self) {
+        self.slots.extend_from_within(..);
+        self.evictions = 0;
+    }
+
     fn claim(&mut self, window: &Window, thread: Thread) -> &mut Slot {
         let (tid, name) = read(window, thread);
-        let slot = &mut self.slots[tid as usize % SLOTS];
+        self.evictions += usize::from(![0, tid].contains(&self.slots[self.index(tid)].tid));
+        if self.evictions > self.slots.len() / 2 && self.slots.len() < SLOTS.1 {
+            self.grow();
+        }
+        let index = self.index(tid);
+        let slot = &mut self.slots[index];
         if slot.tid != tid || (slot.name != name && tid != 0) {
             *slot = Slot { tid, name, ..Slot::default() };
         }

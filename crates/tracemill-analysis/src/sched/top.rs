@@ -152,7 +152,7 @@ impl Top {
                 .collect::<Vec<_>>(),
         );
         let mut rows: Vec<_> = rows.into_iter().map(row).collect();
-        rows.sort_by(|a, b| options.order.key(a).cmp(&options.order.key(b)));
+        rows.sort_unstable_by(|a, b| options.order.key(a).cmp(&options.order.key(b)));
         Ok(Self {
             by: options.by,
             rows,

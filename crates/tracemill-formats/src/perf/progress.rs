@@ -64,11 +64,12 @@ impl Progress {
     }
 
     pub fn observe(&mut self, entries: &[Entry]) {
-        self.newest_ns = entries.iter().map(|entry| entry.time_ns).fold(self.newest_ns, u64::max);
-        for run in entries.chunk_by(|a, b| a.cpu == b.cpu) {
+        // One CPU writes long runs, each in order of time, so their ends say enough.
+        for run in entries.chunk_by(|a, b| (a.cpu == b.cpu) & (a.time_ns <= b.time_ns)) {
             let first_ns = run.iter().map(|entry| entry.time_ns).find(|&time_ns| time_ns != 0);
             self.oldest_ns = self.oldest_ns.into_iter().chain(first_ns).min();
             let last = &run[run.len() - 1];
+            self.newest_ns = self.newest_ns.max(last.time_ns);
             self.note(last.cpu(), last.time_ns);
         }
     }

@@ -98,9 +98,10 @@ impl Sorter {
         settled_ns: u64,
         mut fetch: impl FnMut(Parked) -> Result<Chunk, E>,
     ) -> Result<(Vec<Arc<Block>>, Vec<Entry>), E> {
-        let mut opened = 0;
+        // Each open chunk costs a search, so with many CPUs a batch takes more of each.
+        let (mut opened, wanted) = (0, BATCH_ENTRIES.max(24 * self.open.len()));
         while let Some(next) = self.waiting.first_entry().filter(|next| next.key().0 <= settled_ns)
-            && opened < BATCH_ENTRIES
+            && opened < wanted
         {
             let ((_, number), waiting) = next.remove_entry();
             let chunk = match waiting {

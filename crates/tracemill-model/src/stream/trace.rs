@@ -9,7 +9,7 @@ use crate::{Error, Registry, Result, TraceInfo, Types};
 
 /// Batches that the reader may get ahead by, whole and condensed. A round of perf's is read in one
 /// go and released in another, so with fewer the two threads would take turns.
-const READ_AHEAD: (usize, usize) = (16, 48);
+const READ_AHEAD: (usize, usize) = (16, 32);
 /// How far to look for a first event. Before it come only notes on what already existed.
 const MOST_PEEKED: usize = 1024;
 

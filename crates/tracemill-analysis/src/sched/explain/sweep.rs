@@ -143,12 +143,12 @@ impl Scene<'_> {
                 }
                 Happening::Joined { cpu, account, start_ns } => {
                     if let Some(tab) = tab_of(account, start_ns) {
-                        sweep.queued(time_ns, cpu, tab, account).count += 1;
+                        sweep.count(time_ns, cpu, tab, account, 1);
                     }
                 }
                 Happening::Left { cpu, account, start_ns, is_last } => {
                     if let Some(tab) = tab_of(account, start_ns) {
-                        sweep.queued(time_ns, cpu, tab, account).count -= 1;
+                        sweep.count(time_ns, cpu, tab, account, -1);
                         let length_ns = self.window.overlap(start_ns, time_ns) * u64::from(is_last);
                         sweep.tabs[tab].consider(LongWait {
                             account,
@@ -265,14 +265,16 @@ impl Sweep<'_> {
     fn charge(&mut self, cpu: u32) {
         let cpu = &mut self.cpus[cpu as usize];
         let elapsed_ns = self.now_ns - std::mem::replace(&mut cpu.charged_ns, self.now_ns);
+        if elapsed_ns == 0 {
+            return;
+        }
         let idle_ns = self.any_idle_ns - std::mem::replace(&mut cpu.any_idle_ns, self.any_idle_ns);
         let subject = cpu.holder.and_then(|holder| self.scene.subjects[holder]);
         if let Some(tab) = subject.and_then(|subject| self.tabs.get_mut(subject as usize)) {
             tab.run_ns = tab.run_ns.saturating_add(elapsed_ns);
         }
         let is_busy = cpu.holder == Some(cpu.blocker) && cpu.holder != self.scene.cast.idle;
-        cpu.queued.retain(|queued| queued.count > 0);
-        for &Queued { tab, count, stopped_by, .. } in cpu.queued.iter().filter(|_| elapsed_ns > 0) {
+        for &Queued { tab, count, stopped_by, .. } in &cpu.queued {
             let (tab, ns) = (&mut self.tabs[tab], elapsed_ns.saturating_mul(count));
             let blocker = stopped_by.unwrap_or(cpu.blocker);
             if tab.fresh_ns[blocker] == 0 {
@@ -297,9 +299,9 @@ impl Sweep<'_> {
         cpu
     }
 
-    /// The count that a wait of `account` belongs in, ready to be changed.
+    /// Changes the count that a wait of `account` belongs in.
     #[inline(always)]
-    fn queued(&mut self, time_ns: u64, cpu: u32, tab: usize, account: u32) -> &mut Queued {
+    fn count(&mut self, time_ns: u64, cpu: u32, tab: usize, account: u32, change: i64) {
         self.advance(time_ns);
         self.charge(cpu);
         let (Cpu { queued, exhausted, .. }, throttles) =
@@ -317,7 +319,10 @@ impl Sweep<'_> {
                 });
                 queued.len() - 1
             });
-        &mut queued[index]
+        queued[index].count = queued[index].count.wrapping_add_signed(change);
+        if queued[index].count == 0 {
+            queued.swap_remove(index);
+        }
     }
 }
 
