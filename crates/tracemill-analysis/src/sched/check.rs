@@ -183,10 +183,8 @@ impl Check {
             let everything = Selection::default();
             let good = Reading::of(baseline, &everything)?;
             let (ours, theirs) = (reading.identities(), good.identities());
-            let matched =
-                Counterparts::of(chosen.iter().map(|&account| ours[account])).among(&theirs);
-            let mut both =
-                Counterparts::of(matched.iter().map(|&account| theirs[account])).among(&ours);
+            let matched = Counterparts::of(&chosen, &ours).among(&theirs);
+            let mut both = Counterparts::of(&matched, &theirs).among(&ours);
             both.retain(|&account| is_chosen[account]);
             let before = good.figures(
                 &matched,

@@ -7,31 +7,37 @@ use tracemill_model::filter::Identity;
 /// The cgroups and names of some threads.
 pub(super) struct Counterparts<'a> {
     threads: BTreeSet<(Option<&'a str>, &'a [u8])>,
+    /// Every cgroup of their recording.
+    cgroups: BTreeSet<&'a str>,
 }
 
 impl<'a> Counterparts<'a> {
-    pub fn of(threads: impl Iterator<Item = Identity<'a>>) -> Self {
-        Self { threads: threads.filter_map(|who| Some((who.cgroup, who.name?))).collect() }
+    /// `chosen` has indices into `all`, the threads of one recording.
+    pub fn of(chosen: &[usize], all: &[Identity<'a>]) -> Self {
+        let threads =
+            chosen.iter().filter_map(|&index| Some((all[index].cgroup, all[index].name?)));
+        Self { threads: threads.collect(), cgroups: cgroups(all) }
     }
 
     /// The indices of those of `others` that have the cgroup and the name of one of the threads.
-    /// Where a cgroup is not among `others` at all, as after a container is deployed anew or if
-    /// either trace has none, the name alone decides.
+    /// Between cgroups that only one recording has, as after a container is deployed anew, the
+    /// name alone decides. So it does where a cgroup is unknown.
     pub fn among(&self, others: &[Identity<'_>]) -> Vec<usize> {
-        let cgroups: BTreeSet<_> = others.iter().filter_map(|who| who.cgroup).collect();
-        let is_homeless =
-            |cgroup: Option<&str>| cgroup.is_none_or(|cgroup| !cgroups.contains(cgroup));
-        let names: BTreeSet<_> = self
-            .threads
-            .iter()
-            .filter(|(cgroup, _)| is_homeless(*cgroup))
-            .map(|&(_, name)| name)
-            .collect();
+        let theirs = cgroups(others);
+        let is_homeless = |cgroup: Option<&str>| cgroup.is_none_or(|path| !theirs.contains(path));
+        let homeless = self.threads.iter().filter(|(cgroup, _)| is_homeless(*cgroup));
+        let names: BTreeSet<_> = homeless.map(|&(_, name)| name).collect();
         let is_same = |who: &Identity<'_>| {
+            let is_vacant = who.cgroup.is_none_or(|path| !self.cgroups.contains(path));
             who.name.is_some_and(|name| {
-                names.contains(name) || self.threads.contains(&(who.cgroup, name))
+                (is_vacant && names.contains(name))
+                    || [who.cgroup, None].iter().any(|&path| self.threads.contains(&(path, name)))
             })
         };
         (0..others.len()).filter(|&index| is_same(&others[index])).collect()
     }
+}
+
+fn cgroups<'a>(threads: &[Identity<'a>]) -> BTreeSet<&'a str> {
+    threads.iter().filter_map(|who| who.cgroup).collect()
 }

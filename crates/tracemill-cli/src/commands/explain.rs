@@ -4,10 +4,10 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use clap::Args;
-use tracemill::sched::GroupBy;
 use tracemill::sched::explain::{
     Basis, Cause, Comparison, ExplainOptions, Explanation, Rise, Share, Stall, Victim,
 };
+use tracemill::sched::{Coverage, GroupBy};
 use tracemill::text::{counted, duration, grouped, percent, printable, seconds};
 use tracemill::{Clock, Result};
 
@@ -45,6 +45,7 @@ pub struct Flags {
 struct Page<'a> {
     flags: &'a Flags,
     clock: Clock,
+    coverage: &'a Coverage,
 }
 
 pub fn run(flags: Flags, outcome: &mut Outcome) -> Result<()> {
@@ -61,7 +62,8 @@ pub fn run(flags: Flags, outcome: &mut Outcome) -> Result<()> {
         Explanation::of(trace, baseline, &options)
     };
     let show = |report: &Explanation, out: &mut dyn Write| {
-        Page { flags: &flags, clock: clock.get().cloned().unwrap_or_default() }.show(report, out)
+        let clock = clock.get().cloned().unwrap_or_default();
+        Page { flags: &flags, clock, coverage: &report.coverage }.show(report, out)
     };
     outcome.report(flags.json, make, show).map(drop)
 }
@@ -77,12 +79,13 @@ impl Page<'_> {
         let coverage = show::coverage(&report.coverage, 0);
         match &report.victim.verdict {
             Some(verdict) if verdict.cause == Cause::None => {
-                return writeln!(
+                writeln!(
                     out,
-                    "The scheduler is not the problem: no thread waited long for a CPU.\n{coverage}\n\nThe most was {}: {}.",
+                    "The scheduler is not the problem: no thread waited long for a CPU.\n{coverage}\n\n{} waited most: {}.",
                     printable(&report.victim.subject),
-                    verdict.evidence.join("; ")
-                );
+                    verdict.evidence.join("; ").trim_start_matches("it waited ")
+                )?;
+                return comparison(&report.victim).map_or(Ok(()), |line| writeln!(out, "{line}"));
             }
             None if report.victim.wait_ns.is_none() => {
                 return writeln!(
@@ -107,17 +110,7 @@ impl Page<'_> {
                 counted(victim.group.threads, "thread")
             )?;
             self.reasons(victim, "   ", out)?;
-            let subject = match (&victim.group.cgroup, &victim.group.name) {
-                (Some(cgroup), _) if cgroup != "/" => {
-                    format!("--cgroup {}", show::quoted(short_argument(cgroup)))
-                }
-                (_, name) => format!("--name {}", show::quoted(name.as_deref().unwrap_or("?"))),
-            };
-            writeln!(
-                out,
-                "   More: tracemill explain{}{} {subject}\n",
-                self.flags.traces, self.flags.kallsyms
-            )?;
+            writeln!(out, "   More: {}\n", self.command_for(victim))?;
         }
         if report.hidden_victims > 0 {
             writeln!(
@@ -127,6 +120,18 @@ impl Page<'_> {
             )?;
         }
         if report.coverage.losses.is_empty() { writeln!(out, "{coverage}") } else { Ok(()) }
+    }
+
+    /// The command that explains `victim` alone, from the same times and CPUs.
+    fn command_for(&self, victim: &Victim) -> String {
+        let Flags { traces, kallsyms, selection, baseline, .. } = self.flags;
+        let subject = match (&victim.group.cgroup, victim.group.name.as_deref().unwrap_or("*")) {
+            (Some(cgroup), _) if cgroup != "/" => option("--cgroup", short_argument(cgroup)),
+            (_, name) => option("--name", name),
+        };
+        let baseline = baseline.as_ref().map(|path| option("--baseline", &path.to_string_lossy()));
+        let (baseline, scope) = (baseline.unwrap_or_default(), selection.scope(self.coverage));
+        format!("tracemill explain{traces}{kallsyms}{baseline}{scope}{subject}")
     }
 
     fn verdict(&self, victim: &Victim, out: &mut dyn Write) -> io::Result<()> {
@@ -164,12 +169,7 @@ impl Page<'_> {
                 rise(&change.rise, victim)
             ));
         }
-        lines.extend(
-            victim
-                .baseline
-                .as_ref()
-                .map(|baseline| format!("Baseline: {}", comparison(baseline, victim))),
-        );
+        lines.extend(comparison(victim));
         lines.extend(victim.verdict.as_ref().map(|verdict| format!("Next: {}", verdict.next)));
         write!(out, "{}", if lines.is_empty() { "" } else { gap })?;
         lines.iter().try_for_each(|line| writeln!(out, "{indent}{line}"))
@@ -177,16 +177,12 @@ impl Page<'_> {
 
     fn details(&self, victim: &Victim, out: &mut dyn Write) -> io::Result<()> {
         let (Some(time), Some(wait_ns)) = (victim.time, victim.wait_ns) else { return Ok(()) };
-        let parts = time.parts().into_iter().filter(|&(_, ns)| ns > 0);
-        let parts: Vec<_> = parts
-            .map(|(name, ns)| {
-                format!(
-                    "{name} {} ({})",
-                    duration(ns),
-                    percent(ns as f64 / time.span_ns() as f64, 0)
-                )
-            })
-            .collect();
+        let known_ns = (time.span_ns() - time.unknown_ns) as f64;
+        let part = |(name, ns)| match name {
+            "unknown" => format!("{name} {}", duration(ns)),
+            _ => format!("{name} {} ({})", duration(ns), percent(ns as f64 / known_ns, 0)),
+        };
+        let parts: Vec<_> = time.parts().into_iter().filter(|&(_, ns)| ns > 0).map(part).collect();
         writeln!(
             out,
             "\nTime of {}: {}",
@@ -206,13 +202,18 @@ impl Page<'_> {
 
         let (mut table, share) =
             (Table::new(first(&victim.causes)), |cause: &Share| cause.ns as f64 / wait_ns as f64);
+        // Without a verdict, whoever held the CPU may be innocent.
+        let [what, who] =
+            if victim.verdict.is_some() { ["CAUSE", "BY"] } else { ["ON ITS CPU", "WHO"] };
         table
-            .left("CAUSE", |cause| cause.cause.to_string())
-            .left("BY", |cause| cause.culprit().unwrap_or_default())
+            .left(what, |cause| cause.cause.to_string())
+            .left(who, |cause| cause.culprit().unwrap_or_default())
             .right("WAITED", |cause| duration(cause.ns))
             .right("SHARE", |cause| percent(share(cause), 1))
             .left("", |cause| show::bar(share(cause), 20));
-        write!(out, "\n{table}{}", more(&victim.causes, "cause"))?;
+        if !victim.causes.is_empty() {
+            write!(out, "\n{table}{}", more(&victim.causes, "row"))?;
+        }
 
         let mut table = Table::new(first(&victim.wakers));
         table
@@ -231,19 +232,16 @@ impl Page<'_> {
     }
 
     fn stall(&self, stall: &Stall, out: &mut dyn Write) -> io::Result<()> {
-        let Stall { group, start_ns, wait_ns, is_open, causes } = stall;
+        let Stall { group, start_ns, wait_ns, is_open, causes, .. } = stall;
         let main = causes.iter().take(2).filter(|share| share.ns >= wait_ns / 50);
         let mut parts: Vec<_> = main
             .clone()
-            .map(|share| format!("{} {}", duration(share.ns), blamed(share.cause, &share.by)))
+            .map(|share| format!("{} {}", duration(share.ns), blamed_share(share)))
             .collect();
         let other_ns = wait_ns - main.map(|share| share.ns).sum::<u64>();
-        parts.extend((other_ns >= wait_ns / 200).then(|| format!("{} other", duration(other_ns))));
-        let (who, cpu, open) = (
-            show::name(group.name.as_deref()),
-            show::id(group.cpu),
-            if *is_open { ", and still waiting" } else { "" },
-        );
+        parts.extend((other_ns > wait_ns / 200).then(|| format!("{} other", duration(other_ns))));
+        let (who, open) =
+            (show::name(group.name.as_deref()), if *is_open { ", and still waiting" } else { "" });
         writeln!(
             out,
             "  {}  {who} ({})  {} = {}{open}",
@@ -252,16 +250,31 @@ impl Page<'_> {
             duration(*wait_ns),
             parts.join(" + ")
         )?;
-        // A line of the history stands at the end of a run, so the victim's own comes a little later.
-        let (from, to) = (
-            seconds(*start_ns),
-            seconds((start_ns + wait_ns).saturating_add((wait_ns / 4).max(5_000_000))),
-        );
-        writeln!(
-            out,
-            "    tracemill sched timehist{} --cpu {cpu} --from {from} --to {to}",
-            self.flags.traces
-        )
+        writeln!(out, "    {}", self.command_to_show(stall))
+    }
+
+    fn command_to_show(&self, stall: &Stall) -> String {
+        let Flags { traces, selection, .. } = self.flags;
+        let Stall { group, start_ns, wait_ns, .. } = stall;
+        let (tid, from) = (show::id(group.tid), seconds(*start_ns));
+        let up_to = |end_ns: u64| seconds(end_ns.saturating_add(999));
+        // A thread's line in the history, with its delay, stands at the end of the run that follows.
+        match stall.run_end_ns {
+            Some(end_ns) => {
+                let (cpu, to) = (show::id(group.cpu), up_to(end_ns));
+                format!("tracemill sched timehist{traces} --cpu {cpu} --from {from} --to {to}")
+            }
+            None if stall.is_open => {
+                format!(
+                    "tracemill sched latency{traces}{} --tid {tid}",
+                    selection.scope(self.coverage)
+                )
+            }
+            None => {
+                let to = up_to(start_ns + wait_ns);
+                format!("tracemill sched latency{traces} --tid {tid} --from {from} --to {to}")
+            }
+        }
     }
 
     /// A time as the other commands print it, with the local time of day if the trace has that.
@@ -288,6 +301,15 @@ fn more<T>(rows: &[T], noun: &str) -> String {
     }
 }
 
+/// A flag and its value after a space, such that a shell and the program both take it as it is.
+fn option(flag: &str, value: &str) -> String {
+    // What cannot be printed cannot be pasted, but in a name a wildcard can stand for it.
+    let is_lost =
+        |c: char| c == char::REPLACEMENT_CHARACTER || printable(c.to_string()) != c.to_string();
+    let value = if flag == "--name" { value.replace(is_lost, "*") } else { value.into() };
+    format!(" {flag}{}{}", if value.starts_with('-') { '=' } else { ' ' }, show::quoted(&value))
+}
+
 /// A container's cgroup by the start of its id, which is unique and far shorter than its path.
 fn short_argument(path: &str) -> &str {
     let short = tracemill::sched::short_cgroup(path);
@@ -296,6 +318,13 @@ fn short_argument(path: &str) -> &str {
         .next()
         .filter(|id| id.len() == 12 && id.bytes().all(|byte| byte.is_ascii_hexdigit()));
     id.and_then(|id| path.get(path.find(id)?..)?.get(..id.len())).unwrap_or(path)
+}
+
+fn blamed_share(share: &Share) -> String {
+    match share.culprit().filter(|_| share.by.as_deref() == Some("/")) {
+        Some(names) => format!("{} {names}", share.cause),
+        None => blamed(share.cause, &share.by),
+    }
 }
 
 fn blamed(cause: Cause, by: &Option<String>) -> String {
@@ -327,14 +356,17 @@ fn rise(rise: &Rise, victim: &Victim) -> String {
     )
 }
 
-fn comparison(baseline: &Comparison, victim: &Victim) -> String {
-    match &baseline.rise {
-        Some(change) => format!(
-            "p99 was {}, and is {}. Waiting {}",
-            show::time(baseline.p99_ns),
-            show::time(victim.p99_ns),
-            rise(change, victim)
-        ),
-        None => printable(baseline.reason.as_deref().unwrap_or_default()),
-    }
+fn comparison(victim: &Victim) -> Option<String> {
+    let Comparison { rise: change, p99_ns, reason, coverage, .. } = victim.baseline.as_ref()?;
+    let Some(change) = change else {
+        return Some(format!("Baseline: {}.", printable(reason.as_deref().unwrap_or_default())));
+    };
+    let is_whole = coverage.losses.is_empty() && coverage.complete;
+    let flaws =
+        if is_whole { String::new() } else { format!(" ({})", show::coverage(coverage, 0)) };
+    let (before, now) = (show::time(*p99_ns), show::time(victim.p99_ns));
+    Some(format!(
+        "Baseline{flaws}: p99 was {before}, and is {now}. Waiting {}",
+        rise(change, victim)
+    ))
 }

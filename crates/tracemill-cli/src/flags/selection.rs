@@ -4,6 +4,7 @@ use std::ops::RangeInclusive;
 
 use clap::Args;
 use tracemill::filter::{self, Subject, Time};
+use tracemill::sched::Coverage;
 
 #[derive(Args, Clone)]
 pub struct Selection {
@@ -28,6 +29,16 @@ pub struct Selection {
     /// Only threads with this name, in which * and ? are wildcards
     #[arg(long, value_name = "GLOB", help_heading = "Selection")]
     name: Vec<String>,
+}
+
+impl Selection {
+    /// The chosen times and CPUs again, each after a space, for a command that a report suggests.
+    pub fn scope(&self, coverage: &Coverage) -> String {
+        let from = self.from.iter().map(|_| format!(" --from {}ns", coverage.from_ns));
+        let to = self.to.iter().map(|_| format!(" --to {}ns", coverage.to_ns));
+        let cpus = self.cpu.iter().map(|cpus| format!(" --cpu {}-{}", cpus.start(), cpus.end()));
+        from.chain(to).chain(cpus).collect()
+    }
 }
 
 impl From<Selection> for filter::Selection {

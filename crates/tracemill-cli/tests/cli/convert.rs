@@ -22,7 +22,7 @@ fn every_analysis_says_the_same_of_the_copy() {
     for command in ["sched latency", "sched top", "sched timehist", "sched map", "explain"] {
         assert_eq!(
             scratch.run(&format!("{command} copy")).ok(),
-            scratch.run(command).ok().replace("perf.data", "copy")
+            scratch.run(&format!("{command} perf.data")).ok().replace("perf.data", "copy")
         );
     }
 }

@@ -30,6 +30,10 @@ fn escape_sequences_are_spelled_out() {
         "sched latency",
         "sched latency --by cgroup",
         "sched top --by process",
+        "sched timehist --with-summary",
+        "sched map",
+        "explain",
+        "explain --tid 10",
         "sched top --name nobody",
         "print --cgroup nowhere",
     ] {
@@ -48,6 +52,7 @@ fn json_keeps_the_name_and_has_nothing_that_a_terminal_obeys() {
         ("print --json -e sched_wakeup", "/fields/comm"),
         ("sched latency --json", "/rows/0/name"),
         ("sched top --json", "/rows/0/name"),
+        ("explain --json", "/name"),
     ] {
         let run = scratch.run(command);
         assert_eq!(run.json().pointer(pointer).unwrap(), NAME, "{command}");

@@ -6,7 +6,16 @@ use tracemill_testkit::{Options, Simulation, Tracepoint};
 
 use crate::support::{Scratch, shop};
 
-const COMMANDS: [&str; 4] = ["info", "print", "sched latency", "sched top"];
+const COMMANDS: [&str; 8] = [
+    "info",
+    "print",
+    "sched latency",
+    "sched top",
+    "sched timehist",
+    "sched map",
+    "explain",
+    "check --max p99=1s",
+];
 
 #[test]
 fn a_file_that_is_no_trace_says_so_and_how_to_record_one() {
@@ -91,7 +100,7 @@ fn a_recorded_loss_is_reported_and_is_no_failure() {
     let (bytes, truth) = simulation.record(Options::new());
     let lost: u64 = truth.losses.iter().map(|loss| loss.records).sum();
     let scratch = Scratch::new(&bytes);
-    for command in ["info", "sched latency", "sched top"] {
+    for command in ["info", "sched latency", "sched top", "explain"] {
         assert!(scratch.run(command).ok().contains(&format!("{lost} events lost")), "{command}");
         assert_eq!(scratch.run(&format!("{command} --json")).json()["lost_events"], lost);
     }
@@ -103,7 +112,13 @@ fn a_recorded_loss_is_reported_and_is_no_failure() {
 fn a_closed_pipe_is_quiet() {
     let simulation = Simulation { threads: 3_000, events: 30_000, ..Simulation::default() };
     let scratch = Scratch::new(&simulation.record(Options::new()).0);
-    for command in ["print", "sched latency --limit all", "sched latency --json"] {
+    for command in [
+        "print",
+        "sched timehist",
+        "sched map",
+        "sched latency --limit all",
+        "sched latency --json",
+    ] {
         let mut child = scratch.command(command).spawn().unwrap();
         child.stdout.take().unwrap().read_exact(&mut [0; 10]).unwrap();
         let output = child.wait_with_output().unwrap();

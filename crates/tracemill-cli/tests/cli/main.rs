@@ -1,8 +1,10 @@
 //! Tests that run the program, in one binary to keep the build short.
 
+mod check;
 mod convert;
 mod escapes;
 mod exits;
+mod explain;
 mod input;
 mod output;
 mod replay;

@@ -7,11 +7,8 @@ use tracemill_testkit::{Options, Simulation};
 
 use crate::support::{MS, Scratch, committed, shop};
 
-/// Each of `commands` with its output, as a terminal would have them.
 fn transcript(bytes: &[u8], commands: &[&str]) -> String {
-    let scratch = Scratch::new(bytes);
-    let shown = |command: &&str| format!("$ tracemill {command}\n{}\n", scratch.run(command).ok());
-    commands.iter().map(shown).collect()
+    Scratch::new(bytes).transcript(commands)
 }
 
 #[test]
@@ -46,10 +43,36 @@ fn top() {
 }
 
 #[test]
+fn timehist_and_map() {
+    let commands = [
+        "sched timehist --with-summary",
+        "sched timehist --tid 10 --json",
+        "sched map",
+        "sched map --cpu 1 --json",
+    ];
+    assert_snapshot!(transcript(&shop(Options::new()), &commands));
+}
+
+#[test]
+fn explain() {
+    let commands = ["explain", "explain --name db", "explain --tid 21", "explain --tid 10 --json"];
+    assert_snapshot!(transcript(&shop(Options::new()), &commands));
+}
+
+#[test]
+fn explain_a_quota() {
+    let read =
+        |name| fs::read(committed(&format!("tests/scenarios/quota-lowered/{name}"))).unwrap();
+    let scratch = Scratch::new(&read("perf.data.zst")).with("kallsyms", &read("kallsyms.txt"));
+    let commands = ["explain --cgroup api --kallsyms kallsyms --from 8.1", "explain --cgroup api"];
+    assert_snapshot!(scratch.transcript(&commands));
+}
+
+#[test]
 fn partial_recordings() {
     let shown = ["cgroup", "task"].map(|view| {
         let bytes = fs::read(committed(&format!("tests/partial-views/{view}.data.zst"))).unwrap();
-        transcript(&bytes, &["sched latency", "sched top"])
+        transcript(&bytes, &["sched latency", "sched top", "explain"])
     });
     assert_snapshot!(shown.concat());
 }
@@ -76,8 +99,11 @@ fn a_table_has_the_worst_rows_and_json_has_all() {
 
 #[test]
 fn the_readme_shows_what_its_command_prints() {
-    let bytes = fs::read(committed("examples/noisy-neighbour.perf.data.zst")).unwrap();
-    let shown = Scratch::new(&bytes).run("sched latency").ok();
-    let start: String = shown.split_inclusive('\n').take(9).collect();
-    assert!(fs::read_to_string(committed("README.md")).unwrap().contains(&start), "{start}");
+    let readme = fs::read_to_string(committed("README.md")).unwrap();
+    let command = readme.lines().find_map(|line| line.strip_prefix("    cargo run --release -- "));
+    let mut program = Scratch::new(b"").command(command.unwrap());
+    let shown =
+        String::from_utf8(program.current_dir(committed("")).output().unwrap().stdout).unwrap();
+    let (first, _) = shown.split_once("\n\n").unwrap();
+    assert!(first.starts_with("1. /shop/web is kept off") && readme.contains(first), "{first}");
 }

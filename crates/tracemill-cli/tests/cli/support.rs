@@ -35,16 +35,22 @@ impl Scratch {
         self.0.path().join(name)
     }
 
-    /// The program, with arguments that are separated by spaces.
+    /// The program, with arguments as a shell would split them.
     pub fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_tracemill"));
-        command.args(arguments.split_whitespace()).current_dir(&self.0).env("TZ", "UTC");
+        command.args(shlex::split(arguments).unwrap()).current_dir(&self.0).env("TZ", "UTC");
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }
 
     pub fn run(&self, arguments: &str) -> Run {
         self.feed(arguments, &[])
+    }
+
+    /// Each of `commands` with its output, as a terminal would have them.
+    pub fn transcript(&self, commands: &[&str]) -> String {
+        let shown = |command: &&str| format!("$ tracemill {command}\n{}\n", self.run(command).ok());
+        commands.iter().map(shown).collect()
     }
 
     pub fn feed(&self, arguments: &str, input: &[u8]) -> Run {

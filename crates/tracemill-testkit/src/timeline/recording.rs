@@ -146,7 +146,8 @@ impl<W: Write + Seek> Recording<W> {
         self.options.cpus
     }
 
-    pub(crate) fn declares(&self, tracepoint: Tracepoint) -> bool {
+    /// Whether the recording has this tracepoint.
+    pub fn declares(&self, tracepoint: Tracepoint) -> bool {
         self.attrs.of(tracepoint).is_some()
     }
 

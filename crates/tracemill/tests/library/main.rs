@@ -1,5 +1,6 @@
 //! Tests of the library through its public face, in one binary to keep the build short.
 
+mod causes;
 mod ctf;
 mod damage;
 mod filters;
@@ -13,5 +14,7 @@ mod scenarios;
 mod script;
 mod simulated;
 mod support;
+mod switches;
 mod top;
+mod verdicts;
 mod waits;

@@ -6,12 +6,18 @@ use std::time::Duration;
 
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
+use tracemill::filter::Selection;
 use tracemill::listing::{Format, Listing};
-use tracemill::sched::{GroupBy, Latency, LatencyOptions, Top, TopOptions};
+use tracemill::sched::explain::{ExplainOptions, Explanation};
+use tracemill::sched::{
+    Check, CheckOptions, GroupBy, Latency, LatencyOptions, Moment, RunSummary, Top, TopOptions,
+    each_switch,
+};
 use tracemill::{OpenOptions, Summary};
 use tracemill_testkit::{Options, Simulation};
 
-use crate::support::{json_lines, listed, open_all, seeded};
+use crate::support::{in_cgroup, json_lines, listed, open_all, seeded};
+use crate::verdicts::{symbols, throttled};
 
 /// Far beyond the milliseconds that a case takes, even on a busy machine.
 const HANG: Duration = Duration::from_secs(60);
@@ -29,7 +35,9 @@ static ORIGINALS: LazyLock<Vec<Vec<u8>>> = LazyLock::new(|| {
     let plain = Options::new;
     [plain(), plain().pipe(), plain().zstd(), plain().big_endian().call_chains(), plain().killed()]
         .map(|options| simulation.record(options).0)
-        .into()
+        .into_iter()
+        .chain([throttled(plain(), 12)])
+        .collect()
 });
 
 #[derive(Clone, Debug)]
@@ -64,6 +72,21 @@ fn run_every_command(bytes: &[u8]) {
     _ = Summary::of(&mut trace);
     _ = Latency::of(&mut trace, &LatencyOptions { histogram: true, ..Default::default() });
     _ = Top::of(&mut trace, &TopOptions { by: GroupBy::Cpu, ..Default::default() });
+    let mut baseline = open_all(OpenOptions::default(), &[&ORIGINALS[0]]).unwrap();
+    for selection in [Selection::default(), in_cgroup("/")] {
+        let options = ExplainOptions { selection, symbols: symbols(), ..Default::default() };
+        _ = Explanation::of(&mut trace, Some(&mut baseline), &options);
+    }
+    _ = Check::of(&mut trace, Some(&mut baseline), &CheckOptions::default());
+    let mut runs = RunSummary::default();
+    _ = each_switch(&mut trace, &Selection::default(), |moment| {
+        if let Moment::Switch(switch) = moment {
+            runs.add(switch);
+            switch.holders().flatten().for_each(|holder| _ = holder.identity());
+        }
+        Ok(())
+    });
+    _ = runs.rows();
     _ = json_lines(&mut trace, Listing { all_fields: true, ..Listing::default() });
     for format in [Format::Text, Format::Perf] {
         let lines = listed(&mut trace, &Listing { format, ..Listing::default() });

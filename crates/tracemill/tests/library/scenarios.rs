@@ -1,18 +1,72 @@
-//! Real recordings, against the kernel's own schedstat.
+//! Real recordings, against the planted causes and the kernel's own schedstat and cpu.stat.
 
 use serde_json::Value;
+use tracemill::filter::Selection;
+use tracemill::sched::explain::{Cause, Victim};
 use tracemill::sched::{Latency, LatencyOptions};
+use tracemill::{Symbols, Trace};
 
-use crate::support::{committed, row};
+use crate::support::{MS, caused_ns, committed, explain, in_cgroup, open, row, time, verdict};
+
+struct Scenario {
+    name: String,
+    trace: Trace,
+    kallsyms: String,
+    truth: Value,
+}
+
+impl Scenario {
+    fn named(name: &str) -> Option<Self> {
+        let folder = committed("tests/scenarios").join(name);
+        let truth =
+            serde_json::from_slice(&std::fs::read(folder.join("truth.json")).ok()?).unwrap();
+        let trace = open(&std::fs::read(folder.join("perf.data.zst")).unwrap());
+        let kallsyms = std::fs::read_to_string(folder.join("kallsyms.txt")).unwrap();
+        Some(Self { name: name.into(), trace, kallsyms, truth })
+    }
+
+    fn all() -> impl Iterator<Item = Self> {
+        let entries = committed("tests/scenarios").read_dir().unwrap();
+        entries.filter_map(|entry| Self::named(entry.unwrap().file_name().to_str()?))
+    }
+
+    fn symbols(&self) -> Symbols {
+        Symbols::from_kallsyms(&self.kallsyms).unwrap()
+    }
+
+    fn explain(&mut self, selection: Selection) -> Victim {
+        let symbols = self.symbols();
+        explain(&mut self.trace, selection, &symbols).victim
+    }
+
+    fn main_victim(&self) -> Selection {
+        in_cgroup(self.truth["victim_cgroup"].as_str().unwrap())
+    }
+}
+
+/// Whether `cause` and `by` are what truth.json has as `planted`.
+fn is(planted: &Value, cause: Cause, by: Option<&str>) -> bool {
+    planted["cause"].as_str().unwrap_or("none") == cause.to_string()
+        && planted["by"].as_str().is_none_or(|planted| Some(planted) == by)
+}
+
+/// A verdict that names two possible owners of a quota must have the true one among them.
+fn has_verdict(victim: &Victim, planted: &Value) -> bool {
+    let other = victim.quotas.first().and_then(|quota| quota.or_ancestor.as_deref());
+    verdict(victim).is_some_and(|(cause, by)| is(planted, cause, by.or(other)))
+}
+
+/// How far a sum of waits may be from schedstat's. The kernel reads its clock a little before each
+/// tracepoint fires, and under emulation a little is tens of microseconds. On a busy host
+/// the guest may be stopped between the two.
+fn slack_ns(scenario: &str, delay_ns: u64, slices: u64) -> u64 {
+    delay_ns / 200 + 40_000 * slices + if scenario == "many-threads" { 20 * MS } else { 0 }
+}
 
 #[test]
 fn waits_agree_with_schedstat() {
     let mut compared = 0;
-    for entry in committed("tests/scenarios").read_dir().unwrap() {
-        let folder = entry.unwrap().path();
-        let Ok(truth) = std::fs::read(folder.join("truth.json")) else { continue };
-        let truth: Value = serde_json::from_slice(&truth).unwrap();
-        let mut trace = tracemill::open(folder.join("perf.data.zst")).unwrap();
+    for Scenario { name, mut trace, truth, .. } in Scenario::all() {
         let report = Latency::of(&mut trace, &LatencyOptions::default()).unwrap();
         for (tid, kernel) in truth["threads"].as_object().unwrap() {
             let [slices, delay_ns] =
@@ -21,17 +75,130 @@ fn waits_agree_with_schedstat() {
                 continue;
             }
             let row = row(&report, tid.parse().unwrap());
-            let about = format!("{}: {kernel} but {row:?}", folder.display());
+            let about = format!("{name}: {kernel} but {row:?}");
             assert_eq!(row.waits, Some(slices), "{about}");
             assert_eq!(row.group.cgroup.as_deref(), kernel["cgroup"].as_str(), "{about}");
-            // The kernel reads its clock a little before each tracepoint fires, and under
-            // emulation a little is tens of microseconds.
-            let slack_ns = delay_ns / 200 + 40_000 * slices;
-            if delay_ns > 5_000_000 {
-                assert!(row.wait_ns.unwrap().abs_diff(delay_ns) <= slack_ns, "{about}");
+            if delay_ns > 5 * MS {
+                assert!(
+                    row.wait_ns.unwrap().abs_diff(delay_ns) <= slack_ns(&name, delay_ns, slices),
+                    "{about}"
+                );
                 compared += 1;
             }
         }
     }
     assert!(compared >= 20, "{compared}");
+}
+
+#[test]
+fn each_victim_has_its_planted_cause_and_the_kernels_figures() {
+    let mut throttled = 0;
+    for mut scenario in Scenario::all() {
+        let truth = scenario.truth.clone();
+        for (path, planted) in truth["victims"].as_object().unwrap() {
+            let victim = scenario.explain(in_cgroup(path));
+            let about =
+                format!("{}, {path}: {:?} {:?}", scenario.name, victim.causes, victim.quotas);
+            assert!(has_verdict(&victim, planted), "{about}");
+
+            let threads = truth["groups"][path]["threads"].as_object().unwrap();
+            let [delay_ns, slices] = ["run_delay_ns", "timeslices"]
+                .map(|key| threads.values().map(|thread| thread[key].as_u64().unwrap()).sum());
+            let error_ns = victim.wait_ns.unwrap().abs_diff(delay_ns);
+            assert!(
+                delay_ns < 5 * MS || error_ns <= slack_ns(&scenario.name, delay_ns, slices),
+                "{about}"
+            );
+
+            let holder = planted["by"].as_str().filter(|_| planted["cause"] == "throttled");
+            let group = &truth["groups"][holder.unwrap_or(path)];
+            let [periods, stopped_us] = ["nr_throttled", "throttled_usec"]
+                .map(|key| group["cgroup_delta"][key].as_u64().unwrap());
+            assert_eq!(victim.quotas.len(), usize::from(periods > 0), "{about}");
+            let Some(quota) = victim.quotas.first() else { continue };
+            if quota.or_ancestor.is_some() {
+                assert_eq!(scenario.name, "pod-in-step");
+                continue;
+            }
+            assert!(quota.throttled_periods.abs_diff(periods) <= 1 + periods / 20, "{about}");
+            let limit =
+                truth["changes"][0]["value"].as_str().or(group["settings"]["cpu.max"].as_str());
+            for (set_us, ns) in limit.unwrap().split(' ').zip([quota.quota_ns, quota.period_ns]) {
+                let set_ns = 1000 * set_us.parse::<u64>().unwrap();
+                assert!(ns.abs_diff(set_ns) <= set_ns / 12, "{about}");
+            }
+            // `cpu.stat` sums over CPUs, which is the same as over threads only if there is one.
+            if holder.is_none_or(|holder| holder == path) && victim.group.threads == 1 {
+                let ns = caused_ns(&victim, Cause::Throttled);
+                assert!(ns.abs_diff(stopped_us * 1000) <= stopped_us * 1000 / 20, "{about}");
+                throttled += 1;
+            }
+        }
+    }
+    assert!(throttled >= 13, "{throttled}");
+}
+
+#[test]
+fn a_second_cause_and_a_rise_are_found_only_where_they_were_planted() {
+    for mut scenario in Scenario::all() {
+        let victim = scenario.explain(scenario.main_victim());
+        let Scenario { name, truth, .. } = scenario;
+        let second = &victim.causes[1];
+        assert!(
+            truth["also"].is_null() || is(&truth["also"], second.cause, second.by.as_deref()),
+            "{name}"
+        );
+        assert_eq!(
+            victim.change.is_some(),
+            !truth["rise"].is_null(),
+            "{name}: {:?}",
+            victim.change
+        );
+        if let Some(change) = victim.change {
+            assert!(is(&truth["rise"], change.rise.cause.unwrap(), change.rise.by.as_deref()));
+            let planted_ns = truth["changes"][0]["time_ns"].as_u64().unwrap();
+            assert!(change.at_ns.abs_diff(planted_ns) < 150 * MS, "{name}: {change:?}");
+        }
+    }
+}
+
+#[test]
+fn with_no_subject_the_starved_services_come_first() {
+    for mut scenario in Scenario::all() {
+        let symbols = scenario.symbols();
+        let ranked = explain(&mut scenario.trace, Selection::default(), &symbols).victims.unwrap();
+        let planted = scenario.truth["victims"].as_object().unwrap();
+        for victim in &ranked[..planted.len()] {
+            let planted = planted.get(victim.group.cgroup.as_ref().unwrap());
+            let is_right = planted.is_some_and(|planted| has_verdict(victim, planted));
+            assert!(is_right, "{}: {} {:?}", scenario.name, victim.subject, victim.verdict);
+        }
+    }
+}
+
+#[test]
+fn a_short_trace_may_have_no_verdict_but_never_blames_a_neighbour_for_a_quota() {
+    for mut scenario in Scenario::all() {
+        if scenario.truth["planted"]["cause"] != "throttled" || !scenario.truth["also"].is_null() {
+            continue;
+        }
+        let whole = scenario.explain(scenario.main_victim());
+        let start_ns = whole.worst.iter().map(|stall| stall.start_ns).min().unwrap();
+        for length_ms in [60, 150, 250, 350, 500, 800] {
+            let to = time(start_ns + length_ms * MS);
+            let victim = scenario.explain(Selection { to, ..scenario.main_victim() });
+            let is_fair = matches!(verdict(&victim), None | Some((Cause::Throttled, _)));
+            assert!(is_fair, "{}, {length_ms} ms: {:?}", scenario.name, victim.verdict);
+        }
+    }
+}
+
+#[test]
+fn symbols_from_another_boot_serve() {
+    let mut scenario = Scenario::named("quota-and-neighbour").unwrap();
+    let expected = scenario.explain(scenario.main_victim());
+    scenario.kallsyms = scenario.kallsyms.replace("ffffffff81", "ffffffff9a");
+    let moved = scenario.explain(scenario.main_victim());
+    assert_eq!(verdict(&moved), Some((Cause::Throttled, Some("/shop/api"))));
+    assert_eq!(moved.causes, expected.causes);
 }

@@ -13,7 +13,7 @@ const EVERY_GROUPING: [GroupBy; 5] =
     [GroupBy::Thread, GroupBy::Process, GroupBy::Name, GroupBy::Cgroup, GroupBy::Cpu];
 
 prop_compose! {
-    fn simulations()(
+    pub fn simulations()(
         seed in 0..1_000_000_u64,
         (cpus, threads, cgroups, queue_depth) in (1..7_u32, 1..60_u32, 1..6_u32, 1..6_u32),
         mean_gap_ns in select(vec![2_000, 100_000, 3 * MS]),

@@ -6,9 +6,11 @@ use std::path::{Path, PathBuf};
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::Value;
 use tempfile::NamedTempFile;
+use tracemill::filter::{Selection, Subject, Time};
 use tracemill::listing::{Format, Listing};
+use tracemill::sched::explain::{Cause, ExplainOptions, Explanation, Victim};
 use tracemill::sched::{Latency, LatencyOptions, LatencyRow};
-use tracemill::{Input, Item, Loss, OpenOptions, Result, Trace};
+use tracemill::{Input, Item, Loss, OpenOptions, Result, Symbols, Trace};
 use tracemill_testkit::State::*;
 use tracemill_testkit::{Options, Recording};
 
@@ -42,6 +44,29 @@ pub fn open(bytes: &[u8]) -> Trace {
 
 pub fn latency(bytes: &[u8]) -> Latency {
     Latency::of(&mut open(bytes), &LatencyOptions::default()).unwrap()
+}
+
+pub fn explain(trace: &mut Trace, selection: Selection, symbols: &Symbols) -> Explanation {
+    let options = ExplainOptions { selection, symbols: symbols.clone(), victims: usize::MAX };
+    Explanation::of(trace, None, &options).unwrap()
+}
+
+pub fn in_cgroup(path: &str) -> Selection {
+    let subject = Subject { cgroups: vec![path.into()], ..Subject::default() };
+    Selection { subject, ..Selection::default() }
+}
+
+pub fn time(ns: u64) -> Option<Time> {
+    Some(format!("{ns}ns").parse().unwrap())
+}
+
+/// The cause and the culprit that a verdict names.
+pub fn verdict(victim: &Victim) -> Option<(Cause, Option<&str>)> {
+    victim.verdict.as_ref().map(|verdict| (verdict.cause, verdict.by.as_deref()))
+}
+
+pub fn caused_ns(victim: &Victim, cause: Cause) -> u64 {
+    victim.causes.iter().filter(|share| share.cause == cause).map(|share| share.ns).sum()
 }
 
 /// The one row of the thread `tid`.

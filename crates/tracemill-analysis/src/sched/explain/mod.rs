@@ -5,6 +5,7 @@
 //!              └─────▶ journal ─▶ quota ───┴─▶ sweep ─▶ change, verdict
 //! ```
 
+mod advice;
 mod cast;
 mod change;
 mod journal;
@@ -55,18 +56,15 @@ impl Explanation {
         let study = Study::read(trace, &options.selection, !subject.is_everyone())?;
         let cast = study.cast();
         let (parties, hidden_victims) = if subject.is_everyone() {
-            let (mut parties, harmed) =
-                victims::ranked(&cast, &study.recorder, study.coverage.duration_ns());
+            let (mut parties, harmed) = victims::ranked(&cast, &study.recorder, &study.coverage);
             parties.truncate(harmed.min(options.victims).max(1));
             let hidden = harmed.saturating_sub(parties.len());
             (parties, hidden)
         } else {
             (vec![named(&study, subject)?], 0)
         };
-        let counterparts: Vec<_> = parties
-            .iter()
-            .map(|party| Counterparts::of(party.accounts.iter().map(|&account| cast.who[account])))
-            .collect();
+        let counterparts: Vec<_> =
+            parties.iter().map(|party| Counterparts::of(&party.accounts, &cast.who)).collect();
         let mut victims = study.explain(cast, &parties, &options.symbols)?;
         if let Some(baseline) = baseline {
             compare(&mut victims, &counterparts, baseline, &options.symbols)?;
@@ -147,12 +145,19 @@ fn compare(
             (_, Some(reason)) => Some(format!("the baseline's waits cannot be measured: {reason}")),
             _ => victim.wait_ns.is_none().then(|| "this trace's waits cannot be measured".into()),
         };
-        let rise = reason.is_none().then(|| good_rates.rise_to(rates));
+        let mut rise = reason.is_none().then(|| good_rates.rise_to(rates));
+        // Throttling that only one of the two can show would seem to be new.
+        if let Some(rise) =
+            rise.as_mut().filter(|_| good.reason.is_some() && !victim.quotas.is_empty())
+        {
+            (rise.cause, rise.by) = (None, None);
+        }
         victim.baseline = Some(Comparison {
             reason,
             threads: good.group.threads,
             p50_ns: good.p50_ns,
             p99_ns: good.p99_ns,
+            coverage: study.coverage.clone(),
             rise,
         });
     }

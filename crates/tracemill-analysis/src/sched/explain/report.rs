@@ -117,7 +117,7 @@ pub struct Share {
 pub struct Verdict {
     /// The cause.
     pub cause: Cause,
-    /// The main culprit, as in [`Share::by`].
+    /// The main culprit, as in [`Share::by`]. `None` for a quota of uncertain owner.
     pub by: Option<String>,
     /// The cause's share of the waiting, from 0 to 1.
     pub share: f64,
@@ -146,6 +146,8 @@ pub enum Basis {
 pub struct QuotaFinding {
     /// The cgroup that has it.
     pub cgroup: String,
+    /// A cgroup above that which may have it instead, where the trace cannot tell.
+    pub or_ancestor: Option<String>,
     /// The CPU time that it allows in a period.
     pub quota_ns: u64,
     /// The period.
@@ -237,6 +239,8 @@ pub struct Stall {
     pub wait_ns: u64,
     /// Whether the thread was still waiting when the trace, or the chosen time, ended.
     pub is_open: bool,
+    /// When the run that followed it ended, if the trace shows that.
+    pub run_end_ns: Option<u64>,
     /// `wait_ns` by cause. Only for a named subject.
     pub causes: Vec<Share>,
 }
@@ -292,6 +296,8 @@ pub struct Comparison {
     pub p50_ns: Option<u64>,
     /// Their 99th percentile.
     pub p99_ns: Option<u64>,
+    /// What the good recording covers, and what it lost.
+    pub coverage: Coverage,
     /// From the good recording to this one, each over the time that the threads were active.
     #[serde(flatten)]
     pub rise: Option<Rise>,

@@ -57,8 +57,8 @@ impl<'a> Study<'a> {
             party.accounts.iter().for_each(|&account| subjects[account] = Some(subject));
         }
         let journal = &self.recorder.journal;
-        let throttles = Throttles::find(&mut cast, journal, &subjects, symbols)?;
         let window = Window { from_ns: self.coverage.from_ns, to_ns: self.coverage.to_ns };
+        let throttles = Throttles::find(&mut cast, journal, &subjects, symbols, window)?;
         let scene =
             Scene { cast: &cast, journal, throttles: &throttles, subjects: &subjects, window };
         let tabs = match self.coverage.absent.waits() {
@@ -67,7 +67,7 @@ impl<'a> Study<'a> {
             })?,
             Some(_) => vec![Tab::default(); parties.len()],
         };
-        let plights = Plight::of_each(parties, &self.recorder, self.coverage.duration_ns());
+        let plights = Plight::of_each(parties, &self.recorder, &self.coverage);
         let victim = |(((subject, party), tab), plight): (((u32, _), Tab), Plight)| {
             let victim = self.victim(&scene, subject, party, &tab, &plight)?;
             let rates = Rates::overall(&victim.causes, &tab.bins);
@@ -120,6 +120,7 @@ impl<'a> Study<'a> {
                 !cut.wait.has_ended
                     && (cut.account as u32, cut.end_ns) == (stall.account, stall.end_ns)
             }),
+            run_end_ns: stall.run_end_ns,
             causes: splits.get(index).map(|split| shares(&split.caused_ns)).unwrap_or_default(),
         });
         let mut quotas: Vec<_> = scene

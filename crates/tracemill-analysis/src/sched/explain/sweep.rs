@@ -57,6 +57,8 @@ pub(super) struct LongWait {
     pub end_ns: u64,
     /// The part of it that is in the window.
     pub length_ns: u64,
+    /// When the run that followed it ended.
+    pub run_end_ns: Option<u64>,
 }
 
 /// The threads of one tab that are queued on one CPU and are under the same quotas.
@@ -135,8 +137,14 @@ impl Scene<'_> {
             |time_ns, happening| match happening {
                 Happening::Held { cpu, account } => {
                     let holder = account.map(|account| account as usize);
-                    sweep.change(time_ns, cpu, holder.unwrap_or(self.cast.unknown())).holder =
-                        holder;
+                    let cpu = sweep.change(time_ns, cpu, holder.unwrap_or(self.cast.unknown()));
+                    let before = std::mem::replace(&mut cpu.holder, holder);
+                    if let Some(left) = before.filter(|_| before != holder)
+                        && let Some(subject) = self.subjects[left]
+                        && let Some(tab) = sweep.tabs.get_mut(subject as usize)
+                    {
+                        tab.end_run(left as u32, time_ns);
+                    }
                 }
                 Happening::Interrupted { cpu, source } => {
                     _ = sweep.change(time_ns, cpu, self.cast.interrupt(source))
@@ -156,6 +164,7 @@ impl Scene<'_> {
                             start_ns,
                             end_ns: time_ns,
                             length_ns,
+                            run_end_ns: None,
                         });
                     }
                 }
@@ -327,6 +336,13 @@ impl Sweep<'_> {
 }
 
 impl Tab {
+    #[inline(always)]
+    fn end_run(&mut self, account: u32, time_ns: u64) {
+        for stall in self.stalls.iter_mut().filter(|stall| stall.account == account) {
+            stall.run_end_ns.get_or_insert(time_ns);
+        }
+    }
+
     #[inline(always)]
     fn consider(&mut self, wait: LongWait) {
         if wait.length_ns > self.stalls.get(STALLS - 1).map_or(0, |shortest| shortest.length_ns) {

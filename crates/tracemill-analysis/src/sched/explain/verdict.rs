@@ -2,23 +2,22 @@
 
 use std::collections::BTreeSet;
 
-use tracemill_model::filter::{ancestors, is_within};
+use tracemill_model::filter::ancestors;
 use tracemill_model::words::{counted, duration, percent};
 use tracemill_model::{Context, printable};
 
 use super::quota::{Blindness, Throttles};
-use super::report::{Basis, Cause, Share, Verdict, Victim};
+use super::report::{Basis, Cause, QuotaFinding, Share, Verdict, Victim};
 use super::victims::Plight;
 use crate::sched::{Coverage, short_cgroup};
 
-const RECORD: &str = "sudo perf record -a --all-cgroups -k CLOCK_MONOTONIC -e \
-    'sched:sched_switch,sched:sched_wak*,sched:sched_migrate_task,timer:hrtimer_expire_entry' -- sleep 5";
+const RECORD: &str = "sudo tracemill record -d 5s";
 const SYMBOLS: &str =
     "copy /proc/kallsyms, as root, from the machine that recorded, and give it with --kallsyms";
 /// With more of the waits than this hidden, those that are left may mislead.
 const MOST_HIDDEN: f64 = 0.5;
-/// A second cause is worth a mention from this share on.
-const NOTABLE: f64 = 0.15;
+/// No idle CPU takes this long to wake.
+const LONGEST_WAKING_NS: u64 = 10_000_000;
 
 /// What a verdict rests on besides the victim's own figures.
 pub(super) struct Case<'a> {
@@ -34,7 +33,9 @@ pub(super) struct Case<'a> {
 impl Share {
     /// The culprit for people to read: `/batch (hog-0, hog-1)`.
     pub fn culprit(&self) -> Option<String> {
-        let by = self.by.as_deref().map(short_cgroup);
+        // Kernel threads and much else are in the root cgroup, so it names nobody.
+        let by = self.by.as_deref().filter(|&by| by != "/" || self.names.is_empty());
+        let by = by.map(short_cgroup);
         let names = self
             .names
             .iter()
@@ -75,34 +76,25 @@ impl Case<'_> {
         let Some(top) = top.filter(|_| !is_harmless) else { return Ok(self.acquittal()) };
         if let Some(doubt) = self.doubt(top) {
             return Err(format!(
-                "{}, but this trace cannot tell a CPU quota from contention: {doubt}",
-                self.holders()
+                "{}, but this trace cannot tell a CPU quota from {}: {doubt}",
+                self.holders(),
+                if top.cause == Cause::Idle { "other causes" } else { "contention" },
             ));
         }
 
         let (subject, share) = (printable(&self.victim.subject), self.share(self.total(top.cause)));
         let (culprit, part) = (top.culprit().unwrap_or_default(), percent(share, 0));
         let others = if self.share(top.ns) < 0.9 * share { " and others" } else { "" };
-        let (summary, next) = match top.cause {
-            Cause::Throttled => self.throttled(top, &subject),
-            Cause::Neighbour => (
-                format!("{subject} is kept off its CPU by {culprit}{others}"),
-                format!("Give {subject} more weight (cpu.weight, or its CPU request), or limit or move {}.", top.by.as_deref().map(short_cgroup).map(printable).unwrap_or_default()),
-            ),
-            Cause::Own => (
-                format!("{subject} waits behind its own threads"),
-                "It has more runnable threads than CPUs to run them: give it more CPUs, or run fewer threads.".into(),
-            ),
-            Cause::Interrupt => (
-                format!("{subject} loses its CPU to interrupts, mostly {culprit}"),
-                "Steer those interrupts to other CPUs (/proc/irq/*/smp_affinity, RPS), or move the threads.".into(),
-            ),
-            Cause::Idle => (
-                format!("{subject} waits for an idle CPU to start running it"),
-                "Check for deep idle states (/dev/cpu_dma_latency), time stolen by a hypervisor, and real-time throttling.".into(),
-            ),
+        let summary = match top.cause {
+            Cause::Throttled => format!("{subject} is throttled by {}", self.quota(top, &subject)),
+            Cause::Neighbour => format!("{subject} is kept off its CPU by {culprit}{others}"),
+            Cause::Own => format!("{subject} waits behind its own threads"),
+            Cause::Interrupt => format!("{subject} loses its CPU to interrupts, mostly {culprit}"),
+            Cause::Idle => format!("{subject} waits for an idle CPU to start running it"),
             Cause::Unknown | Cause::None => {
-                return Err(format!("The trace does not show what the CPU was doing during {part} of the waiting. Record the whole machine: {RECORD}"));
+                return Err(format!(
+                    "The trace does not show what the CPU was doing during {part} of the waiting. Record the whole machine: {RECORD}"
+                ));
             }
         };
         let is_measured = match top.cause {
@@ -117,12 +109,12 @@ impl Case<'_> {
         };
         Ok(Verdict {
             cause: top.cause,
-            by: top.by.clone(),
+            by: top.by.clone().filter(|_| self.other_owner(top).is_none()),
             share,
             basis: if is_measured { Basis::Measured } else { Basis::Inferred },
             summary: format!("{summary}: {part} of its waiting."),
             evidence: self.evidence(top),
-            next: next + &self.second_step(top),
+            next: self.advice(top),
         })
     }
 
@@ -134,7 +126,7 @@ impl Case<'_> {
             .fold(0, |sum, share| sum.saturating_add(share.ns))
     }
 
-    fn share(&self, ns: u64) -> f64 {
+    pub fn share(&self, ns: u64) -> f64 {
         ns as f64 / self.victim.wait_ns.unwrap_or(0).max(1) as f64
     }
 
@@ -165,6 +157,11 @@ impl Case<'_> {
 
     /// Why `top` may really be throttling, and how to find out.
     fn doubt(&self, top: &Share) -> Option<String> {
+        if !matches!(top.cause, Cause::Neighbour | Cause::Own | Cause::Idle)
+            || self.is_surely_free()
+        {
+            return None;
+        }
         // While its own cgroup runs on a CPU, a thread is not throttled there.
         let cgroups = self.cgroups.as_ref();
         let is_behind_its_own = match top.cause {
@@ -172,29 +169,53 @@ impl Case<'_> {
             _ => cgroups
                 .is_some_and(|cgroups| cgroups.iter().all(|&path| top.by.as_deref() == Some(path))),
         };
-        if !matches!(top.cause, Cause::Neighbour | Cause::Own | Cause::Idle)
-            || is_behind_its_own
-            || self.is_surely_free()
-        {
+        // Shares of its waiting: where a quota could be at work, and where one seems to be.
+        let exposed = 1.0
+            - self.share(if is_behind_its_own {
+                self.total(top.cause)
+            } else {
+                self.total(Cause::Own)
+            });
+        let undecided = self.share(self.plight.undecided_ns).min(exposed);
+        let suspect = undecided + (exposed - undecided) * self.until_refill();
+        let least = if is_behind_its_own { 1.0 - exposed } else { exposed / 2.0 };
+        let is_suspect =
+            suspect > least && suspect > 2.0 * self.share(self.total(Cause::Throttled));
+        if is_behind_its_own && !is_suspect {
             return None;
         }
         let is_large = |ns: u64| ns / 2 > self.total(Cause::Throttled) && self.share(ns) > 0.3;
-        let is_over_it = |path: &str| {
-            cgroups.is_some_and(|cgroups| cgroups.iter().any(|own| is_within(own, path)))
-        };
-        let is_suspect =
-            self.throttles.suspects.iter().any(|(path, ns)| is_over_it(path) && is_large(*ns));
         Some(match self.throttles.blindness {
-            Some(Blindness::NoTimers) => format!("it has no timer events. Record with: {RECORD}; then {SYMBOLS}."),
+            Some(Blindness::NoTimers) => format!("it has no timer events. Record with: {RECORD}"),
             Some(Blindness::NoSymbols) => format!("its timers have no names. To name them, {SYMBOLS}."),
             Some(Blindness::WrongSymbols) => format!("the symbols given do not name its timers. Instead, {SYMBOLS}."),
             Some(Blindness::NoCgroups) => format!("some cgroup has a quota, and it does not say who is in which. Record with: {RECORD}"),
-            None if is_suspect => "its longest waits end when a quota is refilled, but there are too few of them. Record for longer.".into(),
+            None if is_suspect && undecided > suspect / 2.0 => "it ends in the middle of the wait, before a quota would be refilled. Record for longer.".into(),
+            None if is_suspect => format!("its waits end when a quota is refilled, but too seldom or too unevenly to be sure. Record for longer, and with cpu.stat: {RECORD}"),
             None if self.enclosing().filter_map(|path| self.recorded_ns(path)).any(is_large) => {
                 "cpu.stat says that it was throttled, but no timer shows when. Record for longer.".into()
             }
+            None if top.cause == Cause::Idle && self.throttles.timers > 0 && self.plight.longest_ns > LONGEST_WAKING_NS => {
+                format!("some cgroup has a quota, which would look just so. Record for longer, and with cpu.stat: {RECORD}")
+            }
             None => return None,
         })
+    }
+
+    /// The share of its cgroups' stalls that lasted until a quota's timer fired, and little longer.
+    fn until_refill(&self) -> f64 {
+        let signs =
+            self.cgroups.iter().flatten().filter_map(|&path| self.throttles.signs.get(path));
+        let until_refill_ns: f64 = signs.clone().map(|signs| signs.until_refill_ns).sum();
+        until_refill_ns / signs.map(|signs| signs.stalled_ns).sum::<f64>().max(1.0)
+    }
+
+    /// The cgroup above `top`'s that may have the quota instead.
+    pub fn other_owner(&self, top: &Share) -> Option<String> {
+        let is_it = |quota: &&QuotaFinding| {
+            top.cause == Cause::Throttled && Some(&quota.cgroup) == top.by.as_ref()
+        };
+        Some(printable(short_cgroup(self.victim.quotas.iter().find(is_it)?.or_ancestor.as_ref()?)))
     }
 
     /// Who held the CPU during the waits, as the start of a sentence.
@@ -202,9 +223,7 @@ impl Case<'_> {
         let Some(most) = self.victim.held_by.first() else { return "It waited".into() };
         let part = percent(self.share(most.ns), 0);
         match most.cause {
-            Cause::Idle => {
-                format!("Its CPU was idle for {part} of its waiting, as it is under a quota")
-            }
+            Cause::Idle => format!("Its CPU was idle for {part} of its waiting"),
             Cause::Own => format!("Its own threads held the CPU for {part} of its waiting"),
             _ => format!(
                 "{} held the CPU for {part} of its waiting",
@@ -213,24 +232,18 @@ impl Case<'_> {
         }
     }
 
-    fn throttled(&self, top: &Share, subject: &str) -> (String, String) {
+    /// Whose quota `top` is, as seen from `subject`.
+    fn quota(&self, top: &Share, subject: &str) -> String {
         let holder = top.by.as_deref().unwrap_or_default();
-        let is_own = self.cgroups.iter().flatten().all(|&path| path == holder);
         let name = printable(short_cgroup(holder));
-        let summary = match is_own {
-            true if name == subject => format!("{subject} is throttled by its own CPU quota"),
-            true => format!("{subject} is throttled by the CPU quota of its cgroup, {name}"),
-            false => format!("{subject} is throttled by the CPU quota of {name}"),
-        };
-        let quota = self.victim.quotas.iter().find(|quota| quota.cgroup == holder);
-        let now = quota.map(|quota| {
-            let about = if quota.basis == Basis::Inferred { "about " } else { "" };
-            format!(
-                " (now {about}{:.2} CPU)",
-                quota.quota_ns as f64 / quota.period_ns.max(1) as f64
-            )
-        });
-        (summary, format!("Raise or remove the CPU limit of {name}{}.", now.unwrap_or_default()))
+        if let Some(other) = self.other_owner(top) {
+            return format!("the CPU quota of either {name} or {other}");
+        }
+        match self.cgroups.iter().flatten().all(|&path| path == holder) {
+            true if name == subject => "its own CPU quota".into(),
+            true => format!("the CPU quota of its cgroup, {name}"),
+            false => format!("the CPU quota of {name}"),
+        }
     }
 
     fn evidence(&self, top: &Share) -> Vec<String> {
@@ -261,15 +274,15 @@ impl Case<'_> {
                 .map_or(0, |share| share.ns);
             let is_innocent = holder.cause == Cause::Neighbour && caused < holder.ns / 2;
             let but = if is_innocent {
-                format!(" but caused only {}", percent(self.share(caused), 0))
+                format!(" but caused {}", percent(self.share(caused), 0))
             } else {
                 String::new()
             };
             let mut sentence = self.holders() + &but;
-            if holder.cause != Cause::Neighbour && holder.cause != Cause::Interrupt {
+            if matches!(holder.cause, Cause::Idle | Cause::Own | Cause::Unknown) {
                 sentence[..1].make_ascii_lowercase();
             }
-            evidence.push(sentence.replace(", as it is under a quota", ""));
+            evidence.push(sentence);
         }
         if quotas.is_empty() && top.cause != Cause::Interrupt {
             evidence.extend(match (self.throttles.blindness, self.throttles.timers) {
@@ -294,28 +307,6 @@ impl Case<'_> {
             evidence.push("it hardly ever sleeps, so it would use any CPU time that it got".into());
         }
         evidence
-    }
-
-    /// What removing the next cause would gain, if that is worth saying.
-    fn second_step(&self, top: &Share) -> String {
-        let is_fixable = |share: &&Share| {
-            share.cause != top.cause
-                && matches!(share.cause, Cause::Throttled | Cause::Neighbour | Cause::Interrupt)
-        };
-        let Some(second) = self.victim.causes.iter().find(is_fixable) else { return String::new() };
-        let (by, share) = (
-            printable(short_cgroup(second.by.as_deref().unwrap_or_default())),
-            self.share(second.ns),
-        );
-        // Whoever held the CPU is the obvious suspect, so say how little moving them would do.
-        let is_suspected = self.victim.held_by.first().is_some_and(|holder| holder.by == second.by);
-        match second.cause {
-            _ if share < NOTABLE && !is_suspected => String::new(),
-            Cause::Throttled => {
-                format!(" Raising the CPU limit of {by} would save about {}.", percent(share, 0))
-            }
-            _ => format!(" Moving {by} would save about {}.", percent(share, 0)),
-        }
     }
 
     /// The verdict on waits that are too small to matter.

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::cast::Cast;
 use super::recorder::Recorder;
 use super::report::TimeSplit;
+use crate::sched::Coverage;
 use crate::sched::grouping::text;
 
 /// No wait up to this long is a problem, unless waits are a large part of the time.
@@ -15,6 +16,8 @@ const LARGE_SHARE: f64 = 0.1;
 const LARGE_SHARE_OF_TRACE: f64 = 0.01;
 /// A thread that runs this long for each time that it sleeps would use any CPU time it got.
 const BATCH_RUN_NS: u64 = 50_000_000;
+/// Nearly every quota's period is 100 ms, and an overdraft can make a thread sit out two.
+const USUAL_THROTTLE_NS: u64 = 200_000_000;
 
 /// Some accounts that are explained together.
 pub(super) struct Party {
@@ -26,23 +29,34 @@ pub(super) struct Party {
 pub(super) struct Plight {
     pub time: TimeSplit,
     pub longest_ns: u64,
+    /// Its waits that the trace ends in, too soon for a quota's timer to be sure to have fired.
+    pub undecided_ns: u64,
     /// The waiting of those of its threads that often sleep, as a service's do.
     service_wait_ns: u64,
+    /// Whether a loss hides some of its waits, which may have been the long ones.
+    is_hidden: bool,
     duration_ns: u64,
 }
 
 impl Plight {
-    /// The plight of each of `parties`, in a report that is `duration_ns` long.
-    pub fn of_each(parties: &[Party], recorder: &Recorder<'_>, duration_ns: u64) -> Vec<Self> {
+    /// The plight of each of `parties`, in a report with this `coverage`.
+    pub fn of_each(parties: &[Party], recorder: &Recorder<'_>, coverage: &Coverage) -> Vec<Self> {
         let mut longest: Vec<_> = recorder
             .ledger
             .accounts
             .iter()
             .map(|account| account.totals.all_waits().max_ns)
             .collect();
+        let mut undecided = vec![0; longest.len()];
         for cut in &recorder.ledger.cuts {
+            if !cut.wait.has_ended && cut.end_ns - cut.wait.start_ns < USUAL_THROTTLE_NS {
+                undecided[cut.account] =
+                    recorder.ledger.window.overlap(cut.wait.start_ns, cut.end_ns);
+            }
             longest[cut.account] = longest[cut.account].max(cut.end_ns - cut.wait.start_ns);
         }
+        let has_discarded =
+            |&account: &usize| recorder.ledger.accounts[account].totals.discarded > 0;
         let plight = |party: &Party| {
             let habits = || party.accounts.iter().map(|&account| &recorder.habits[account]);
             let services = habits()
@@ -55,8 +69,10 @@ impl Plight {
                     .map(|&account| longest[account])
                     .max()
                     .unwrap_or(0),
+                undecided_ns: party.accounts.iter().map(|&account| undecided[account]).sum(),
                 service_wait_ns: services.map(|habits| habits.time).sum::<TimeSplit>().waiting_ns,
-                duration_ns,
+                is_hidden: !coverage.losses.is_empty() && party.accounts.iter().any(has_discarded),
+                duration_ns: coverage.duration_ns(),
             }
         };
         parties.iter().map(plight).collect()
@@ -80,7 +96,13 @@ impl Plight {
         let is_starved = self.service_wait_ns as f64
             > LARGE_SHARE_OF_TRACE * self.duration_ns as f64
             && !self.is_always_runnable();
-        (!self.is_harmless(), is_starved, self.service_wait_ns + batch_wait_ns / 10)
+        let is_harmless = self.is_harmless();
+        (
+            !is_harmless,
+            is_starved,
+            is_harmless && self.is_hidden,
+            self.service_wait_ns + batch_wait_ns / 10,
+        )
     }
 }
 
@@ -89,7 +111,7 @@ impl Plight {
 pub(super) fn ranked(
     cast: &Cast<'_>,
     recorder: &Recorder<'_>,
-    duration_ns: u64,
+    coverage: &Coverage,
 ) -> (Vec<Party>, usize) {
     let mut groups = BTreeMap::<_, Vec<usize>>::new();
     for (account, who) in
@@ -104,7 +126,7 @@ pub(super) fn ranked(
     };
     let parties: Vec<_> = groups.into_iter().map(party).collect();
     let mut ranked: Vec<_> =
-        Plight::of_each(&parties, recorder, duration_ns).into_iter().zip(parties).collect();
+        Plight::of_each(&parties, recorder, coverage).into_iter().zip(parties).collect();
     ranked.sort_by_cached_key(|(plight, _)| std::cmp::Reverse(plight.severity()));
     let harmed = ranked.partition_point(|(plight, _)| !plight.is_harmless());
     (ranked.into_iter().map(|(_, party)| party).collect(), harmed)

@@ -1,14 +1,17 @@
 //! A quota that fits a cgroup's periods: its size, and where and when it stopped the cgroup.
 
 use tracemill_model::Context;
+use tracemill_model::filter::Window;
 
 use super::pattern::{MOST, Pattern, median};
-use super::periods::{OpenStall, Record, TICK_NS};
+use super::periods::{OpenStall, Period, Record, TICK_NS};
 use crate::sched::explain::report::{Basis, QuotaFinding};
 
 /// The chance, at most, that stalls end after a timer as often as they do by coincidence.
 const COINCIDENCE: f64 = 1e-4;
 const NEARLY_ALL: f64 = 0.8;
+/// Over fewer periods than this, use can be steady by chance.
+const ENOUGH_FOR_SCATTER: usize = 15;
 
 pub(super) struct Fit {
     pub finding: QuotaFinding,
@@ -29,9 +32,7 @@ pub(super) struct Fit {
 }
 
 impl Fit {
-    /// If the periods do not fit, says for how long the cgroup was stalled in a way that a quota
-    /// would explain, but too seldom to tell.
-    pub fn new(path: &str, record: &Record, context: &Context) -> Result<Self, u64> {
+    pub fn new(path: &str, record: &Record, context: &Context, window: Window) -> Option<Self> {
         let pattern = Pattern::of(record);
         let is_recorded = context
             .throttling(path)
@@ -45,14 +46,14 @@ impl Fit {
             let before = stops.len();
             for stall in period.stalls.iter().filter(is_stopped) {
                 apart += usize::from(
-                    stall.used_since_ns > period.leftover_ns() || pattern.is_late(stall),
+                    stall.used_since_ns > period.leftover_ns() || pattern.is_late(period, stall),
                 );
                 stops.push((stall.cpu, period.stop_time(stall), stall.refill_ns));
             }
             throttled.extend((stops.len() > before).then_some(period));
         }
         if stops.is_empty() {
-            return Err(pattern.suspect_ns());
+            return None;
         }
 
         let period_ns = mean_period(record);
@@ -65,16 +66,22 @@ impl Fit {
         let usual = throttled
             .iter()
             .filter(|period| period.used_ns.abs_diff(usual_ns) <= period.tolerance_ns(usual_ns));
-        let quota_ns = mean(usual.clone().map(|period| period.used_ns)) as u64;
+        // A quota that is smaller than the overshoot is repaid over whole periods with no use.
+        let quota_ns = match usual_ns {
+            0 => mean(record.periods.iter().map(|period| period.used_ns)),
+            _ => mean(usual.clone().map(|period| period.used_ns)),
+        } as u64;
+        let is_shown = |period: &&Period| period.end_ns >= window.from_ns;
         let stopped_ns: f64 =
             stops.iter().map(|&(_, from_ns, to_ns)| (to_ns - from_ns) as f64).sum();
-        Ok(Self {
+        Some(Self {
             finding: QuotaFinding {
                 cgroup: path.into(),
+                or_ancestor: None,
                 quota_ns: limit.map_or(quota_ns, |limit| limit.quota_ns),
                 period_ns: limit.map_or(period_ns, |limit| limit.period_ns),
-                periods: record.periods.len() as u64,
-                throttled_periods: throttled.len() as u64,
+                periods: record.periods.iter().filter(is_shown).count() as u64,
+                throttled_periods: throttled.iter().copied().filter(is_shown).count() as u64,
                 basis: if limit.is_some() { Basis::Measured } else { Basis::Inferred },
             },
             strength: stopped_ns * if limit.is_some() { 100.0 } else { 1.0 },
@@ -109,13 +116,32 @@ impl Fit {
         }
         let (Some(scatter_ns), Some(childs_scatter_ns)) = (self.scatter_ns, child.scatter_ns)
         else {
-            return self.scatter_ns.is_some();
+            // A sibling that runs on where the child is stopped is under no such quota.
+            return self.scatter_ns.is_some() && self.covers(child) >= MOST;
         };
-        let stops_others = self.queued > child.queued + 0.3 && self.stopped_together >= NEARLY_ALL;
         // Where timers fire together each member may have one of its own, and then the members'
         // overshoots add up. Under one quota, what one takes is what another lacks.
-        let is_shared = self.covers(child) >= NEARLY_ALL && scatter_ns < childs_scatter_ns;
-        stops_others && (!child.has_many_timers || is_shared)
+        let is_shared = self.stops_along_with(child) && scatter_ns < childs_scatter_ns;
+        is_shared || (self.stops_others(child) && !child.has_many_timers)
+    }
+
+    fn stops_others(&self, child: &Self) -> bool {
+        self.queued > child.queued + 0.3 && self.stopped_together >= NEARLY_ALL
+    }
+
+    /// Whether the trace leaves it open that `child` is stopped by this cgroup's quota. It does not
+    /// if the child's use is far steadier than the sum.
+    pub fn may_stop(&self, child: &Self) -> bool {
+        let is_steadier = |ns: u64| {
+            child.refills_ns.len() >= ENOUGH_FOR_SCATTER
+                && self.scatter_ns.is_none_or(|own_ns| ns < own_ns / 3)
+        };
+        self.stops_along_with(child) && !child.scatter_ns.is_some_and(is_steadier)
+    }
+
+    /// Whether all of this cgroup is stopped whenever `child` is, as it would be by one quota.
+    fn stops_along_with(&self, child: &Self) -> bool {
+        self.stops_others(child) && self.covers(child) >= NEARLY_ALL
     }
 
     /// The share of the time for which `other` is stopped in which this is stopped there too.
@@ -136,10 +162,8 @@ impl Fit {
 }
 
 /// The mean length of the periods that are of about the usual length, in which delays cancel out.
-fn mean_period(Record { pair, periods, .. }: &Record) -> u64 {
-    let lengths = periods.iter().map(|period| period.end_ns - period.start_ns);
-    let usual = lengths.filter(|length_ns| length_ns.abs_diff(pair.period_ns) < pair.period_ns / 2);
-    Some(mean(usual) as u64).filter(|&mean_ns| mean_ns > 0).unwrap_or(pair.period_ns)
+fn mean_period(record: &Record) -> u64 {
+    Some(mean(record.lengths_ns()) as u64).filter(|&ns| ns > 0).unwrap_or(record.pair.period_ns)
 }
 
 fn mean(values: impl Iterator<Item = u64>) -> f64 {

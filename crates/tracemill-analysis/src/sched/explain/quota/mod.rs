@@ -17,15 +17,15 @@ mod timers;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use tracemill_model::filter::{ancestors, is_within};
+use tracemill_model::filter::{Window, ancestors, is_within};
 use tracemill_model::{Error, Result, Symbols};
 
 use self::fit::Fit;
 use self::stalls::Groups;
-pub(super) use self::timers::Blindness;
+pub(super) use self::timers::{Blindness, Signs};
 use super::cast::{Blocker, Cast};
 use super::journal::Journal;
-use super::report::QuotaFinding;
+use super::report::{Basis, QuotaFinding};
 
 /// A moment at which a quota stops its cgroup on a CPU, or lets it go on.
 #[derive(Clone, Copy, Debug)]
@@ -46,8 +46,8 @@ pub(super) struct Throttles {
     pub blindness: Option<Blindness>,
     /// How many quota timers fired.
     pub timers: usize,
-    /// Cgroups whose stalls end at a quota timer, but too seldom to tell; with the time stalled.
-    pub suspects: Vec<(String, u64)>,
+    /// By cgroup, how much its stalls look like throttling, whether or not a quota fits them.
+    pub signs: BTreeMap<String, Signs>,
     /// The quotas over the accounts of each class, the innermost first. Class 0 has none.
     classes: Vec<Vec<Blocker>>,
     class_of_account: Vec<u32>,
@@ -60,6 +60,7 @@ impl Throttles {
         journal: &Journal,
         subjects: &[Option<u32>],
         symbols: &Symbols,
+        window: Window,
     ) -> Result<Self> {
         let is_quota_timer = match timers::quota_timers(cast.machine, symbols) {
             Ok(is_quota_timer) => is_quota_timer,
@@ -72,33 +73,26 @@ impl Throttles {
             return Ok(throttles);
         }
         let fit_all = |groups: &Groups<'_>| {
-            let pairs = timers::shortlist(groups, journal, &is_quota_timer)?;
-            let (mut fits, mut suspects) = (Vec::new(), Vec::new());
-            for record in periods::collect(groups, journal, pairs)? {
-                let path = groups.paths[record.pair.group];
-                match Fit::new(path, &record, &cast.machine.context) {
-                    Ok(fit) => fits.push(fit),
-                    Err(suspect_ns) => suspects.push((path.to_string(), suspect_ns)),
-                }
-            }
-            Ok::<_, Error>((fits, suspects))
+            let (pairs, signs) = timers::shortlist(groups, journal, &is_quota_timer, window)?;
+            let fit = |record: &periods::Record| {
+                Fit::new(groups.paths[record.pair.group], record, &cast.machine.context, window)
+            };
+            let fits: Vec<_> =
+                periods::collect(groups, journal, pairs)?.iter().filter_map(fit).collect();
+            Ok::<_, Error>((fits, signs))
         };
         let of_subjects = Groups::new(cast, |account, _| subjects[account].is_some());
-        let (mut fits, mut suspects) = fit_all(&of_subjects)?;
+        let (mut fits, signs) = fit_all(&of_subjects)?;
+        throttles.signs = of_subjects.paths.iter().map(|&path| path.into()).zip(signs).collect();
         // An ancestor also seems to have a quota if another of its members has one.
         let fitting: BTreeSet<_> = fits.iter().map(|fit| fit.finding.cgroup.as_str()).collect();
         let with_members = Groups::new(cast, |account, path| {
             subjects[account].is_some() || ancestors(path).any(|above| fitting.contains(above))
         });
         if with_members.paths.len() > of_subjects.paths.len() {
-            (fits, suspects) = fit_all(&with_members)?;
+            (fits, _) = fit_all(&with_members)?;
         }
-        throttles.suspects = suspects;
-        let fits = owners(fits);
-        throttles
-            .suspects
-            .retain(|(path, _)| !fits.iter().any(|fit| is_related(path, &fit.finding.cgroup)));
-        fits.into_iter().for_each(|fit| throttles.add(fit, cast));
+        owners(fits).into_iter().for_each(|fit| throttles.add(fit, cast));
         throttles.turns.sort_by_key(|turn| (turn.time_ns, turn.is_stop));
         throttles.classify(cast);
         Ok(throttles)
@@ -151,10 +145,6 @@ impl Throttles {
     }
 }
 
-fn is_related(one: &str, other: &str) -> bool {
-    is_within(one, other) || is_within(other, one)
-}
-
 /// Keeps the best fit of each cgroup. Then, where the same stops fit both a cgroup and one above
 /// it, keeps the one that has the quota.
 fn owners(mut fits: Vec<Fit>) -> Vec<Fit> {
@@ -169,11 +159,18 @@ fn owners(mut fits: Vec<Fit>) -> Vec<Fit> {
         let is_rival = |above: &Fit, below: &Fit| {
             is_within(&below.finding.cgroup, &above.finding.cgroup) && above.is_in_step_with(below)
         };
-        let mut below = fits.as_slice().iter().filter(|below| is_rival(&fit, below));
-        if !kept.iter().any(|above| is_rival(above, &fit))
-            && below.all(|below| fit.outranks_child(below))
-        {
+        if kept.iter().any(|above| is_rival(above, &fit)) {
+            continue;
+        }
+        let mut below: Vec<_> =
+            fits.as_mut_slice().iter_mut().filter(|below| is_rival(&fit, below)).collect();
+        if below.iter().all(|below| fit.outranks_child(below)) {
             kept.push(fit);
+        } else if below.iter().all(|below| fit.may_stop(below)) {
+            // Members that all stop at once may share a quota, or each have one of the same length.
+            for below in below.iter_mut().filter(|below| below.finding.basis == Basis::Inferred) {
+                below.finding.or_ancestor = Some(fit.finding.cgroup.clone());
+            }
         }
     }
     kept

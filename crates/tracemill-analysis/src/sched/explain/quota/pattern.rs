@@ -7,8 +7,6 @@ use super::periods::{OpenStall, PROMPT_NS, Period, Record, TICK_NS, length_class
 pub(super) const MOST: f64 = 0.6;
 /// The quota at one time is the median of the use in this many nearby periods, since it can change.
 const NEIGHBOURS: usize = 5;
-/// With fewer typical periods than this, a pattern can be real and still not be proved.
-const FEW: usize = 4;
 
 pub(super) struct Pattern<'a> {
     periods: &'a [Period],
@@ -72,22 +70,9 @@ impl<'a> Pattern<'a> {
         })
     }
 
-    /// For how long the cgroup was stalled as a quota would stall it, if that was too seldom to tell.
-    pub fn suspect_ns(&self) -> u64 {
-        let stalled = |period: &&Period| {
-            period
-                .stalls
-                .iter()
-                .map(|stall| period.end_ns - stall.start_ns.max(period.start_ns))
-                .sum::<u64>()
-        };
-        let is_open = self.typical.len() < FEW && self.is_steady() && self.chance < 0.2;
-        if is_open { self.typical.iter().map(stalled).sum() } else { 0 }
-    }
-
     /// Whether a stall goes on after the refill for longer than this cgroup's usually do.
-    pub fn is_late(&self, stall: &OpenStall) -> bool {
-        stall.end_ns - stall.refill_ns > self.rule.prompt_ns + 2 * TICK_NS
+    pub fn is_late(&self, period: &Period, stall: &OpenStall) -> bool {
+        stall.end_ns - stall.refill_ns > self.rule.prompt_ns + 2 * TICK_NS + period.lag_ns
     }
 
     fn quota_near(&self, period: &Period) -> u64 {

@@ -3,6 +3,7 @@
 use rustc_hash::FxHashMap;
 use tracemill_model::Result;
 
+use super::pattern::median;
 use super::stalls::{Groups, Stall, State, Watcher};
 use super::timers::Pair;
 use crate::sched::explain::journal::Journal;
@@ -33,6 +34,8 @@ pub(super) struct Period {
     pub queued: u32,
     /// Where it was stalled at the end.
     pub stalls: Vec<OpenStall>,
+    /// How late its timer often fires. A guest whose host is busy is that late in all it does.
+    pub lag_ns: u64,
 }
 
 impl Period {
@@ -40,19 +43,20 @@ impl Period {
     pub fn is_surely_stopped(&self, stall: &OpenStall) -> bool {
         let idle_ns =
             stall.idle_since_ns.map_or(0, |since_ns| self.end_ns - since_ns.max(stall.start_ns));
-        let is_prompt =
-            stall.end_ns - stall.refill_ns <= (idle_ns / 20).clamp(PROMPT_NS[0], PROMPT_NS[1]);
-        idle_ns >= SURELY_STOPPED_NS && is_prompt && stall.used_since_ns <= self.leftover_ns()
+        let prompt_ns = (idle_ns / 20).clamp(PROMPT_NS[0], PROMPT_NS[1]) + self.lag_ns;
+        idle_ns >= SURELY_STOPPED_NS + self.lag_ns
+            && stall.end_ns - stall.refill_ns <= prompt_ns
+            && stall.used_since_ns <= self.leftover_ns()
     }
 
     /// How far from its quota the cgroup's use may be, if it was throttled.
     pub fn tolerance_ns(&self, quota_ns: u64) -> u64 {
-        TICK_NS * self.stalls.len().max(1) as u64 + quota_ns / 20
+        (TICK_NS + self.lag_ns) * self.stalls.len().max(1) as u64 + quota_ns / 20
     }
 
     /// How much other CPUs may still run after the quota has stopped one.
     pub fn leftover_ns(&self) -> u64 {
-        SLICE_NS * self.stalls.len().max(1) as u64 + TICK_NS
+        (SLICE_NS + self.lag_ns) * self.stalls.len().max(1) as u64 + TICK_NS
     }
 
     /// A stall that began while quota was left was a wait behind others until that was spent.
@@ -131,7 +135,27 @@ pub(super) fn collect(
     if !collector.records.is_empty() {
         groups.follow(journal, &mut collector)?;
     }
+    collector.records.iter_mut().for_each(Record::measure_lag);
     Ok(collector.records)
+}
+
+impl Record {
+    /// The lengths of its periods, but for those in which the timer paused.
+    pub fn lengths_ns(&self) -> impl Iterator<Item = u64> {
+        let (lengths, usual_ns) = (
+            self.periods.iter().map(|period| period.end_ns - period.start_ns),
+            self.pair.period_ns,
+        );
+        lengths.filter(move |length_ns| length_ns.abs_diff(usual_ns) < usual_ns / 2)
+    }
+
+    fn measure_lag(&mut self) {
+        let usual_ns = median(self.lengths_ns());
+        let mut errors: Vec<_> = self.lengths_ns().map(|ns| ns.abs_diff(usual_ns)).collect();
+        errors.sort_unstable();
+        let lag_ns = errors.get(errors.len() * 3 / 4).copied().unwrap_or(0);
+        self.periods.iter_mut().for_each(|period| period.lag_ns = lag_ns);
+    }
 }
 
 impl Watcher for Collector {
@@ -180,6 +204,7 @@ impl Watcher for Collector {
                     stopped_ns,
                     queued: group.queued,
                     stalls,
+                    lag_ns: 0,
                 });
             }
         }

@@ -3,8 +3,10 @@
 use std::collections::VecDeque;
 
 use rustc_hash::FxHashMap;
+use tracemill_model::filter::Window;
 use tracemill_model::{Result, Symbols};
 
+use super::periods::PROMPT_NS;
 use super::stalls::{Groups, Stall, State, Watcher};
 use crate::sched::explain::journal::Journal;
 use crate::sched::tracker::Machine;
@@ -72,13 +74,45 @@ pub(super) struct Pair {
     pub period_ns: u64,
 }
 
+/// The time for which a cgroup was stalled, and the part of it that one quota timer seemed to end.
+#[derive(Clone, Copy, Debug, Default)]
+pub(in crate::sched::explain) struct Signs {
+    pub stalled_ns: f64,
+    pub until_refill_ns: f64,
+}
+
+/// How well one timer accounts for one group's stalls.
+#[derive(Clone, Copy, Default)]
+struct Vote {
+    score: f64,
+    /// The length of the stalls that ended within each of [`PROMPT_NS`] of a firing.
+    until_refill_ns: [f64; PROMPT_NS.len()],
+}
+
+impl Vote {
+    /// How much of `stalled_ns` the timer seems to end. Any stall may end in the first half of a
+    /// period, so there only the excess over a half counts.
+    fn beyond_chance(&self, stalled_ns: f64, period_ns: Option<u64>) -> f64 {
+        let counted = |(limit_ns, ns): (u64, f64)| match limit_ns as f64 / period_ns? as f64 {
+            ..0.26 => Some(ns),
+            0.26..0.52 => Some(2.0 * ns - stalled_ns),
+            _ => Some(0.0),
+        };
+        let each = PROMPT_NS.into_iter().zip(self.until_refill_ns);
+        each.map(|limit| counted(limit).unwrap_or(limit.1)).fold(0.0, f64::max)
+    }
+}
+
 struct Votes<'a> {
+    window: Window,
+    /// By group.
+    stalled_ns: Vec<f64>,
     is_quota_timer: &'a [bool],
     recent: VecDeque<(u64, u32)>,
     /// Each timer's latest firing and the first gaps between its firings.
     gaps: FxHashMap<u32, (u64, Vec<u64>)>,
     /// For each group, how much of its stalls each timer would account for.
-    scores: Vec<FxHashMap<u32, f64>>,
+    scores: Vec<FxHashMap<u32, Vote>>,
 }
 
 impl Watcher for Votes<'_> {
@@ -95,25 +129,33 @@ impl Watcher for Votes<'_> {
     }
 
     fn resumed(&mut self, state: &State, group: usize, stall: Stall) {
+        let stalled_ns = self.window.overlap(stall.start_ns, state.now_ns) as f64;
+        self.stalled_ns[group] += stalled_ns;
         let since_ns = stall.start_ns.max(state.now_ns.saturating_sub(RECENT.1));
         for &(fired_ns, timer) in
             self.recent.iter().take_while(|&&(fired_ns, _)| fired_ns > since_ns)
         {
             let weight = 1.0 / (1.0 + (state.now_ns - fired_ns) as f64 / HALF_WEIGHT_NS);
-            *self.scores[group].entry(timer).or_default() +=
-                weight * (fired_ns - stall.start_ns) as f64;
+            let vote = self.scores[group].entry(timer).or_default();
+            vote.score += weight * (fired_ns - stall.start_ns) as f64;
+            let first = PROMPT_NS.partition_point(|&ns| ns < state.now_ns - fired_ns);
+            vote.until_refill_ns[first..].iter_mut().for_each(|ns| *ns += stalled_ns);
         }
     }
 }
 
-/// For each group, the best timer of each period among those that its stalls end after.
+/// For each group, the best timer of each period among those that its stalls end after. Also
+/// each group's signs within `window`.
 pub(super) fn shortlist(
     groups: &Groups<'_>,
     journal: &Journal,
     is_quota_timer: &[bool],
-) -> Result<Vec<Pair>> {
+    window: Window,
+) -> Result<(Vec<Pair>, Vec<Signs>)> {
     let (recent, gaps) = Default::default();
     let mut votes = Votes {
+        window,
+        stalled_ns: vec![0.0; groups.paths.len()],
         is_quota_timer,
         recent,
         gaps,
@@ -128,7 +170,7 @@ pub(super) fn shortlist(
     for (group, scores) in votes.scores.iter().enumerate() {
         let mut scores: Vec<_> = scores
             .iter()
-            .filter_map(|(&timer, &score)| Some((score, timer, period(timer)?)))
+            .filter_map(|(&timer, vote)| Some((vote.score, timer, period(timer)?)))
             .collect();
         scores.sort_by(|a, b| b.0.total_cmp(&a.0).then(a.1.cmp(&b.1)));
         let mut best = Vec::<(f64, Pair)>::new();
@@ -147,5 +189,10 @@ pub(super) fn shortlist(
         pairs.extend(best);
     }
     pairs.sort_by(|a, b| b.0.total_cmp(&a.0));
-    Ok(pairs.into_iter().take(MOST_PAIRS).map(|(_, pair)| pair).collect())
+
+    let signs = votes.scores.iter().zip(&votes.stalled_ns).map(|(votes, &stalled_ns)| {
+        let each = votes.iter().map(|(&timer, vote)| vote.beyond_chance(stalled_ns, period(timer)));
+        Signs { stalled_ns, until_refill_ns: each.fold(0.0, f64::max) }
+    });
+    Ok((pairs.into_iter().take(MOST_PAIRS).map(|(_, pair)| pair).collect(), signs.collect()))
 }
