@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use tracemill::sched::explain::{
-    Basis, Cause, Comparison, ExplainOptions, Explanation, Rise, Share, Stall, Victim,
+    Basis, Cause, Comparison, ExplainOptions, Explanation, MOST_VICTIMS, Rise, Share, Stall, Victim,
 };
 use tracemill::sched::{Coverage, GroupBy};
 use tracemill::text::{counted, duration, grouped, percent, printable, seconds};
@@ -115,7 +115,7 @@ impl Page<'_> {
         if report.hidden_victims > 0 {
             writeln!(
                 out,
-                "{} waited less badly; --limit all explains them.",
+                "{} waited less badly; --limit all explains up to {MOST_VICTIMS}.",
                 counted(report.hidden_victims as u64, "other")
             )?;
         }
@@ -341,6 +341,10 @@ fn rise(rise: &Rise, victim: &Victim) -> String {
     else {
         return format!("went from {before} to {after} a second.");
     };
+    let gain_ns = most.after_ns_per_s - most.before_ns_per_s;
+    if gain_ns < (rise.after_ns_per_s - rise.before_ns_per_s) / 5 {
+        return format!("rose from {before} to {after} a second, with no one main culprit.");
+    }
     // Without a verdict, whoever held the CPU may be innocent.
     let (why, cause) = if victim.verdict.is_some() {
         ("mostly from", blamed(most.cause, &most.by))
@@ -350,10 +354,7 @@ fn rise(rise: &Rise, victim: &Victim) -> String {
             most.by.as_deref().map_or(most.cause.to_string(), |by| show::cgroup(Some(by))),
         )
     };
-    format!(
-        "rose from {before} to {after} a second, {why} {cause} (+{}).",
-        duration(most.after_ns_per_s - most.before_ns_per_s)
-    )
+    format!("rose from {before} to {after} a second, {why} {cause} (+{}).", duration(gain_ns))
 }
 
 fn comparison(victim: &Victim) -> Option<String> {

@@ -4,7 +4,7 @@ use tracemill::Symbols;
 use tracemill::filter::Selection;
 use tracemill::sched::explain::{Cause, ExplainOptions, Explanation, Victim};
 use tracemill_testkit::State::*;
-use tracemill_testkit::{Options, Recording, Tracepoint};
+use tracemill_testkit::{Options, Recording, Simulation, Tracepoint};
 
 use crate::support::{MS, caused_ns, explain, in_cgroup, open, verdict, wait_and_run};
 
@@ -168,4 +168,16 @@ fn a_baseline_is_matched_by_cgroup_and_name() {
     }
     let unrelated = compare(throttled(Options::new(), 3));
     assert!(unrelated.rise.is_none() && unrelated.reason.unwrap().contains("no thread"));
+}
+
+#[test]
+fn in_a_crowd_no_one_neighbour_is_named_and_victims_are_bounded() {
+    let (threads, cgroups, queue_depth, mean_gap_ns) = (300, 150, 100, MS);
+    let crowd =
+        Simulation { cpus: 1, threads, cgroups, queue_depth, mean_gap_ns, ..Default::default() };
+    let report =
+        explain(&mut open(&crowd.record(Options::new()).0), Selection::default(), &symbols());
+    assert_eq!((report.victims.unwrap().len(), report.hidden_victims), (100, 50));
+    let verdict = report.victim.verdict.unwrap();
+    assert!(verdict.summary.contains("many neighbours") && verdict.next.contains("overcommitted"));
 }

@@ -15,6 +15,7 @@ impl Case<'_> {
     pub fn advice(&self, top: &Share) -> String {
         let first = match top.cause {
             Cause::Throttled => self.raise_limit(top),
+            Cause::Neighbour if self.is_one_of_many(top) => format!("Its CPUs are overcommitted: spread the load, or {}.", self.favour(top)),
             Cause::Neighbour => format!("Limit or move {}, or {}.", self.target(top), self.favour(top)),
             Cause::Own => "It has more runnable threads than CPUs to run them: give it more CPUs, or run fewer threads.".into(),
             Cause::Interrupt => "Steer those interrupts to other CPUs (/proc/irq/*/smp_affinity, RPS), or move the threads.".into(),

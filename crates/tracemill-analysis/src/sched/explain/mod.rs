@@ -28,6 +28,9 @@ use super::counterparts::Counterparts;
 use super::grouping;
 use super::short_cgroup;
 
+/// With no subject, no more victims than this are explained. Each costs a table of all culprits.
+pub const MOST_VICTIMS: usize = 100;
+
 /// What to explain.
 #[derive(Clone, Debug)]
 pub struct ExplainOptions {
@@ -57,7 +60,7 @@ impl Explanation {
         let cast = study.cast();
         let (parties, hidden_victims) = if subject.is_everyone() {
             let (mut parties, harmed) = victims::ranked(&cast, &study.recorder, &study.coverage);
-            parties.truncate(harmed.min(options.victims).max(1));
+            parties.truncate(harmed.min(options.victims).clamp(1, MOST_VICTIMS));
             let hidden = harmed.saturating_sub(parties.len());
             (parties, hidden)
         } else {

@@ -87,6 +87,9 @@ impl Case<'_> {
         let others = if self.share(top.ns) < 0.9 * share { " and others" } else { "" };
         let summary = match top.cause {
             Cause::Throttled => format!("{subject} is throttled by {}", self.quota(top, &subject)),
+            Cause::Neighbour if self.is_one_of_many(top) => {
+                format!("{subject} is kept off its CPU by many neighbours")
+            }
             Cause::Neighbour => format!("{subject} is kept off its CPU by {culprit}{others}"),
             Cause::Own => format!("{subject} waits behind its own threads"),
             Cause::Interrupt => format!("{subject} loses its CPU to interrupts, mostly {culprit}"),
@@ -124,6 +127,11 @@ impl Case<'_> {
             .iter()
             .filter(|share| share.cause == cause)
             .fold(0, |sum, share| sum.saturating_add(share.ns))
+    }
+
+    /// Whether even `top`, the largest culprit of its cause, has only a small part in it.
+    pub fn is_one_of_many(&self, top: &Share) -> bool {
+        top.ns < self.total(top.cause) / 5
     }
 
     pub fn share(&self, ns: u64) -> f64 {
