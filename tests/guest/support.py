@@ -2,12 +2,14 @@
 
 import json
 import os
+import re
 import shlex
 import signal
 import subprocess
 import tempfile
 import time
 import unittest
+import urllib.request
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -85,3 +87,21 @@ class GuestTest(unittest.TestCase):
         """Starts a command in a cgroup, which is made if need be."""
         (CGROUPS / cgroup).mkdir(exist_ok=True)
         return self.start(f"sh -c 'echo $$ >{CGROUPS / cgroup}/cgroup.procs; exec {command}'")
+
+    def monitor(self, prefix=""):
+        """Starts a monitor on a free port. Returns it, its address, and what it has said."""
+        process, said = self.start_saying(f"{prefix} tracemill monitor --listen 0", "serving")
+        return process, said.split()[-1], said
+
+
+def scrape(address):
+    with urllib.request.urlopen(address, timeout=20) as answer:
+        return answer.read().decode()
+
+
+def samples(text, cgroup):
+    """The values of a cgroup's metrics, each by its short name and its other labels' values."""
+    found = re.findall(
+        rf'^tracemill_cgroup_(\w+){{(.*)id="{re.escape(cgroup)}"}} (.*)', text, re.MULTILINE
+    )
+    return {(name, *re.findall('"(.*?)"', rest)): float(value) for name, rest, value in found}

@@ -18,6 +18,7 @@
  * Not gated:
  *
  *   demo pingpong NAME PAIRS ROUNDS     pairs of processes pass a byte through pipes
+ *   demo churn FOLDER COUNT             makes and removes cgroups; every 25th has a quota, and is run in
  *   demo mix                            short-lived threads and processes with awkward names
  */
 #define _GNU_SOURCE
@@ -36,6 +37,7 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <time.h>
@@ -185,6 +187,28 @@ static void pingpong(long pairs, long count) {
     while (wait(NULL) > 0) {}
 }
 
+static void put(const char *folder, const char *leaf, const char *text) {
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/%s", folder, leaf);
+    int fd = open(path, O_WRONLY);
+    need(write(fd, text, strlen(text)) > 0 && !close(fd), path);
+}
+
+static void churn(const char *parent, long count) {
+    char folder[PATH_MAX / 2];
+    for (long i = 0; i < count; i++) {
+        snprintf(folder, sizeof folder, "%s/%d-%ld", parent, getpid(), i);
+        need(!mkdir(folder, 0755), folder);
+        if (i % 25 == 0) {
+            put(folder, "cpu.max", "50000");
+            put(folder, "cgroup.procs", "0");
+            usleep(100);
+            put("/sys/fs/cgroup", "cgroup.procs", "0");
+        }
+        need(!rmdir(folder), "rmdir");
+    }
+}
+
 static void *brief(void *comm) {
     prctl(PR_SET_NAME, comm);
     for (int i = 0; i < 40; i++) {
@@ -240,6 +264,8 @@ int main(int argc, char **argv) {
         mix();
     } else if (argc == 4 && !strcmp(argv[1], "run")) {
         run(atol(argv[2]) * MS, atol(argv[3]) * MS);
+    } else if (argc == 4 && !strcmp(argv[1], "churn")) {
+        churn(argv[2], atol(argv[3]));
     } else if (argc == 5 && !strcmp(argv[1], "pingpong")) {
         prctl(PR_SET_NAME, argv[2]);
         pingpong(atol(argv[3]), atol(argv[4]));

@@ -10,7 +10,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 
 #[cfg(target_os = "linux")]
-use crate::commands::live::{record, replay};
+use crate::commands::live::{monitor, record, replay};
 use crate::commands::{check, convert, explain, info, latency, map, print, timehist, top};
 use crate::outcome::Outcome;
 
@@ -34,6 +34,8 @@ enum Command {
     Check(check::Flags),
     #[cfg(target_os = "linux")]
     Record(record::Flags),
+    #[cfg(target_os = "linux")]
+    Monitor(monitor::Flags),
 }
 
 #[derive(Subcommand)]
@@ -62,6 +64,8 @@ fn main() -> ExitCode {
         Command::Sched(Sched::Replay(flags)) => replay::run(flags, &mut outcome),
         #[cfg(target_os = "linux")]
         Command::Record(flags) => record::run(flags),
+        #[cfg(target_os = "linux")]
+        Command::Monitor(flags) => monitor::run(flags, &mut outcome),
     };
     outcome.finish(result)
 }

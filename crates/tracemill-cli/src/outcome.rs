@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use serde::Serialize;
 use tracemill::sched::Status;
 use tracemill::text::{Text, counted, printable};
-use tracemill::{Error, Result, Trace};
+use tracemill::{Error, Result, Trace, TraceInfo};
 
 use crate::flags::Traces;
 
@@ -24,6 +24,8 @@ const MOST_DAMAGE_SHOWN: usize = 5;
 pub struct Outcome {
     /// The traces that it opened, whose damage decides the exit status.
     traces: Vec<Trace>,
+    /// The same for what it read by other means.
+    infos: Vec<TraceInfo>,
     /// Whether standard output is to be one JSON document.
     is_json: bool,
     /// The exit status of a check that did not pass.
@@ -55,6 +57,11 @@ impl Outcome {
         };
     }
 
+    #[cfg(target_os = "linux")]
+    pub fn note(&mut self, info: TraceInfo) {
+        self.infos.push(info);
+    }
+
     /// Writes the report that `make` gives: as JSON, or as `show` lays it out.
     pub fn report<R: Serialize>(
         &mut self,
@@ -71,7 +78,7 @@ impl Outcome {
     }
 
     pub fn finish(self, result: Result<()>) -> ExitCode {
-        let infos = || self.traces.iter().flat_map(Trace::infos);
+        let infos = || self.traces.iter().flat_map(Trace::infos).chain(&self.infos);
         let damage: Vec<_> = infos().flat_map(|info| &info.damage).collect();
         if matches!(&result, Err(Error::Output(cause)) if cause.kind() == io::ErrorKind::BrokenPipe)
         {

@@ -8,12 +8,14 @@
 
 mod capture;
 mod kernel;
+mod monitor;
 mod record;
 mod replay;
 mod session;
 
 pub use capture::Capture;
 pub use kernel::tracefs::tracepoints;
+pub use monitor::{MetricsServer, Monitor, metrics};
 pub use record::{Ending, Flight, RecordOptions, Recorded, Recorder};
 pub use replay::{Played, Replay, ReplayOptions, ReplayRow};
 pub use session::{CaptureOptions, Counts, Stopper, Target};

@@ -42,6 +42,12 @@ pub fn short_cgroup(path: &str) -> String {
     in_pod().or_else(in_container).or_else(in_unit).unwrap_or_else(|| path.into())
 }
 
+/// The cgroup of the container that `path` is in, or `path` itself if it is in none.
+pub(super) fn whole_container(path: &str) -> &str {
+    let is_container = |above: &&str| above.rsplit('/').next().and_then(container).is_some();
+    tracemill_model::filter::ancestors(path).rfind(is_container).unwrap_or(path)
+}
+
 /// The start of the UID in `kubepods-burstable-pod<uid>.slice` or `pod<uid>`.
 fn pod(part: &str) -> Option<&str> {
     let (_, uid) = part.trim_end_matches(".slice").rsplit_once("pod")?;
@@ -94,5 +100,6 @@ mod tests {
         ] {
             assert_eq!(short_cgroup(&path), short);
         }
+        assert_eq!(whole_container(&format!("/docker/{id}/init")), format!("/docker/{id}"));
     }
 }

@@ -4,7 +4,7 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 /// The index of a [`Sighting`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Sighted(pub u32);
 
 /// A thread's name, padded with NULs. The kernel's have at most 15 bytes.
@@ -59,6 +59,8 @@ pub(super) struct Dictionary {
     pub timers: Vec<Timer>,
     /// Whether timers were being recorded, though none may have fired.
     pub has_timers: bool,
+    /// The same for the enqueues that end wakeups.
+    pub has_enqueues: bool,
 }
 
 /// The entries that the reading thread has added, and the tracker has yet to take.
@@ -70,12 +72,35 @@ struct Pending {
     entries: Dictionary,
     /// How many of each kind were taken before.
     taken: [usize; 3],
+    /// Indices of sightings to which no digest refers any more, and what has taken their places.
+    vacant: Vec<Sighted>,
+    replacements: Vec<(Sighted, Sighting)>,
 }
 
 impl Additions {
     pub fn sighting(&self, sighting: Sighting) -> Sighted {
         let pending = &mut *self.lock();
-        Sighted(push(&mut pending.entries.sightings, pending.taken[0], sighting))
+        match pending.vacant.pop() {
+            Some(index) => pending.replacements.push_mut((index, sighting)).0,
+            None => Sighted(push(&mut pending.entries.sightings, pending.taken[0], sighting)),
+        }
+    }
+
+    /// The indices of the sightings that are in use, if there are more than `most`.
+    pub fn in_use_beyond(&self, most: usize) -> Option<Vec<Sighted>> {
+        let Pending { entries, taken, vacant, .. } = &mut *self.lock();
+        let all = taken[0] + entries.sightings.len();
+        (all - vacant.len() > most).then(|| {
+            vacant.sort_unstable();
+            (0..all as u32)
+                .map(Sighted)
+                .filter(|index| vacant.binary_search(index).is_err())
+                .collect()
+        })
+    }
+
+    pub fn vacate(&self, indices: Vec<Sighted>) {
+        self.lock().vacant.extend(indices);
     }
 
     pub fn interrupt(&self, name: String) -> u32 {
@@ -88,17 +113,25 @@ impl Additions {
         push(&mut pending.entries.timers, pending.taken[2], timer)
     }
 
+    pub fn note_enqueues(&self) {
+        self.lock().entries.has_enqueues = true;
+    }
+
     pub fn note_timers(&self) {
         self.lock().entries.has_timers = true;
     }
 
     /// Moves the new entries to the end of `dictionary`, which has all the earlier ones.
     pub fn move_to(&self, dictionary: &mut Dictionary) {
-        let Pending { entries, taken } = &mut *self.lock();
+        let Pending { entries, taken, replacements, .. } = &mut *self.lock();
         dictionary.sightings.append(&mut entries.sightings);
+        for (index, sighting) in replacements.drain(..) {
+            dictionary.sightings[index.0 as usize] = sighting;
+        }
         dictionary.interrupts.append(&mut entries.interrupts);
         dictionary.timers.append(&mut entries.timers);
         dictionary.has_timers = entries.has_timers;
+        dictionary.has_enqueues = entries.has_enqueues;
         *taken = [dictionary.sightings.len(), dictionary.interrupts.len(), dictionary.timers.len()];
     }
 

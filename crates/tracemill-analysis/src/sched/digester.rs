@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 use tracemill_model::{Batch, Condensed, Digest, Entry, Event, View};
 
 use super::action::Action;
-use super::dialect::{Meaning, Named, Rule, id, is_in_interrupt};
+use super::dialect::{Meaning, Named, Rule, Stage, id, is_in_interrupt};
 use super::dictionary::{Additions, Name, Place, Sighted, Sighting, Timer, padded};
 use super::recent::{Offsets, Recent};
 use super::tracker::MOST_CPUS;
@@ -69,14 +69,26 @@ impl Digester {
         }
     }
 
+    /// From now on, refers to no sighting that it has added so far.
+    pub fn forget_sightings(&mut self) {
+        self.indices.names.clear();
+        self.indices.sightings.clear();
+        self.recent = Recent::default();
+    }
+
     pub fn condense(&mut self, batch: Batch) -> Condensed {
         // A rule can depend on which other types there are, so a new one renews them all.
         if self.rules.len() != batch.types().len() {
             self.rules =
                 batch.types().iter().map(|of| Rule::new(of, batch.types(), &self.view)).collect();
-            if self.rules.iter().flatten().any(|rule| matches!(rule.meaning, Meaning::Timer { .. }))
-            {
-                self.indices.additions.note_timers();
+            for rule in self.rules.iter().flatten() {
+                match rule.meaning {
+                    Meaning::Timer { .. } => self.indices.additions.note_timers(),
+                    Meaning::Wakeup { stage: Stage::Queued, .. } => {
+                        self.indices.additions.note_enqueues()
+                    }
+                    _ => {}
+                }
             }
             self.ways = self.rules.iter().map(Way::new).collect();
         }

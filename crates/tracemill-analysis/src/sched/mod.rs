@@ -34,7 +34,7 @@ pub use check::{Check, CheckOptions, Finding, Limit, Metric, Status};
 pub use coverage::{Absent, Coverage};
 pub use grouping::{Group, GroupBy};
 pub use latency::{CutWait, Edge, Latency, LatencyOptions, LatencyOrder, LatencyRow};
-pub use live::{Stall, StallWatch};
+pub use live::{CgroupFigures, Culprit, Figures, Meter, MeterOptions, Stall, StallWatch};
 pub(crate) use pass::Pass;
 pub use run_summary::{RunRow, RunSummary};
 pub use script::{Act, Part, Script};

@@ -15,9 +15,9 @@ use super::tracker::{MOST_CPUS, Machine, Observer, Tracker};
 pub(crate) struct Pass {
     pub(super) tracker: Tracker,
     window: Window,
-    additions: Additions,
+    pub(super) additions: Additions,
     infos: Vec<TraceInfo>,
-    losses: Losses,
+    pub(super) losses: Losses,
     /// The traces that have had switches, in the order of their first.
     traces: Vec<usize>,
     /// The trace and time of the latest event, and of the latest one from another trace.
@@ -120,6 +120,7 @@ impl Pass {
             }
             Item::Update { update, .. } => {
                 self.tracker.machine.apply(update);
+                observer.updated(&self.tracker.machine, update);
                 if let Update::Exit { tid, .. } = *update {
                     self.tracker.exit(tid, observer);
                 }

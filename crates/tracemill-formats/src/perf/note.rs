@@ -65,6 +65,7 @@ impl Note {
                 throttled_ns: c,
             }),
             10 => Self::Update(Update::CgroupRemoved { id: a }),
+            11 => Self::Update(Update::CountersRead),
             _ => Self::Unknown,
         };
         Some((time_ns, note))
@@ -93,6 +94,7 @@ impl Note {
                 throttled_ns,
             }) => ([9, periods, throttled_periods, throttled_ns], path),
             Self::Update(Update::CgroupRemoved { id }) => ([10, id, 0, 0], ""),
+            Self::Update(Update::CountersRead) => ([11, 0, 0, 0], ""),
             _ => return None,
         })
     }

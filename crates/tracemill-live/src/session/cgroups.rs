@@ -89,6 +89,7 @@ impl Cgroups {
         for (cgroup, known) in self.known.iter_mut().filter(|(_, known)| known.is_limited()) {
             known.read_counters(&self.hierarchy, cgroup, now_ns, out);
         }
+        out.update(now_ns, Update::CountersRead);
         let earlier = std::mem::replace(&mut self.announced, announced);
         if !earlier.is_empty() {
             let existing: HashSet<_> = self.known.values().map(|known| known.id).collect();

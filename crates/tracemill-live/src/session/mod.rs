@@ -22,8 +22,8 @@ use tracemill_model::{Batch, Condenser, Error, Registry, Result, Source, TraceIn
 use self::census::Census;
 use self::cgroups::Cgroups;
 pub use self::options::{CaptureOptions, Target};
-pub use self::stopper::Stopper;
-use self::stopper::{Alarm, Awaited};
+use self::stopper::Awaited;
+pub use self::stopper::{Alarm, Stopper};
 pub use self::tap::Counts;
 pub use self::taps::process;
 use self::taps::{Reach, Taps};
@@ -42,19 +42,15 @@ pub struct Setup<'a> {
     pub command: Option<&'a mut Command>,
     /// Whether to capture that program alone, whatever the target.
     pub is_command_only: bool,
-    pub names_threads: bool,
+    /// Whether to add the names of threads and the timers of quotas, which a monitor does without.
+    pub is_whole: bool,
     /// Roughly the most bytes that a round should have.
     pub longest_round: usize,
 }
 
 impl Default for Setup<'_> {
     fn default() -> Self {
-        Self {
-            command: None,
-            is_command_only: false,
-            names_threads: true,
-            longest_round: usize::MAX,
-        }
+        Self { command: None, is_command_only: false, is_whole: true, longest_round: usize::MAX }
     }
 }
 
@@ -103,7 +99,7 @@ impl Session {
         setup: Setup<'_>,
     ) -> Result<(Self, Option<Child>)> {
         let alarm = Alarm::new()?;
-        let mut taps = Taps::new(options, reach)?;
+        let mut taps = Taps::new(options, setup.is_whole, reach)?;
         let hierarchy = taps.plan.has_cgroups().then(Hierarchy::find).flatten();
         // The kernel's paths are from the true root, and would not fit those of a partial mount.
         taps.plan.names_cgroups = taps.plan.has_cgroups()
@@ -121,9 +117,9 @@ impl Session {
             }
             None => {}
         }
-        if setup.names_threads && procfs::is_ours() {
+        if setup.is_whole && procfs::is_ours() {
             taps.harvest.census = Some(Census::default());
-        } else if setup.names_threads {
+        } else if setup.is_whole {
             notices.push(
                 "/proc is not that of this pid namespace, so only events name threads".into(),
             );

@@ -54,7 +54,12 @@ pub struct Plan {
 
 impl Plan {
     /// The plan for `options`. It is tried on `watched` and `cpu`, to learn what the kernel has.
-    pub fn new(options: &CaptureOptions, watched: Watched<'_>, cpu: u32) -> Result<Self> {
+    pub fn new(
+        options: &CaptureOptions,
+        has_timers: bool,
+        watched: Watched<'_>,
+        cpu: u32,
+    ) -> Result<Self> {
         let has_tracepoints = options.scheduling || !options.tracepoints.is_empty();
         if !has_tracepoints && !options.switches {
             return Err(Error::Usage("name at least one tracepoint to capture".into()));
@@ -78,8 +83,11 @@ impl Plan {
         if has_tracepoints {
             let mut tracefs = Tracefs::find()?;
             plan.add_named(options, &mut tracefs)?;
+            if options.scheduling && has_timers {
+                plan.add_quota_timers(&mut tracefs)?;
+            }
             if options.scheduling {
-                plan.add_scheduling(&mut tracefs)?;
+                SCHEDULING.into_iter().try_for_each(|name| plan.add(name, None, &mut tracefs))?;
             }
             plan.tracing = Some(tracefs.data);
         }
@@ -123,7 +131,7 @@ impl Plan {
         Ok(())
     }
 
-    fn add_scheduling(&mut self, tracefs: &mut Tracefs) -> Result<()> {
+    fn add_quota_timers(&mut self, tracefs: &mut Tracefs) -> Result<()> {
         let addresses = procfs::symbols(SYMBOLS);
         let known = SYMBOLS.into_iter().zip(addresses);
         self.symbols.extend(
@@ -142,7 +150,7 @@ impl Plan {
                     .into(),
             ),
         }
-        SCHEDULING.into_iter().try_for_each(|name| self.add(name, None, tracefs))
+        Ok(())
     }
 
     fn add(&mut self, name: &str, filter: Option<CString>, tracefs: &mut Tracefs) -> Result<()> {

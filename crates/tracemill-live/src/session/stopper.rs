@@ -11,7 +11,7 @@ use rustix::process::{
 use tracemill_model::{Error, Result};
 
 /// Stops a capture from any thread. It keeps nothing of the capture alive.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Stopper(Weak<OwnedFd>);
 
 impl Stopper {

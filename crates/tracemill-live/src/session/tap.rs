@@ -61,18 +61,18 @@ pub struct Tap {
     is_owner_used: bool,
     /// Whether records may have been dropped that no LOST record has told of.
     may_have_lost: bool,
-    /// Whether we have told of a loss that the kernel will tell of again, in its next record.
-    has_forestalled: bool,
+    /// The sum of the kernel's LOST records, of which some come after we have told of the same loss.
+    kernel_told: u64,
     reported: Dropped,
     drained_ns: u64,
 }
 
-/// Records that did not fit. The kernel's LOST records count both kinds as one.
+/// Records that did not fit. The kernel's LOST records count them all as one.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 struct Dropped {
     events: u64,
-    /// Those that name threads and cgroups.
-    others: u64,
+    /// Those, and the records that name threads and cgroups.
+    all: u64,
 }
 
 /// Why a CPU could not be tapped.
@@ -135,7 +135,7 @@ impl Tap {
             events,
             is_owner_used,
             may_have_lost: false,
-            has_forestalled: false,
+            kernel_told: 0,
             reported: Dropped::default(),
             drained_ns: kernel::now_ns(),
         })
@@ -153,13 +153,8 @@ impl Tap {
     pub fn drain(&mut self, plan: &Plan, harvest: &mut Harvest, out: &mut Records) {
         let start = out.bytes.len();
         let drained = self.ring.drain(&mut out.bytes);
-        if let Some((kind, size)) = header(&out.bytes, start) {
-            self.is_alive = true;
-            if std::mem::take(&mut self.has_forestalled) && kind == sys::PERF_RECORD_LOST {
-                out.bytes.drain(start..start + size);
-            }
-        }
-        self.walk(plan, harvest, &mut out.bytes[start..]);
+        self.is_alive |= out.bytes.len() > start;
+        self.walk(plan, harvest, &mut out.bytes, start);
         self.may_have_lost |= drained.was_full;
         // The kernel tells of a loss only with the next record, which on a quiet CPU is too late.
         if self.may_have_lost && drained.is_empty {
@@ -184,7 +179,7 @@ impl Tap {
                 let count = dropped.events - self.reported.events;
                 out.lost(now_ns, self.cpu, count);
                 harvest.counts.lost_events += count;
-                (self.reported, self.has_forestalled) = (dropped, true);
+                self.reported = dropped;
             }
             None => harvest.gap(self.cpu, self.drained_ns, out),
         }
@@ -196,24 +191,27 @@ impl Tap {
         let (last, mut dropped) = (plan.tracepoints.len(), Dropped::default());
         let events = self.events.iter().map(|(index, _, event)| (*index, event));
         for (index, event) in events.chain([(last, self.ring.owner())]) {
-            let is_event = index < last || plan.has_switches;
-            *(if is_event { &mut dropped.events } else { &mut dropped.others }) += event.lost()?;
+            let lost = event.lost()?;
+            dropped.all += lost;
+            dropped.events += if index < last || plan.has_switches { lost } else { 0 };
         }
         Some(dropped)
     }
 
-    /// How many of the `records` that a LOST record tells of were events.
+    /// How many of the `records` of a LOST record were events. `None` if all have been told of.
     #[cold]
-    fn events_among(&mut self, records: u64, plan: &Plan) -> u64 {
-        let Some(dropped) = self.dropped(plan) else { return records };
-        let events = records.min(dropped.events - self.reported.events);
-        self.reported = Dropped { events: self.reported.events + events, others: dropped.others };
-        events
+    fn events_among(&mut self, records: u64, plan: &Plan) -> Option<u64> {
+        self.kernel_told += records;
+        let fresh = self.kernel_told.checked_sub(self.reported.all).filter(|&fresh| fresh > 0)?;
+        let untold = self.dropped(plan).map(|dropped| dropped.events - self.reported.events);
+        let events = fresh.min(untold.unwrap_or(fresh));
+        self.reported = Dropped { events: self.reported.events + events, all: self.kernel_told };
+        Some(events)
     }
 
-    /// Gives the records their stored ids, and notes what they tell.
-    fn walk(&mut self, plan: &Plan, harvest: &mut Harvest, bytes: &mut [u8]) {
-        let (other_id, mut at) = (Description::id(plan.tracepoints.len()), 0);
+    /// Gives the records from `at` on their stored ids, and notes what they tell.
+    fn walk(&mut self, plan: &Plan, harvest: &mut Harvest, bytes: &mut Vec<u8>, mut at: usize) {
+        let other_id = Description::id(plan.tracepoints.len());
         while let Some((kind, size)) = header(bytes, at) {
             let Some(record) = bytes.get_mut(at..at + size).filter(|_| size >= 8 + TRAILER) else {
                 return;
@@ -239,7 +237,11 @@ impl Tap {
                         .for_each(|census| census.born(tid, parent_tid, time_ns));
                 }
                 sys::PERF_RECORD_LOST => {
-                    let count = self.events_among(word(record, 16), plan);
+                    let Some(count) = self.events_among(word(record, 16), plan) else {
+                        at -= size;
+                        bytes.drain(at..at + size);
+                        continue;
+                    };
                     harvest.counts.lost_events += count;
                     set_word(record, 8, other_id);
                     set_word(record, 16, count);

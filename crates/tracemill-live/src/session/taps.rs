@@ -106,9 +106,10 @@ pub struct Taps {
 
 impl Taps {
     /// Plans the events. None is open yet.
-    pub fn new(options: &CaptureOptions, reach: Reach) -> Result<Self> {
+    pub fn new(options: &CaptureOptions, has_timers: bool, reach: Reach) -> Result<Self> {
         let cpus = reach.cpus()?;
-        let mut plan = Plan::new(options, reach.first(), cpus.first().copied().unwrap_or(0))?;
+        let mut plan =
+            Plan::new(options, has_timers, reach.first(), cpus.first().copied().unwrap_or(0))?;
         if matches!(reach, Reach::Children) {
             plan.start_on_exec();
         }

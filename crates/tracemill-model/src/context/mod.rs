@@ -3,7 +3,7 @@
 mod bandwidth;
 mod symbols;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
@@ -79,6 +79,8 @@ pub enum Update {
         /// Time for which it was stopped, summed over CPUs.
         throttled_ns: u64,
     },
+    /// Every `cpu.stat` has been read once more, and the readings that changed have been told.
+    CountersRead,
     /// A kernel symbol starts at this address.
     Symbol {
         /// The address.
@@ -162,7 +164,7 @@ impl Context {
             Update::Cgroup { id, ref path } => {
                 self.cgroups.insert(id, path.clone());
             }
-            Update::CgroupRemoved { .. } => {}
+            Update::CgroupRemoved { .. } | Update::CountersRead => {}
             Update::InnerId { tid, inner_tid } => {
                 self.tasks.entry(tid).or_default().inner_tid = Some(inner_tid);
             }
@@ -179,6 +181,20 @@ impl Context {
                     map_over(Arc::make_mut(spaces.entry(pid).or_default()), mapping);
                 }
             }
+        }
+    }
+
+    /// Forgets all threads, and the cgroups `ids`. An endless stream needs that now and then.
+    pub fn forget(&mut self, ids: impl IntoIterator<Item = u64>) {
+        self.revision += 1;
+        self.tasks.clear();
+        let known = self.cgroups.len();
+        ids.into_iter().for_each(|id| drop(self.cgroups.remove(&id)));
+        if self.cgroups.len() < known {
+            // A path may have passed to a newer cgroup.
+            let paths: HashSet<_> = self.cgroups.values().collect();
+            self.quotas.retain(|path, _| paths.contains(path));
+            self.throttling.retain(|path, _| paths.contains(path));
         }
     }
 

@@ -40,6 +40,19 @@ impl Losses {
         self.until_ns = self.until_ns.max(loss.to_ns);
     }
 
+    /// What has been added since these were `earlier`.
+    pub fn since(&self, earlier: &Self) -> Self {
+        Self {
+            lost_events: self.lost_events - earlier.lost_events,
+            lost_packets: self.lost_packets - earlier.lost_packets,
+            lost_bytes: self.lost_bytes - earlier.lost_bytes,
+            losses: self.losses - earlier.losses,
+            uncounted_losses: self.uncounted_losses - earlier.uncounted_losses,
+            lost_ns: self.lost_ns - earlier.lost_ns,
+            until_ns: self.until_ns,
+        }
+    }
+
     /// Whether nothing was lost.
     pub fn is_empty(&self) -> bool {
         self.losses == 0

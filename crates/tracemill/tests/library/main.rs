@@ -6,6 +6,7 @@ mod damage;
 mod filters;
 mod losses;
 mod merge;
+mod monitor;
 mod mutations;
 mod order;
 mod partial;

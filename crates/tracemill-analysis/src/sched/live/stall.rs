@@ -36,6 +36,8 @@ struct Lookout {
     /// The subject's processes and their descendants, as the recorder numbers them.
     family: Option<FxHashSet<u32>>,
     limit_ns: u64,
+    /// Long waits of threads that had not yet shown their process and cgroup by running.
+    strangers: Vec<(ThreadId, u64, u64)>,
     stall: Option<Stall>,
 }
 
@@ -44,7 +46,7 @@ impl StallWatch {
     pub fn new(source: Box<dyn Source>, subject: &Subject, limit_ns: u64) -> Self {
         let family = (!subject.pids.is_empty()).then(|| subject.pids.iter().copied().collect());
         let matcher = Subject { pids: Vec::new(), ..subject.clone() }.matcher();
-        let lookout = Lookout { matcher, family, limit_ns, stall: None };
+        let lookout = Lookout { matcher, family, limit_ns, strangers: Vec::new(), stall: None };
         Self { follower: Follower::new(source), lookout, roots: subject.pids.clone(), swept_ns: 0 }
     }
 
@@ -66,12 +68,18 @@ impl StallWatch {
             }
         }
         self.follower.feed(&batch, &mut self.lookout)?;
-        let machine = self.follower.machine();
+        let machine = &self.follower.tracker().machine;
         if machine.now_ns - self.swept_ns >= SWEEP_NS {
             self.swept_ns = machine.now_ns;
-            for (thread, start_ns) in self.follower.open_waits() {
-                self.lookout.consider(machine, thread, start_ns);
+            for (thread, start_ns, end_ns) in std::mem::take(&mut self.lookout.strangers) {
+                self.lookout.consider(machine, thread, start_ns, end_ns);
             }
+            let ended = self.lookout.strangers.len();
+            for (thread, start_ns) in self.follower.tracker().open_waits() {
+                self.lookout.consider(machine, thread, start_ns, machine.now_ns);
+            }
+            // An open wait is found again next time.
+            self.lookout.strangers.truncate(ended);
         }
         Ok(true)
     }
@@ -84,14 +92,16 @@ impl StallWatch {
 
 impl Lookout {
     #[inline(always)]
-    fn consider(&mut self, machine: &Machine, thread: ThreadId, start_ns: u64) {
-        let wait_ns = machine.now_ns.saturating_sub(start_ns);
-        if wait_ns >= self.limit_ns && self.stall.is_none() && self.is_subject(machine, thread) {
-            self.stall = Some(Stall {
-                thread: Group::of_thread(machine.identity(thread)),
-                start_ns,
-                wait_ns,
-            });
+    fn consider(&mut self, machine: &Machine, thread: ThreadId, start_ns: u64, end_ns: u64) {
+        let wait_ns = end_ns.saturating_sub(start_ns);
+        if wait_ns < self.limit_ns || self.stall.is_some() {
+            return;
+        }
+        if self.is_subject(machine, thread) {
+            let thread = Group::of_thread(machine.identity(thread));
+            self.stall = Some(Stall { thread, start_ns, wait_ns });
+        } else if !machine[thread].is_identified && machine[thread].tid != 0 {
+            self.strangers.push((thread, start_ns, end_ns));
         }
     }
 
@@ -107,6 +117,6 @@ impl Lookout {
 impl Observer for Lookout {
     #[inline(always)]
     fn waited(&mut self, machine: &Machine, wait: Wait) {
-        self.consider(machine, wait.thread, wait.start_ns);
+        self.consider(machine, wait.thread, wait.start_ns, machine.now_ns);
     }
 }

@@ -24,7 +24,7 @@ pub struct Cpu {
     /// The time of its latest event, if it has had one.
     pub latest_ns: Option<u64>,
     /// Since when no switch can have been missed.
-    pub(super) since_ns: u64,
+    pub since_ns: u64,
     /// When the holder was switched in, if that was seen.
     pub(super) switched_ns: Option<u64>,
     /// When a switch was last found to be missing. No wait here that began earlier is sure.
@@ -47,6 +47,8 @@ pub struct Machine {
     /// Tids in the recorder's pid namespace, and the same threads' tids in the tracepoints. If
     /// the two ever differ, the context is about other numbers and must not be consulted.
     namespace: Option<FxHashMap<u32, u32>>,
+    /// Places in `threads` that have been reclaimed.
+    vacant: Vec<ThreadId>,
 }
 
 impl Default for Machine {
@@ -66,6 +68,7 @@ impl Default for Machine {
             by_sighting,
             by_tid,
             namespace,
+            vacant: Vec::new(),
         }
     }
 }
@@ -176,10 +179,27 @@ impl Machine {
     /// A new thread, which takes `tid` from whoever had it.
     #[inline(never)]
     pub(super) fn add(&mut self, tid: u32) -> ThreadId {
-        let id = ThreadId(self.threads.len() as u32);
-        self.threads.push(Thread::new(tid));
+        let id = self.vacant.pop().unwrap_or_else(|| {
+            self.threads.push(Thread::default());
+            ThreadId(self.threads.len() as u32 - 1)
+        });
+        self[id] = Thread::new(tid);
         self.by_tid.insert(tid, id);
         id
+    }
+
+    /// Forgets some threads, and frees their places. A free place has the tid 0.
+    pub(super) fn vacate(&mut self, ids: Vec<ThreadId>) {
+        for &id in &ids {
+            let tid = std::mem::take(&mut self[id]).tid;
+            if self.owner(tid) == Some(id) {
+                self.by_tid.remove(tid);
+            }
+        }
+        self.vacant.extend(ids);
+        if let Some(namespace) = &mut self.namespace {
+            namespace.retain(|_, &mut tid| self.by_tid.get(tid).is_some());
+        }
     }
 
     pub(super) fn renumber(&mut self, id: ThreadId, tid: u32) {

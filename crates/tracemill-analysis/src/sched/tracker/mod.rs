@@ -13,6 +13,7 @@ mod lifecycle;
 mod machine;
 mod observer;
 mod one_sided;
+mod reclaim;
 mod runs;
 mod thread;
 mod waits;

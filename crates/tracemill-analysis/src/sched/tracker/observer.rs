@@ -1,6 +1,6 @@
 //! What the tracker tells an analysis.
 
-use tracemill_model::Loss;
+use tracemill_model::{Loss, Update};
 
 use super::{Machine, State, ThreadId, WaitKind};
 
@@ -78,6 +78,9 @@ pub trait Observer {
 
     /// The kernel timer with this index in the dictionary fires.
     fn timer(&mut self, machine: &Machine, cpu: u32, timer: u32) {}
+
+    /// The context has taken in an update.
+    fn updated(&mut self, machine: &Machine, update: &Update) {}
 
     /// Events are missing from now on.
     fn lost(&mut self, loss: &Loss) {}

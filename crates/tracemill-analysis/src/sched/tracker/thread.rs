@@ -4,7 +4,8 @@ use serde::Serialize;
 
 use crate::sched::dictionary::{Name, Sighted};
 
-/// A thread's place in the tracker's list. Unlike a tid, it is never used twice.
+/// A thread's place in the tracker's list. Unlike a tid, it is not used twice, unless an endless
+/// stream has it reclaimed seconds after its thread's end.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct ThreadId(pub u32);
 
@@ -106,7 +107,7 @@ pub struct Thread {
     /// Whether a switch went unrecorded on a CPU that it has since left in this wait.
     pub(super) is_in_doubt: bool,
     /// Whether it has been seen running, which is when events tell its process and cgroup.
-    pub(super) is_identified: bool,
+    pub is_identified: bool,
     pub(super) process: Process,
     /// The latest sightings of it, without and with a place. The same again tell nothing new.
     pub(super) sighted: [Option<Sighted>; 2],
@@ -138,6 +139,12 @@ impl Thread {
     /// Who has woken it since it last ran, if that is known. The idle task stands for an interrupt.
     pub fn waker(&self) -> Option<ThreadId> {
         self.waker.filter(|_| self.wake != Wake::None)
+    }
+
+    /// Whether it has been put on a run queue since it last ran, and that was recorded.
+    #[inline(always)]
+    pub fn was_enqueued(&self) -> bool {
+        matches!(self.wake, Wake::Queued(_))
     }
 
     /// Whether the trace has yet to show it on a CPU, or being made.

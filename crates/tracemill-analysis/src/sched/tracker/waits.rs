@@ -169,7 +169,8 @@ impl Tracker {
         self.machine.thread_ids().filter_map(|id| Some((id, self.waiting_since(id)?)))
     }
 
-    pub(super) fn waiting_since(&self, id: ThreadId) -> Option<u64> {
+    /// Since when a thread has surely been waiting, if it is.
+    pub fn waiting_since(&self, id: ThreadId) -> Option<u64> {
         let thread = &self.machine[id];
         let (_, start_ns) = thread.wait().filter(|_| thread.is_waiting())?;
         // A wakeup of a thread that was never seen to stop may have found it running.

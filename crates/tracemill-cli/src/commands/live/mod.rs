@@ -1,5 +1,6 @@
 //! The commands that use the running kernel, and what they share.
 
+pub mod monitor;
 pub mod record;
 pub mod replay;
 

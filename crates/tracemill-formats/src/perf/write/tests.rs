@@ -41,6 +41,7 @@ fn updates() -> Vec<Update> {
         Update::Quota { path: "/a".into(), limit },
         Update::Quota { path: "/".into(), limit: None },
         Update::Throttling { path: "/a".into(), periods: 3, throttled_periods: 2, throttled_ns: 1 },
+        Update::CountersRead,
         Update::CgroupRemoved { id: 9 },
     ]
 }

@@ -1,0 +1,147 @@
+//! The monitor's figures, on recordings. `tests/guest` has it on a running kernel.
+#![cfg(target_os = "linux")]
+
+use std::io::Cursor;
+
+use proptest::prelude::*;
+use tracemill::Input;
+use tracemill::filter::{Selection, Subject};
+use tracemill::live::Monitor;
+use tracemill::sched::explain::{Cause, ExplainOptions, Explanation};
+use tracemill::sched::{Figures, GroupBy, Latency, LatencyOptions, MeterOptions};
+use tracemill_testkit::State::*;
+use tracemill_testkit::{Options, Recording, Simulation};
+
+use crate::support::{MS, open, seeded};
+
+/// The figures after each round.
+fn rounds(bytes: &[u8], options: MeterOptions) -> Vec<Figures> {
+    let input = Input::from_reader("test", Cursor::new(bytes.to_vec())).unwrap();
+    let mut monitor = Monitor::of_recording(input, options).unwrap();
+    std::iter::from_fn(|| monitor.advance().unwrap().cloned()).collect()
+}
+
+fn totals(bytes: &[u8]) -> Figures {
+    rounds(bytes, MeterOptions::default()).pop().unwrap()
+}
+
+/// A recorder's note, as docs/formats/perf.md lays it out.
+fn note(t: &mut Recording, time_ns: u64, words: [u64; 4], text: &str) {
+    let mut body = [*b"tracemil", time_ns.to_le_bytes()].concat();
+    body.extend(words.into_iter().flat_map(u64::to_le_bytes).chain(text.bytes()));
+    body.resize((body.len() + 1).next_multiple_of(8), 0);
+    t.raw_record(65, 0, &body);
+}
+
+fn reading(t: &mut Recording, time_ns: u64, path: &str, throttled_ns: u64) {
+    note(t, time_ns, [9, 0, 0, throttled_ns], path);
+    note(t, time_ns, [11, 0, 0, 0], "");
+}
+
+proptest! {
+    #![proptest_config(seeded(12))]
+
+    #[test]
+    fn causes_are_those_of_explain(seed: u64, waking_only: bool) {
+        let simulation = Simulation { seed, waking_only, interrupts: true, early_wakings: false, forks: false, ..Simulation::default() };
+        let (bytes, _) = simulation.record(Options::new());
+        let figures = totals(&bytes);
+        prop_assert_eq!(figures.cgroups.len(), 3);
+        for (path, row) in figures.cgroups {
+            let subject = Subject { cgroups: vec![path], ..Subject::default() };
+            let options = ExplainOptions { selection: Selection { subject, ..Selection::default() }, ..ExplainOptions::default() };
+            let victim = Explanation::of(&mut open(&bytes), None, &options).unwrap().victim;
+            prop_assert_eq!(Some(row.waiting_ns()), victim.wait_ns);
+            for (&cause, &ns) in &row.causes {
+                let shares = victim.causes.iter().filter(|share| share.cause == cause);
+                prop_assert_eq!(ns, shares.map(|share| share.ns).sum::<u64>(), "{}", cause);
+            }
+        }
+    }
+}
+
+#[test]
+fn reclaiming_threads_and_sightings_changes_no_figure() {
+    let simulation =
+        Simulation { events: 400_000, forks: true, mean_gap_ns: 2 * MS, ..Simulation::default() };
+    let (bytes, truth) = simulation.record(Options::new());
+    assert!(truth.threads.len() > 4000, "{}", truth.threads.len());
+    let (figures, options) =
+        (totals(&bytes), LatencyOptions { by: GroupBy::Cgroup, ..LatencyOptions::default() });
+    let latency = Latency::of(&mut open(&bytes), &options).unwrap();
+    let ours = figures
+        .cgroups
+        .values()
+        .fold([0; 3], |sum, row| [sum[0] + row.run_ns, sum[1] + row.waits(), sum[2] + row.wait_ns]);
+    let theirs = latency.rows.iter().fold([0; 3], |sum, row| {
+        [sum[0] + row.run_ns.unwrap(), sum[1] + row.waits.unwrap(), sum[2] + row.wait_ns.unwrap()]
+    });
+    assert_eq!((ours, figures.discarded_waits), (theirs, 0));
+}
+
+#[test]
+fn the_kernels_count_of_throttling_goes_to_the_long_stalls() {
+    let mut t = Options::new().record();
+    t.thread(10, "api").cgroup("/pod/api").running_on(0);
+    t.thread(11, "log").cgroup("/pod/log");
+    t.thread(20, "hog").cgroup("/batch");
+    note(&mut t, 0, [8, 20 * MS, 100 * MS, 0], "/pod");
+    reading(&mut t, 0, "/pod", 500 * MS);
+    // The hog takes 4 ms. Then the quota stops both cgroups for 80 ms, which the kernel counts once.
+    t.at(1_000 * MS).switch(10, Preempted, 20);
+    t.at(1_004 * MS).switch(20, Preempted, 10);
+    t.at(1_020 * MS).switch(10, Preempted, 20);
+    t.at(1_040 * MS).wakeup(11);
+    t.at(1_100 * MS).switch(20, Preempted, 10);
+    t.at(1_102 * MS).switch(10, Sleeping, 11);
+    t.at(1_103 * MS).switch(11, Sleeping, 20);
+    reading(&mut t, 1_200 * MS, "/pod", 580 * MS);
+
+    let figures = totals(&t.bytes());
+    let split = |path: &str| {
+        [Cause::Throttled, Cause::Neighbour].map(|cause| figures.cgroups[path].causes[&cause])
+    };
+    assert_eq!([split("/pod/api"), split("/pod/log")], [[80 * MS, 4 * MS], [60 * MS, 2 * MS]]);
+    assert_eq!(figures.cgroups["/pod/api"].culprits[0].by, "/pod");
+    assert!(!figures.cgroups["/batch"].causes.contains_key(&Cause::Throttled));
+}
+
+#[test]
+fn starvation_shows_while_it_lasts_and_a_loss_ends_it() {
+    let mut t = Options::new().record();
+    t.thread(10, "web").cgroup("/web").running_on(0);
+    t.thread(20, "hog").cgroup("/batch");
+    t.at(1_000 * MS).switch(10, Preempted, 20);
+    t.at(3_000 * MS).irq_entry(1, "disk").irq_exit(1);
+    note(&mut t, 3_000 * MS, [11, 0, 0, 0], "");
+    t.at(3_001 * MS).irq_entry(1, "disk").irq_exit(1);
+    t.at(4_000 * MS).lost(7);
+    t.at(5_000 * MS).switch(20, Preempted, 10);
+
+    let figures = totals(&t.bytes());
+    let web = &figures.cgroups["/web"];
+    assert_eq!(
+        (web.causes[&Cause::Neighbour], web.waits(), web.discarded_waits),
+        (2_001 * MS, 0, 1)
+    );
+    assert_eq!((figures.losses.lost_events, figures.cgroups["/batch"].run_ns), (7, 3_001 * MS));
+}
+
+#[test]
+fn rows_are_bounded_and_keep_their_sum() {
+    let (bytes, _) = Simulation { cgroups: 12, ..Simulation::default() }.record(Options::new());
+    let summary = |options| {
+        let rows = rounds(&bytes, options).pop().unwrap().cgroups;
+        (rows.len(), rows.values().map(|row| row.waiting_ns()).sum::<u64>())
+    };
+    let (rows, waiting_ns) = summary(MeterOptions::default());
+    assert!(rows > 5);
+    assert_eq!(
+        summary(MeterOptions { most_cgroups: 4, ..MeterOptions::default() }),
+        (5, waiting_ns)
+    );
+    assert_eq!(
+        summary(MeterOptions { depth: Some(0), ..MeterOptions::default() }),
+        (1, waiting_ns)
+    );
+}

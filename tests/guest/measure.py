@@ -1,0 +1,70 @@
+"""The part of bench/live that needs tracepoints. It prints figures, and checks none."""
+
+import os
+import re
+import statistics
+import time
+from pathlib import Path
+
+from support import ROOT
+from test_scenarios import Scenario
+
+LOOPS = 10_000
+PIPE = f"taskset -c 1 perf bench sched pipe -l {LOOPS}"
+OURS, PERF = "taskset -c 0 tracemill record -a", "taskset -c 0 perf sched record -N"
+
+
+def medians(measure, *recorders, runs=3):
+    rounds = [[measure(recorder) for recorder in recorders] for _ in range(runs)]
+    return [statistics.median(values) for values in zip(*rounds, strict=True)]
+
+
+def show(what, ours, theirs):
+    print(f"\n{what}: ours {ours:.5g}, perf {theirs:.5g}, ratio {ours / theirs:.3f}", flush=True)
+
+
+class Emulated(Scenario):
+    def test_slowdown(self):
+        def loop_us(recorder):
+            return float(re.search(r"(\S+) usecs/op", self.sh(f"{recorder} {PIPE}").stdout)[1])
+
+        bare, theirs, ours = medians(loop_us, "", f"{PERF} --", f"{OURS} --")
+        show(f"a loop of perf bench sched pipe (alone {bare:.1f}), us", ours, theirs)
+        events = self.json("info")["events"]
+        print(f"added for each of our events, us: {(ours - bare) * LOOPS / events:.2f}")
+
+    def test_start(self):
+        def start_s(recorder):
+            began = time.time()
+            return float(self.sh(f"{recorder} date +%s.%N").stdout) - began
+
+        bare, ours, theirs = medians(start_s, "", "tracemill record --", "perf sched record -N --")
+        show("until the command starts, s", ours - bare, theirs - bare)
+
+    def test_recorder_time(self):
+        def cpu_s(recorder):
+            workload = self.start("sh -c 'sleep 3; exec taskset -c 1 demo pingpong ball 1 30000'")
+            events = "sched:sched_switch,sched:sched_wakeup"
+            process = self.start(f"{recorder} -e {events} -m 4M -p {workload.pid}")
+            workload.wait()
+            usage = os.wait4(process.pid, 0)[2]
+            return usage.ru_utime + usage.ru_stime
+
+        show(
+            "recorder's CPU time, s", *medians(cpu_s, "tracemill record", "perf record -N", runs=1)
+        )
+
+    def compare(self, name):
+        self.play(ROOT / "tests/scenarios" / name, BESIDE_PERF="1")
+        files = "res/perf.data", "res/theirs.data"
+        show(f"{name}, events", *(self.json(f"info {file}")["events"] for file in files))
+        show(f"{name}, bytes with our zstd", *(Path(file).stat().st_size for file in files))
+
+    def test_size_with_quota_and_neighbour(self):
+        self.compare("quota-and-neighbour")
+
+    def test_size_when_healthy(self):
+        self.compare("healthy")
+
+    def test_size_with_interrupt_storm(self):
+        self.compare("interrupt-storm")

@@ -1,0 +1,58 @@
+"""`monitor` as a service. test_scenarios.py checks its figures."""
+
+import re
+import socket
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from support import CGROUPS, NOBODY, ROOT, GuestTest, samples, scrape, until
+
+
+class Monitor(GuestTest):
+    def test_memory_is_flat_while_cgroups_come_and_go_and_a_client_is_stuck(self):
+        monitor, address, _ = self.monitor()
+        stuck = self.enterContext(socket.create_connection(("127.0.0.1", urlsplit(address).port)))
+        stuck.send(b"GET /met")
+        (CGROUPS / "churn").mkdir()
+        (CGROUPS / "churn/cgroup.subtree_control").write_text("+cpu")
+
+        def resident_kib():
+            return int(
+                re.search(r"RssAnon:\s+(\d+)", Path(f"/proc/{monitor.pid}/status").read_text())[1]
+            )
+
+        sizes = []
+        for _ in range(5):
+            self.sh(f"demo churn {CGROUPS}/churn 2000")
+            sizes.append(resident_kib())
+        text = scrape(address)
+        self.assertTrue(10 < text.count('run_seconds_total{id="/churn/') <= 1000)
+        Path("/out/metrics").write_text(text)
+        self.assertIn("tracemill_lost_events_total 0\n", text)
+        print(f"{sizes} KiB ", end="")
+        # By then it holds as many removed cgroups as it ever will.
+        self.assertLess(sizes[-1] - max(sizes[:-2]), 512, sizes)
+        until(lambda: "/churn/" not in scrape(address))
+
+    def test_it_works_with_the_rights_and_mounts_of_the_deployment_files(self):
+        self.member("service", 'sh -c "while sleep 0.1; do :; done"')
+        unit = (ROOT / "deploy/tracemill-monitor.service").read_text()
+        names = re.search("AmbientCapabilities=(.*)", unit)[1].lower().split()
+        capabilities = ",".join(name.replace("cap_", "+") for name in names)
+        as_unit = f"{NOBODY} --inh-caps {capabilities} --ambient-caps {capabilities}"
+        Path("pod").write_text(f"""
+            mkdir host {CGROUPS}/pod; mount -o bind,ro {CGROUPS} host
+            echo $$ >{CGROUPS}/pod/cgroup.procs
+            exec unshare --cgroup --pid --fork --kill-child --mount-proc sh -c '
+                umount {CGROUPS}; mount -t cgroup2 none {CGROUPS}
+                exec setpriv --bounding-set -all,+perfmon,+sys_admin,+ipc_lock "$@"' - "$@"
+        """)
+        for prefix in as_unit, "unshare --mount sh pod":
+            _, address, said = self.monitor(prefix)
+            self.assertEqual(len(said.splitlines()), 1, said)
+            until(lambda a=address: samples(scrape(a), "/service").get(("run_seconds_total",)))
+
+    def test_without_a_port_it_prints_tables(self):
+        self.member("busy", 'timeout 20 sh -c "while :; do :; done"')
+        printed = self.sh("tracemill monitor --interval 1s -d 1.5s --cgroup busy").stdout
+        self.assertEqual(len(re.findall("^/busy ", printed, re.MULTILINE)), 2, printed)
