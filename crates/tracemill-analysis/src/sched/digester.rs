@@ -125,6 +125,8 @@ impl Digester {
         if let Way::Recall(offsets, _) = self.ways[event.type_index()] {
             self.recent.remember(offsets, &event, action);
         }
+        // A child starts in its parent's cgroup, which must not depend on where a batch began.
+        let is_told = is_told && !matches!(action, Action::Fork { .. });
         let running = rule.running.filter(|_| !is_told && !action.is_switch());
         let running = running.and_then(|field| id(field, event.payload()));
         Some(

@@ -38,6 +38,10 @@ impl Chunk {
         Self { block, entries, released: 0 }
     }
 
+    pub fn first_ns(&self) -> Option<u64> {
+        self.entries.first().map(|entry| entry.time_ns)
+    }
+
     fn size(&self) -> usize {
         self.block.bytes.capacity() + self.entries.capacity() * size_of::<Entry>()
     }
@@ -65,9 +69,9 @@ impl Sorter {
 
     /// Adds the next chunk of the file.
     pub fn add(&mut self, chunk: Chunk) {
-        if let Some(first) = chunk.entries.first() {
+        if let Some(first_ns) = chunk.first_ns() {
             self.waiting_bytes += chunk.size();
-            self.wait(first.time_ns, Waiting::InMemory(chunk));
+            self.wait(first_ns, Waiting::InMemory(chunk));
         }
     }
 

@@ -86,7 +86,9 @@ impl Merge {
     /// Has each trace condensed by what `condenser` makes for it.
     pub(super) fn condense_with(&mut self, mut condenser: impl FnMut(&TraceInfo) -> Condenser) {
         for Input { source, condenser: kept, .. } in &mut self.inputs {
-            *kept = source.condense_with(condenser(&source.info()));
+            let info = source.info();
+            *kept = source.condense_with(condenser(&info));
+            source.condense_in_parallel(&mut || condenser(&info));
         }
     }
 
