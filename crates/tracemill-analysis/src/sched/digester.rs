@@ -32,6 +32,8 @@ pub(super) struct Digester {
     ways: Vec<Way>,
     recent: Recent,
     indices: Indices,
+    /// Whether each wakeup tells who is running, for [`super::tracker::Observer::SHOWS_WAKERS`].
+    pub tells_wakers: bool,
 }
 
 /// The quickest way to deal with the events of one type.
@@ -65,6 +67,7 @@ impl Digester {
             rules,
             ways,
             recent,
+            tells_wakers: false,
             indices: Indices { additions, names, sightings, interrupts, timers },
         }
     }
@@ -90,7 +93,7 @@ impl Digester {
                     _ => {}
                 }
             }
-            self.ways = self.rules.iter().map(Way::new).collect();
+            self.ways = self.rules.iter().map(|rule| Way::new(rule, self.tells_wakers)).collect();
         }
         let is_thin: Vec<_> = self.ways.iter().map(|way| matches!(way, Way::Thin)).collect();
         let is_needless = |entry: &Entry, next: &Entry| {
@@ -125,8 +128,12 @@ impl Digester {
         if let Way::Recall(offsets, _) = self.ways[event.type_index()] {
             self.recent.remember(offsets, &event, action);
         }
-        // A child starts in its parent's cgroup, which must not depend on where a batch began.
-        let is_told = is_told && !matches!(action, Action::Fork { .. });
+        let is_told = match action {
+            // A child starts in its parent's cgroup, which no switch may have told yet.
+            Action::Fork { .. } => false,
+            Action::Wakeup { .. } if self.tells_wakers => false,
+            _ => is_told,
+        };
         let running = rule.running.filter(|_| !is_told && !action.is_switch());
         let running = running.and_then(|field| id(field, event.payload()));
         Some(
@@ -138,10 +145,11 @@ impl Digester {
 }
 
 impl Way {
-    fn new(rule: &Option<Rule>) -> Self {
+    fn new(rule: &Option<Rule>, tells_wakers: bool) -> Self {
         match rule.as_ref().map(|rule| &rule.meaning) {
             None => Self::InFull,
             Some(Meaning::Nothing) => Self::Thin,
+            Some(Meaning::Wakeup { .. }) if tells_wakers => Self::InFull,
             Some(meaning) => Offsets::of(meaning)
                 .map_or(Self::InFull, |(offsets, length)| Self::Recall(offsets, length as u32)),
         }

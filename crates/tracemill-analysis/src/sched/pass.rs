@@ -26,6 +26,7 @@ pub(crate) struct Pass {
     gaps_ns: u64,
     /// Whether an event after the window has been seen.
     is_past_window: bool,
+    shows_wakers: bool,
 }
 
 impl Pass {
@@ -42,12 +43,14 @@ impl Pass {
             latest,
             gaps_ns,
             is_past_window,
+            shows_wakers: false,
         }
     }
 
     /// What turns the batches of the trace `info` into what [`Pass::feed`] takes.
     pub fn condenser(&self, info: &TraceInfo) -> Condenser {
         let mut digester = Digester::new(info.view.clone(), self.additions.clone());
+        digester.tells_wakers = self.shows_wakers;
         Box::new(move |batch| digester.condense(batch))
     }
 
@@ -57,7 +60,7 @@ impl Pass {
         selection: &Selection,
         make: impl FnOnce(Window) -> O,
     ) -> Result<(O, Machine, Coverage)> {
-        let mut pass = Self::new(trace.infos());
+        let mut pass = Self { shows_wakers: O::SHOWS_WAKERS, ..Self::new(trace.infos()) };
         let mut digests = trace.digests(|info| pass.condenser(info))?;
         pass.window = selection.window(digests.start_ns()?, &pass.infos)?;
         let mut observer = make(pass.window);

@@ -159,6 +159,8 @@ pub fn each_switch(
 }
 
 impl<F: FnMut(Moment<'_>) -> io::Result<()>> Observer for Teller<'_, F> {
+    const SHOWS_WAKERS: bool = true;
+
     #[inline(always)]
     fn ran(&mut self, _: &Machine, run: Run) {
         self.history.run = Some(run);

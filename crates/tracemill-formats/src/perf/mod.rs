@@ -1,7 +1,7 @@
 //! perf.data, as perf and simpleperf write it: a file, a pipe or a folder.
 //!
 //! ```text
-//! header ─▶ metadata ─┐
+//! header ─▶ metadata ─┐         (scout ─┐)
 //! feed (─▶ inflate) ─▶ scan ─▶ decode ─▶ sorter (◀─▶ parking) ─▶ batches
 //!                       └─▶ progress: rounds and losses ─┘
 //! ```

@@ -4,6 +4,7 @@ mod causes;
 mod ctf;
 mod damage;
 mod filters;
+mod large;
 mod losses;
 mod merge;
 mod monitor;

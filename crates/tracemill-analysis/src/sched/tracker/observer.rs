@@ -39,6 +39,10 @@ pub struct Switch {
 /// An analysis of scheduling. Each call is about the moment [`Machine::now_ns`].
 #[allow(unused_variables)]
 pub trait Observer {
+    /// Whether a waker's process and cgroup are needed at once. Otherwise they may be learnt only
+    /// when it leaves its CPU, which is quicker.
+    const SHOWS_WAKERS: bool = false;
+
     /// A run has ended, or is as long as it is known to be.
     fn ran(&mut self, machine: &Machine, run: Run) {}
 
