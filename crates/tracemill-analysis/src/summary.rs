@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 use tracemill_model::filter::Window;
-use tracemill_model::{Item, Losses, PerType, Result, Trace, TraceInfo};
+use tracemill_model::{Item, Losses, PassedOver, PerType, Result, Trace, TraceInfo, View};
 
 use crate::sched::{Absent, Pass};
 
@@ -44,9 +44,17 @@ pub struct Support {
 impl Summary {
     /// Reads `trace` from its start.
     pub fn of(trace: &mut Trace) -> Result<Self> {
-        trace.rewind()?;
+        let is_program = |info: &TraceInfo| info.view == View::Program;
+        // The scheduler's tracker needs no event of a program's, so counts will do.
+        if trace.infos().iter().all(is_program) {
+            trace.narrow(|_| false)?;
+        } else {
+            trace.rewind()?;
+        }
         let (mut pass, mut followed) = (Pass::new(trace.infos()), Ok(()));
-        let mut condense = pass.condenser(&trace.infos().first().cloned().unwrap_or_default());
+        let mut condense = pass.condenser(
+            &trace.infos().iter().find(|info| !is_program(info)).cloned().unwrap_or_default(),
+        );
         let mut tallies = PerType::<u64>::default();
         let (mut losses, mut out_of_order) = (Losses::default(), 0);
         let mut span = Window { from_ns: u64::MAX, to_ns: 0 };
@@ -73,6 +81,12 @@ impl Summary {
         let mut counts = BTreeMap::new();
         for (event_type, count) in tallies.iter() {
             *counts.entry(event_type.name.clone()).or_default() += count;
+        }
+        for PassedOver { counts: more, span: its } in
+            trace.infos().iter().map(|info| &info.passed_over)
+        {
+            more.iter().for_each(|(name, count)| *counts.entry(name.clone()).or_default() += count);
+            span = its.map_or(span, |its| span.hull(its));
         }
         let absent = followed
             .and_then(|()| pass.finish(trace, &mut ()))

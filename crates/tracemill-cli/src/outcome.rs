@@ -88,6 +88,9 @@ impl Outcome {
         if let Some(more @ 1..) = damage.len().checked_sub(MOST_DAMAGE_SHOWN) {
             say(format!("and {} more", counted(more as u64, "damaged place")));
         }
+        for info in infos() {
+            info.warnings.iter().for_each(|warning| say(format!("{}: {warning}", info.path)));
+        }
         let Err(error) = result else {
             for info in infos().filter(|info| !info.undescribed_types.is_empty()) {
                 say(format!(

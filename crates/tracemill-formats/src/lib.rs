@@ -6,6 +6,7 @@ mod ctf;
 mod cursor;
 mod input;
 mod interleave;
+mod jfr;
 pub mod listing;
 mod perf;
 mod tracefs;
@@ -29,6 +30,9 @@ pub fn open(input: Input, registry: &Registry, options: &Options) -> Result<Box<
     if perf::recognises(&input) {
         return Ok(Box::new(perf::Reader::open(input, registry, options.formats.as_ref())?));
     }
+    if jfr::recognises(&input) {
+        return Ok(Box::new(jfr::Reader::open(input, registry)?));
+    }
     if let input::Content::Folder(root) = &input.content {
         let folders = ctf::trace_folders(root).map_err(|cause| Error::io(&input.name, cause))?;
         if !folders.is_empty() {
@@ -48,7 +52,7 @@ fn not_a_trace(input: &Input) -> Error {
         (_, head) if ctf::is_part(head) => {
             return Error::invalid(&input.name, "it is one file of a CTF trace; name its folder");
         }
-        _ => "it is not a trace in a format that tracemill reads (perf.data, CTF)",
+        _ => "it is not a trace in a format that tracemill reads (perf.data, CTF, JFR)",
     };
     let advice = format!("To record one: {}", tracemill_model::HOW_TO_RECORD);
     Error::invalid(&input.name, format!("{what}. {advice}"))

@@ -5,6 +5,8 @@ use std::fmt;
 
 use serde::Serialize;
 
+use crate::filter::Window;
+
 /// Everything about one trace but its items. It is complete once the last batch has been read.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct TraceInfo {
@@ -28,6 +30,20 @@ pub struct TraceInfo {
     pub undescribed_types: Vec<String>,
     /// What is broken or missing. Empty means that the trace is whole.
     pub damage: Vec<Damage>,
+    /// What makes its figures doubtful, though it is whole.
+    pub warnings: Vec<String>,
+    /// The events that were left out because of [`Trace::narrow`](crate::Trace::narrow).
+    #[serde(skip)]
+    pub passed_over: PassedOver,
+}
+
+/// Events that a reader counted and did not yield.
+#[derive(Clone, Debug, Default)]
+pub struct PassedOver {
+    /// How many there are of each name.
+    pub counts: BTreeMap<String, u64>,
+    /// From the earliest event of the trace to the latest, left out or not.
+    pub span: Option<Window>,
 }
 
 /// The machine that recorded a trace, as far as the trace says.
@@ -80,6 +96,9 @@ pub enum View {
     Cgroups,
     /// Only the moments when certain threads were running.
     Threads,
+    /// Only what one program, such as a JVM, says of itself. Its thread ids are those of its own
+    /// pid namespace, and what it loses is no loss of the kernel's.
+    Program,
 }
 
 /// A part of a trace that is broken or missing.

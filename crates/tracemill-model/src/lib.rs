@@ -9,6 +9,7 @@ mod error;
 pub mod filter;
 mod ids;
 mod info;
+mod pools;
 mod schema;
 mod stream;
 mod temporary;
@@ -19,7 +20,8 @@ pub mod words;
 pub use context::{Context, Mapping, Quota, Symbols, Task, Throttling, Update};
 pub use error::{Error, Result};
 pub use ids::IdMap;
-pub use info::{Clock, Damage, Machine, TraceInfo, View};
+pub use info::{Clock, Damage, Machine, PassedOver, TraceInfo, View};
+pub use pools::{Detail, PoolEntry, Pools, Reference};
 pub use schema::{
     Anchor, ByteOrder, EventType, Extent, Field, FieldHandle, Int, Kind, Label, Locate, PayloadInt,
     PerType, Radix, Registry, Roles, Scope, ShortCuts, Template, Types,
@@ -31,7 +33,7 @@ pub use stream::{
 };
 pub use temporary::{temporary_file, temporary_file_error};
 pub use text::{Literal, Text, find_nul, printable, until_nul};
-pub use value::{Array, Pools, Reference, Struct, Value};
+pub use value::{Array, Struct, Value};
 
 /// The command that messages suggest when a trace lacks what an analysis needs.
 pub const HOW_TO_RECORD: &str = "sudo perf sched record --all-cgroups -- sleep 5";

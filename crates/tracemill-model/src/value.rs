@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::fmt;
 
 use crate::schema::Region;
-use crate::{Block, Field, Label, Radix, Text};
+use crate::{Detail, Field, Label, Radix, Reference, Text};
 
 /// The value of a field. It borrows from the batch that its event is in.
 #[derive(Clone, Copy, Debug)]
@@ -37,6 +37,22 @@ pub enum Value<'a> {
 }
 
 impl<'a> Value<'a> {
+    /// What a reference names, or [`Value::Null`] if that is missing. Any other value as it is.
+    pub fn resolved(mut self) -> Self {
+        // An entry may be only a reference itself, and such a chain may have no end.
+        for _ in 0..8 {
+            let Self::Reference(reference) = self else { return self };
+            self = reference.resolve().unwrap_or(Self::Null);
+        }
+        Self::Null
+    }
+
+    /// The member called `name` of a structure, which may be behind a reference.
+    pub fn member(self, name: &str) -> Option<Self> {
+        let Self::Struct(members) = self.resolved() else { return None };
+        members.get(name)
+    }
+
     /// Any integer, enumeration or truth value, exactly.
     pub fn as_i128(&self) -> Option<i128> {
         match *self {
@@ -58,16 +74,15 @@ impl<'a> Value<'a> {
         self.as_i128()?.try_into().ok()
     }
 
-    /// Text, with U+FFFD for what is not UTF-8.
+    /// Text, with U+FFFD for what is not UTF-8. It may be behind a reference.
     pub fn as_str(&self) -> Option<Cow<'a, str>> {
-        match *self {
+        match self.resolved() {
             Self::Text(bytes) => Some(String::from_utf8_lossy(bytes)),
             _ => None,
         }
     }
 
-    /// Appends the value for people to read. A reference shows as its key, since pools can
-    /// refer to each other without end.
+    /// Appends the value for people to read.
     pub fn write(&self, out: &mut Text) {
         match *self {
             Self::Null => out.raw("null"),
@@ -101,10 +116,7 @@ impl<'a> Value<'a> {
                 });
                 out.raw("}");
             }
-            Self::Reference(reference) => {
-                out.raw("#");
-                out.unsigned(reference.key);
-            }
+            Self::Reference(reference) => reference.write(Detail::Whole, out),
         }
     }
 }
@@ -167,33 +179,5 @@ impl<'a> Struct<'a> {
     pub fn iter(self) -> impl Iterator<Item = (&'a str, Value<'a>)> {
         let value = move |member: &'a Field| member.value_in(self.region).unwrap_or(Value::Null);
         self.members.iter().map(move |member| (member.name.as_str(), value(member)))
-    }
-}
-
-/// Values that many events share and refer to by key, such as stack traces.
-pub trait Pools: Send + Sync {
-    /// The entry `key` of `pool`: its layout, the block that holds it and its offset there.
-    fn find(&self, pool: u64, key: u64) -> Option<(&Field, &Block, u32)>;
-}
-
-/// A key into a constant pool, looked up only when asked.
-#[derive(Clone, Copy, Debug)]
-pub struct Reference<'a> {
-    pub(crate) block: &'a Block,
-    pub(crate) pool: u64,
-    pub(crate) key: u64,
-}
-
-impl<'a> Reference<'a> {
-    /// The key as it is stored.
-    pub fn key(&self) -> u64 {
-        self.key
-    }
-
-    /// The entry that the key names, if the pool has it.
-    pub fn resolve(&self) -> Option<Value<'a>> {
-        let (layout, block, offset) = self.block.pools.as_ref()?.find(self.pool, self.key)?;
-        let end = block.bytes.len() as u32;
-        layout.value_in(Region { block, record: offset, payload: offset, end })
     }
 }

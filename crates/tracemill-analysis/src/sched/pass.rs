@@ -2,8 +2,8 @@
 
 use tracemill_model::filter::{Selection, Window};
 use tracemill_model::{
-    Condensed, Condenser, Error, Item, Loss, LossUnit, Losses, Result, Step, Trace, TraceInfo,
-    Update,
+    Batch, Condensed, Condenser, Error, Item, Loss, LossUnit, Losses, Result, Step, Trace,
+    TraceInfo, Update, View,
 };
 
 use super::action::Action;
@@ -49,6 +49,10 @@ impl Pass {
 
     /// What turns the batches of the trace `info` into what [`Pass::feed`] takes.
     pub fn condenser(&self, info: &TraceInfo) -> Condenser {
+        if info.view == View::Program {
+            // Its names and losses are not the kernel's.
+            return Box::new(|_| Condensed::from_batch(Batch::default()));
+        }
         let mut digester = Digester::new(info.view.clone(), self.additions.clone());
         digester.tells_wakers = self.shows_wakers;
         Box::new(move |batch| digester.condense(batch))

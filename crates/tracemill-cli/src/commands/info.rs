@@ -80,6 +80,7 @@ fn trace_facts(trace: &TraceInfo) -> Vec<(&'static str, String)> {
         View::Machine => String::new(),
         View::Cpus(cpus) => format!("only CPUs {cpus:?}"),
         View::Cgroups => "only some cgroups".into(),
+        View::Program => "what one program says of itself".into(),
         View::Threads => "only some threads".into(),
     };
     vec![

@@ -140,7 +140,7 @@ impl Conversion {
     fn narrowed(&self, view: &View) -> View {
         let Selection { cpus, subject, .. } = &self.selection;
         match view {
-            View::Cgroups | View::Threads => view.clone(),
+            View::Cgroups | View::Threads | View::Program => view.clone(),
             _ if !subject.is_everyone() => View::Threads,
             _ if cpus.is_empty() => view.clone(),
             View::Cpus(recorded) => {

@@ -1,13 +1,10 @@
 //! A JSON object for each event and each loss.
 
-use tracemill_model::{Event, EventType, Field, Literal, Loss, Part, PerType, Text, Value};
+use tracemill_model::{Event, EventType, Field, Literal, Loss, Part, PerType, Text};
 
 use super::reading::{self, Reading, Readings, Style};
 use super::threads::ThreadColumns;
-use super::{Lines, Surroundings, columns};
-
-/// How deep references are followed. Pools can refer to each other without end.
-const DEEPEST_REFERENCE: u8 = 8;
+use super::{Lines, Surroundings, columns, json_values};
 
 #[derive(Default)]
 pub(super) struct JsonLines {
@@ -138,39 +135,6 @@ impl Style for JsonLines {
     }
 
     fn other(part: Part<'_>, out: &mut Text) -> Option<()> {
-        part.value().map(|value| write_value(value, DEEPEST_REFERENCE, out))
-    }
-}
-
-fn write_value(value: Value<'_>, references: u8, out: &mut Text) {
-    match value {
-        Value::Bool(_) | Value::Signed(_) => value.write(out),
-        Value::Unsigned(number, _) => out.unsigned(number),
-        Value::Enum(number, _) => out.display(number),
-        Value::Float(number) => JsonLines::float(number, out),
-        Value::Text(bytes) => out.json_string(bytes),
-        Value::Bytes(bytes) => {
-            out.raw("\"");
-            out.hex_bytes(bytes);
-            out.raw("\"");
-        }
-        Value::Array(array) => {
-            out.raw("[");
-            out.separated(",", array.iter(), |out, element| write_value(element, references, out));
-            out.raw("]");
-        }
-        Value::Struct(members) | Value::Variant(members) => {
-            out.raw("{");
-            out.separated(",", members.iter(), |out, (name, member)| {
-                out.json_string(name.as_bytes());
-                out.raw(":");
-                write_value(member, references, out);
-            });
-            out.raw("}");
-        }
-        Value::Reference(reference) if references > 0 => {
-            write_value(reference.resolve().unwrap_or(Value::Null), references - 1, out);
-        }
-        _ => out.raw("null"),
+        part.value().map(|value| json_values::write(value, out))
     }
 }

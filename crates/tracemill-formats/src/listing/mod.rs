@@ -3,6 +3,7 @@
 mod babeltrace;
 mod columns;
 mod json;
+mod json_values;
 mod perf_script;
 mod pipeline;
 mod reading;

@@ -258,6 +258,7 @@ impl Source for Reader {
                 .collect(),
             undescribed_types: decoder.undescribed(),
             damage: damage.clone(),
+            ..TraceInfo::default()
         }
     }
 }

@@ -131,6 +131,11 @@ impl Window {
         end_ns.min(self.to_ns).saturating_sub(start_ns.max(self.from_ns))
     }
 
+    /// The least window that holds both.
+    pub fn hull(self, other: Self) -> Self {
+        Self { from_ns: self.from_ns.min(other.from_ns), to_ns: self.to_ns.max(other.to_ns) }
+    }
+
     /// Fails if the window starts after `last_ns`, the time of a trace's last event.
     pub fn check_reached(&self, last_ns: u64) -> Result<()> {
         if self.from_ns <= last_ns {

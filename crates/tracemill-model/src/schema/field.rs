@@ -9,8 +9,8 @@ use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
 use super::{ByteOrder, Int, Link, PayloadInt};
-use crate::value::{Array, Reference, Struct};
-use crate::{Block, Event, Value, until_nul};
+use crate::value::{Array, Struct};
+use crate::{Block, Event, Pools, Reference, Value, until_nul};
 
 /// One named value in an event, a structure or a variant.
 #[derive(Clone, Debug)]
@@ -105,6 +105,12 @@ pub enum Kind {
     Float(Int),
     /// Text up to the first NUL, if there is one. It should be UTF-8, but nothing ensures that.
     Text,
+    /// Text that may hold a NUL, be null, or be kept in a pool. It takes nine bytes, of which the
+    /// last says what the others are: 0 nothing, 1 as in [`Extent::Indirect`], 2 a little-endian key.
+    String {
+        /// The pool of such keys. Its own entries must have none.
+        pool: Option<u64>,
+    },
     /// Bytes with no known meaning.
     Bytes,
     /// As many elements as fit.
@@ -143,7 +149,11 @@ impl Kind {
             | Self::Variant(int, _)
             | Self::Optional(int, _)
             | Self::Reference { key: int, .. } => Some(int),
-            Self::Text | Self::Bytes | Self::Array { .. } | Self::Struct(_) => None,
+            Self::Text
+            | Self::String { .. }
+            | Self::Bytes
+            | Self::Array { .. }
+            | Self::Struct(_) => None,
         }
     }
 }
@@ -161,6 +171,8 @@ pub struct Label {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Region<'a> {
     pub block: &'a Block,
+    /// What the references in it mean.
+    pub pools: Option<&'a Arc<dyn Pools>>,
     pub record: u32,
     pub payload: u32,
     pub end: u32,
@@ -310,6 +322,20 @@ impl Field {
             Kind::Float(int) => {
                 Value::Float(f32::from_bits(self.int_in(*int, region)? as u32).into())
             }
+            Kind::String { pool } => {
+                let bytes = &region.block.bytes;
+                let (&form, place) = bytes.get(self.range_in(region)?)?.split_last()?;
+                let word = ByteOrder::Little.u64(place, 0)?;
+                let (start, length) = (word as u32 as usize, (word >> 32) as usize);
+                match (form, pool) {
+                    (1, _) => Value::Text(bytes.get(start..start + length)?),
+                    (2, &Some(pool)) => {
+                        Value::Reference(Reference { pools: region.pools, pool, key: word })
+                            .resolved()
+                    }
+                    _ => Value::Null,
+                }
+            }
             Kind::Bytes => Value::Bytes(region.block.bytes.get(self.range_in(region)?)?),
             Kind::Array { element, stride } => {
                 Value::Array(Array { region: nested()?, element, stride: *stride })
@@ -327,7 +353,7 @@ impl Field {
             },
             Kind::Reference { key, pool } => {
                 let key = self.int_in(*key, region)? as u64;
-                Value::Reference(Reference { block: region.block, pool: *pool, key })
+                Value::Reference(Reference { pools: region.pools, pool: *pool, key })
             }
         })
     }

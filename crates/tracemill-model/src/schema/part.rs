@@ -20,7 +20,10 @@ impl<'a> Part<'a> {
 
     /// `field` of the packet that `block` was read from.
     pub fn in_block(field: &'a Field, block: &'a Block) -> Self {
-        Self { field, region: Region { block, record: 0, payload: 0, end: 0 } }
+        Self {
+            field,
+            region: Region { block, pools: block.pools.as_ref(), record: 0, payload: 0, end: 0 },
+        }
     }
 
     /// Its value; `None` if the record is too short to hold it.

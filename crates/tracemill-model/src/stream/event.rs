@@ -147,6 +147,7 @@ impl<'a> Event<'a> {
     #[inline(always)]
     pub(crate) fn region(&self) -> Region<'a> {
         let Entry { record, payload, end, .. } = *self.entry;
-        Region { block: &self.held.block, record, payload, end }
+        let block = &*self.held.block;
+        Region { block, pools: block.pools.as_ref(), record, payload, end }
     }
 }

@@ -2,7 +2,8 @@
 
 use super::batch::Held;
 use super::{Batch, Condenser, Entry, Source};
-use crate::{Error, Registry, Result, TraceInfo};
+use crate::filter::Window;
+use crate::{Error, EventType, Registry, Result, TraceInfo};
 
 /// Two recordings of one boot disagree on when their clock began by as much as the wall clock
 /// was adjusted between them. A reboot moves that origin by far more.
@@ -80,7 +81,19 @@ impl Merge {
 
     /// What is known of each trace so far.
     pub(super) fn infos(&self) -> Vec<TraceInfo> {
-        self.inputs.iter().map(|input| input.source.info()).collect()
+        let info = |input: &Input| {
+            let mut info = input.source.info();
+            let shifted = |ns| (i128::from(ns) + input.shift_ns).clamp(0, u64::MAX.into()) as u64;
+            if let Some(Window { from_ns, to_ns }) = &mut info.passed_over.span {
+                (*from_ns, *to_ns) = (shifted(*from_ns), shifted(*to_ns));
+            }
+            info
+        };
+        self.inputs.iter().map(info).collect()
+    }
+
+    pub(super) fn narrow(&mut self, is_wanted: fn(&EventType) -> bool) {
+        self.inputs.iter_mut().for_each(|input| input.source.narrow(is_wanted));
     }
 
     /// Has each trace condensed by what `condenser` makes for it.

@@ -16,7 +16,7 @@ pub use merge::Merge;
 pub use tally::Losses;
 pub use trace::Trace;
 
-use crate::{Result, TraceInfo};
+use crate::{EventType, Result, TraceInfo};
 
 /// A reader of one trace.
 pub trait Source: Send {
@@ -41,6 +41,10 @@ pub trait Source: Send {
     /// Says, before the first batch, that what ends before `from_ns` is not wanted. Some of that
     /// may come all the same.
     fn skip_to(&mut self, _from_ns: u64) {}
+
+    /// Says, before the first batch, that only some types of event are wanted. A source that saves
+    /// work by it leaves the others out, and counts them in [`TraceInfo::passed_over`].
+    fn narrow(&mut self, _is_wanted: fn(&EventType) -> bool) {}
 
     /// What is known of the trace so far. The clock is known from the start.
     fn info(&self) -> TraceInfo;

@@ -5,7 +5,7 @@ use std::sync::mpsc::{Receiver, SyncSender, TrySendError, sync_channel};
 use std::thread::JoinHandle;
 
 use super::{Batch, Condenser, Digests, Entry, Merge};
-use crate::{Error, Registry, Result, TraceInfo, Types};
+use crate::{Error, EventType, Registry, Result, TraceInfo, Types};
 
 /// Batches that the reader may get ahead by, whole and condensed. A round of perf's is read in one
 /// go and released in another, so with fewer the two threads would take turns.
@@ -85,6 +85,17 @@ impl Trace {
             }
             (self.start_ns, self.has_skipped) = (start_ns, true);
         }
+        Ok(())
+    }
+
+    /// Goes back to the first batch, and lets readers leave out the events whose types are not
+    /// wanted, until the next rewind. Losses and updates still come.
+    pub fn narrow(&mut self, is_wanted: fn(&EventType) -> bool) -> Result<()> {
+        self.rewind()?;
+        if let Reading::Unstarted(merge) = &mut self.reading {
+            merge.narrow(is_wanted);
+        }
+        self.has_skipped = true;
         Ok(())
     }
 

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use tracemill_model::{
-    Batch, Block, ByteOrder, Entry, EventType, Extent, Field, Int, Kind, Label, Pools, Value,
+    Batch, Block, ByteOrder, Entry, EventType, Extent, Field, Int, Kind, Label, PoolEntry, Pools,
+    Value,
 };
 
 const U8: Int = Int::new(1, false, ByteOrder::Little);
@@ -13,8 +14,13 @@ const I16_BIG: Int = Int::new(2, true, ByteOrder::Big);
 struct Names(Field, Block);
 
 impl Pools for Names {
-    fn find(&self, pool: u64, key: u64) -> Option<(&Field, &Block, u32)> {
-        ((pool, key) == (7, 1)).then_some((&self.0, &self.1, 2))
+    fn find(&self, pool: u64, key: u64) -> Option<PoolEntry<'_>> {
+        ((pool, key) == (7, 1)).then_some(PoolEntry {
+            layout: &self.0,
+            block: &self.1,
+            offset: 2,
+            pools: None,
+        })
     }
 }
 
@@ -109,7 +115,7 @@ fn a_reference_is_looked_up_in_its_pool_when_asked() {
         let field = Field::new("f", 0, Extent::Fixed(1), Kind::Reference { key: U8, pool: 7 });
         with_value(field, &[key], |value| {
             let Some(Value::Reference(reference)) = value else { panic!("{value:?}") };
-            assert_eq!(reference.key(), u64::from(key));
+            assert_eq!(reference.key, u64::from(key));
             reference.resolve().map(|name| name.to_string())
         })
     };

@@ -138,6 +138,11 @@ impl Declarer {
     fn field(&mut self, field: &Field) -> Declared {
         let plain = |class, shape| Declared { class, added: None, shape };
         match &field.kind {
+            // CTF has no pools, and a key without its pool would say nothing.
+            Kind::String { .. } | Kind::Reference { .. } => {
+                let encoding = Some(Encoding::UTF8);
+                plain(Class::Bytes { encoding, length: None, role: None }, Shape::Described)
+            }
             Kind::Text | Kind::Bytes => {
                 let encoding = matches!(field.kind, Kind::Text).then_some(Encoding::UTF8);
                 let length = self.length(field, 1);

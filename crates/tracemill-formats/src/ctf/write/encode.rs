@@ -1,6 +1,6 @@
 //! Values as the bytes of a packet.
 
-use tracemill_model::Part;
+use tracemill_model::{Part, Text, Value};
 
 use crate::cursor::until_nul;
 
@@ -13,6 +13,8 @@ pub enum Shape {
     Bits(u8),
     /// Text with a NUL after it.
     String,
+    /// The same for a value as people read it. A null is empty, and a NUL inside becomes U+FFFD.
+    Described,
     /// As the model stores them, after their number if they are counted.
     Bytes {
         is_counted: bool,
@@ -94,6 +96,26 @@ impl Encoded {
             Shape::String => {
                 let text = self.or_missing(part.and_then(Part::bytes));
                 self.string(text);
+            }
+            Shape::Described => {
+                let (value, mut shown) = (part.and_then(Part::value), Text::default());
+                let text = match value.map(Value::resolved) {
+                    None | Some(Value::Null) => &[],
+                    Some(Value::Text(text)) => text,
+                    Some(_) => {
+                        value.into_iter().for_each(|value| value.write(&mut shown));
+                        shown.as_bytes()
+                    }
+                };
+                for (index, piece) in text.split(|&byte| byte == 0).enumerate() {
+                    self.bytes.extend_from_slice(if index > 0 {
+                        "\u{fffd}".as_bytes()
+                    } else {
+                        &[]
+                    });
+                    self.bytes.extend_from_slice(piece);
+                }
+                self.bytes.push(0);
             }
             &Shape::Bytes { is_counted } => {
                 let bytes = self.or_missing(part.and_then(Part::bytes));

@@ -1,0 +1,190 @@
+//! A batch in the making.
+
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
+
+use rustc_hash::FxHashMap;
+use tracemill_model::{Aside, Batch, Block, ByteOrder, Entry, LossUnit, Reference, Types, Update};
+
+use super::plan::Out;
+use super::pools;
+use super::schema::{EventPlan, PREAMBLE};
+use super::shelf::Decoding;
+use super::wire::{Record, Wire};
+
+const MOST_ENTRIES: usize = 2048;
+const MOST_BYTES: usize = 1 << 20;
+/// Each block keeps its chunk's pools alive.
+const MOST_BLOCKS: usize = 4;
+const NO_TID: u32 = u32::MAX;
+
+/// The part of a batch that is from one chunk.
+struct Page {
+    decoding: Decoding,
+    out: Out,
+    asides: Vec<Aside>,
+}
+
+pub struct Draft {
+    pages: Vec<Page>,
+    entries: Vec<Entry>,
+    spares: (SyncSender<Vec<u8>>, Receiver<Vec<u8>>),
+    /// The latest name given to each tid.
+    names: FxHashMap<u32, Arc<[u8]>>,
+    /// The tid of each thread key that this chunk's events have had.
+    tids: (usize, FxHashMap<u64, u32>),
+}
+
+/// Adds the items of one chunk to a draft.
+pub struct Pen<'a> {
+    page: &'a mut Page,
+    block: u32,
+    entries: &'a mut Vec<Entry>,
+    names: &'a mut FxHashMap<u32, Arc<[u8]>>,
+    tids: &'a mut FxHashMap<u64, u32>,
+}
+
+impl Draft {
+    pub fn new() -> Self {
+        let (pages, entries, names, tids) = Default::default();
+        Self { pages, entries, spares: sync_channel(32), names, tids }
+    }
+
+    pub fn is_full(&self) -> bool {
+        let has_much = self.pages.len() >= MOST_BLOCKS
+            || self.pages.iter().any(|page| page.out.length >= MOST_BYTES);
+        has_much || self.entries.len() >= MOST_ENTRIES
+    }
+
+    pub fn pen(&mut self, decoding: &Decoding) -> Pen<'_> {
+        let found = self.pages.iter().position(|page| page.decoding.chunk == decoding.chunk);
+        let block = found.unwrap_or_else(|| {
+            let out = Out { bytes: self.spares.1.try_recv().unwrap_or_default(), length: 0 };
+            self.pages.push(Page { decoding: decoding.clone(), out, asides: Vec::new() });
+            self.pages.len() - 1
+        });
+        if std::mem::replace(&mut self.tids.0, decoding.chunk) != decoding.chunk {
+            self.tids.1.clear();
+        }
+        let Self { pages, entries, names, tids: (_, tids), .. } = self;
+        Pen { page: &mut pages[block], block: block as u32, entries, names, tids }
+    }
+
+    /// What has been added, unless that is nothing.
+    pub fn take(&mut self, types: Types) -> Option<Batch> {
+        let block = |Page { decoding, out, asides }| {
+            let mut block = Block::of_asides(asides);
+            (block.bytes, block.pools) = (out.bytes, Some(decoding.pools));
+            block.recycler = Some(self.spares.0.clone());
+            Arc::new(block)
+        };
+        let blocks = self.pages.drain(..).map(block).collect();
+        let entries = std::mem::replace(&mut self.entries, Vec::with_capacity(MOST_ENTRIES));
+        (!entries.is_empty()).then(|| Batch::new(types, blocks, entries))
+    }
+}
+
+impl Pen<'_> {
+    #[inline(always)]
+    pub fn has_room(&self) -> bool {
+        self.entries.len() < MOST_ENTRIES && self.page.out.length < MOST_BYTES
+    }
+
+    /// Rewrites the fields of `record`, and says where.
+    #[inline(always)]
+    fn rewrite(&mut self, bytes: &[u8], record: &Record, of: &EventPlan) -> Option<usize> {
+        let (Page { decoding, out, .. }, mut wire) =
+            (&mut *self.page, Wire::new(bytes, record.fields));
+        let start = out.reserve(PREAMBLE + of.plan.size as usize)?;
+        let is_whole = of.plan.run(&mut wire, &decoding.clock, out, start + PREAMBLE).is_some()
+            && wire.at <= record.range.end;
+        if !is_whole {
+            out.length = start;
+        }
+        is_whole.then_some(start + PREAMBLE)
+    }
+
+    #[inline(always)]
+    fn word(&self, payload: usize, offset: u32) -> Option<u64> {
+        ByteOrder::Little.u64(&self.page.out.bytes, payload + offset as usize)
+    }
+
+    /// `None` if the record does not hold its fields.
+    #[inline(always)]
+    pub fn event(
+        &mut self,
+        bytes: &[u8],
+        record: &Record,
+        of: &EventPlan,
+        time_ns: u64,
+    ) -> Option<()> {
+        let payload = self.rewrite(bytes, record, of)?;
+        let tid = of.thread.and_then(|offset| self.word(payload, offset)).map_or(NO_TID, |key| {
+            self.tids.get(&key).copied().unwrap_or_else(|| self.meet(key, time_ns))
+        });
+        let start = payload - PREAMBLE;
+        self.page.out.put(start, tid.into());
+        self.page.out.put(start + 8, record.ticks);
+        let (record, payload) = (start as u32, payload as u32);
+        let (type_index, end) = (of.index, payload + of.plan.size);
+        self.entries.push(Entry {
+            time_ns,
+            type_index,
+            cpu: Entry::NO_CPU,
+            block: self.block,
+            record,
+            payload,
+            end,
+        });
+        Some(())
+    }
+
+    /// The loss that a `jdk.DataLoss` tells of. It does not say when the lost events were, so they
+    /// may be from any time since `from_ns`.
+    pub fn loss(&mut self, bytes: &[u8], record: &Record, of: &EventPlan, from_ns: u64) {
+        let count =
+            self.rewrite(bytes, record, of).and_then(|payload| self.word(payload, of.lost_bytes?));
+        let duration_ns = self.page.decoding.clock.time_ns(record.ticks).saturating_sub(from_ns);
+        self.aside(Aside::Loss { duration_ns, unit: LossUnit::Bytes, count }, from_ns);
+    }
+
+    /// Names the chunk's new threads, since some have no event.
+    pub fn introduce_threads(&mut self, time_ns: u64) {
+        for key in self.page.decoding.table.keys(self.page.decoding.schema.threads) {
+            if let Some((tid, name)) =
+                self.thread(key).filter(|(tid, _)| !self.names.contains_key(tid))
+            {
+                self.name(tid, name, time_ns);
+            }
+        }
+    }
+
+    #[cold]
+    fn meet(&mut self, key: u64, time_ns: u64) -> u32 {
+        let tid = self.thread(key).map_or(NO_TID, |(tid, name)| {
+            self.name(tid, name, time_ns);
+            tid
+        });
+        self.tids.insert(key, tid);
+        tid
+    }
+
+    fn thread(&self, key: u64) -> Option<(u32, Arc<[u8]>)> {
+        let Decoding { pools, schema, .. } = &self.page.decoding;
+        pools::thread(Reference { pools: Some(pools), pool: schema.threads, key })
+    }
+
+    fn name(&mut self, tid: u32, name: Arc<[u8]>, time_ns: u64) {
+        if !name.is_empty() && self.names.insert(tid, name.clone()).as_ref() != Some(&name) {
+            self.aside(Aside::Update(Update::Name { tid, pid: None, name }), time_ns);
+        }
+    }
+
+    fn aside(&mut self, aside: Aside, time_ns: u64) {
+        self.entries.push(Entry {
+            block: self.block,
+            ..Entry::aside(self.page.asides.len(), time_ns, None)
+        });
+        self.page.asides.push(aside);
+    }
+}

@@ -1,0 +1,222 @@
+//! Java Flight Recorder files and repositories.
+//!
+//! ```text
+//! chunks ─▶ survey ─▶ early events ───────────────────┐
+//!              └────▶ schema, pools ─▶ run (sorted) ──┴─▶ merge by start ─▶ draft
+//! ```
+//!
+//! A chunk is loaded when the merge reaches its start, so one or two are in memory at a time.
+
+mod chunk;
+mod draft;
+mod metadata;
+mod plan;
+mod pools;
+mod run;
+mod schema;
+mod shelf;
+mod show;
+mod survey;
+mod wire;
+
+use std::cmp::Reverse;
+use std::ops::Range;
+
+use tracemill_model::filter::Window;
+use tracemill_model::words::{counted, duration};
+use tracemill_model::{Batch, Clock, Error, EventType, Registry, Result, Source, TraceInfo, View};
+
+use self::chunk::{Chunk, MAGIC, Store};
+use self::draft::Draft;
+use self::run::{Buffers, Run, Wanted};
+use self::schema::Catalog;
+use self::shelf::Shelf;
+use self::wire::Record;
+use crate::input::{Content, Input};
+
+/// Events may outlast their chunk by a twentieth of it and this much, while it is being closed.
+const CLOSING_NS: u64 = 1_000_000_000;
+
+pub(crate) fn recognises(input: &Input) -> bool {
+    match &input.content {
+        Content::Folder(folder) => Store::in_folder(folder).is_ok_and(|files| !files.is_empty()),
+        _ => input.head.starts_with(MAGIC),
+    }
+}
+
+pub(crate) struct Reader {
+    info: TraceInfo,
+    shelf: Shelf,
+    is_wanted: Wanted,
+    /// Both with the next one last: the chunks to be loaded, and the early events of all chunks.
+    due: Vec<(u64, usize)>,
+    early: Vec<(u64, usize, Range<usize>)>,
+    runs: Vec<Run>,
+    spare: Buffers,
+    draft: Draft,
+}
+
+impl Reader {
+    pub fn open(mut input: Input, registry: &Registry) -> Result<Self> {
+        let stores = match &input.content {
+            Content::Folder(folder) => {
+                Store::in_folder(folder).map_err(|cause| Error::io(&input.name, cause))?
+            }
+            _ => vec![Store::Open(input.name.clone(), input.seekable()?)],
+        };
+        let (mut chunks, mut damage) = (Vec::new(), Vec::from_iter(input.damage));
+        stores.iter().for_each(|store| store.list(&mut chunks, &mut damage));
+        let Some(first) = chunks.first() else {
+            let why = damage.pop().map_or("it has no chunk".into(), |damage| damage.problem);
+            return Err(Error::invalid(&input.name, why));
+        };
+        let (major, minor) = first.version;
+        let info = TraceInfo {
+            path: input.name,
+            format: "jfr",
+            variant: format!("version {major}.{minor}, {}", counted(chunks.len() as u64, "chunk")),
+            clock: clock(first),
+            view: View::Program,
+            ..TraceInfo::default()
+        };
+        let shelf = Shelf::new(chunks, Catalog::new(registry.clone()), damage);
+        let (due, early, runs, spare) = Default::default();
+        Ok(Self { info, shelf, is_wanted: |_| true, due, early, runs, spare, draft: Draft::new() })
+    }
+
+    fn survey(&mut self) {
+        let Self { info, shelf, due, early, .. } = self;
+        shelf.surveys = survey::all(&shelf.chunks);
+        for (index, (survey, chunk)) in shelf.surveys.iter_mut().zip(&shelf.chunks).enumerate() {
+            due.push((survey.due_ns, index));
+            early.extend(
+                std::mem::take(&mut survey.early)
+                    .into_iter()
+                    .map(|(time_ns, range)| (time_ns, index, range)),
+            );
+            shelf.damage.extend(survey.damage.take());
+            *info.records.entry("metadata".into()).or_default() += survey.metadata_records;
+            *info.records.entry("checkpoint".into()).or_default() +=
+                survey.checkpoints.len() as u64;
+            let last_ns = survey.span.map_or(0, |span| span.to_ns);
+            if last_ns.saturating_sub(chunk.end_ns()) > chunk.duration_ns / 20 + CLOSING_NS
+                && info.warnings.is_empty()
+            {
+                info.warnings.push(format!(
+                    "the events of a chunk of {} span {}, so the tick rate that it states is probably wrong, and all times with it",
+                    duration(chunk.duration_ns), duration(last_ns - chunk.clock.start_ns)
+                ));
+            }
+        }
+        info.passed_over.span =
+            shelf.surveys.iter().filter_map(|survey| survey.span).reduce(Window::hull);
+        due.sort_by_key(|&key| Reverse(key));
+        early.sort_by_key(|(time_ns, index, range)| Reverse((*time_ns, *index, range.start)));
+    }
+
+    fn start_run(&mut self, index: usize) {
+        let mut run = Run::new(self.shelf.decoding(index), std::mem::take(&mut self.spare));
+        let (chunk, survey) = (&self.shelf.chunks[index], &self.shelf.surveys[index]);
+        for (id, count) in &survey.counts {
+            if let Some(of) =
+                run.decoding.schema.events.get(id).filter(|of| !(self.is_wanted)(&of.event_type))
+            {
+                *self.info.passed_over.counts.entry(of.event_type.name.clone()).or_default() +=
+                    count;
+            }
+        }
+        let mut pen = self.draft.pen(&run.decoding);
+        pen.introduce_threads(survey.due_ns);
+        let loaded = run.load(chunk, survey, self.is_wanted, &mut pen);
+        self.shelf.damage.extend(loaded.err());
+        self.runs.push(run);
+    }
+
+    fn end_runs(&mut self) {
+        for run in self.runs.extract_if(.., |run| run.next_ns().is_none()) {
+            let chunk = &self.shelf.chunks[run.decoding.chunk];
+            self.shelf
+                .damage
+                .extend(run.broken.map(|(at, count)| chunk.damage(at, undecodable(count))));
+            self.spare = run.buffers;
+        }
+    }
+
+    fn write_early(&mut self, time_ns: u64, index: usize, range: Range<usize>) {
+        let (decoding, mut bytes) = (self.shelf.decoding(index), Vec::new());
+        let chunk = &self.shelf.chunks[index];
+        if let Err(damage) = chunk.read(range.clone(), &mut bytes) {
+            self.shelf.damage.push(damage);
+        } else if let Some(record) = Record::at(&bytes, 0)
+            && let Some(of) = decoding
+                .schema
+                .events
+                .get(&record.type_id)
+                .filter(|of| (self.is_wanted)(&of.event_type))
+            && self.draft.pen(&decoding).event(&bytes, &record, of, time_ns).is_none()
+        {
+            self.shelf.damage.push(chunk.damage(range.start, undecodable(1)));
+        }
+    }
+
+    /// Adds to the draft whatever comes next. False at the end.
+    fn step(&mut self) -> bool {
+        self.end_runs();
+        let (due_ns, early_ns) =
+            (self.due.last().map(|due| due.0), self.early.last().map(|early| early.0));
+        let heads = || self.runs.iter().map(Run::next_ns);
+        let Some(next_ns) = heads().chain([due_ns, early_ns]).flatten().min() else { return false };
+        if let Some((_, index)) = self.due.pop_if(|due| due.0 == next_ns) {
+            self.start_run(index);
+        } else if let Some(first) = heads().position(|head| head == Some(next_ns)) {
+            let others =
+                heads().enumerate().filter(|&(index, _)| index != first).map(|(_, head)| head);
+            let until_ns = others.chain([due_ns, early_ns]).flatten().min().unwrap_or(u64::MAX);
+            let run = &mut self.runs[first];
+            let mut pen = self.draft.pen(&run.decoding);
+            run.write(until_ns, &mut pen);
+        } else if let Some((time_ns, index, range)) = self.early.pop() {
+            self.write_early(time_ns, index, range);
+        }
+        true
+    }
+}
+
+impl Source for Reader {
+    fn next_batch(&mut self) -> Result<Option<Batch>> {
+        if self.shelf.surveys.is_empty() {
+            self.survey();
+        }
+        loop {
+            let has_more = self.step();
+            if self.draft.is_full() || !has_more {
+                let batch = self.draft.take(self.shelf.catalog.registry.types());
+                if batch.is_some() || !has_more {
+                    return Ok(batch);
+                }
+            }
+        }
+    }
+
+    fn narrow(&mut self, is_wanted: fn(&EventType) -> bool) {
+        self.is_wanted = is_wanted;
+    }
+
+    fn info(&self) -> TraceInfo {
+        TraceInfo { damage: self.shelf.damage.clone(), ..self.info.clone() }
+    }
+}
+
+fn clock(first: &Chunk) -> Clock {
+    let description = "the JVM's ticks, as nanoseconds from the Unix epoch by the start and the rate that each chunk states";
+    Clock {
+        name: "JFR".into(),
+        frequency_hz: first.clock.per_second,
+        origin_ns: Some(0),
+        description: description.into(),
+    }
+}
+
+fn undecodable(count: u64) -> String {
+    format!("left out {} whose fields do not match the metadata", counted(count, "event"))
+}

@@ -1,0 +1,128 @@
+//! A chunk's constant pools: threads, classes, methods, stack traces and strings.
+
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+
+use rustc_hash::FxHashMap;
+use tracemill_model::{Block, Damage, Detail, Field, PoolEntry, Pools, Reference, Text, Value};
+
+use super::chunk::Chunk;
+use super::plan::Out;
+use super::schema::Schema;
+use super::show;
+use super::wire::{Record, Wire};
+
+struct Slot {
+    offset: u32,
+    /// The entry as it is shown in brief, once it has been.
+    shown: OnceLock<Box<str>>,
+}
+
+struct Pool {
+    layout: Field,
+    slots: FxHashMap<u64, Slot>,
+}
+
+/// The pools of one chunk, by their numbers.
+#[derive(Default)]
+pub struct Table {
+    pools: FxHashMap<u64, Pool>,
+    block: Block,
+}
+
+/// A chunk's table, and that of the chunk before, which has a few entries that it lacks.
+pub struct Tables {
+    pub own: Arc<Table>,
+    pub earlier: Option<Arc<dyn Pools>>,
+}
+
+impl Table {
+    pub fn load(
+        chunk: &Chunk,
+        checkpoints: &[Range<usize>],
+        schema: &Schema,
+        damage: &mut Vec<Damage>,
+    ) -> Self {
+        let (mut table, mut out, mut bytes) = (Self::default(), Out::default(), Vec::new());
+        // Where a key repeats, the earliest checkpoint counts, as it does for the JDK.
+        for range in checkpoints.iter().rev() {
+            let problem =
+                "a checkpoint cannot be decoded, so some threads, stacks and names may be missing";
+            let added = chunk.read(range.clone(), &mut bytes).and_then(|()| {
+                table
+                    .add(&bytes, chunk, schema, &mut out)
+                    .ok_or_else(|| chunk.damage(range.start, problem))
+            });
+            damage.extend(added.err());
+        }
+        table.block.bytes = out.bytes;
+        table
+    }
+
+    fn add(
+        &mut self,
+        checkpoint: &[u8],
+        chunk: &Chunk,
+        schema: &Schema,
+        out: &mut Out,
+    ) -> Option<()> {
+        let mut wire = Wire::new(checkpoint, Record::at(checkpoint, 0)?.fields);
+        let (_duration, _back, _purpose) = (wire.varint()?, wire.varint()?, wire.byte()?);
+        for _ in 0..wire.count()? {
+            let (type_id, count @ 1..) = (wire.varint()?, wire.count()?) else { continue };
+            let of = schema.pools.get(&type_id)?;
+            let pool = self
+                .pools
+                .entry(of.number)
+                .or_insert_with(|| Pool { layout: of.layout.clone(), slots: FxHashMap::default() });
+            for _ in 0..count {
+                let (key, at) = (wire.varint()?, out.reserve(of.plan.size as usize)?);
+                of.plan.run(&mut wire, &chunk.clock, out, at)?;
+                pool.slots.insert(key, Slot { offset: at as u32, shown: OnceLock::new() });
+            }
+        }
+        Some(())
+    }
+
+    pub fn keys(&self, pool: u64) -> Vec<u64> {
+        let mut keys: Vec<_> =
+            self.pools.get(&pool).into_iter().flat_map(|pool| pool.slots.keys()).copied().collect();
+        keys.sort_unstable();
+        keys
+    }
+
+    #[inline]
+    fn slot(&self, pool: u64, key: u64) -> Option<(&Field, &Slot)> {
+        let pool = self.pools.get(&pool)?;
+        Some((&pool.layout, pool.slots.get(&key)?))
+    }
+}
+
+impl Pools for Tables {
+    fn find(&self, pool: u64, key: u64) -> Option<PoolEntry<'_>> {
+        let Some((layout, slot)) = self.own.slot(pool, key) else {
+            let pools = self.earlier.as_ref();
+            return Some(PoolEntry { pools, ..pools?.find(pool, key)? });
+        };
+        Some(PoolEntry { layout, block: &self.own.block, offset: slot.offset, pools: None })
+    }
+
+    fn write(&self, reference: Reference<'_>, detail: Detail, out: &mut Text) {
+        let write = |out: &mut Text| show::entry(Value::Reference(reference), detail, out);
+        match self.own.slot(reference.pool, reference.key).filter(|_| detail == Detail::Brief) {
+            Some((_, slot)) => out.raw(slot.shown.get_or_init(|| {
+                let mut text = Text::default();
+                write(&mut text);
+                text.into_string().into()
+            })),
+            None => write(out),
+        }
+    }
+}
+
+/// The kernel's id for a thread, unless it is virtual, and its name.
+pub fn thread(reference: Reference<'_>) -> Option<(u32, Arc<[u8]>)> {
+    let thread = reference.resolve()?;
+    let tid = thread.member("osThreadId")?.as_u64()?.try_into().ok().filter(|&tid| tid != 0)?;
+    Some((tid, show::thread_name(thread).unwrap_or_default().into()))
+}

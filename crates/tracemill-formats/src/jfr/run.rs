@@ -1,0 +1,113 @@
+//! The events of one chunk in the order of their starts.
+
+use tracemill_model::{Damage, EventType};
+
+use super::chunk::{Chunk, HEADER};
+use super::draft::Pen;
+use super::schema::{EventPlan, Schema};
+use super::shelf::Decoding;
+use super::survey::Survey;
+use super::wire::{CHECKPOINT, Record};
+
+pub type Wanted = fn(&EventType) -> bool;
+
+/// Memory that passes from one run to the next.
+#[derive(Default)]
+pub struct Buffers {
+    bytes: Vec<u8>,
+    /// The time and offset of each event.
+    keys: Vec<(u64, u32)>,
+}
+
+pub struct Run {
+    pub decoding: Decoding,
+    pub buffers: Buffers,
+    next: usize,
+    /// The offset of the first record that did not hold its fields, and how many did not.
+    pub broken: Option<(usize, u64)>,
+}
+
+/// The plan for a type id, which is mostly that of the record before.
+struct Plans<'a> {
+    schema: &'a Schema,
+    latest: (u64, Option<&'a EventPlan>),
+}
+
+impl<'a> Plans<'a> {
+    fn new(schema: &'a Schema) -> Self {
+        Self { schema, latest: (CHECKPOINT, None) }
+    }
+
+    #[inline(always)]
+    fn get(&mut self, type_id: u64, is_wanted: Wanted) -> Option<&'a EventPlan> {
+        if self.latest.0 != type_id {
+            let plan = self.schema.events.get(&type_id).filter(|_| type_id > CHECKPOINT);
+            self.latest =
+                (type_id, plan.filter(|of| of.lost_bytes.is_some() || is_wanted(&of.event_type)));
+        }
+        self.latest.1
+    }
+}
+
+impl Run {
+    pub fn new(decoding: Decoding, mut buffers: Buffers) -> Self {
+        buffers.keys.clear();
+        Self { decoding, buffers, next: 0, broken: None }
+    }
+
+    /// Reads the chunk, if it has anything that is wanted, and puts its losses in `pen`.
+    pub fn load(
+        &mut self,
+        chunk: &Chunk,
+        survey: &Survey,
+        is_wanted: Wanted,
+        pen: &mut Pen<'_>,
+    ) -> Result<(), Damage> {
+        let (Buffers { bytes, keys }, mut plans) =
+            (&mut self.buffers, Plans::new(&self.decoding.schema));
+        let wanted = survey.counts.iter().filter(|(id, _)| plans.get(**id, is_wanted).is_some());
+        let count @ 1.. = wanted.map(|(_, &count)| count as usize).sum() else { return Ok(()) };
+        chunk.read(0..chunk.size, bytes)?;
+        keys.reserve(count);
+        let (mut at, clock) = (HEADER, chunk.clock);
+        while let Some(record) = Record::at(bytes, at) {
+            if let Some(of) = plans.get(record.type_id, is_wanted) {
+                let time_ns = clock.time_ns(record.ticks);
+                if of.lost_bytes.is_some() {
+                    pen.loss(bytes, &record, of, survey.due_ns);
+                }
+                if time_ns >= survey.due_ns
+                    && (of.lost_bytes.is_none() || is_wanted(&of.event_type))
+                {
+                    keys.push((time_ns, at as u32));
+                }
+            }
+            at = record.range.end;
+        }
+        // Each thread's buffer is nearly in order, which this sort makes use of.
+        keys.sort_by_key(|&(time_ns, _)| time_ns);
+        Ok(())
+    }
+
+    pub fn next_ns(&self) -> Option<u64> {
+        Some(self.buffers.keys.get(self.next)?.0)
+    }
+
+    /// Adds events up to `until_ns`, while there is room.
+    pub fn write(&mut self, until_ns: u64, pen: &mut Pen<'_>) {
+        let (Buffers { bytes, keys }, mut plans) =
+            (&self.buffers, Plans::new(&self.decoding.schema));
+        for &(time_ns, at) in &keys[self.next..] {
+            if time_ns > until_ns || !pen.has_room() {
+                break;
+            }
+            self.next += 1;
+            if let Some(record) = Record::at(bytes, at as usize)
+                && let Some(of) = plans.get(record.type_id, |_| true)
+                && pen.event(bytes, &record, of, time_ns).is_none()
+            {
+                self.broken.get_or_insert((at as usize, 0)).1 += 1;
+            }
+        }
+    }
+}
