@@ -28,6 +28,12 @@ def tracemill() -> Path:
 
 
 @cache
+def example(name: str) -> Path:
+    call("cargo", "build", "--release", "--example", name)
+    return TARGET / "release/examples" / name
+
+
+@cache
 def generator() -> Path:
     """The testkit's simulator. It is not timed, so the quick build will do."""
     call("cargo", "build", "--example", "generate")

@@ -11,7 +11,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from .build import Failure
+from .build import Failure, example
 from .row import Row
 
 # Quick commands are repeated until a row has taken this long, to steady their median.
@@ -33,7 +33,8 @@ class Result:
 
 def measure(row: Row, tracemill: str, runs: int) -> Result:
     trace = "-" if row.is_piped else str(row.input.path)
-    lines = [f"{shlex.quote(tracemill)} {row.ours}", *([row.peer] if row.peer else [])]
+    program = str(example(row.example)) if row.example else tracemill
+    lines = [f"{shlex.quote(program)} {row.ours}", *([row.peer] if row.peer else [])]
     commands = [[word.replace("{}", trace) for word in shlex.split(line)] for line in lines]
     feed = row.input.path if row.is_piped else None
 

@@ -27,3 +27,5 @@ class Row:
     target: Target
     # Whether the input comes through a pipe, with `-` for `{}`.
     is_piped: bool = False
+    # An example of the library, which takes the place of tracemill.
+    example: str | None = None

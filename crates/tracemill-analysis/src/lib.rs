@@ -1,6 +1,7 @@
 //! Analyses of traces. They know the event model, and no file format.
 
 mod histogram;
+pub mod pauses;
 pub mod sched;
 mod summary;
 

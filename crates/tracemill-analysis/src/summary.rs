@@ -6,6 +6,7 @@ use serde::Serialize;
 use tracemill_model::filter::Window;
 use tracemill_model::{Item, Losses, PassedOver, PerType, Result, Trace, TraceInfo, View};
 
+use crate::pauses::tells_of_pauses;
 use crate::sched::{Absent, Pass};
 
 /// Counts and extents of a whole trace.
@@ -95,6 +96,12 @@ impl Summary {
             let reason = absent.as_ref().map_or_else(|error| Some(error.to_string()), reason);
             Support { supported: reason.is_none(), reason }
         };
+        let pauses = if trace.infos().iter().any(is_program) {
+            let supported = counts.keys().any(|name| tells_of_pauses(name));
+            Support { supported, reason: (!supported).then(|| "it has no GC events".into()) }
+        } else {
+            support(|absent| absent.waits().cloned())
+        };
         let span = Some(span).filter(|span| span.from_ns <= span.to_ns);
         Ok(Self {
             events: counts.values().sum(),
@@ -106,6 +113,7 @@ impl Summary {
             out_of_order,
             analyses: [
                 ("sched latency", support(|absent| absent.waits().cloned())),
+                ("pauses", pauses),
                 ("sched top", support(|absent| absent.run_time.clone())),
             ]
             .into(),

@@ -11,7 +11,7 @@ use clap::{Parser, Subcommand};
 
 #[cfg(target_os = "linux")]
 use crate::commands::live::{monitor, record, replay};
-use crate::commands::{check, convert, explain, info, latency, map, print, timehist, top};
+use crate::commands::{check, convert, explain, info, latency, map, pauses, print, timehist, top};
 use crate::outcome::Outcome;
 
 /// Reads traces from any machine, and says why a thread was not running.
@@ -31,6 +31,7 @@ enum Command {
     /// Who waited for a CPU, and who used one
     #[command(subcommand, after_help = "Example:\n  tracemill sched latency perf.data")]
     Sched(Sched),
+    Pauses(pauses::Flags),
     Check(check::Flags),
     #[cfg(target_os = "linux")]
     Record(record::Flags),
@@ -54,6 +55,7 @@ fn main() -> ExitCode {
         Command::Explain(flags) => explain::run(flags, &mut outcome),
         Command::Check(flags) => check::run(flags, &mut outcome),
         Command::Convert(flags) => convert::run(flags, &mut outcome),
+        Command::Pauses(flags) => pauses::run(flags, &mut outcome),
         Command::Info(flags) => info::run(flags, &mut outcome),
         Command::Print(flags) => print::run(flags, &mut outcome),
         Command::Sched(Sched::Latency(flags)) => latency::run(flags, &mut outcome),

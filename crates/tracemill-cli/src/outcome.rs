@@ -44,7 +44,8 @@ impl Outcome {
         baseline: Option<&Path>,
     ) -> Result<(&mut Trace, Option<&mut Trace>)> {
         let baseline = baseline.map(tracemill::open).transpose()?;
-        self.traces = [traces.open(false)?].into_iter().chain(baseline).collect();
+        // A JVM's recording beside a kernel's takes a pass of its own.
+        self.traces = [traces.open(traces.are_several())?].into_iter().chain(baseline).collect();
         let (trace, rest) = self.traces.split_at_mut(1);
         Ok((&mut trace[0], rest.first_mut()))
     }

@@ -25,6 +25,7 @@
 
 mod encoder;
 mod file;
+pub mod jfr;
 mod options;
 mod simulator;
 mod timeline;

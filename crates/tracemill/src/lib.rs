@@ -33,15 +33,16 @@
 mod open;
 
 pub use open::{OpenOptions, open, read_symbols};
-pub use tracemill_analysis::{Bucket, Summary, Support, sched};
+pub use tracemill_analysis::{Bucket, Summary, Support, pauses, sched};
 pub use tracemill_formats::{Input, convert, listing};
 /// The running kernel: capture, record, monitor and replay. Only on Linux.
 #[cfg(target_os = "linux")]
 pub use tracemill_live as live;
 pub use tracemill_model::{
-    Array, Batch, Clock, Context, Damage, Error, Event, EventType, Field, FieldHandle, Item, Kind,
-    Loss, LossUnit, Losses, Machine, Mapping, PerType, Quota, Radix, Reference, Result, Scope,
-    Struct, Symbols, Task, Throttling, Trace, TraceInfo, Update, Value, View,
+    Array, Batch, Clock, Context, Damage, Detail, Error, Event, EventType, Field, FieldHandle,
+    Item, Kind, Loss, LossUnit, Losses, Machine, Mapping, PassedOver, PerType, Quota, Radix,
+    Reference, Result, Scope, Struct, Symbols, Task, Throttling, Trace, TraceInfo, Update, Value,
+    View,
 };
 
 /// Choosing events, threads and times.

@@ -26,6 +26,7 @@ mod recent;
 mod run_summary;
 mod script;
 mod switches;
+mod thread_waits;
 mod top;
 mod tracker;
 
@@ -39,5 +40,6 @@ pub(crate) use pass::Pass;
 pub use run_summary::{RunRow, RunSummary};
 pub use script::{Act, Part, Script};
 pub use switches::{Moment, Switch, Thread, each_switch};
+pub(crate) use thread_waits::ThreadWaits;
 pub use top::{Top, TopOptions, TopOrder, TopRow};
 pub use tracker::WaitKind;

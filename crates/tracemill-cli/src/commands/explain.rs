@@ -70,6 +70,12 @@ pub fn run(flags: Flags, outcome: &mut Outcome) -> Result<()> {
 
 impl Page<'_> {
     fn show(&self, report: &Explanation, out: &mut dyn Write) -> io::Result<()> {
+        if let Some(gc) = &report.gc {
+            show::gc(gc, |time_ns| self.time(time_ns), out)?;
+            writeln!(out)?;
+        } else if let Some(reason) = &report.gc_reason {
+            writeln!(out, "GC pauses are not explained: {}.\n", printable(reason))?;
+        }
         let Some(victims) = &report.victims else {
             self.verdict(&report.victim, out)?;
             writeln!(out, "{}", show::coverage(&report.coverage, report.victim.discarded_waits))?;

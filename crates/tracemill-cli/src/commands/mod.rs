@@ -8,6 +8,7 @@ pub mod latency;
 #[cfg(target_os = "linux")]
 pub mod live;
 pub mod map;
+pub mod pauses;
 pub mod print;
 pub mod timehist;
 pub mod top;

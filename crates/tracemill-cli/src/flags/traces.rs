@@ -28,6 +28,10 @@ pub struct Traces {
 }
 
 impl Traces {
+    pub fn are_several(&self) -> bool {
+        self.input.len() + self.paths.len() > 1
+    }
+
     pub fn open(&self, rewindable: bool) -> Result<Trace> {
         let mut paths = [&self.input[..], &self.paths].concat();
         if paths.is_empty() {

@@ -1,6 +1,7 @@
 //! Pieces of reports for people. Whatever comes from a trace passes through `printable` here.
 
 mod coverage;
+mod gc;
 pub mod stream;
 mod table;
 
@@ -9,6 +10,7 @@ use tracemill::sched::{Group, GroupBy, short_cgroup};
 use tracemill::text::{duration, grouped, printable};
 
 pub use coverage::{absences, coverage, stream_notes};
+pub use gc::gc;
 pub use table::Table;
 
 /// What stands for a figure that is absent.

@@ -6,6 +6,7 @@ mod escapes;
 mod exits;
 mod explain;
 mod input;
+mod jvm;
 mod output;
 mod replay;
 mod support;

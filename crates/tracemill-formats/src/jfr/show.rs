@@ -8,6 +8,8 @@ use tracemill_model::{
 const BRIEF_FRAMES: usize = 5;
 /// How many structures and arrays one entry may show. Entries can refer to each other without end.
 const MOST_COMPOUNDS: u32 = 24;
+/// Nor do more elements or frames follow once its text is this long.
+const LONGEST: usize = 4 << 20;
 
 /// `name=value` for each field, and then the stack on lines of its own.
 #[derive(Debug)]
@@ -48,6 +50,7 @@ impl Template for Line {
                     }
                 }
                 Value::Reference(reference) => reference.write(Detail::Brief, out),
+                value @ (Value::Array(_) | Value::Struct(_)) => entry(value, Detail::Brief, out),
                 value => value.write(out),
             }
         }
@@ -69,7 +72,8 @@ impl Template for Line {
 }
 
 pub fn entry(value: Value<'_>, detail: Detail, out: &mut Text) {
-    Writer { detail, compounds_left: MOST_COMPOUNDS }.value(value, out);
+    Writer { detail, compounds_left: MOST_COMPOUNDS, end: out.position() + LONGEST }
+        .value(value, out);
 }
 
 fn text<'a>(value: Value<'a>, member: &str) -> Option<&'a [u8]> {
@@ -84,19 +88,28 @@ pub fn thread_name(thread: Value<'_>) -> Option<&[u8]> {
 struct Writer {
     detail: Detail,
     compounds_left: u32,
+    end: usize,
 }
 
 impl Writer {
     /// The JVM's types are known by their members, since their names differ between versions.
     fn value(&mut self, value: Value<'_>, out: &mut Text) {
         let value = value.resolved();
-        if let Some(tid) = value.member("osThreadId") {
+        if out.position() > self.end {
+            out.raw("...");
+        } else if let Some(tid) = value.member("osThreadId") {
             out.text(thread_name(value).unwrap_or(b"?"));
             out.display(format_args!("({})", tid.as_i64().unwrap_or(0)));
         } else if let Some(Value::Array(frames)) = value.member("frames") {
             let shown = if self.detail == Detail::Brief { BRIEF_FRAMES } else { usize::MAX };
-            frames.iter().take(shown).for_each(|each| frame(each, out));
-            if frames.len() > shown || matches!(value.member("truncated"), Some(Value::Bool(true)))
+            let mut rest = frames.iter();
+            for each in rest.by_ref().take(shown) {
+                frame(each, out);
+                if out.position() > self.end {
+                    break;
+                }
+            }
+            if rest.next().is_some() || matches!(value.member("truncated"), Some(Value::Bool(true)))
             {
                 out.raw("\n\t...");
             }

@@ -21,15 +21,18 @@ thread_local! {
 }
 
 pub(super) fn write(value: Value<'_>, out: &mut Text) {
-    VALUES.with_borrow_mut(|values| values.write(value, out));
+    VALUES.with_borrow_mut(|values| {
+        values.start = out.position();
+        values.write(value, out);
+    });
 }
 
 #[derive(Default)]
 struct JsonValues {
-    /// The pool and key of each reference that is being written, and where the outermost began.
+    /// The pool and key of each reference that is being written, and where the field began.
     open: Vec<(u64, u64)>,
     start: usize,
-    /// The text of outermost references into `pools`. A stack trace is kilobytes, and recurs.
+    /// The text of fields that are references into `pools`. A stack trace is kilobytes, and recurs.
     kept: FxHashMap<(u64, u64), Box<str>>,
     kept_bytes: usize,
     pools: Option<Arc<dyn Pools>>,
@@ -68,7 +71,7 @@ impl JsonValues {
     }
 
     fn reference(&mut self, reference: Reference<'_>, out: &mut Text) {
-        if !self.open.is_empty() {
+        if out.position() > self.start {
             return self.follow(reference, out);
         }
         let pools = reference.pools.zip(self.pools.as_ref());
@@ -82,7 +85,6 @@ impl JsonValues {
         if let Some(text) = self.kept.get(&id) {
             return out.raw(text);
         }
-        self.start = out.position();
         self.follow(reference, out);
         let text = String::from_utf8_lossy(&out.as_bytes()[self.start..]);
         self.kept_bytes += text.len() + size_of::<((u64, u64), Box<str>)>();

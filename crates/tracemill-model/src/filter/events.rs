@@ -150,5 +150,7 @@ fn is_named(patterns: &[String], takes_auxiliary: bool, event_type: &EventType) 
 
 fn names(pattern: &str, event_type: &EventType) -> bool {
     let glob = WildMatch::new(pattern);
-    glob.matches(&event_type.name) || glob.matches(event_type.short_name())
+    // JFR puts a package before a name, as in `jdk.GCPhasePause`.
+    let last = event_type.name.rsplit('.').next().unwrap_or_default();
+    [&event_type.name, event_type.short_name(), last].into_iter().any(|name| glob.matches(name))
 }

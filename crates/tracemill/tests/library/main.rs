@@ -4,6 +4,7 @@ mod causes;
 mod ctf;
 mod damage;
 mod filters;
+mod jvm;
 mod large;
 mod losses;
 mod merge;

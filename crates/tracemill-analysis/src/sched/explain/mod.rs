@@ -8,6 +8,7 @@
 mod advice;
 mod cast;
 mod change;
+mod gc;
 mod journal;
 mod quota;
 mod recorder;
@@ -21,6 +22,7 @@ use tracemill_model::filter::{Selection, Subject};
 use tracemill_model::{Error, Result, Symbols, Trace};
 
 use self::change::Rates;
+pub use self::gc::{Gc, GcCause, GcChange, GcShare, Match, MeanPause, SplitPause};
 pub use self::report::*;
 use self::study::Study;
 use self::victims::Party;
@@ -56,7 +58,16 @@ impl Explanation {
         options: &ExplainOptions,
     ) -> Result<Self> {
         let subject = &options.selection.subject;
-        let study = Study::read(trace, &options.selection, !subject.is_everyone())?;
+        let log = gc::read(trace)?;
+        let mut study = Study::read(trace, &options.selection, !subject.is_everyone())?;
+        // A subject is looked for by the kernel's names, and failing that by the JVM's.
+        let party = (!subject.is_everyone()).then(|| named(&study, subject).ok()).flatten();
+        let accounts = party.as_ref().map(|party| &party.accounts[..]);
+        // A baseline's threads are matched by the kernel's names.
+        let renames = baseline.is_none();
+        let gc = log.map(|log| gc::explain(&mut study, &log, accounts, renames, &options.symbols));
+        let (gc, gc_reason) =
+            gc.transpose()?.map_or((None, None), |gc| (gc.clone().ok(), gc.err()));
         let cast = study.cast();
         let (parties, hidden_victims) = if subject.is_everyone() {
             let (mut parties, harmed) = victims::ranked(&cast, &study.recorder, &study.coverage);
@@ -64,7 +75,7 @@ impl Explanation {
             let hidden = harmed.saturating_sub(parties.len());
             (parties, hidden)
         } else {
-            (vec![named(&study, subject)?], 0)
+            (vec![party.map_or_else(|| named(&study, subject), Ok)?], 0)
         };
         let counterparts: Vec<_> =
             parties.iter().map(|party| Counterparts::of(&party.accounts, &cast.who)).collect();
@@ -81,6 +92,8 @@ impl Explanation {
             victim,
             victims: subject.is_everyone().then_some(victims),
             hidden_victims,
+            gc,
+            gc_reason,
             coverage: study.coverage.clone(),
         })
     }

@@ -15,6 +15,12 @@ pub struct Explanation {
     pub victims: Option<Vec<Victim>>,
     /// With no subject: how many more waited, though less badly.
     pub hidden_victims: usize,
+    /// A JVM's pauses, if its recording was given too.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gc: Option<super::Gc>,
+    /// Why there is no `gc` though it was.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gc_reason: Option<String>,
     /// What the report covers.
     #[serde(flatten)]
     pub coverage: Coverage,

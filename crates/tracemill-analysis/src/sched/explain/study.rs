@@ -218,7 +218,7 @@ impl<'a> Study<'a> {
 }
 
 /// Times by blocker as times by cause and culprit, the largest first.
-fn shares(cast: &Cast<'_>, times: &[u64], is_own: impl Fn(usize) -> bool) -> Vec<Share> {
+pub(super) fn shares(cast: &Cast<'_>, times: &[u64], is_own: impl Fn(usize) -> bool) -> Vec<Share> {
     let mut blamed = BTreeMap::<Blame, BTreeMap<Option<&[u8]>, u64>>::new();
     for (blocker, &ns) in times.iter().enumerate().filter(|&(_, &ns)| ns > 0) {
         let blame = cast.blame(blocker, &is_own);

@@ -1,6 +1,7 @@
 //! The threads and CPUs of the machine that was traced, and who the threads are.
 
 use std::ops::{Index, IndexMut};
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use tracemill_model::filter::Identity;
@@ -41,6 +42,8 @@ pub struct Machine {
     pub cpus: Vec<Cpu>,
     pub(in crate::sched) dictionary: Dictionary,
     pub context: Context,
+    /// Names from a program's own recording, which the kernel may have cut short or never had.
+    pub full_names: FxHashMap<ThreadId, Arc<[u8]>>,
     /// The thread that each sighting was last found to be of.
     by_sighting: Vec<ThreadId>,
     by_tid: IdMap<ThreadId>,
@@ -67,6 +70,7 @@ impl Default for Machine {
             context,
             by_sighting,
             by_tid,
+            full_names: FxHashMap::default(),
             namespace,
             vacant: Vec::new(),
         }
@@ -228,7 +232,8 @@ impl Machine {
             Process::Local(pid) => self.namespace.as_ref().and_then(|ids| ids.get(&pid).copied()),
             Process::Unknown => noted().and_then(|task| task.pid),
         };
-        let name = thread.name().or_else(|| noted()?.name.as_deref());
+        let full_name = self.full_names.get(&id).map(|name| &**name);
+        let name = full_name.or_else(|| thread.name()).or_else(|| noted()?.name.as_deref());
         Identity { tid: Some(thread.tid), pid, name, cgroup: self.cgroup_path(thread.cgroup) }
     }
 

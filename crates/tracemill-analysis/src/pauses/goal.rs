@@ -1,0 +1,112 @@
+//! Each pause against a goal, and G1's own figure beside the true one.
+
+use super::log::Reading;
+use super::{Difference, Goal, GoalReport, MmuEvent, MmuTracker, OwnFigure, Pause, Slice};
+
+/// G1 forgets all but this many pauses.
+const G1_MEMORY: usize = 64;
+/// G1 cuts its figure to whole milliseconds, and times a little less than a pause's event does.
+const ROUNDING_NS: u64 = 2_000_000;
+
+/// The pause time in the slice that ends with each of `pauses`, which are starts and ends.
+fn track(goal: Goal, memory: usize, pauses: impl Iterator<Item = (u64, u64)>) -> Vec<u64> {
+    let mut times = Vec::new();
+    let mut tracker =
+        MmuTracker::new(goal, |event: MmuEvent| times.push(event.gc_time_ns)).remembering(memory);
+    pauses.for_each(|(start_ns, end_ns)| tracker.add_pause(0, start_ns, end_ns));
+    times
+}
+
+/// The slice that ends with each pause, and how many of `readings` lie in no pause.
+pub(super) fn slices(goal: Goal, pauses: &[Pause], readings: &[Reading]) -> (Vec<Slice>, u64) {
+    let times =
+        track(goal, usize::MAX, pauses.iter().map(|pause| (pause.start_ns, pause.end_ns())));
+    let slice = |(pause, gc_time_ns): (&Pause, u64)| Slice {
+        gc_id: pause.gc_id,
+        end_ns: pause.end_ns(),
+        goal,
+        gc_time_ns,
+        own: None,
+    };
+    let mut slices: Vec<_> = pauses.iter().zip(times).map(slice).collect();
+
+    // Ids cannot pair them, since JDK 8 gives a reading the next one.
+    let (mut counted, mut strays) = (Vec::new(), Vec::new());
+    for reading in readings {
+        let latest =
+            pauses.partition_point(|pause| pause.start_ns <= reading.time_ns).checked_sub(1);
+        match latest.filter(|&index| reading.time_ns <= pauses[index].end_ns()) {
+            Some(index) => counted.push((index, reading)),
+            None => strays.push(reading.time_ns),
+        }
+    }
+    let as_g1 = |memory| {
+        track(
+            goal,
+            memory,
+            counted.iter().map(|&(index, reading)| (pauses[index].start_ns, reading.time_ns)),
+        )
+    };
+    let whole = track(
+        goal,
+        usize::MAX,
+        counted.iter().map(|&(index, _)| (pauses[index].start_ns, pauses[index].end_ns())),
+    );
+    let figures = as_g1(G1_MEMORY).into_iter().zip(as_g1(usize::MAX)).zip(whole);
+    for (&(index, reading), ((limited_ns, unlimited_ns), whole_ns)) in counted.iter().zip(figures) {
+        let from_ns = reading.time_ns.saturating_sub(goal.time_slice_ns);
+        let has_stray = strays
+            .get(strays.partition_point(|&ns| ns < from_ns))
+            .is_some_and(|&ns| ns < reading.time_ns);
+        let is_checkable = !has_stray && from_ns >= pauses[0].start_ns;
+        let (true_ns, own_ns) = (slices[index].gc_time_ns, reading.gc_time_ns);
+        let gaps = [
+            (true_ns.saturating_sub(whole_ns), Difference::UncountedPauses),
+            (unlimited_ns - limited_ns, Difference::ForgottenPauses),
+            (
+                (whole_ns.saturating_sub(unlimited_ns))
+                    .saturating_add(limited_ns.saturating_sub(own_ns)),
+                Difference::Timing,
+            ),
+        ];
+        let difference = match gaps.into_iter().max_by_key(|gap| gap.0) {
+            _ if true_ns.abs_diff(own_ns) < ROUNDING_NS => None,
+            _ if own_ns > true_ns && !is_checkable => Some(Difference::UnrecordedPauses),
+            Some((_, largest)) if own_ns < true_ns => Some(largest),
+            _ => Some(Difference::Timing),
+        };
+        let own = OwnFigure {
+            gc_time_ns: own_ns,
+            recomputed_ns: is_checkable.then_some(limited_ns),
+            difference,
+        };
+        slices[index].own = (reading.goal.time_slice_ns == goal.time_slice_ns).then_some(own);
+    }
+    (slices, strays.len() as u64)
+}
+
+impl GoalReport {
+    /// `readings` are all that the collector gave at the chosen times.
+    pub(super) fn new(goal: Goal, is_own: bool, slices: Vec<Slice>, readings: &[Reading]) -> Self {
+        let violations: Vec<_> =
+            slices.iter().filter(|slice| slice.gc_time_ns > goal.max_gc_time_ns).copied().collect();
+        let own = || {
+            readings
+                .iter()
+                .filter(|reading| reading.goal.time_slice_ns == goal.time_slice_ns)
+                .map(|reading| reading.gc_time_ns)
+        };
+        Self {
+            goal,
+            is_own,
+            met: violations.is_empty(),
+            worst: slices.iter().rev().max_by_key(|slice| slice.gc_time_ns).copied(),
+            own_worst_ns: own().max(),
+            own_violations: own()
+                .next()
+                .map(|_| own().filter(|&ns| ns >= goal.max_gc_time_ns).count() as u64),
+            violations,
+            events: slices,
+        }
+    }
+}

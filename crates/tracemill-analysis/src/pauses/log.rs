@@ -1,0 +1,180 @@
+//! All that a runtime's recording says about its pauses.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use tracemill_model::filter::Window;
+use tracemill_model::{Context, Error, Item, Loss, Losses, PerType, Result, Trace, View};
+
+use super::dialect::{Fact, Meaning};
+use super::{Goal, Pause};
+
+/// A collection is one pause if this much of it is.
+const WHOLLY_PAUSED: f64 = 0.95;
+
+/// The collector's own figure for the slice that ends at `time_ns`.
+#[derive(Clone, Copy)]
+pub(crate) struct Reading {
+    pub time_ns: u64,
+    pub goal: Goal,
+    pub gc_time_ns: u64,
+}
+
+#[derive(Clone)]
+struct Collection {
+    duration_ns: u64,
+    pause_ns: u64,
+    collector: Arc<str>,
+    cause: Option<Arc<str>>,
+}
+
+/// Every list is in order of time. A pair is a start and a length.
+#[derive(Default)]
+pub(crate) struct Log {
+    pub pauses: Vec<Pause>,
+    pub readings: Vec<Reading>,
+    pub configured_goal: Option<Goal>,
+    pub times_to_safepoint: Vec<(u64, u64)>,
+    pub safepoints: Vec<(u64, u64)>,
+    pub allocation_stalls: Vec<(u64, u64)>,
+    /// Pause time of collections that do not say when their pauses were.
+    pub unplaced_ns: u64,
+    /// The thread that the pauses were recorded by, and the names of all.
+    pub pausing_tid: Option<u32>,
+    pub context: Context,
+    pub losses: Vec<Loss>,
+    pub span: Option<Window>,
+    /// By id and start: ids repeat where recordings of several runs have been joined.
+    collections: BTreeMap<(u64, u64), Collection>,
+    open_safepoint_ns: Option<u64>,
+    names: HashSet<Arc<str>>,
+}
+
+impl Log {
+    /// The indices of the traces that are recordings of programs.
+    pub fn recordings(trace: &Trace) -> Vec<usize> {
+        (0..trace.infos().len())
+            .filter(|&index| trace.infos()[index].view == View::Program)
+            .collect()
+    }
+
+    pub fn read(trace: &mut Trace) -> Result<Self> {
+        let [index] = Self::recordings(trace)[..] else {
+            return Err(Error::Usage(
+                "give one JVM's recording at a time. For the files of one JVM, name their folder"
+                    .into(),
+            ));
+        };
+        trace.narrow(|event_type| Meaning::of(event_type).is_some())?;
+        let (mut log, mut meanings) = (Self::default(), PerType::default());
+        for batch in &mut *trace {
+            let batch = batch?;
+            for (_, item) in
+                batch.items_with_blocks().filter(|&(block, _)| batch.block(block).0 == index)
+            {
+                match item {
+                    Item::Event(event) => {
+                        let Some(time_ns) = event.time_ns() else { continue };
+                        let meaning = *meanings.get(&event, Meaning::of);
+                        let fact = meaning.and_then(|meaning| meaning.read(&event));
+                        let end_ns = time_ns.saturating_add(fact.as_ref().map_or(0, |fact| fact.1));
+                        log.cover(Window { from_ns: time_ns, to_ns: end_ns });
+                        fact.into_iter().for_each(|(fact, _)| {
+                            log.add(fact, time_ns, end_ns - time_ns, event.tid())
+                        });
+                    }
+                    Item::Loss(loss) => log.losses.push(loss),
+                    Item::Update { update, .. } => log.context.apply(update),
+                }
+            }
+        }
+        trace.infos()[index].passed_over.span.into_iter().for_each(|span| log.cover(span));
+        log.join_collections();
+        Ok(log)
+    }
+
+    /// The losses that may have taken events within `window`.
+    pub fn losses_in(&self, window: Window) -> Losses {
+        let mut losses = Losses::default();
+        self.losses
+            .iter()
+            .filter(|loss| loss.from_ns <= window.to_ns && loss.to_ns >= window.from_ns)
+            .for_each(|loss| losses.add(loss));
+        losses
+    }
+
+    fn cover(&mut self, more: Window) {
+        self.span = Some(self.span.map_or(more, |span| span.hull(more)));
+    }
+
+    fn shared(&mut self, name: String) -> Arc<str> {
+        self.names.get(&*name).cloned().unwrap_or_else(|| {
+            let name = Arc::<str>::from(name);
+            self.names.insert(name.clone());
+            name
+        })
+    }
+
+    fn add(&mut self, fact: Fact, start_ns: u64, duration_ns: u64, tid: Option<u32>) {
+        match fact {
+            Fact::Pause { gc_id, name } => {
+                let name = self.shared(name);
+                self.pauses.push(Pause { gc_id, ..Pause::new(start_ns, duration_ns, name) });
+                self.pausing_tid = tid.or(self.pausing_tid);
+            }
+            Fact::Collection { gc_id, collector, cause, pause_ns } => {
+                let (collector, cause) =
+                    (self.shared(collector), cause.map(|cause| self.shared(cause)));
+                self.collections.insert(
+                    (gc_id, start_ns),
+                    Collection { duration_ns, pause_ns, collector, cause },
+                );
+            }
+            Fact::Mmu { goal, gc_time_ns } => {
+                self.readings.push(Reading { time_ns: start_ns, goal, gc_time_ns })
+            }
+            Fact::Goal(goal) => self.configured_goal = Some(goal),
+            Fact::SafepointBegin => {
+                self.times_to_safepoint.push((start_ns, duration_ns));
+                self.open_safepoint_ns = Some(start_ns);
+            }
+            Fact::SafepointEnd => {
+                let whole = |from_ns| (from_ns, (start_ns + duration_ns).saturating_sub(from_ns));
+                self.safepoints.extend(self.open_safepoint_ns.take().map(whole));
+            }
+            Fact::AllocationStall => self.allocation_stalls.push((start_ns, duration_ns)),
+        }
+    }
+
+    /// Gives each pause its collector, and lets a collection stand for pauses that have no events.
+    fn join_collections(&mut self) {
+        let mut with_pauses = HashSet::new();
+        for pause in &mut self.pauses {
+            let Some(gc_id) = pause.gc_id else { continue };
+            let latest = self.collections.range((gc_id, 0)..=(gc_id, pause.end_ns())).next_back();
+            if let Some((&key, whole)) = latest {
+                (pause.collector, pause.cause) =
+                    (Some(whole.collector.clone()), whole.cause.clone());
+                with_pauses.insert(key);
+            }
+        }
+        let name = self.shared("GC Pause".into());
+        for (&(gc_id, start_ns), whole) in &self.collections {
+            let Collection { duration_ns, pause_ns, collector, cause } = whole.clone();
+            if with_pauses.contains(&(gc_id, start_ns)) {
+                continue;
+            } else if pause_ns > 0 && pause_ns as f64 >= WHOLLY_PAUSED * duration_ns as f64 {
+                let pause = Pause::new(start_ns, pause_ns.min(duration_ns), name.clone());
+                self.pauses.push(Pause {
+                    gc_id: Some(gc_id),
+                    collector: Some(collector),
+                    cause,
+                    ..pause
+                });
+            } else {
+                self.unplaced_ns = self.unplaced_ns.saturating_add(pause_ns);
+            }
+        }
+        self.pauses.sort_by_key(|pause| pause.start_ns);
+    }
+}

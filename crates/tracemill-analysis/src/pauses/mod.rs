@@ -1,0 +1,206 @@
+//! Pauses, and how much of the time they leave to a program.
+//!
+//! ```text
+//! runtime's events ─▶ dialect ─▶ log ─┐            ┌─▶ tracker ─▶ goal
+//!                                     ├─▶ pauses ──┤
+//! scheduler's events ─▶ one thread ───┘            └─▶ curve
+//! ```
+
+mod curve;
+mod dialect;
+mod goal;
+mod log;
+mod report;
+mod tracker;
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use tracemill_model::filter::{Selection, Window};
+use tracemill_model::words::{counted, duration};
+use tracemill_model::{Error, Result, Trace};
+
+pub use self::curve::{Curve, Point, Stretch};
+pub(crate) use self::dialect::{is_worker, tells_of_pauses};
+pub(crate) use self::log::Log;
+pub use self::report::*;
+pub use self::tracker::{Goal, MmuEvent, MmuTracker};
+use crate::sched::ThreadWaits;
+
+/// What to put in a [`Pauses`] report.
+#[derive(Clone, Debug, Default)]
+pub struct PausesOptions {
+    /// The times. In a scheduler trace, the pauses are the waits of that thread of the subject
+    /// which waited most.
+    pub selection: Selection,
+    /// The goal, in place of the recording's own.
+    pub goal: Option<Goal>,
+    /// The lengths at which to give the curve. With none, they run from 1 ms to the whole trace.
+    pub windows_ns: Vec<u64>,
+}
+
+impl Pauses {
+    /// Reads `trace` from its start, and twice if the pauses are a thread's waits.
+    pub fn of(trace: &mut Trace, options: &PausesOptions) -> Result<Self> {
+        let (selection, recordings) = (&options.selection, Log::recordings(trace).len());
+        if !selection.cpus.is_empty() {
+            return Err(Error::Usage(
+                "pauses are not tied to a CPU, so --cpu does not apply".into(),
+            ));
+        }
+        match selection.subject.is_everyone() {
+            true if recordings > 0 => Self::of_program(trace, options),
+            false if recordings == trace.infos().len() => Err(Error::Usage(
+                "a GC pause stops every thread, so a subject applies only to a scheduler trace"
+                    .into(),
+            )),
+            _ => Self::of_thread(trace, options),
+        }
+    }
+
+    fn of_program(trace: &mut Trace, options: &PausesOptions) -> Result<Self> {
+        let log = Log::read(trace)?;
+        let whole =
+            log.span.ok_or_else(|| Error::Unanswerable("the recording has no events".into()))?;
+        let chosen = options.selection.window(Some(whole.from_ns), trace.infos())?;
+        chosen.check_reached(whole.to_ns)?;
+        let span = Window {
+            from_ns: whole.from_ns.max(chosen.from_ns),
+            to_ns: whole.to_ns.min(chosen.to_ns),
+        };
+        let within = |name, all: &[(u64, u64)]| {
+            Lengths::of(
+                name,
+                all.iter().filter(|one| span.contains(one.0)).map(|one| one.1).collect(),
+            )
+        };
+        let mut report = Self {
+            time_to_safepoint: within("time to safepoint", &log.times_to_safepoint),
+            safepoints: within("whole safepoints", &log.safepoints),
+            allocation_stalls: within("allocation stalls", &log.allocation_stalls),
+            losses: log.losses_in(span),
+            ..Self::new(
+                span,
+                &log.pauses,
+                &log.readings,
+                options,
+                log.readings.last().map(|last| last.goal).or(log.configured_goal),
+                trace,
+            )
+        };
+        if log.unplaced_ns > 0 {
+            report.caveats.push(format!(
+                "{} of pauses are left out: their collections have no jdk.GCPhasePause events to say when they were",
+                duration(log.unplaced_ns)
+            ));
+        }
+        if !report.losses.is_empty() {
+            report
+                .caveats
+                .push("the recorder lost data (jdk.DataLoss), so pauses may be missing".into());
+        }
+        if log.pauses.is_empty() {
+            report.mmu.iter_mut().for_each(|point| {
+                (point.utilization, point.start_ns, point.worst) = Default::default()
+            });
+            (report.goal, report.pause_ns) = (None, None);
+            report.caveats.push(
+                "there is no curve: either no collection ran, or jdk.GCPhasePause was not recorded"
+                    .into(),
+            );
+        }
+        Ok(report)
+    }
+
+    fn of_thread(trace: &mut Trace, options: &PausesOptions) -> Result<Self> {
+        let ThreadWaits { thread, others, span, waits, discarded, coverage } =
+            ThreadWaits::of(trace, &options.selection)?;
+        let mut report = Self {
+            thread: Some(thread),
+            losses: coverage.losses,
+            ..Self::new(span, &waits, &[], options, None, trace)
+        };
+        if others > 0 {
+            report.caveats.push(format!(
+                "{} waited less; choose one with --tid",
+                counted(others, "other thread")
+            ));
+        }
+        if discarded > 0 {
+            report
+                .caveats
+                .push(format!("left out {} of unknown length", counted(discarded, "wait")));
+        }
+        if !report.losses.is_empty() {
+            report.caveats.push("events were lost, so waits may be missing".into());
+        }
+        Ok(report)
+    }
+
+    fn new(
+        span: Window,
+        all: &[Pause],
+        readings: &[log::Reading],
+        options: &PausesOptions,
+        own_goal: Option<Goal>,
+        trace: &Trace,
+    ) -> Self {
+        let is_chosen =
+            |pause: &Pause| pause.start_ns <= span.to_ns && pause.end_ns() >= span.from_ns;
+        let pauses: Vec<_> = all.iter().filter(|pause| is_chosen(pause)).cloned().collect();
+        let curve = Curve::new(span, pauses.iter().map(|pause| (pause.start_ns, pause.end_ns())));
+        let windows_ns = if options.windows_ns.is_empty() {
+            &curve.usual_windows_ns()
+        } else {
+            &options.windows_ns
+        };
+        let mut caveats = Vec::new();
+        // A slice reaches back before the chosen times, so every pause goes through the tracker.
+        let goal = options.goal.or(own_goal).map(|goal| {
+            let (slices, strays) = goal::slices(goal, all, readings);
+            if strays > 0 {
+                caveats.push(format!(
+                    "the recording lacks {} that G1 counted, as when it ends during a marking cycle",
+                    counted(strays, "pause")
+                ));
+            }
+            let slices = slices.into_iter().zip(all).filter(|(_, pause)| is_chosen(pause)).map(|(slice, _)| slice);
+            let readings: Vec<_> = readings.iter().filter(|reading| span.contains(reading.time_ns)).copied().collect();
+            GoalReport::new(goal, options.goal.is_none(), slices.collect(), &readings)
+        });
+        Self {
+            thread: None,
+            from_ns: span.from_ns,
+            to_ns: span.to_ns,
+            pause_ns: Some(curve.pause_ns()),
+            kinds: kinds(&pauses),
+            pauses,
+            mmu: windows_ns.iter().map(|&window_ns| curve.at(window_ns)).collect(),
+            goal,
+            time_to_safepoint: None,
+            safepoints: None,
+            allocation_stalls: None,
+            caveats,
+            losses: Default::default(),
+            complete: trace.is_complete(),
+        }
+    }
+}
+
+fn kinds(pauses: &[Pause]) -> Vec<Lengths> {
+    let mut kinds = BTreeMap::<_, Vec<_>>::new();
+    for pause in pauses {
+        kinds
+            .entry((pause.collector.as_deref(), &*pause.name))
+            .or_default()
+            .push(pause.duration_ns);
+    }
+    let lengths = |(kind, lengths): ((Option<&str>, &str), _)| match kind {
+        (Some(collector), "GC Pause") => Lengths::of(collector, lengths),
+        (Some(collector), name) => Lengths::of(format!("{collector}: {name}"), lengths),
+        (None, name) => Lengths::of(name, lengths),
+    };
+    let mut kinds: Vec<_> = kinds.into_iter().filter_map(lengths).collect();
+    kinds.sort_by_key(|kind| Reverse(kind.total_ns));
+    kinds
+}

@@ -1,0 +1,217 @@
+//! A JVM's pauses, each split into work and time lost to the kernel's reasons.
+
+mod jvm;
+mod report;
+mod split;
+
+use std::cmp::Reverse;
+
+use tracemill_model::filter::Window;
+use tracemill_model::words::{duration, seconds};
+use tracemill_model::{Error, Result, Symbols, Trace};
+
+use self::jvm::Jvm;
+pub use self::report::*;
+use self::split::Split;
+use super::cast::Cast;
+use super::quota::Throttles;
+use super::study::{Study, shares};
+use crate::pauses::{Log, Pause};
+
+const WORST: usize = 5;
+/// A rise needs this many pauses on each side, this ratio of means, and this many standard errors.
+const FEWEST: usize = 5;
+const LEAST_RATIO: f64 = 1.25;
+const LEAST_SCORE: f64 = 4.0;
+
+/// What the JVM says of its pauses, if one of the traces is a JVM's.
+pub(super) fn read(trace: &mut Trace) -> Result<Option<Log>> {
+    match Log::recordings(trace).len() {
+        0 => Ok(None),
+        count if count == trace.infos().len() => Err(Error::Unanswerable(
+            "a JFR recording does not show the scheduler. Give a kernel trace of the same time too, or see `tracemill pauses`".into(),
+        )),
+        _ => Log::read(trace).map(Some),
+    }
+}
+
+/// Explains the pauses of `log`, or says why not. If `renames`, the JVM's threads in `study` take
+/// their Java names. `subject` has the accounts of the subject, if there is one.
+pub(super) fn explain(
+    study: &mut Study<'_>,
+    log: &Log,
+    subject: Option<&[usize]>,
+    renames: bool,
+    symbols: &Symbols,
+) -> Result<Result<Gc, String>> {
+    let window = Window { from_ns: study.coverage.from_ns, to_ns: study.coverage.to_ns };
+    if let Some(span) =
+        log.span.filter(|span| span.to_ns < window.from_ns || span.from_ns > window.to_ns)
+    {
+        let [from, to, other_from, other_to] =
+            [window.from_ns, window.to_ns, span.from_ns, span.to_ns].map(seconds);
+        return Err(Error::Unanswerable(format!(
+            "the traces do not overlap: the kernel's covers {from} to {to}, and the JVM's {other_from} to {other_to}. Record both at once, or give --offset"
+        )));
+    }
+    if let Some(reason) = study.coverage.absent.waits() {
+        return Ok(Err(reason.clone()));
+    } else if !study.recorder.ledger.selection.cpus.is_empty() {
+        return Ok(Err("a pause takes all CPUs into account, so leave out --cpu".into()));
+    } else if log.pauses.is_empty() {
+        return Ok(Err("the JVM's recording has no pause: either no collection ran, or jdk.GCPhasePause was not recorded".into()));
+    }
+    let inside = |shift_ns| {
+        let is_inside = move |pause: &&Pause| {
+            [pause.start_ns, pause.end_ns()]
+                .iter()
+                .all(|ns| window.contains(ns.saturating_add_signed(shift_ns)))
+        };
+        log.pauses.iter().filter(is_inside).collect::<Vec<_>>()
+    };
+    if inside(0).is_empty() {
+        return Ok(Err(format!(
+            "none of the JVM's {} pauses lies within the kernel's trace",
+            log.pauses.len()
+        )));
+    }
+    let mut jvm = match Jvm::find(study, log, &inside(0), subject)? {
+        Ok(jvm) => jvm,
+        Err(reason) => return Ok(Err(reason)),
+    };
+    if renames {
+        study.machine.full_names.extend(jvm.names.drain(..));
+    }
+    subject.into_iter().flatten().for_each(|&account| jvm.is_member[account] = true);
+    report(study, log, &jvm, &inside(jvm.shift_ns), window, symbols).map(Ok)
+}
+
+fn report(
+    study: &Study<'_>,
+    log: &Log,
+    jvm: &Jvm,
+    pauses: &[&Pause],
+    window: Window,
+    symbols: &Symbols,
+) -> Result<Gc> {
+    let (mut cast, journal) = (study.cast(), &study.recorder.journal);
+    let workers: Vec<_> = jvm.is_worker.iter().map(|works| works.then_some(0)).collect();
+    let throttles = Throttles::find(&mut cast, journal, &workers, symbols, window)?;
+    let mut latest_ns = 0;
+    let apart = |pause: &&Pause| {
+        let start_ns = pause.start_ns.saturating_add_signed(jvm.shift_ns).max(latest_ns);
+        latest_ns = pause.end_ns().saturating_add_signed(jvm.shift_ns).max(start_ns);
+        (start_ns, latest_ns)
+    };
+    let times: Vec<_> = pauses.iter().map(apart).collect();
+    let lengths: Vec<_> = times.iter().map(|(start_ns, end_ns)| end_ns - start_ns).collect();
+    let splits = split::split(&cast, journal, &throttles, &jvm.is_worker, &times, window.to_ns)?;
+
+    let causes =
+        |range: std::ops::Range<usize>| causes(&cast, &splits.pauses[range], &jvm.is_member);
+    let mean = |range: std::ops::Range<usize>| {
+        let count = range.len() as u64;
+        let causes = causes(range.clone())
+            .into_iter()
+            .map(|share| GcShare { ns: share.ns / count, ..share });
+        MeanPause {
+            pauses: count,
+            mean_ns: lengths[range].iter().sum::<u64>() / count,
+            causes: causes.collect(),
+        }
+    };
+    let mut longest: Vec<_> = (0..pauses.len()).collect();
+    longest.sort_by_key(|&index| Reverse(lengths[index]));
+    let split_pause = |index: usize| SplitPause {
+        pause: Pause { start_ns: times[index].0, ..pauses[index].clone() },
+        causes: causes(index..index + 1),
+    };
+    let lost: Vec<u64> =
+        lengths.iter().zip(&splits.pauses).map(|(ns, split)| ns - split.running_ns).collect();
+    // Time lost to the kernel varies less than work does, so it shows a rise sooner.
+    let rise = [&lost, &lengths].into_iter().filter_map(|series| rise(series));
+    let change = rise
+        .map(|at| GcChange {
+            at_ns: times[at].0,
+            before: mean(0..at),
+            after: mean(at..pauses.len()),
+        })
+        .find(|change| change.after.mean_ns as f64 >= LEAST_RATIO * change.before.mean_ns as f64);
+
+    let (losses, mut caveats) = (log.losses_in(window), Vec::new());
+    if throttles.blindness.is_some() {
+        caveats.push("the trace cannot show CPU quotas, so time lost to one is put down to whatever held the CPU".into());
+    }
+    if !losses.is_empty() {
+        caveats.push(format!(
+            "the JVM's recorder reports {losses} (jdk.DataLoss), so pauses may be missing"
+        ));
+    }
+    if log.unplaced_ns > 0 {
+        caveats.push(format!(
+            "{} of pauses have no jdk.GCPhasePause events, and are left out",
+            duration(log.unplaced_ns)
+        ));
+    }
+    Ok(Gc {
+        pid: jvm.pid,
+        matched_by: jvm.matched_by,
+        clock_shift_ns: jvm.shift_ns,
+        pauses: pauses.len() as u64,
+        pauses_outside: (log.pauses.len() - pauses.len()) as u64,
+        pause_ns: lengths.iter().sum(),
+        causes: causes(0..pauses.len()),
+        worker_waits: shares(&cast, &splits.waits_ns, |account| jvm.is_member[account]),
+        idle_elsewhere_ns: splits.idle_elsewhere_ns,
+        change,
+        worst: longest.into_iter().take(WORST).map(split_pause).collect(),
+        caveats,
+        losses,
+    })
+}
+
+fn causes(cast: &Cast<'_>, splits: &[Split], is_own: &[bool]) -> Vec<GcShare> {
+    let mut lost_ns = vec![0; cast.blockers()];
+    splits
+        .iter()
+        .flat_map(|split| &split.lost_ns)
+        .for_each(|&(blocker, ns)| lost_ns[blocker] += ns);
+    let plain = |cause, part: fn(&Split) -> u64| GcShare {
+        cause,
+        by: None,
+        ns: splits.iter().map(part).sum(),
+        names: Vec::new(),
+    };
+    let lost = shares(cast, &lost_ns, |account| is_own[account]).into_iter();
+    let lost = lost.map(|share| GcShare {
+        cause: GcCause::Lost(share.cause),
+        by: share.by,
+        ns: share.ns,
+        names: share.names,
+    });
+    let own = [
+        plain(GcCause::Running, |split| split.running_ns),
+        plain(GcCause::Blocked, |split| split.blocked_ns),
+    ];
+    let mut causes: Vec<_> = own.into_iter().chain(lost).filter(|share| share.ns > 0).collect();
+    causes.sort_by_key(|share| Reverse(share.ns));
+    causes
+}
+
+/// The index from which `series` is clearly higher than before, if there is one.
+fn rise(series: &[u64]) -> Option<usize> {
+    let values = || series.iter().map(|&ns| ns as f64);
+    let (count, total) = (series.len() as f64, values().sum::<f64>());
+    let spread = values().map(|value| (value - total / count).powi(2)).sum::<f64>();
+    let mut sum = 0.0;
+    let contrasts = values().zip(1..series.len()).map(|(value, at)| {
+        sum += value;
+        let (before, after) = (at as f64, count - at as f64);
+        (at, ((total - sum) / after - sum / before) * (before * after / count).sqrt())
+    });
+    let (at, contrast) = contrasts
+        .filter(|&(at, _)| at >= FEWEST && series.len() - at >= FEWEST)
+        .max_by(|a, b| a.1.total_cmp(&b.1))?;
+    let deviation = ((spread - contrast * contrast).max(0.0) / (count - 2.0)).sqrt();
+    (contrast > LEAST_SCORE * deviation).then_some(at)
+}

@@ -1,0 +1,162 @@
+//! Gives each moment of each pause to work, or to what kept the workers from it.
+
+use tracemill_model::Result;
+
+use crate::sched::explain::cast::{Blocker, Cast};
+use crate::sched::explain::journal::{Happening, Journal};
+use crate::sched::explain::quota::{Throttles, Turn};
+
+/// One pause's wall time.
+#[derive(Clone, Default)]
+pub struct Split {
+    pub running_ns: u64,
+    pub blocked_ns: u64,
+    pub lost_ns: Vec<(Blocker, u64)>,
+}
+
+pub struct Splits {
+    pub pauses: Vec<Split>,
+    /// By blocker, the workers' waits during pauses, summed over threads.
+    pub waits_ns: Vec<u64>,
+    /// Pause time in which a worker waited behind a thread while some CPU was idle.
+    pub idle_elsewhere_ns: u64,
+}
+
+#[derive(Clone)]
+struct Cpu {
+    blocker: Blocker,
+    is_held_by_worker: bool,
+    exhausted: Vec<Blocker>,
+}
+
+struct Waiter {
+    account: u32,
+    cpu: u32,
+    start_ns: u64,
+}
+
+struct Splitter<'a> {
+    cast: &'a Cast<'a>,
+    throttles: &'a Throttles,
+    /// The pauses and the turns of quotas that are still to end or to come.
+    pauses: &'a [(u64, u64)],
+    turns: &'a [Turn],
+    now_ns: u64,
+    cpus: Vec<Cpu>,
+    waiters: Vec<Waiter>,
+    splits: Splits,
+}
+
+/// `pauses` are starts and ends, in order and apart. `is_worker` is by account.
+pub fn split(
+    cast: &Cast<'_>,
+    journal: &Journal,
+    throttles: &Throttles,
+    is_worker: &[bool],
+    pauses: &[(u64, u64)],
+    end_ns: u64,
+) -> Result<Splits> {
+    let cpu = Cpu { blocker: cast.unknown(), is_held_by_worker: false, exhausted: Vec::new() };
+    let splits = Splits {
+        pauses: vec![Split::default(); pauses.len()],
+        waits_ns: vec![0; cast.blockers()],
+        idle_elsewhere_ns: 0,
+    };
+    let (cpus, turns) = (vec![cpu; cast.machine.cpus.len()], &throttles.turns);
+    let mut splitter =
+        Splitter { cast, throttles, pauses, turns, now_ns: 0, cpus, waiters: Vec::new(), splits };
+    journal.replay(is_worker.len(), end_ns, |time_ns, happening| {
+        splitter.advance(time_ns);
+        match happening {
+            Happening::Held { cpu, account } => {
+                let (cpu, account) =
+                    (&mut splitter.cpus[cpu as usize], account.map(|account| account as usize));
+                cpu.blocker = account.unwrap_or(cast.unknown());
+                cpu.is_held_by_worker = account.is_some_and(|account| is_worker[account]);
+            }
+            Happening::Interrupted { cpu, source } => {
+                splitter.cpus[cpu as usize].blocker = cast.interrupt(source)
+            }
+            Happening::Joined { cpu, account, start_ns } if is_worker[account as usize] => {
+                splitter.waiters.push(Waiter { account, cpu, start_ns });
+            }
+            Happening::Left { account, .. } => {
+                splitter.waiters.retain(|waiter| waiter.account != account)
+            }
+            _ => {}
+        }
+    })?;
+    splitter.advance(end_ns);
+    Ok(splitter.splits)
+}
+
+impl Splitter<'_> {
+    #[inline]
+    fn advance(&mut self, time_ns: u64) {
+        while let Some((turn, later)) =
+            self.turns.split_first().filter(|(turn, _)| turn.time_ns <= time_ns)
+        {
+            self.charge_until(turn.time_ns);
+            let exhausted = &mut self.cpus[turn.cpu as usize].exhausted;
+            exhausted.retain(|&quota| quota != turn.quota);
+            exhausted.extend(turn.is_stop.then_some(turn.quota));
+            self.turns = later;
+        }
+        self.charge_until(time_ns);
+    }
+
+    #[inline]
+    fn charge_until(&mut self, time_ns: u64) {
+        while let Some(&(start_ns, end_ns)) = self.pauses.first().filter(|pause| pause.0 < time_ns)
+        {
+            if let ns @ 1.. = end_ns.min(time_ns).saturating_sub(start_ns.max(self.now_ns)) {
+                self.charge(ns);
+            }
+            if end_ns > time_ns {
+                break;
+            }
+            self.pauses = &self.pauses[1..];
+        }
+        self.now_ns = self.now_ns.max(time_ns);
+    }
+
+    /// Charges `ns` of the present pause, during which nothing changed.
+    fn charge(&mut self, ns: u64) {
+        let Self { cast, cpus, waiters, splits, .. } = self;
+        let is_thread = |blocker| blocker < cast.who.len() && Some(blocker) != cast.idle;
+        let blocker = |waiter: &Waiter| {
+            let cpu = &cpus[waiter.cpu as usize];
+            self.throttles
+                .stopped_by(self.throttles.class(waiter.account), &cpu.exhausted)
+                .unwrap_or(cpu.blocker)
+        };
+        for waiter in &*waiters {
+            splits.waits_ns[blocker(waiter)] = splits.waits_ns[blocker(waiter)].saturating_add(ns);
+        }
+        if waiters.iter().map(blocker).any(is_thread)
+            && cpus.iter().any(|cpu| Some(cpu.blocker) == cast.idle)
+        {
+            splits.idle_elsewhere_ns += ns;
+        }
+
+        let index = splits.pauses.len() - self.pauses.len();
+        let split = &mut splits.pauses[index];
+        let on_cpus = || cpus.iter().filter(|cpu| cpu.is_held_by_worker).map(|cpu| cpu.blocker);
+        if on_cpus().any(is_thread) {
+            return split.running_ns += ns;
+        }
+        // A worker may be running on a CPU that the trace has lost sight of.
+        let is_hidden = |(cpu, seen): (&Cpu, &crate::sched::tracker::Cpu)| {
+            cpu.blocker == cast.unknown() && seen.latest_ns.is_some()
+        };
+        let hidden = cpus.iter().zip(&cast.machine.cpus).any(is_hidden).then(|| cast.unknown());
+        let longest = waiters.iter().min_by_key(|waiter| waiter.start_ns).map(blocker);
+        match hidden.or(on_cpus().next()).or(longest) {
+            None => split.blocked_ns += ns,
+            Some(blocker) => match split.lost_ns.iter_mut().find(|lost| lost.0 == blocker) {
+                Some(lost) => lost.1 += ns,
+                None => split.lost_ns.push((blocker, ns)),
+            },
+        }
+    }
+}

@@ -1,0 +1,203 @@
+//! `tracemill pauses`
+
+use std::cmp::Reverse;
+use std::io::{self, Write};
+
+use clap::Args;
+use tracemill::filter::parse_duration;
+use tracemill::pauses::{Goal, GoalReport, Lengths, Pauses, PausesOptions, Slice};
+use tracemill::text::{counted, duration, grouped, percent, printable, seconds};
+use tracemill::{Error, Result};
+
+use crate::flags::{Selection, Traces, limit};
+use crate::outcome::{Outcome, say};
+use crate::show::{self, Table};
+
+/// GC pauses or a thread's waits: lengths, a goal, and minimum mutator utilisation (MMU)
+#[derive(Args)]
+#[command(
+    after_help = "Examples:\n  tracemill pauses app.jfr --goal 10ms/100ms\n  tracemill pauses perf.data --tid 140"
+)]
+pub struct Flags {
+    #[command(flatten)]
+    traces: Traces,
+    /// At most this much pause time in any such slice [default: the recording's own]
+    #[arg(long, value_name = "TIME/SLICE")]
+    goal: Option<Goal>,
+    /// Give the curve at these lengths, such as 2ms,5ms [default: from 1ms to the whole trace]
+    #[arg(short, long, value_name = "TIMES", value_delimiter = ',', value_parser = length)]
+    window: Vec<u64>,
+    /// List the slice that ends with each pause, and nothing else
+    #[arg(long)]
+    events: bool,
+    /// Show this many violations, the worst first; JSON has them all
+    #[arg(short = 'n', long, value_name = "N", value_parser = limit, default_value_t = 10)]
+    limit: usize,
+    /// Write JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    selection: Selection,
+}
+
+fn length(text: &str) -> Result<u64> {
+    let ns = parse_duration(text)?.try_into().ok().filter(|&ns| ns > 0);
+    ns.ok_or_else(|| Error::Usage("a window must be longer than nothing".into()))
+}
+
+#[derive(serde::Serialize)]
+struct Events {
+    events: Vec<Slice>,
+    caveats: Vec<String>,
+    #[serde(flatten)]
+    losses: tracemill::Losses,
+    complete: bool,
+}
+
+pub fn run(flags: Flags, outcome: &mut Outcome) -> Result<()> {
+    let options = PausesOptions {
+        selection: flags.selection.clone().into(),
+        goal: flags.goal,
+        windows_ns: flags.window.clone(),
+    };
+    let read = |outcome: &mut Outcome| Pauses::of(outcome.open(&flags.traces, true)?, &options);
+    if !flags.events {
+        return outcome
+            .report(flags.json, read, |report, out| show(report, flags.limit, out))
+            .map(drop);
+    }
+    let events = |outcome: &mut Outcome| {
+        let Pauses { goal, pauses, caveats, losses, complete, .. } = read(outcome)?;
+        if goal.is_none() && !pauses.is_empty() {
+            return Err(Error::Unanswerable(
+                "the trace states no pause goal. Give one: --goal 10ms/100ms".into(),
+            ));
+        }
+        Ok(Events {
+            events: goal.map(|goal| goal.events).unwrap_or_default(),
+            caveats,
+            losses,
+            complete,
+        })
+    };
+    let listed = outcome
+        .report(flags.json, events, |listed, out| write!(out, "{}", slices(&listed.events)))?;
+    if !listed.losses.is_empty() {
+        say(listed.losses);
+    }
+    listed.caveats.iter().for_each(say);
+    Ok(())
+}
+
+fn show(report: &Pauses, limit: usize, out: &mut dyn Write) -> io::Result<()> {
+    let span_ns = report.to_ns - report.from_ns;
+    if let Some(goal) = &report.goal {
+        verdict(goal, report, out)?;
+    }
+    let count = report.pauses.len() as u64;
+    let what = match &report.thread {
+        Some(thread) => format!(
+            "{} ({}): {}",
+            show::name(thread.name.as_deref()),
+            show::id(thread.tid),
+            counted(count, "wait")
+        ),
+        None => counted(count, "pause"),
+    };
+    let share = |ns| percent(ns as f64 / span_ns.max(1) as f64, 1);
+    let what = report.pause_ns.map_or("No pause is recorded in".into(), |ns| {
+        format!("{what}, {} in all: {} of", duration(ns), share(ns))
+    });
+    let damaged = if report.complete { "" } else { ", the trace is damaged" };
+    writeln!(out, "{what} {}; {}{damaged}", duration(span_ns), report.losses)?;
+    report.caveats.iter().try_for_each(|caveat| writeln!(out, "Note: {caveat}."))?;
+
+    let beside: Vec<_> = [&report.time_to_safepoint, &report.safepoints, &report.allocation_stalls]
+        .into_iter()
+        .flatten()
+        .cloned()
+        .collect();
+    lengths("KIND", &report.kinds, out)?;
+    lengths("NOT IN THE CURVE", &beside, out)?;
+
+    let mut table = Table::new(&report.mmu);
+    table
+        .right("WINDOW", |point| duration(point.window_ns))
+        .right("MMU", |point| show::or_absent(point.utilization, |share| percent(share, 1)))
+        .left("", |point| show::bar(point.utilization.unwrap_or(0.0), 20))
+        .left("WORST WINDOWS START AT", |point| match &point.worst[..] {
+            [] => "(longer than the trace)".into(),
+            worst => {
+                worst.iter().map(|window| seconds(window.start_ns)).collect::<Vec<_>>().join("  ")
+            }
+        });
+    if count > 0 && !report.mmu.is_empty() {
+        write!(out, "\n{table}")?;
+    }
+
+    let mut violations =
+        report.goal.iter().flat_map(|goal| &goal.violations).copied().collect::<Vec<_>>();
+    violations.sort_by_key(|slice| Reverse(slice.gc_time_ns));
+    if !violations.is_empty() {
+        write!(
+            out,
+            "\nViolations, the worst first:\n{}",
+            slices(&violations[..limit.min(violations.len())])
+        )?;
+    }
+    show::hidden(violations.len().saturating_sub(limit), out)
+}
+
+fn verdict(goal: &GoalReport, report: &Pauses, out: &mut dyn Write) -> io::Result<()> {
+    let whose = if goal.is_own { "The recording's goal" } else { "The goal" };
+    let worst = duration(goal.worst.map_or(0, |worst| worst.gc_time_ns));
+    let result = match goal.violations.len() as u64 {
+        0 if report.complete && report.losses.is_empty() => "was met".into(),
+        0 => "was met by the pauses that were recorded".into(),
+        count => format!("was missed after {}", counted(count, "pause")),
+    };
+    writeln!(out, "{whose}, at most {}, {result}. The worst slice holds {worst}.", goal.goal)?;
+    let Some((own_ns, own_violations)) = goal.own_worst_ns.zip(goal.own_violations) else {
+        return Ok(());
+    };
+    let reason = goal.worst.and_then(|worst| match worst.own {
+        Some(own) => own.difference,
+        None => Some(tracemill::pauses::Difference::UncountedPauses),
+    });
+    let said = match own_violations {
+        0 => "met".into(),
+        count => format!("missed after {}", counted(count, "pause")),
+    };
+    let reason = reason.map(|reason| format!(" ({reason})")).unwrap_or_default();
+    writeln!(out, "By G1's own figures it was {said}, with {} at worst{reason}.", duration(own_ns))
+}
+
+fn lengths(title: &str, rows: &[Lengths], out: &mut dyn Write) -> io::Result<()> {
+    let mut table = Table::new(rows);
+    table
+        .left(title, |row| printable(&row.name))
+        .right("COUNT", |row| grouped(row.count))
+        .right("TOTAL", |row| duration(row.total_ns))
+        .right("P50", |row| duration(row.p50_ns))
+        .right("P90", |row| duration(row.p90_ns))
+        .right("P99", |row| duration(row.p99_ns))
+        .right("MAX", |row| duration(row.max_ns));
+    write!(out, "{}{table}", if rows.is_empty() { "" } else { "\n" })
+}
+
+fn slices(rows: &[Slice]) -> Table<'_, Slice> {
+    let has_own = rows.iter().any(|slice| slice.own.is_some());
+    let mut table = Table::new(rows);
+    table
+        .right("ENDS AT", |slice| seconds(slice.end_ns))
+        .right("GC ID", |slice| show::or_absent(slice.gc_id, |id| id.to_string()))
+        .right("SLICE", |slice| duration(slice.goal.time_slice_ns))
+        .right("PAUSED", |slice| duration(slice.gc_time_ns))
+        .right("ALLOWED", |slice| duration(slice.goal.max_gc_time_ns))
+        .right("G1 SAYS", |slice| show::time(slice.own.map(|own| own.gc_time_ns)))
+        .left("WHY THEY DIFFER", |slice| match slice.own {
+            None if has_own => "G1 does not count this pause".into(),
+            own => show::or_absent(own.and_then(|own| own.difference), |why| why.to_string()),
+        });
+    table
+}

@@ -1,0 +1,180 @@
+//! A JVM's pauses as `explain` shows them.
+
+use std::io::{self, Write};
+
+use tracemill::sched::explain::{Cause, Gc, GcCause, GcChange, GcShare, MeanPause};
+use tracemill::text::{counted, duration, grouped, percent, printable};
+
+use super::{Table, bar, cgroup};
+
+/// Less of the pause time than this is not worth a remark.
+const NOTABLE: f64 = 0.1;
+const ROWS: usize = 6;
+
+/// `time` writes a moment as the rest of the report does.
+pub fn gc(gc: &Gc, time: impl Fn(u64) -> String, out: &mut dyn Write) -> io::Result<()> {
+    let share = |ns: u64| ns as f64 / gc.pause_ns.max(1) as f64;
+    let lost = gc.causes.iter().find(|cause| cause.cause != GcCause::Running);
+    match (&gc.change, lost.filter(|lost| share(lost.ns) >= NOTABLE)) {
+        (Some(change), _) => writeln!(out, "{}", headline(change, &time))?,
+        (None, Some(lost)) => writeln!(
+            out,
+            "{} of GC pause time was not GC work: {}.",
+            percent(share(lost.ns), 0),
+            label(lost)
+        )?,
+        (None, None) => {
+            let running_ns = part(&gc.causes, |cause| cause.cause == GcCause::Running);
+            writeln!(
+                out,
+                "GC pauses are GC work: its threads ran for {} of them.",
+                percent(share(running_ns), 0)
+            )?
+        }
+    }
+    let outside = match gc.pauses_outside {
+        0 => String::new(),
+        count => format!(" ({} outside the kernel's trace or the chosen times)", grouped(count)),
+    };
+    writeln!(
+        out,
+        "{} of {} covered{outside}, {} in all",
+        grouped(gc.pauses),
+        counted(gc.pauses + gc.pauses_outside, "pause"),
+        duration(gc.pause_ns)
+    )?;
+    if gc.clock_shift_ns != 0 {
+        writeln!(
+            out,
+            "Note: the JVM's clock was {} off the kernel's, which has been corrected.",
+            duration(gc.clock_shift_ns.unsigned_abs())
+        )?;
+    }
+    gc.caveats.iter().try_for_each(|caveat| writeln!(out, "Note: {caveat}."))?;
+
+    let mut table = Table::new(&gc.causes[..gc.causes.len().min(ROWS)]);
+    table
+        .left("PAUSE TIME", label)
+        .right("TOTAL", |cause| duration(cause.ns))
+        .right("SHARE", |cause| percent(share(cause.ns), 1));
+    for (title, mean) in gc
+        .change
+        .iter()
+        .flat_map(|change| [("EACH BEFORE", &change.before), ("EACH AFTER", &change.after)])
+    {
+        table.right(title, |cause| duration(like(mean, cause)));
+    }
+    write!(out, "\n{}", table.left("", |cause| bar(share(cause.ns), 20)))?;
+    if let hidden @ 1.. = gc.causes.len().saturating_sub(ROWS) {
+        writeln!(out, "and {}, in --json", counted(hidden as u64, "more cause"))?;
+    }
+
+    let waited_ns = gc.worker_waits.iter().fold(0u64, |sum, wait| sum.saturating_add(wait.ns));
+    if share(waited_ns) >= NOTABLE {
+        let parts = gc.worker_waits.iter().take(3).filter(|wait| wait.ns >= waited_ns / 50);
+        let parts: Vec<_> = parts
+            .map(|wait| format!("{} {}", duration(wait.ns), blamed(wait.cause, &wait.by)))
+            .collect();
+        writeln!(
+            out,
+            "\nIn those pauses GC threads waited {} for a CPU, summed over threads: {}.",
+            duration(waited_ns),
+            parts.join(", ")
+        )?;
+    }
+    if share(gc.idle_elsewhere_ns) >= NOTABLE {
+        writeln!(
+            out,
+            "Also: for {} of pause time a GC thread waited while another CPU was idle. Check the cpuset or affinity.",
+            percent(share(gc.idle_elsewhere_ns), 0)
+        )?;
+    }
+    writeln!(out, "\nLongest pauses:")?;
+    for one in &gc.worst {
+        let parts =
+            one.causes.iter().filter(|cause| cause.ns >= one.pause.duration_ns / 50).take(3);
+        let parts: Vec<_> =
+            parts.map(|cause| format!("{} {}", duration(cause.ns), short_label(cause))).collect();
+        let kind = printable(&**one.pause.collector.as_ref().unwrap_or(&one.pause.name));
+        writeln!(
+            out,
+            "  {}  {kind}  {}: {}",
+            time(one.pause.start_ns),
+            duration(one.pause.duration_ns),
+            parts.join(", ")
+        )?;
+    }
+    Ok(())
+}
+
+fn part(causes: &[GcShare], is_it: impl Fn(&GcShare) -> bool) -> u64 {
+    causes.iter().find(|cause| is_it(cause)).map_or(0, |cause| cause.ns)
+}
+
+/// The part of the mean pause that has the same cause and culprit as `other`.
+fn like(mean: &MeanPause, other: &GcShare) -> u64 {
+    part(&mean.causes, |cause| (cause.cause, &cause.by) == (other.cause, &other.by))
+}
+
+fn headline(GcChange { at_ns, before, after }: &GcChange, time: impl Fn(u64) -> String) -> String {
+    let growth = |cause: &GcShare| cause.ns.saturating_sub(like(before, cause));
+    let most = after.causes.iter().max_by_key(|cause| growth(cause));
+    let [work_before, work_after] =
+        [before, after].map(|mean| part(&mean.causes, |cause| cause.cause == GcCause::Running));
+    let why = match most {
+        Some(most) if most.cause != GcCause::Running => {
+            let work = match work_before.abs_diff(work_after) as f64 / before.mean_ns.max(1) as f64
+            {
+                ..NOTABLE => "did not change".into(),
+                _ => format!("went from {} to {}", duration(work_before), duration(work_after)),
+            };
+            format!(
+                "{} (+{} a pause). GC work per pause {work}",
+                label(most),
+                duration(growth(most))
+            )
+        }
+        _ => "the collector did more work".into(),
+    };
+    format!(
+        "GC pauses grew {:.1}x at {}, from {} to {}: {why}.",
+        after.mean_ns as f64 / before.mean_ns.max(1) as f64,
+        time(*at_ns),
+        duration(before.mean_ns),
+        duration(after.mean_ns)
+    )
+}
+
+fn blamed(cause: Cause, by: &Option<String>) -> String {
+    by.as_deref().map_or(cause.to_string(), |by| format!("{cause} {}", cgroup(Some(by))))
+}
+
+fn short_label(share: &GcShare) -> String {
+    match share.cause {
+        GcCause::Running => "running".into(),
+        GcCause::Blocked => "blocked".into(),
+        GcCause::Lost(cause) => blamed(cause, &share.by),
+    }
+}
+
+fn label(share: &GcShare) -> String {
+    let by = cgroup(share.by.as_deref());
+    let names = share
+        .names
+        .iter()
+        .filter(|&name| Some(name) != share.by.as_ref())
+        .map(printable)
+        .collect::<Vec<_>>()
+        .join(", ");
+    let names = if names.is_empty() { names } else { format!(" ({names})") };
+    match share.cause {
+        GcCause::Running => "GC threads running".into(),
+        GcCause::Blocked => "GC threads asleep".into(),
+        GcCause::Lost(Cause::Neighbour) => format!("CPU taken by {by}{names}"),
+        GcCause::Lost(Cause::Own) => format!("CPU taken by its other threads{names}"),
+        GcCause::Lost(Cause::Throttled) => format!("throttled by the quota of {by}"),
+        GcCause::Lost(Cause::Interrupt) => format!("interrupted by {by}"),
+        GcCause::Lost(Cause::Idle) => "waiting on an idle CPU".into(),
+        GcCause::Lost(_) => "not shown by the trace".into(),
+    }
+}
