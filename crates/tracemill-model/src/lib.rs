@@ -23,8 +23,8 @@ pub use ids::IdMap;
 pub use info::{Clock, Damage, Machine, PassedOver, TraceInfo, View};
 pub use pools::{Detail, PoolEntry, Pools, Reference};
 pub use schema::{
-    Anchor, ByteOrder, EventType, Extent, Field, FieldHandle, Int, Kind, Label, Locate, PayloadInt,
-    PerType, Radix, Registry, Roles, Scope, ShortCuts, Template, Types,
+    Accesses, Anchor, ByteOrder, EventType, Extent, Field, FieldHandle, Int, Kind, Label, Locate,
+    PayloadInt, PerType, Radix, Registry, Roles, Scope, ShortCuts, Template, Types, Word,
 };
 pub use schema::{Counter, EventClass, Link, Location, Part, Setting, Stream, StreamClass, Tracer};
 pub use stream::{

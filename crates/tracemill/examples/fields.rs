@@ -35,8 +35,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     for batch in tracemill::open(path)? {
         for event in batch?.events() {
             // These are the packet's fields and the contexts as well as the payload.
-            for field in &event.event_type().fields {
-                sum = sum.wrapping_add(field.value(&event).map_or(0, checksum));
+            for (_, value) in event.values() {
+                sum = sum.wrapping_add(checksum(value));
                 fields += 1;
             }
             sum ^= event.time_ns().unwrap_or(0);

@@ -3,7 +3,7 @@
 use tracemill_model::{Event, EventType, Field, Literal, Part, Scope, Text, Value, printable};
 
 use super::Surroundings;
-use super::reading::{self, Reading, Readings, Style};
+use super::reading::{Readings, Style};
 
 /// How the kernel's own mapping starts; perf adds the name of a symbol to it.
 const KERNEL: &[u8] = b"[kernel.kallsyms]";
@@ -13,19 +13,14 @@ pub(super) struct Payload(Readings);
 
 impl Payload {
     pub fn new(event_type: &EventType, around: &Surroundings<'_>) -> Self {
-        let named = |(index, field): (usize, &Field)| {
+        let mut readings = Readings::default();
+        for (index, field) in
+            event_type.fields.iter().filter(|field| is_shown(field, around)).enumerate()
+        {
             let name = format!("{}{}=", if index == 0 { "" } else { " " }, printable(&field.name));
-            (Literal::new(&name), Reading::new::<Self>(field))
-        };
-        Self(
-            event_type
-                .fields
-                .iter()
-                .filter(|field| is_shown(field, around))
-                .enumerate()
-                .map(named)
-                .collect(),
-        )
+            readings.push::<Self>(Literal::new(&name), field);
+        }
+        Self(readings)
     }
 
     #[inline(always)]
@@ -43,7 +38,7 @@ impl Payload {
 
     #[inline(never)]
     fn write_named(&self, event: &Event<'_>, out: &mut Text) {
-        reading::write::<Self>(&self.0, event, out);
+        self.0.write::<Self>(event, out);
     }
 }
 

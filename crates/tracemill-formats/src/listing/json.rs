@@ -2,7 +2,7 @@
 
 use tracemill_model::{Event, EventType, Field, Literal, Loss, Part, PerType, Text};
 
-use super::reading::{self, Reading, Readings, Style};
+use super::reading::{Readings, Style};
 use super::threads::ThreadColumns;
 use super::{Lines, Surroundings, columns, json_values};
 
@@ -37,16 +37,14 @@ impl Plan {
             .iter()
             .filter(|field| columns::is_shown(field, around))
             .filter(is_reached);
-        let keyed = |(index, field): (usize, &Field)| {
-            (
+        let mut fields = Readings::default();
+        for (index, field) in shown.enumerate() {
+            fields.push::<JsonLines>(
                 between(if index == 0 { "" } else { "," }, &field.name, ":"),
-                Reading::new::<JsonLines>(field),
-            )
-        };
-        Self {
-            name: between(",\"name\":", &event_type.name, ",\"cpu\":"),
-            fields: shown.enumerate().map(keyed).collect(),
+                field,
+            );
         }
+        Self { name: between(",\"name\":", &event_type.name, ",\"cpu\":"), fields }
     }
 }
 
@@ -59,7 +57,7 @@ impl Lines for JsonLines {
         out.literal(&plan.name);
         number(event.cpu(), out);
         self.threads.write(event, around, false, out, thread);
-        reading::write::<Self>(&plan.fields, event, out);
+        plan.fields.write::<Self>(event, out);
         if let Some(frames) = event.call_chain() {
             out.raw("},\"call_chain\":[");
             out.separated(",", frames, Text::unsigned);

@@ -3,7 +3,10 @@
 
 use std::ops::Range;
 
-use tracemill_model::{Event, Field, Int, Kind, Literal, Part, PayloadInt, Radix, Text};
+use tracemill_model::{
+    Anchor, ByteOrder, Event, Extent, Field, Int, Kind, Literal, Part, PayloadInt, Radix, Text,
+    Word,
+};
 
 /// How one format writes values.
 pub(super) trait Style {
@@ -18,61 +21,96 @@ pub(super) trait Style {
 }
 
 #[repr(u8)]
-pub(super) enum Reading {
-    Signed(PayloadInt),
-    Unsigned(PayloadInt),
+enum Way {
+    Signed(Word),
+    Unsigned(Word),
+    Double(Word),
     Text(Range<usize>),
-    UnsignedElsewhere(Box<Field>, Int),
-    TextElsewhere(Box<Field>),
-    Double(Box<Field>, Int),
-    Other(Box<Field>),
+    /// The offset and the length of text in the block.
+    IndirectText(Word),
+    UnsignedElsewhere(Int),
+    Other,
 }
 
 /// Fields, each after the text that leads up to it.
-pub(super) type Readings = Vec<(Literal, Reading)>;
+#[derive(Default)]
+pub(super) struct Readings {
+    all: Vec<(Literal, Way, Field)>,
+    /// The ways hold for a payload of this many bytes or more.
+    reach: usize,
+}
 
-impl Reading {
-    pub fn new<S: Style>(field: &Field) -> Self {
+impl Way {
+    fn new<S: Style>(field: &Field) -> Option<Self> {
         let is_decimal = matches!(field.kind, Kind::Int(Int { radix: Radix::Decimal, .. }));
-        let at = field.as_payload_int().filter(|_| is_decimal || S::IS_ALL_DECIMAL);
-        let boxed = || Box::new(field.clone());
-        match (at, field.as_payload_range(), &field.kind) {
-            (Some(at), ..) if at.int.signed => Self::Signed(at),
-            (Some(at), ..) => Self::Unsigned(at),
-            (_, Some(range), Kind::Text) => Self::Text(range),
-            (.., Kind::Text) => Self::TextElsewhere(boxed()),
-            (.., &Kind::Int(int)) if is_decimal && !int.signed => {
-                Self::UnsignedElsewhere(boxed(), int)
+        let word = |int| Word::new(PayloadInt { offset: field.offset, int });
+        Some(match (&field.anchor, &field.kind) {
+            (Anchor::Payload, &(Kind::Int(int) | Kind::Enum(int, _)))
+                if is_decimal || S::IS_ALL_DECIMAL =>
+            {
+                if int.signed {
+                    Self::Signed(word(int)?)
+                } else {
+                    Self::Unsigned(word(int)?)
+                }
             }
-            (.., &Kind::Float(int @ Int { size: 8, .. })) => Self::Double(boxed(), int),
-            _ => Self::Other(boxed()),
-        }
+            (Anchor::Payload, &Kind::Float(int @ Int { size: 8, .. })) => Self::Double(word(int)?),
+            (Anchor::Payload, Kind::Text) if field.extent == Extent::Indirect => {
+                Self::IndirectText(word(Int::new(8, false, ByteOrder::Little))?)
+            }
+            (_, Kind::Text) => Self::Text(field.as_payload_range()?),
+            (_, &Kind::Int(int)) if is_decimal && !int.signed => Self::UnsignedElsewhere(int),
+            _ => return None,
+        })
     }
 
+    /// `None`, with nothing written, if this way does not lead to the field.
     #[inline(always)]
-    fn write<S: Style>(&self, event: &Event<'_>, payload: &[u8], out: &mut Text) -> Option<()> {
+    fn write<S: Style>(
+        &self,
+        field: &Field,
+        event: &Event<'_>,
+        onward: &[u8],
+        out: &mut Text,
+    ) -> Option<()> {
         match self {
-            Self::Signed(at) => out.signed(at.read(payload)?),
-            Self::Unsigned(at) => out.unsigned(at.read(payload)? as u64),
-            Self::Text(range) => S::text_to_nul(payload.get(range.clone())?, out),
-            Self::UnsignedElsewhere(field, int) => {
-                out.unsigned(Part::new(field, event).int(*int)? as u64)
-            }
-            Self::TextElsewhere(field) => S::text_to_nul(field.bytes(event)?, out),
-            Self::Double(field, int) => {
-                S::float(f64::from_bits(Part::new(field, event).int(*int)? as u64), out)
-            }
-            Self::Other(field) => S::other(Part::new(field, event), out)?,
+            Self::Signed(word) => out.signed(word.read(onward)?),
+            Self::Unsigned(word) => out.unsigned(word.read(onward)? as u64),
+            Self::Double(word) => S::float(f64::from_bits(word.read(onward)? as u64), out),
+            Self::Text(range) => S::text_to_nul(onward.get(range.clone())?, out),
+            Self::IndirectText(word) => S::text_to_nul(word.follow(onward, event.block())?, out),
+            Self::UnsignedElsewhere(int) => out.unsigned(Part::new(field, event).int(*int)? as u64),
+            Self::Other => return None,
         }
         Some(())
     }
 }
 
-#[inline(always)]
-pub(super) fn write<S: Style>(readings: &[(Literal, Reading)], event: &Event<'_>, out: &mut Text) {
-    let payload = event.payload();
-    for (before, reading) in readings {
-        out.literal(before);
-        reading.write::<S>(event, payload, out).unwrap_or_else(|| out.raw(S::MISSING));
+impl Readings {
+    pub fn push<S: Style>(&mut self, before: Literal, field: &Field) {
+        let way = Way::new::<S>(field).unwrap_or(Way::Other);
+        self.reach = self.reach.max(match &way {
+            Way::Signed(word)
+            | Way::Unsigned(word)
+            | Way::Double(word)
+            | Way::IndirectText(word) => word.end(),
+            Way::Text(range) => range.end,
+            Way::UnsignedElsewhere(_) | Way::Other => 0,
+        });
+        self.all.push((before, way, field.clone()));
+    }
+
+    #[inline(always)]
+    pub fn write<S: Style>(&self, event: &Event<'_>, out: &mut Text) {
+        #[inline(never)]
+        fn slowly<S: Style>(field: &Field, event: &Event<'_>, out: &mut Text) {
+            S::other(Part::new(field, event), out).unwrap_or_else(|| out.raw(S::MISSING));
+        }
+        let onward = event.onward(self.reach);
+        for (before, way, field) in &self.all {
+            out.literal(before);
+            way.write::<S>(field, event, onward, out)
+                .unwrap_or_else(|| slowly::<S>(field, event, out));
+        }
     }
 }

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::{Anchor, ByteOrder, EventClass, Field, Int, Kind, Scope};
+use super::{Accesses, Anchor, ByteOrder, EventClass, Field, Int, Kind, Scope};
 use crate::{Event, Symbols, Text};
 
 /// The name and layout of a kind of event.
@@ -24,6 +24,8 @@ pub struct EventType {
     pub auxiliary: bool,
     /// What else the trace declares of it, in a format that describes itself.
     pub class: Option<EventClass>,
+    /// Short cuts to the fields.
+    pub accesses: Accesses,
 }
 
 /// Where a type keeps the values that have an accessor on [`Event`].
@@ -44,26 +46,29 @@ pub struct Roles {
 }
 
 /// The offsets of the roles that are read for nearly every event, if they are little-endian and
-/// where a perf sample has them.
+/// where a perf sample or a CTF context has them.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ShortCuts {
-    /// From the start of the record.
+    /// From the start of the record, or else of the payload.
     pub(crate) tid: Option<u16>,
     pub(crate) pid: Option<u16>,
+    pub(crate) are_in_payload: bool,
     /// From the end of the payload.
     pub(crate) cgroup: Option<u16>,
 }
 
 impl Roles {
     pub(super) fn find_short_cuts(&mut self) {
+        let are_in_payload = matches!(self.tid, Some(Field { anchor: Anchor::Payload, .. }));
         let offset = |field: &Option<Field>, is_in_trailer: bool, wanted: Int| {
             let Field { anchor, offset, kind: Kind::Int(int), .. } = field.as_ref()? else {
                 return None;
             };
-            let is_placed = matches!(
-                (anchor, is_in_trailer),
-                (Anchor::Record, false) | (Anchor::Trailer, true)
-            );
+            let is_placed = match anchor {
+                Anchor::Record => !is_in_trailer && !are_in_payload,
+                Anchor::Payload => !is_in_trailer && are_in_payload,
+                _ => is_in_trailer && matches!(anchor, Anchor::Trailer),
+            };
             u16::try_from(*offset).ok().filter(|_| is_placed && *int == wanted)
         };
         let (id, word) =
@@ -71,6 +76,7 @@ impl Roles {
         self.short_cuts = ShortCuts {
             tid: offset(&self.tid, false, id),
             pid: offset(&self.pid, false, id),
+            are_in_payload,
             cgroup: offset(&self.cgroup, true, word),
         };
     }

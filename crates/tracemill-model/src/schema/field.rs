@@ -213,7 +213,7 @@ impl Field {
 
     /// The field's value in `event`, which must be of the type that the field came from.
     /// `None` if the record is too short to hold it.
-    #[inline(always)]
+    #[inline]
     pub fn value<'a>(&'a self, event: &Event<'a>) -> Option<Value<'a>> {
         self.value_in(event.region())
     }
@@ -290,30 +290,18 @@ impl Field {
         (start + length <= frame.end).then_some(start..start + length)
     }
 
-    /// The commonest kinds are decoded in line, where a caller's own match on the value folds away.
-    #[inline(always)]
     pub(crate) fn value_in<'a>(&'a self, region: Region<'a>) -> Option<Value<'a>> {
-        Some(match self.kind {
-            Kind::Int(int) => match self.int_in(int, region)? {
-                bits if int.signed => Value::Signed(bits),
-                bits => Value::Unsigned(bits as u64, int.radix),
-            },
-            Kind::Text => Value::Text(until_nul(region.block.bytes.get(self.range_in(region)?)?)),
-            Kind::Float(int @ Int { size: 8, .. }) => {
-                Value::Float(f64::from_bits(self.int_in(int, region)? as u64))
-            }
-            _ => return self.rare_value_in(region),
-        })
-    }
-
-    #[inline(never)]
-    fn rare_value_in<'a>(&'a self, region: Region<'a>) -> Option<Value<'a>> {
+        let bytes = || region.block.bytes.get(self.range_in(region)?);
         let nested = || Some(region.nested(self.range_in(region)?));
         Some(match &self.kind {
-            Kind::Int(_) | Kind::Text | Kind::Float(Int { size: 8, .. }) => {
-                self.value_in(region)?
+            Kind::Int(int) if int.signed => Value::Signed(self.int_in(*int, region)?),
+            Kind::Int(int) | Kind::Flags(int, _) => {
+                Value::Unsigned(self.int_in(*int, region)? as u64, int.radix)
             }
-            Kind::Flags(int, _) => Value::Unsigned(self.int_in(*int, region)? as u64, int.radix),
+            Kind::Text => Value::Text(until_nul(bytes()?)),
+            Kind::Float(int) if int.size == 8 => {
+                Value::Float(f64::from_bits(self.int_in(*int, region)? as u64))
+            }
             Kind::Enum(int, labels) => {
                 let bits = self.int_in(*int, region)?;
                 Value::Enum(if int.signed { bits.into() } else { (bits as u64).into() }, labels)
@@ -336,7 +324,7 @@ impl Field {
                     _ => Value::Null,
                 }
             }
-            Kind::Bytes => Value::Bytes(region.block.bytes.get(self.range_in(region)?)?),
+            Kind::Bytes => Value::Bytes(bytes()?),
             Kind::Array { element, stride } => {
                 Value::Array(Array { region: nested()?, element, stride: *stride })
             }

@@ -1,5 +1,6 @@
 //! Event types: what fields an event has, and where their bytes are.
 
+mod access;
 mod class;
 mod event_type;
 mod field;
@@ -8,6 +9,8 @@ mod link;
 mod part;
 mod registry;
 
+pub(crate) use access::Access;
+pub use access::{Accesses, Word};
 pub use class::{Counter, EventClass, Setting, Stream, StreamClass, Tracer};
 pub use event_type::{EventType, Roles, ShortCuts, Template};
 pub(crate) use field::Region;

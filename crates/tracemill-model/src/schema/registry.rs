@@ -22,6 +22,7 @@ impl Registry {
     /// Adds a type and returns its index.
     pub fn add(&self, mut event_type: EventType) -> u32 {
         event_type.roles.find_short_cuts();
+        event_type.accesses = super::Accesses::new(&event_type.fields);
         let mut registered = self.lock();
         registered.types.push(Arc::new(event_type));
         registered.types.len() as u32 - 1

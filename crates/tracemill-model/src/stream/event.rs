@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::batch::{Entry, Held};
-use crate::schema::Region;
-use crate::{ByteOrder, EventType, Field, Value};
+use crate::schema::{Access, Region};
+use crate::{ByteOrder, EventType, Field, Scope, Value};
 
 /// An event. It borrows from its [`Batch`](crate::Batch), and decodes a field only when asked.
 #[derive(Clone, Copy, Debug)]
@@ -97,9 +97,43 @@ impl<'a> Event<'a> {
     }
 
     /// The names and values of the payload's fields.
+    #[inline(always)]
     pub fn fields(self) -> impl Iterator<Item = (&'a str, Value<'a>)> {
-        let value = move |field: &'a Field| field.value(&self).unwrap_or(Value::Null);
-        self.event_type().payload().map(move |field| (field.name.as_str(), value(field)))
+        let payload = self.values().filter(|(field, _)| field.scope == Scope::Payload);
+        payload.map(|(field, value)| (field.name.as_str(), value))
+    }
+
+    /// Every field with its value, those of the packet and of the contexts included. This is the
+    /// quickest way to all of them.
+    #[inline(always)]
+    pub fn values(self) -> impl Iterator<Item = (&'a Field, Value<'a>)> {
+        #[inline(never)]
+        fn slowly<'a>(field: &'a Field, event: Event<'a>) -> Value<'a> {
+            field.value(&event).unwrap_or(Value::Null)
+        }
+        let (EventType { fields, accesses, .. }, block) = (self.event_type(), self.block());
+        let onward = self.onward(accesses.reach);
+        fields.iter().zip(&accesses.all).map(
+            #[inline(always)]
+            move |(field, access): (_, &Access)| {
+                (field, access.read(onward, block).unwrap_or_else(|| slowly(field, self)))
+            },
+        )
+    }
+
+    /// The bytes of its whole block.
+    #[inline(always)]
+    pub fn block(&self) -> &'a [u8] {
+        &self.held.block.bytes
+    }
+
+    /// The payload and all that follows it in memory; or nothing, if the payload is shorter than
+    /// `length`. It is what a [`Word`](crate::Word) is read from.
+    #[inline(always)]
+    pub fn onward(&self, length: usize) -> &'a [u8] {
+        let Entry { payload, end, .. } = *self.entry;
+        let onward = self.held.block.bytes.get(payload as usize..).unwrap_or_default();
+        if payload as usize + length <= end as usize { onward } else { &[] }
     }
 
     /// The payload as it is stored.
@@ -125,8 +159,10 @@ impl<'a> Event<'a> {
     #[inline(always)]
     fn id(&self, short_cut: Option<u16>, field: &Option<Field>) -> Option<u32> {
         let Some(offset) = short_cut else { return self.role(field)?.try_into().ok() };
-        let id = ByteOrder::Little
-            .u32(&self.held.block.bytes, self.entry.record as usize + usize::from(offset))?;
+        let Entry { record, payload, .. } = *self.entry;
+        let start = if self.event_type.roles.short_cuts.are_in_payload { payload } else { record };
+        let id =
+            ByteOrder::Little.u32(&self.held.block.bytes, start as usize + usize::from(offset))?;
         (id as i32).try_into().ok()
     }
 

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use tracemill_model::{Anchor, ByteOrder, EventType, Extent, Field, Kind, PayloadInt, Update};
+use tracemill_model::{
+    Anchor, ByteOrder, EventType, Extent, Field, Kind, PayloadInt, Update, find_nul,
+};
 
 use super::{CPU, NAME, context};
 use crate::cursor::until_nul;
@@ -28,14 +30,23 @@ pub struct Notes {
     subject: Option<(Thread, Option<[PayloadInt; 2]>)>,
     /// Whether its events have a thread that only earlier events can name.
     pub needs_history: bool,
+    is_always_news: bool,
 }
 
 /// The names that have been told, so that telling one again allocates nothing.
 #[derive(Default)]
 pub struct Memory {
     names: FxHashMap<u32, Arc<[u8]>>,
-    /// The latest running thread in the stream that is being read, and its name as stored.
-    latest: (i64, Vec<u8>),
+    /// The latest running thread in the stream that is being read.
+    latest: Option<Brief>,
+}
+
+/// Enough to know a thread and its name again. Only the bits in `mask` are the name.
+#[derive(Clone, Copy)]
+struct Brief {
+    tid: u32,
+    name: u128,
+    mask: u128,
 }
 
 impl Thread {
@@ -56,6 +67,34 @@ impl Thread {
             _ => (word(at)?, word(at + 4)?),
         };
         block.get(start..start + length)
+    }
+
+    /// The first bytes of its id and of its name, with whatever follows them.
+    #[inline(always)]
+    fn glance(&self, block: &[u8], payload: usize) -> Option<(u32, u128)> {
+        let at = payload + self.name.0;
+        let start = match self.name.1 {
+            Extent::Fixed(_) => at,
+            _ => ByteOrder::Little.u32(block, at)? as usize,
+        };
+        let name = u128::from_le_bytes(*block.get(start..start + 16)?.as_array()?);
+        Some((ByteOrder::Little.u32(block, payload + self.tid.offset as usize)?, name))
+    }
+
+    /// `None` if a glance does not take in all of the name and its end.
+    fn brief(&self, block: &[u8], payload: usize) -> Option<Brief> {
+        let ((tid, name), length) =
+            (self.glance(block, payload)?, find_nul(self.name(block, payload)?)?);
+        let mask = u128::MAX >> (8 * 15usize.checked_sub(length)?);
+        (self.tid.int.size == 4).then_some(Brief { tid, name: name & mask, mask })
+    }
+
+    #[inline(always)]
+    fn is_latest(&self, block: &[u8], payload: usize, memory: &Memory) -> bool {
+        let both = self.glance(block, payload).zip(memory.latest.as_ref());
+        both.is_some_and(|((tid, name), latest)| {
+            tid == latest.tid && name & latest.mask == latest.name
+        })
     }
 
     fn named(&self, block: &[u8], payload: usize, memory: &mut Memory) -> Option<Update> {
@@ -79,7 +118,7 @@ fn id(field: PayloadInt, block: &[u8], payload: usize) -> Option<u32> {
 impl Memory {
     /// Another stream is read from here on, so its next thread is news whichever it is.
     pub fn change_stream(&mut self) {
-        self.latest.0 = -1;
+        self.latest = None;
     }
 }
 
@@ -108,8 +147,9 @@ impl Notes {
             ["perf_cpu", CPU].iter().find_map(|name| event_type.field(name)?.as_payload_int());
         let (cpu, needs_history) =
             (cpu.filter(|_| !has_packet_cpu), roles.tid.is_some() && running.is_none());
-        let is_needed = cpu.is_some() || running.is_some() || subject.is_some() || needs_history;
-        is_needed.then_some(Self { cpu, running, subject, needs_history })
+        let is_always_news = cpu.is_some() || subject.is_some();
+        let is_needed = is_always_news || running.is_some() || needs_history;
+        is_needed.then_some(Self { cpu, running, subject, needs_history, is_always_news })
     }
 
     /// Whether its events name threads for later events.
@@ -117,14 +157,14 @@ impl Notes {
         self.subject.is_some()
     }
 
-    /// Whether [`Notes::take`] may have something to tell of the event at `payload` in `block`.
+    /// Whether the event at `payload` in `block` may have a CPU of its own, or something to tell.
     #[inline(always)]
     pub fn has_news(&self, block: &[u8], payload: usize, memory: &Memory) -> bool {
-        let is_new = |running: &Thread| {
-            running.tid.read(&block[payload..]) != Some(memory.latest.0)
-                || running.name(block, payload) != Some(&memory.latest.1)
-        };
-        self.subject.is_some() || self.running.as_ref().is_some_and(is_new)
+        self.is_always_news
+            || self
+                .running
+                .as_ref()
+                .is_some_and(|running| !running.is_latest(block, payload, memory))
     }
 
     pub fn take(
@@ -134,9 +174,10 @@ impl Notes {
         memory: &mut Memory,
         mut tell: impl FnMut(Update),
     ) {
-        if let Some(running) = &self.running {
-            memory.latest.0 = running.tid.read(&block[payload..]).unwrap_or(-1);
-            running.name(block, payload).unwrap_or_default().clone_into(&mut memory.latest.1);
+        if let Some(running) =
+            self.running.as_ref().filter(|running| !running.is_latest(block, payload, memory))
+        {
+            memory.latest = running.brief(block, payload);
             running.named(block, payload, memory).map(&mut tell);
         }
         let Some((subject, parent)) = &self.subject else { return };

@@ -2,6 +2,7 @@
 
 mod bits;
 mod fault;
+mod flat;
 mod text;
 
 use tracemill_model::{ByteOrder, find_nul};
@@ -13,6 +14,9 @@ use super::plan::quick_header::{QuickHeader, REACH};
 
 /// The most that one event may take, in a file or decoded.
 pub const LARGEST_EVENT: usize = 32 << 20;
+
+/// A string is padded with NULs to a multiple of this, so that it can be read a word at a time.
+const STRING_UNIT: usize = 16;
 
 /// A buffer that records are written into. It keeps its length between uses, so that nothing has
 /// to be cleared first.
@@ -85,12 +89,13 @@ impl Output {
         self.put(at, &(start as u64 | (length as u64) << 32).to_le_bytes());
     }
 
-    /// Appends `bytes`, and writes at `at` where they are.
+    /// Appends `bytes` and zeros to make `length`, and writes at `at` where they are.
     #[inline(always)]
-    fn append(&mut self, at: usize, bytes: &[u8]) -> Result<(), Fault> {
-        let start = self.claim(bytes.len())?;
+    fn append(&mut self, at: usize, bytes: &[u8], length: usize) -> Result<(), Fault> {
+        let start = self.claim(length)?;
         self.put(start, bytes);
-        self.point(at, start, bytes.len());
+        self.bytes[start + bytes.len()..start + length].fill(0);
+        self.point(at, start, length);
         Ok(())
     }
 }
@@ -160,7 +165,11 @@ impl<'a> Decoder<'a> {
             } else if let Op::String { to } = *op {
                 let length = find_nul(self.rest()).ok_or(Fault::Short(self.end + 8))?;
                 let text = &self.take(length as u64 + 1)?[..length];
-                self.out.append(base + to as usize, text)?;
+                self.out.append(
+                    base + to as usize,
+                    text,
+                    (length + 1).next_multiple_of(STRING_UNIT),
+                )?;
             } else {
                 self.step(op, base)?;
             }
@@ -250,7 +259,8 @@ impl<'a> Decoder<'a> {
             None => text::length(self.rest(), encoding).ok_or(Fault::Short(self.end + 8))?,
         };
         let bytes = self.take(length)?;
-        self.out.append(to, &text::to_utf8(bytes, encoding))
+        let bytes = text::to_utf8(bytes, encoding);
+        self.out.append(to, &bytes, bytes.len())
     }
 
     fn array(&mut self, array: &ArrayOp, base: usize) -> Result<(), Fault> {

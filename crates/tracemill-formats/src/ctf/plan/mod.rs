@@ -61,6 +61,7 @@ pub struct EventPlan {
     pub type_index: u32,
     pub size: u32,
     pub ops: Vec<Op>,
+    pub pieces: Option<Vec<op::Piece>>,
     pub notes: Option<Notes>,
 }
 
@@ -262,7 +263,14 @@ impl Planner<'_> {
         event_type.roles.ticks =
             plan.keeps_ticks.then_some(Field { anchor: Anchor::Record, ..ticks });
         let notes = conventions::interpret(&mut event_type, &plan.class);
-        EventPlan { id, type_index: self.registry.add(event_type), size, ops, notes }
+        EventPlan {
+            id,
+            type_index: self.registry.add(event_type),
+            size,
+            pieces: op::pieces(&ops),
+            ops,
+            notes,
+        }
     }
 }
 

@@ -90,3 +90,25 @@ pub struct VariantOp {
 pub fn is_plain_copy(ops: &[Op], stride: u32) -> bool {
     matches!(ops, &[Op::Copy { to: 0, length }] if length == stride)
 }
+
+/// Bytes to copy, and perhaps a string after them.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Piece {
+    pub length: u32,
+    pub has_string: bool,
+}
+
+/// `ops` as pieces, if that is all that they are when they start on a byte.
+pub fn pieces(ops: &[Op]) -> Option<Vec<Piece>> {
+    let mut pieces = Vec::<Piece>::new();
+    for op in ops {
+        match (op, pieces.last_mut()) {
+            (Op::Align(..=8), _) => {}
+            (&Op::Copy { length, .. }, _) => pieces.push(Piece { length, has_string: false }),
+            (Op::String { .. }, Some(last)) if !last.has_string => last.has_string = true,
+            (Op::String { .. }, _) => pieces.push(Piece { length: 0, has_string: true }),
+            _ => return None,
+        }
+    }
+    Some(pieces)
+}

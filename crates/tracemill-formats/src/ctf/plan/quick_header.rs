@@ -9,7 +9,7 @@ use super::op::{NumberOp, Op};
 use crate::ctf::metadata::Role;
 
 /// The most bytes that a header may reach into.
-pub const REACH: usize = 32;
+pub const REACH: usize = 24;
 
 /// Bits within the eight bytes at an offset. The default has none.
 #[derive(Clone, Copy, Debug, Default)]
@@ -35,7 +35,7 @@ pub struct QuickHeader {
 impl Slice {
     fn new(at: u64, number: &NumberOp) -> Option<Self> {
         let bits = u64::from(number.bits?);
-        let spare = 64u64.checked_sub(at % 8 + bits).filter(|_| at / 8 + 8 <= REACH as u64)?;
+        let spare = 64u64.checked_sub(at % 8 + bits).filter(|_| at / 8 < 16)?;
         let is_big = number.order == ByteOrder::Big;
         let shift = if is_big { spare } else { at % 8 } as u8;
         let is_plain = !number.signed && !number.is_reversed && number.to.is_none();
@@ -49,7 +49,7 @@ impl Slice {
 
     #[inline(always)]
     pub fn read(self, header: &[u8; REACH]) -> u64 {
-        let offset = usize::from(self.offset).min(REACH - 8);
+        let offset = usize::from(self.offset % 16);
         let word = u64::from_le_bytes(header[offset..offset + 8].try_into().unwrap_or_default());
         (if self.is_big { word.swap_bytes() } else { word }) >> self.shift & self.mask
     }
@@ -93,6 +93,13 @@ impl QuickHeader {
             }
         }
         Some(())
+    }
+
+    /// Whether it takes whole bytes, and no padding after a byte.
+    pub fn is_flat(&self) -> bool {
+        self.alignment <= 8
+            && (8..=8 * REACH as u64).contains(&self.bits)
+            && self.bits.is_multiple_of(8)
     }
 
     #[inline(always)]

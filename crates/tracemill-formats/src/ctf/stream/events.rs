@@ -3,67 +3,103 @@
 use tracemill_model::{Aside, Entry};
 
 use super::run::RunMaker;
-use crate::ctf::conventions::Memory;
+use crate::ctf::conventions::{Memory, Notes};
 use crate::ctf::decode::{Decoder, Fault};
 use crate::ctf::metadata::Role;
+use crate::ctf::plan::quick_header::QuickHeader;
 use crate::ctf::plan::{EventPlan, StreamPlan};
 
-/// Decodes events until the decoder's end, until `maker` is full, or up to one that has a fault.
-/// The decoder is then at the start of the first event that was not taken.
-pub fn decode(
-    decoder: &mut Decoder<'_>,
-    plan: &StreamPlan,
-    cpu: u32,
-    maker: &mut RunMaker,
-    memory: &mut Memory,
-) -> Result<(), Fault> {
-    let (most_entries, most_bytes, block) =
-        (maker.most_entries(), maker.most_bytes(), maker.block());
-    while decoder.at < decoder.end {
-        let (at, clock, record) = (decoder.at, decoder.clock, decoder.out.used);
-        let (event, payload) = match event(decoder, plan) {
-            Ok(decoded) if decoder.at > at => decoded,
-            failed => {
-                (decoder.at, decoder.clock, decoder.out.used) = (at, clock, record);
-                return Err(failed.err().unwrap_or(Fault::EmptyEvent));
+/// Where the decoded events of one packet go.
+pub struct Events<'a> {
+    pub plan: &'a StreamPlan,
+    pub cpu: u32,
+    pub maker: &'a mut RunMaker,
+    pub memory: &'a mut Memory,
+}
+
+impl Events<'_> {
+    /// Decodes events until the decoder's end, until the run is full, or up to one that has a
+    /// fault. The decoder is then at the start of the first event that was not taken.
+    pub fn decode(&mut self, decoder: &mut Decoder<'_>) -> Result<(), Fault> {
+        let flat_header = self.plan.quick_header.as_ref().filter(|header| header.is_flat());
+        while decoder.at < decoder.end {
+            let (at, clock, record) = (decoder.at, decoder.clock, decoder.out.used);
+            let (event, payload) = match event(decoder, self.plan) {
+                Ok(decoded) if decoder.at > at => decoded,
+                failed => {
+                    (decoder.at, decoder.clock, decoder.out.used) = (at, clock, record);
+                    return Err(failed.err().unwrap_or(Fault::EmptyEvent));
+                }
+            };
+            self.add(
+                event,
+                decoder.clock,
+                [record, payload, decoder.out.used],
+                &mut decoder.out.bytes,
+            );
+            if let Some(header) = flat_header {
+                self.decode_flat(header, decoder);
             }
-        };
-        let mut time_ns = decoder.clock;
-        if plan.keeps_ticks
-            && let Some(counter) = &plan.class.clock
+            if self.maker.run.entries.len() >= self.maker.most_entries()
+                || decoder.out.used >= self.maker.most_bytes()
+            {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Goes on for as long as the short cut does.
+    #[inline(never)]
+    fn decode_flat(&mut self, header: &QuickHeader, decoder: &mut Decoder<'_>) {
+        let Some((input, mut flat)) = decoder.flatten() else { return };
+        let room = decoder.out.bytes.len().min(self.maker.most_bytes());
+        let (out, plan) = (&mut decoder.out.bytes[..room], self.plan);
+        for _ in self.maker.run.entries.len()..self.maker.most_entries() {
+            let Some((after, event, payload)) = flat.event(header, plan, input, out) else { break };
+            self.add(event, after.clock, [flat.used, payload, after.used], out);
+            flat = after;
+        }
+        decoder.resume(flat);
+    }
+
+    /// `offsets` are those of the record, its payload and its end in `block`.
+    #[inline(always)]
+    fn add(&mut self, event: &EventPlan, ticks: u64, offsets: [usize; 3], block: &mut [u8]) {
+        let (mut time_ns, mut cpu) = (ticks, self.cpu);
+        if self.plan.keeps_ticks
+            && let Some(counter) = &self.plan.class.clock
         {
-            decoder.out.put(record, &time_ns.to_le_bytes());
-            time_ns = counter.time_ns(time_ns);
+            block[offsets[0]..][..8].copy_from_slice(&ticks.to_le_bytes());
+            time_ns = counter.time_ns(ticks);
         }
-        let (mut cpu, bytes, end) = (cpu, &decoder.out.bytes, decoder.out.used);
-        if let Some(notes) = &event.notes {
-            if let Some(field) = notes.cpu {
-                cpu = field
-                    .read(&bytes[payload..])
-                    .and_then(|cpu| cpu.try_into().ok())
-                    .unwrap_or(Entry::NO_CPU);
-            }
-            if notes.has_news(bytes, payload, memory) {
-                notes.take(bytes, payload, memory, |update| {
-                    maker.add_aside(Aside::Update(update), time_ns, None)
-                });
-            }
+        if let Some(notes) =
+            event.notes.as_ref().filter(|notes| notes.has_news(block, offsets[1], self.memory))
+        {
+            cpu = self.take_notes(notes, time_ns, block, offsets[1]);
         }
-        let (type_index, record, payload) = (event.type_index, record as u32, payload as u32);
-        maker.run.entries.push(Entry {
+        let ([record, payload, end], block) =
+            (offsets.map(|offset| offset as u32), self.maker.block());
+        self.maker.run.entries.push(Entry {
             time_ns,
-            type_index,
+            type_index: event.type_index,
             cpu,
             block,
             record,
             payload,
-            end: end as u32,
+            end,
         });
-        if maker.run.entries.len() >= most_entries || end >= most_bytes {
-            break;
-        }
     }
-    Ok(())
+
+    /// Gives the event's CPU.
+    #[inline(never)]
+    fn take_notes(&mut self, notes: &Notes, time_ns: u64, block: &[u8], payload: usize) -> u32 {
+        notes.take(block, payload, self.memory, |update| {
+            self.maker.add_aside(Aside::Update(update), time_ns, None)
+        });
+        let Some(field) = notes.cpu else { return self.cpu };
+        field.read(&block[payload..]).and_then(|cpu| cpu.try_into().ok()).unwrap_or(Entry::NO_CPU)
+    }
 }
 
 /// Decodes one event, and gives its plan and the offset of its payload.
@@ -75,16 +111,13 @@ fn event<'p>(
     let record = decoder.out.claim(plan.header_size as usize)?;
     let id = match plan.quick_header.as_ref().and_then(|header| decoder.quick_header(header)) {
         Some(id) => id,
-        None => header(decoder, plan, record)?,
+        None => {
+            decoder.marks.forget(Role::EventClass);
+            decoder.run_apart(&plan.header, record)?;
+            decoder.marks.value(Role::EventClass).unwrap_or_else(|| plan.only_id())
+        }
     };
     let event = plan.event(id).ok_or(Fault::UnknownEvent(id))?;
     let payload = decoder.out.claim(event.size as usize)?;
     decoder.run(&event.ops, payload).map(|()| (event, payload))
-}
-
-#[inline(never)]
-fn header(decoder: &mut Decoder<'_>, plan: &StreamPlan, record: usize) -> Result<u64, Fault> {
-    decoder.marks.forget(Role::EventClass);
-    decoder.run(&plan.header, record)?;
-    Ok(decoder.marks.value(Role::EventClass).unwrap_or_else(|| plan.only_id()))
 }

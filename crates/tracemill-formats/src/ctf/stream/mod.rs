@@ -220,13 +220,8 @@ impl Cursor {
                 Decoder::new(window.from(offset), loaded, origin, &mut self.registers, self.clock);
             (decoder.at, decoder.end) = (packet.at % 8, decoder.end.min(content));
             decoder.out = std::mem::take(&mut maker.out);
-            result = events::decode(
-                &mut decoder,
-                &self.plan,
-                self.cpu.unwrap_or(Entry::NO_CPU),
-                maker,
-                memory,
-            );
+            let cpu = self.cpu.unwrap_or(Entry::NO_CPU);
+            result = events::Events { plan: &self.plan, cpu, maker, memory }.decode(&mut decoder);
             (packet.at, self.clock, maker.out) = (origin + decoder.at, decoder.clock, decoder.out);
         }
         let resumed = packet.start + packet.at / 8;

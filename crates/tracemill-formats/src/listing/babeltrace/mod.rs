@@ -8,7 +8,7 @@ use tracemill_model::{Event, EventType, Literal, Loss, PerType, Scope, Text, Tra
 pub(super) use self::time::Seam;
 use self::time::Times;
 use self::values::Values;
-use super::reading::{self, Reading, Readings};
+use super::reading::Readings;
 use super::{Lines, Surroundings};
 
 #[derive(Default)]
@@ -44,7 +44,7 @@ impl Plan {
             + &printable(&event_type.name)
             + ": ";
         let start = class.is_none().then(|| std::mem::take(&mut text));
-        let (mut fields, mut separator) = (Vec::new(), "");
+        let (mut fields, mut separator) = (Readings::default(), "");
         for scope in
             [Scope::PacketContext, Scope::CommonContext, Scope::SpecificContext, Scope::Payload]
         {
@@ -58,10 +58,7 @@ impl Plan {
             text.extend([std::mem::replace(&mut separator, ", "), "{"]);
             for (index, field) in members.into_iter().enumerate() {
                 text.extend([if index == 0 { " " } else { ", " }, &printable(&field.name), " = "]);
-                fields.push((
-                    Literal::new(&std::mem::take(&mut text)),
-                    Reading::new::<Values>(field),
-                ));
+                fields.push::<Values>(Literal::new(&std::mem::take(&mut text)), field);
             }
             text += " }";
         }
@@ -90,7 +87,7 @@ impl Lines for BabeltraceLines {
                 out.raw(" }, ");
             }
         }
-        reading::write::<Values>(&plan.fields, event, out);
+        plan.fields.write::<Values>(event, out);
         out.literal(&plan.end);
     }
 

@@ -1,0 +1,121 @@
+//! The quickest way to each field of a type, worked out once.
+
+use super::{Anchor, ByteOrder, Extent, Field, Int, Kind, PayloadInt, Radix};
+use crate::{Value, until_nul};
+
+/// A little-endian integer that is read as eight bytes and cut to size, with no branch.
+#[derive(Clone, Copy, Debug)]
+pub struct Word {
+    offset: u32,
+    spare: u8,
+    mask: u64,
+}
+
+impl Word {
+    /// The short cut to `at`, if it has one.
+    pub fn new(PayloadInt { offset, int }: PayloadInt) -> Option<Self> {
+        let spare = 64 - 8 * int.size;
+        let mask = if int.signed { u64::MAX } else { u64::MAX >> spare };
+        (int.order == ByteOrder::Little).then_some(Self { offset, spare, mask })
+    }
+
+    /// The offset of the byte after it.
+    pub fn end(self) -> usize {
+        self.offset as usize + 8 - usize::from(self.spare / 8)
+    }
+
+    /// Its value as [`Int::read`] gives it, unless `bytes` ends within eight bytes of its start.
+    #[inline(always)]
+    pub fn read(self, bytes: &[u8]) -> Option<i64> {
+        let start = self.offset as usize;
+        let word = i64::from_le_bytes(*bytes.get(start..start + 8)?.as_array()?);
+        Some(word << self.spare >> self.spare & self.mask as i64)
+    }
+
+    /// The part of `block` that it points to, if it is an [`Extent::Indirect`].
+    #[inline(always)]
+    pub fn follow<'a>(self, bytes: &[u8], block: &'a [u8]) -> Option<&'a [u8]> {
+        let place = self.read(bytes)? as u64;
+        block.get(place as u32 as usize..)?.get(..(place >> 32) as usize)
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+#[repr(u8)]
+pub(crate) enum Access {
+    Signed(Word),
+    Unsigned(Word, Radix),
+    /// Among the fields of the packet.
+    InBlock(Word, Radix),
+    Double(Word),
+    Text {
+        offset: u32,
+        length: u32,
+    },
+    IndirectText(Word),
+    Other,
+}
+
+/// Left at its default by a reader, and worked out by the [`Registry`](super::Registry).
+#[derive(Clone, Debug, Default)]
+pub struct Accesses {
+    /// One for each field.
+    pub(crate) all: Vec<Access>,
+    /// They hold for a payload of this many bytes or more.
+    pub(crate) reach: usize,
+}
+
+impl Accesses {
+    pub(super) fn new(fields: &[Field]) -> Self {
+        let all: Vec<_> =
+            fields.iter().map(|field| Access::new(field).unwrap_or(Access::Other)).collect();
+        let end = |access: &Access| match *access {
+            Access::Signed(word)
+            | Access::Unsigned(word, _)
+            | Access::Double(word)
+            | Access::IndirectText(word) => word.end(),
+            Access::Text { offset, length } => offset as usize + length as usize,
+            Access::InBlock(..) | Access::Other => 0,
+        };
+        Self { reach: all.iter().map(end).max().unwrap_or(0), all }
+    }
+}
+
+impl Access {
+    fn new(field: &Field) -> Option<Self> {
+        let word = |int| Word::new(PayloadInt { offset: field.offset, int });
+        Some(match (&field.anchor, &field.kind, field.extent) {
+            (Anchor::Payload, &Kind::Int(int), _) if int.signed => Self::Signed(word(int)?),
+            (Anchor::Payload, &Kind::Int(int), _) => Self::Unsigned(word(int)?, int.radix),
+            (Anchor::Block, &Kind::Int(int), _) if !int.signed => {
+                Self::InBlock(word(int)?, int.radix)
+            }
+            (Anchor::Payload, &Kind::Float(int @ Int { size: 8, .. }), _) => {
+                Self::Double(word(int)?)
+            }
+            (Anchor::Payload, Kind::Text, Extent::Fixed(length)) => {
+                Self::Text { offset: field.offset, length }
+            }
+            (Anchor::Payload, Kind::Text, Extent::Indirect) => {
+                Self::IndirectText(word(Int::new(8, false, ByteOrder::Little))?)
+            }
+            _ => return None,
+        })
+    }
+
+    /// `onward` is the part of `block` from the payload on. `None` if this way does not lead there.
+    #[inline(always)]
+    pub fn read<'a>(self, onward: &'a [u8], block: &'a [u8]) -> Option<Value<'a>> {
+        Some(match self {
+            Self::Signed(word) => Value::Signed(word.read(onward)?),
+            Self::Unsigned(word, radix) => Value::Unsigned(word.read(onward)? as u64, radix),
+            Self::InBlock(word, radix) => Value::Unsigned(word.read(block)? as u64, radix),
+            Self::Double(word) => Value::Float(f64::from_bits(word.read(onward)? as u64)),
+            Self::Text { offset, length } => Value::Text(until_nul(
+                onward.get(offset as usize..offset as usize + length as usize)?,
+            )),
+            Self::IndirectText(word) => Value::Text(until_nul(word.follow(onward, block)?)),
+            Self::Other => return None,
+        })
+    }
+}
