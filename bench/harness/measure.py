@@ -12,10 +12,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .build import Failure, example
+from .inputs import CACHE
 from .row import Row
 
 # Quick commands are repeated until a row has taken this long, to steady their median.
 SHORTEST_ROW_S = 1.0
+OUTPUT = CACHE / "output"
 
 
 @dataclass(frozen=True)
@@ -34,8 +36,11 @@ class Result:
 def measure(row: Row, tracemill: str, runs: int) -> Result:
     trace = "-" if row.is_piped else str(row.input.path)
     program = str(example(row.example)) if row.example else tracemill
+    words = {"{out}": str(OUTPUT)} | (row.words(tracemill, row.input.path) if row.words else {})
     lines = [f"{shlex.quote(program)} {row.ours}", *([row.peer] if row.peer else [])]
-    commands = [[word.replace("{}", trace) for word in shlex.split(line)] for line in lines]
+    commands = [
+        [words.get(word, word).replace("{}", trace) for word in shlex.split(line)] for line in lines
+    ]
     feed = row.input.path if row.is_piped else None
 
     # These runs also fill the page cache.
@@ -51,6 +56,7 @@ def measure(row: Row, tracemill: str, runs: int) -> Result:
 def wall_s(command: list[str], feed: Path | None) -> float:
     with ExitStack() as stack:
         errors = stack.enter_context(tempfile.TemporaryFile())
+        stack.callback(shutil.rmtree, OUTPUT, ignore_errors=True)
         start = time.perf_counter()
         cat = feed and stack.enter_context(subprocess.Popen(["cat", feed], stdout=subprocess.PIPE))
         stdin = cat.stdout if cat else subprocess.DEVNULL

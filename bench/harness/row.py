@@ -1,6 +1,8 @@
 """What one line of the table compares."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 from .inputs import Input
 
@@ -16,7 +18,7 @@ class Target:
 
 @dataclass(frozen=True)
 class Row:
-    """Two commands that do one job. In each, `{}` stands for the input."""
+    """Two commands that do one job. In each, `{}` is the input and `{out}` a path to write to."""
 
     name: str
     input: Input
@@ -27,5 +29,7 @@ class Row:
     target: Target
     # Whether the input comes through a pipe, with `-` for `{}`.
     is_piped: bool = False
-    # An example of the library, which takes the place of tracemill.
+    # An example of the library to run in place of tracemill.
     example: str | None = None
+    # More words to replace, worked out from the program and the input.
+    words: Callable[[str, Path], dict[str, str]] | None = None

@@ -31,9 +31,17 @@ def last_millisecond(tracemill: str, trace: Path) -> dict[str, str]:
 def rows(name: str, trace: Input) -> list[Row]:
     twenty = Target(times_faster=20, peak_mib=64)
     return [
-        Row(f"ctf decode, {name}", trace, "{}", "babeltrace2 {} -o dummy", twenty, example="fields"),
+        Row(
+            f"ctf decode, {name}", trace, "{}", "babeltrace2 {} -o dummy", twenty, example="fields"
+        ),
         *(
-            Row(f"ctf print {form}, {name}", trace, f"print -f {form} {{}}", "babeltrace2 {}", twenty)
+            Row(
+                f"ctf print {form}, {name}",
+                trace,
+                f"print -f {form} {{}}",
+                "babeltrace2 {}",
+                twenty,
+            )
             for form in ("text", "json", "perf", "babeltrace")
         ),
         Row(

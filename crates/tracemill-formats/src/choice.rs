@@ -40,14 +40,15 @@ impl Choice {
             trace.skip_to(window.from_ns)?;
         }
         let filter = EventFilter::new(events.to_vec(), condition.clone(), selection, window);
-        let (losses, types, last_ns) = Default::default();
+        let (losses, types, last_ns) = (Losses::default(), trace.types(), None);
         Ok(Self { filter, losses, types, window, may_stop, last_ns })
     }
 
     /// The next batch of `trace`, unless all of it is after the chosen times.
     pub fn next_batch(&mut self, trace: &mut Trace) -> Result<Option<Batch>> {
-        let Some(batch) = trace.next().transpose()? else { return Ok(None) };
-        self.types = batch.types().clone();
+        let batch = trace.next().transpose()?;
+        self.types = trace.types();
+        let Some(batch) = batch else { return Ok(None) };
         self.last_ns = self.last_ns.max(batch.last_ns());
         let is_after = |item: Item<'_>| match item {
             Item::Event(event) => event.time_ns() > Some(self.window.to_ns),

@@ -119,7 +119,6 @@ impl Conversion {
                 }
             }
         }
-        choice.types = trace.types();
         choice.check(&contexts)?;
         let infos: Vec<_> = trace
             .infos()

@@ -125,6 +125,13 @@ impl StreamFile {
             _ => {}
         }
         if self.packet.is_none() {
+            // Lost packets end at the next event. Only lost events can go on past it.
+            if let Some(Gap { begin: Some(until), end }) = &mut self.gap
+                && *until > ticks
+            {
+                self.discarded = self.discarded.wrapping_add(end.is_none().into());
+                *end = (*end).max(Some(*until));
+            }
             self.open(ticks);
         }
         if self.out.bytes.len() >= buffered {
