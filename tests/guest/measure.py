@@ -9,9 +9,9 @@ from pathlib import Path
 from support import ROOT
 from test_scenarios import Scenario
 
-LOOPS = 10_000
+LOOPS = 5000
 PIPE = f"taskset -c 1 perf bench sched pipe -l {LOOPS}"
-OURS, PERF = "taskset -c 0 tracemill record -a", "taskset -c 0 perf sched record -N"
+OURS, PERF = "taskset -c 0 tracemill record -a", "taskset -c 0 perf sched record -N -o theirs.data"
 
 
 def medians(measure, *recorders, runs=3):
@@ -38,12 +38,14 @@ class Emulated(Scenario):
             began = time.time()
             return float(self.sh(f"{recorder} date +%s.%N").stdout) - began
 
-        bare, ours, theirs = medians(start_s, "", "tracemill record --", "perf sched record -N --")
+        bare, ours, theirs = medians(
+            start_s, "", "tracemill record --", "perf sched record -N -o theirs.data --"
+        )
         show("until the command starts, s", ours - bare, theirs - bare)
 
     def test_recorder_time(self):
         def cpu_s(recorder):
-            workload = self.start("sh -c 'sleep 3; exec taskset -c 1 demo pingpong ball 1 30000'")
+            workload = self.start("sh -c 'sleep 3; exec taskset -c 1 demo pingpong ball 1 15000'")
             events = "sched:sched_switch,sched:sched_wakeup"
             process = self.start(f"{recorder} -e {events} -m 4M -p {workload.pid}")
             workload.wait()
@@ -51,7 +53,8 @@ class Emulated(Scenario):
             return usage.ru_utime + usage.ru_stime
 
         show(
-            "recorder's CPU time, s", *medians(cpu_s, "tracemill record", "perf record -N", runs=1)
+            "recorder's CPU time, s",
+            *medians(cpu_s, "tracemill record", "perf record -N -o theirs.data", runs=1),
         )
 
     def compare(self, name):
