@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::schema::Region;
-use crate::{Block, Field, Text, Value};
+use crate::{Block, Field, Kind, Struct, Text, Value};
 
 /// Tables of shared values, each with a number.
 pub trait Pools: Send + Sync {
@@ -60,10 +60,19 @@ pub struct Reference<'a> {
 
 impl<'a> Reference<'a> {
     /// The entry that the key names, if the pool has it.
+    #[inline]
     pub fn resolve(&self) -> Option<Value<'a>> {
         let PoolEntry { layout, block, offset, pools } = self.pools?.find(self.pool, self.key)?;
         let (pools, end) = (pools.or(self.pools), block.bytes.len() as u32);
-        layout.value_in(Region { block, pools, record: offset, payload: offset, end })
+        let region = Region { block, pools, record: offset, payload: offset, end };
+        // Nearly every entry is a structure, which is quickest made here.
+        match &layout.kind {
+            Kind::Struct(members) => Some(Value::Struct(Struct {
+                region: region.nested(layout.range_in(region)?),
+                members,
+            })),
+            _ => layout.value_in(region),
+        }
     }
 
     /// Appends the entry for people to read.

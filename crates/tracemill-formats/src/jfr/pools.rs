@@ -26,7 +26,7 @@ struct Pool {
 /// The pools of one chunk, by their numbers.
 #[derive(Default)]
 pub struct Table {
-    pools: FxHashMap<u64, Pool>,
+    pools: Vec<Option<Pool>>,
     block: Block,
 }
 
@@ -71,10 +71,11 @@ impl Table {
         for _ in 0..wire.count()? {
             let (type_id, count @ 1..) = (wire.varint()?, wire.count()?) else { continue };
             let of = schema.pools.get(&type_id)?;
-            let pool = self
-                .pools
-                .entry(of.number)
-                .or_insert_with(|| Pool { layout: of.layout.clone(), slots: FxHashMap::default() });
+            self.pools.resize_with(self.pools.len().max(of.number as usize + 1), || None);
+            let pool = self.pools[of.number as usize].get_or_insert_with(|| Pool {
+                layout: of.layout.clone(),
+                slots: FxHashMap::default(),
+            });
             for _ in 0..count {
                 let (key, at) = (wire.varint()?, out.reserve(of.plan.size as usize)?);
                 of.plan.run(&mut wire, &chunk.clock, out, at)?;
@@ -86,14 +87,19 @@ impl Table {
 
     pub fn keys(&self, pool: u64) -> Vec<u64> {
         let mut keys: Vec<_> =
-            self.pools.get(&pool).into_iter().flat_map(|pool| pool.slots.keys()).copied().collect();
+            self.pool(pool).into_iter().flat_map(|pool| pool.slots.keys()).copied().collect();
         keys.sort_unstable();
         keys
     }
 
     #[inline]
+    fn pool(&self, number: u64) -> Option<&Pool> {
+        self.pools.get(number as usize)?.as_ref()
+    }
+
+    #[inline]
     fn slot(&self, pool: u64, key: u64) -> Option<(&Field, &Slot)> {
-        let pool = self.pools.get(&pool)?;
+        let pool = self.pool(pool)?;
         Some((&pool.layout, pool.slots.get(&key)?))
     }
 }

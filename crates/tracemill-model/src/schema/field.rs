@@ -272,7 +272,7 @@ impl Field {
     }
 
     #[inline(always)]
-    pub(super) fn range_in(&self, region: Region<'_>) -> Option<Range<usize>> {
+    pub(crate) fn range_in(&self, region: Region<'_>) -> Option<Range<usize>> {
         let frame = self.frame(region)?;
         let (bytes, at) = (&region.block.bytes, frame.start + self.offset as usize);
         let (start, length) = match self.extent {
@@ -310,20 +310,6 @@ impl Field {
             Kind::Float(int) => {
                 Value::Float(f32::from_bits(self.int_in(*int, region)? as u32).into())
             }
-            Kind::String { pool } => {
-                let bytes = &region.block.bytes;
-                let (&form, place) = bytes.get(self.range_in(region)?)?.split_last()?;
-                let word = ByteOrder::Little.u64(place, 0)?;
-                let (start, length) = (word as u32 as usize, (word >> 32) as usize);
-                match (form, pool) {
-                    (1, _) => Value::Text(bytes.get(start..start + length)?),
-                    (2, &Some(pool)) => {
-                        Value::Reference(Reference { pools: region.pools, pool, key: word })
-                            .resolved()
-                    }
-                    _ => Value::Null,
-                }
-            }
             Kind::Bytes => Value::Bytes(bytes()?),
             Kind::Array { element, stride } => {
                 Value::Array(Array { region: nested()?, element, stride: *stride })
@@ -336,14 +322,32 @@ impl Field {
                 None => Value::Null,
             },
             Kind::Optional(int, content) => match self.int_in(*int, region)? {
-                0 => content.value_in(region)?,
+                0 => return content.value_in(region),
                 _ => Value::Null,
             },
-            Kind::Reference { key, pool } => {
-                let key = self.int_in(*key, region)? as u64;
-                Value::Reference(Reference { pools: region.pools, pool: *pool, key })
+            &Kind::String { pool } => self.string_in(pool, region).map_or(Value::Null, Value::Text),
+            &Kind::Reference { key, pool } => {
+                let key = self.int_in(key, region)? as u64;
+                Value::Reference(Reference { pools: region.pools, pool, key })
             }
         })
+    }
+
+    /// A slice comes back in registers, where a whole value would be copied through memory.
+    #[inline(never)]
+    fn string_in<'a>(&self, pool: Option<u64>, region: Region<'a>) -> Option<&'a [u8]> {
+        let bytes = &region.block.bytes;
+        let (&form, place) = bytes.get(self.range_in(region)?)?.split_last()?;
+        let word = ByteOrder::Little.u64(place, 0)?;
+        let (start, length) = (word as u32 as usize, (word >> 32) as usize);
+        match form {
+            1 => bytes.get(start..start + length),
+            2 => match (Reference { pools: region.pools, pool: pool?, key: word }).resolve() {
+                Some(Value::Text(text)) => Some(text),
+                _ => None,
+            },
+            _ => None,
+        }
     }
 }
 
