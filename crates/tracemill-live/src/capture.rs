@@ -1,11 +1,13 @@
 //! Events from the running kernel, for a program that blocks or one that awaits.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::process::{Child, Command};
-use std::sync::mpsc::{Receiver, SyncSender, TryRecvError, sync_channel};
+use std::sync::mpsc::{Receiver, SyncSender, TryRecvError, TrySendError, sync_channel};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll, Waker};
 use std::thread::JoinHandle;
+use std::time::Duration;
 
 use tracemill_model::{Batch, Error, Merge, Registry, Result, Source, Trace, TraceInfo};
 
@@ -13,6 +15,8 @@ use crate::session::{CaptureOptions, Session, Setup, Stopper};
 
 /// Batches that may wait for the consumer. After that the rings fill, and the loss is reported.
 const BACKLOG: usize = 32;
+/// How long the worker sleeps while there is no room.
+const PAUSE: Duration = Duration::from_millis(2);
 
 /// A running capture: batches of events in time order, about a quarter of a second behind them.
 ///
@@ -81,11 +85,12 @@ impl Capture {
     fn new(session: Session) -> Result<Self> {
         let (registry, stopper, notices) =
             (Registry::default(), session.stopper(), session.notices.clone());
+        let is_due_to_end = session.is_due_to_end();
         let source = session.follow(&registry, |_, _| {})?;
         let shared = Arc::new(Mutex::new(Shared { waker: None, info: source.info() }));
         let ((sender, batches), theirs) = (sync_channel(BACKLOG), shared.clone());
         let thread = std::thread::Builder::new().name("capture".into());
-        let thread = thread.spawn(move || work(source, sender, &theirs));
+        let thread = thread.spawn(move || work(source, is_due_to_end, sender, &theirs));
         let thread = Some(thread.map_err(|cause| Error::io("a thread to capture on", cause))?);
         Ok(Self { batches, worker: Worker { stopper, thread }, shared, registry, notices })
     }
@@ -140,24 +145,50 @@ impl Capture {
     }
 }
 
-fn work(mut source: Box<dyn Source>, sender: SyncSender<Result<Batch>>, shared: &Mutex<Shared>) {
+fn work(
+    mut source: Box<dyn Source>,
+    is_due_to_end: impl Fn() -> bool,
+    sender: SyncSender<Result<Batch>>,
+    shared: &Mutex<Shared>,
+) {
     let wake = || {
         let waker = lock(shared).waker.take();
         waker.into_iter().for_each(Waker::wake);
     };
-    while let Some(batch) = source.next_batch().transpose() {
+    // The end must not wait for a slow consumer, so what the rings then hold is kept here.
+    let mut rest = Vec::new();
+    while let Some(batch) = next_batch(&mut *source) {
         let has_failed = batch.is_err();
-        if is_empty(&batch) {
-            // It only shows that time passes, so it need not wait for room.
-            let _ = sender.try_send(batch);
-        } else if sender.send(batch).is_err() || has_failed {
+        let mut unsent = Some(batch);
+        while rest.is_empty()
+            && let Some(Err(TrySendError::Full(batch))) =
+                unsent.take().map(|it| sender.try_send(it))
+        {
+            // An empty batch only shows that time passes, so it need not wait for room.
+            unsent = Some(batch).filter(|batch| !is_empty(batch));
+            if unsent.is_none() || is_due_to_end() {
+                break;
+            }
+            std::thread::sleep(PAUSE);
+        }
+        rest.extend(unsent);
+        wake();
+        if has_failed {
             break;
         }
-        wake();
     }
     lock(shared).info = source.info();
-    drop((source, sender));
+    drop(source);
+    let _ =
+        rest.into_iter().try_for_each(|batch| sender.send(batch).map(|()| wake()).map_err(drop));
+    drop(sender);
     wake();
+}
+
+/// A panic must not look like the end of the capture.
+fn next_batch(source: &mut dyn Source) -> Option<Result<Batch>> {
+    let fault = |_| Err(Error::invalid("the capture", "it stopped on a fault in tracemill"));
+    catch_unwind(AssertUnwindSafe(|| source.next_batch())).unwrap_or_else(fault).transpose()
 }
 
 fn is_empty(batch: &Result<Batch>) -> bool {

@@ -204,3 +204,19 @@ fn a_capture_can_be_analysed_as_a_trace() {
     let row = latency.rows.iter().find(|row| row.group.name.as_deref() == Some("napper")).unwrap();
     assert!(row.waits >= Some(20) && row.group.cgroup.as_deref() == Some("/"), "{row:?}");
 }
+
+#[test]
+#[ignore = "needs the guest"]
+fn a_capture_ends_on_time_though_no_one_reads_it() {
+    let duration = Some(Duration::from_secs(4));
+    let capture = CaptureOptions { duration, ..of_this_process() }.start().unwrap();
+    // Ticks fill the backlog in about three seconds.
+    for _ in 0..35 {
+        cause(1);
+        thread::sleep(Duration::from_millis(100));
+    }
+    thread::sleep(Duration::from_millis(1500));
+    cause(1000);
+    let (read, lost) = tally(capture);
+    assert!((1..=35).contains(&read) && lost == 0, "{read} read, {lost} lost");
+}

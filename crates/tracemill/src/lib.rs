@@ -48,7 +48,7 @@ pub use tracemill_model::{
 /// Choosing events, threads and times.
 pub mod filter {
     pub use tracemill_model::filter::{
-        Expression, Identity, Selection, Subject, Time, Window, parse_duration,
+        Expression, Identity, Selection, Subject, Time, Window, parse_duration, resolve_cgroup,
     };
 }
 

@@ -7,6 +7,7 @@ mod exits;
 mod explain;
 mod input;
 mod jvm;
+mod live;
 mod output;
 mod replay;
 mod support;

@@ -94,7 +94,10 @@ impl Hierarchy {
     pub fn quota(&self, cgroup: &Path) -> Option<Option<Quota>> {
         let text = match self.limits {
             // Without the cpu controller there is no such file, and no limit.
-            Limits::Unified => read(&self.folder(cgroup), "cpu.max").unwrap_or_default(),
+            Limits::Unified => match read(&self.folder(cgroup), "cpu.max") {
+                None if self.folder(cgroup).join("cpu.max").exists() => return None,
+                text => text.unwrap_or_default(),
+            },
             // The threads in the root of one hierarchy may be anywhere in the other.
             Limits::Separate(_) if cgroup == Path::new("/") => return None,
             Limits::Separate(_) => {

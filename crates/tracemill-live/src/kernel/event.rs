@@ -101,6 +101,14 @@ fn check(result: c_int) -> io::Result<c_int> {
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
 }
 
+/// Makes sure that `count` more descriptors can be opened, by copying `fd` so often.
+pub fn make_room(fd: BorrowedFd<'_>, count: usize) -> io::Result<()> {
+    match (0..count).map(|_| fd.try_clone_to_owned()).collect::<io::Result<Vec<_>>>() {
+        Err(cause) if is(&cause, Errno::MFILE) && raise_descriptor_limit() => make_room(fd, count),
+        copies => copies.map(drop),
+    }
+}
+
 /// Raises the soft limit to the hard one, and says whether that made room.
 fn raise_descriptor_limit() -> bool {
     let mut limit = getrlimit(Resource::Nofile);

@@ -9,9 +9,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use tracemill_analysis::sched::{Stall, StallWatch};
-use tracemill_formats::perf_writer::Records;
+use tracemill_formats::perf_writer::{Records, Writer};
 use tracemill_model::filter::Subject;
-use tracemill_model::{Registry, Result};
+use tracemill_model::{Error, Registry, Result};
 
 use super::output::Output;
 use super::{Ending, Recorded};
@@ -91,22 +91,29 @@ impl Flight {
         if self.trigger.is_some() && stall.is_none() && !is_asked.load(Ordering::SeqCst) {
             return Ok(Recorded {
                 ending: Ending::Finished,
+                is_short: false,
                 counts: Counts::default(),
                 bytes: None,
                 status: None,
             });
         }
         let history = history.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut writer = output.create(&description)?;
-        for round in history.segments().flat_map(|segment| &segment.rounds) {
-            writer.write_round(round).map_err(|cause| output.error_midway(cause))?;
-        }
+        let bytes = match output.create(&description) {
+            Ok(writer) => history.write(writer).map_err(|cause| output.error_midway(cause))?,
+            Err(error) => {
+                let saved = output.create_beside(&description).and_then(|(writer, path)| {
+                    history.write(writer)?;
+                    Ok(format!("{error}. The recording is in {} instead", path.display()))
+                });
+                return Err(saved.map_or(error, Error::Refused));
+            }
+        };
         let before = history.older.front().unwrap_or(&history.current).counts_before;
-        let otherwise = if history.is_short { Ending::Full } else { Ending::Finished };
         Ok(Recorded {
-            ending: stall.map_or(otherwise, Ending::Triggered),
+            ending: stall.map_or(Ending::Finished, Ending::Triggered),
+            is_short: history.is_short,
             counts: history.counts.since(before),
-            bytes: Some(writer.finish().map_err(|cause| output.error_midway(cause))?),
+            bytes: Some(bytes),
             status: None,
         })
     }
@@ -154,6 +161,14 @@ impl History {
 
     fn segments(&self) -> impl Iterator<Item = &Segment> {
         self.older.iter().chain([&self.current])
+    }
+
+    /// Returns the length of the file.
+    fn write(&self, mut writer: Writer) -> std::io::Result<u64> {
+        for round in self.segments().flat_map(|segment| &segment.rounds) {
+            writer.write_round(round)?;
+        }
+        writer.finish()
     }
 
     /// Holds `round`, and says whether the next one starts a segment.

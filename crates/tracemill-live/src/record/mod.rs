@@ -61,6 +61,8 @@ pub struct Recorder {
 pub struct Recorded {
     /// Why it ended.
     pub ending: Ending,
+    /// Whether a flight recorder held less of the past than asked, for want of room.
+    pub is_short: bool,
     /// What the file holds.
     pub counts: Counts,
     /// The length of the file, or `None` if a flight recorder's trigger never came.
@@ -175,7 +177,7 @@ fn stream(session: &mut Session, max_bytes: u64, output: &Output) -> Result<Reco
         counts = session.counts();
     }
     let bytes = Some(writer.finish().map_err(|cause| output.error_midway(cause))?);
-    Ok(Recorded { ending, counts, bytes, status: None })
+    Ok(Recorded { ending, is_short: false, counts, bytes, status: None })
 }
 
 /// The command, which is asked to end when the recorder does.

@@ -24,8 +24,13 @@ impl Output {
         } else if path.is_dir() {
             return Err(Error::invalid(path.display(), "it is a folder; name a file to write"));
         } else if !output.is_standard() && !output.is_special() {
-            let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
-            let folder = folder.unwrap_or(Path::new("."));
+            if path.is_symlink() {
+                return Err(Error::invalid(path.display(), "it is a link; name the file itself"));
+            } else if path.exists() && output.old().is_dir() {
+                let problem = "it is a folder, so the earlier recording cannot be kept there";
+                return Err(Error::invalid(output.old().display(), problem));
+            }
+            let folder = output.folder();
             let probe = folder.metadata().and_then(|_| tempfile::tempfile_in(folder));
             probe.map_err(|cause| output.error(cause))?;
         }
@@ -34,6 +39,14 @@ impl Output {
 
     pub fn is_standard(&self) -> bool {
         self.path.as_os_str() == "-"
+    }
+
+    fn folder(&self) -> &Path {
+        self.path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+    }
+
+    fn old(&self) -> PathBuf {
+        self.path.with_added_extension("old")
     }
 
     /// Whether it is a device or a named pipe, which must not be renamed.
@@ -53,12 +66,19 @@ impl Output {
                 let pipe = File::options().write(true).open(&self.path)?;
                 return Writer::to_pipe(pipe, description, self.zstd_level);
             } else if self.path.symlink_metadata().is_ok() {
-                fs::rename(&self.path, self.path.with_added_extension("old"))?;
+                fs::rename(&self.path, self.old())?;
             }
             let file = File::options().write(true).create_new(true).mode(0o600).open(&self.path)?;
             Writer::to_file(file, description, self.zstd_level)
         };
         create().map_err(|cause| self.error(cause))
+    }
+
+    /// The same under a new name in the same folder, for a recording that exists nowhere else.
+    pub fn create_beside(&self, description: &Description) -> io::Result<(Writer, PathBuf)> {
+        let file = tempfile::Builder::new().prefix("perf.data.").tempfile_in(self.folder())?;
+        let (file, path) = file.keep()?;
+        Ok((Writer::to_file(file, description, self.zstd_level)?, path))
     }
 
     pub fn error(&self, cause: io::Error) -> Error {

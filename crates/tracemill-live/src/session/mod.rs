@@ -28,13 +28,15 @@ pub use self::tap::Counts;
 pub use self::taps::process;
 use self::taps::{Reach, Taps};
 use crate::kernel::cgroupfs::Hierarchy;
-use crate::kernel::{now_ns, procfs};
+use crate::kernel::{event, now_ns, procfs};
 
 /// The longest time between rounds. The kernel reads the clock before it writes a record, and a
 /// virtual CPU can be stopped in between, so a time is taken as settled only one tick later.
 const TICK_NS: u64 = 100_000_000;
 /// The time between readings of the cgroups' counters.
 const REVIEW_NS: u64 = 1_000_000_000;
+/// For the output, and for reading /proc and the cgroups.
+const SPARE_DESCRIPTORS: usize = 16;
 
 /// What the users of a session choose beyond [`CaptureOptions`].
 pub struct Setup<'a> {
@@ -106,6 +108,12 @@ impl Session {
             && matches!(taps.reach, Reach::Machine)
             && hierarchy.as_ref().is_some_and(|found| !found.is_partial);
         taps.open(options.buffer_bytes.is_none(), setup.longest_round)?;
+        event::make_room(alarm.as_fd(), SPARE_DESCRIPTORS).map_err(|cause| {
+            Error::Refused(format!(
+                "the events leave no descriptors for reading names and cgroups: {cause}. Raise \
+                 the limit with ulimit -n"
+            ))
+        })?;
 
         let mut notices = std::mem::take(&mut taps.plan.notices);
         match &hierarchy {
@@ -155,6 +163,12 @@ impl Session {
 
     pub fn stopper(&self) -> Stopper {
         self.alarm.stopper()
+    }
+
+    /// A test of whether the session's time is up or it has been stopped, for any thread.
+    pub fn is_due_to_end(&self) -> impl Fn() -> bool + Send + use<> {
+        let (stopper, deadline_ns) = (self.stopper(), self.deadline_ns);
+        move || now_ns() >= deadline_ns || stopper.is_used()
     }
 
     /// Also ends the session when the process `pid` ends.

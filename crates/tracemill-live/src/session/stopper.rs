@@ -3,7 +3,7 @@
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::{Arc, Weak};
 
-use rustix::event::{EventfdFlags, eventfd};
+use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 use rustix::io::Errno;
 use rustix::process::{
     Pid, PidfdFlags, WaitId, WaitIdOptions, pidfd_open, test_kill_process, waitid,
@@ -21,6 +21,12 @@ impl Stopper {
             // It fails only if the counter is full, and then the alarm has long been raised.
             let _ = rustix::io::write(&alarm, &1u64.to_ne_bytes());
         }
+    }
+
+    pub(super) fn is_used(&self) -> bool {
+        self.0.upgrade().is_none_or(|alarm| {
+            poll(&mut [PollFd::new(&alarm, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
+        })
     }
 }
 

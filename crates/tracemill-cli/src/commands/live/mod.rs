@@ -4,11 +4,15 @@ pub mod monitor;
 pub mod record;
 pub mod replay;
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use tracemill::filter::parse_duration;
 use tracemill::{Error, Result};
+
+/// Signals often come in twos, so only one that is this much later means that finishing is stuck.
+const PATIENCE: Duration = Duration::from_secs(2);
 
 /// Signals that are caught from now on, though nothing is done about them yet.
 struct Caught(Signals);
@@ -18,10 +22,20 @@ impl Caught {
         Signals::new(signals).map(Self).map_err(|cause| Error::io("catching signals", cause))
     }
 
-    /// Calls `act` for each signal, those that have come already included.
+    /// Calls `act` for each signal, those that have come already included. A later `SIGINT` or
+    /// `SIGTERM` ends the program.
     fn then(mut self, act: impl Fn() + Send + 'static) -> Result<()> {
         let thread = std::thread::Builder::new().name("signals".into());
-        let spawned = thread.spawn(move || self.0.forever().for_each(|_| act()));
+        let spawned = thread.spawn(move || {
+            let mut first = None;
+            for signal in self.0.forever() {
+                let is_late = first.get_or_insert_with(Instant::now).elapsed() > PATIENCE;
+                if is_late && matches!(signal, SIGINT | SIGTERM) {
+                    drop(signal_hook::low_level::emulate_default_handler(signal));
+                }
+                act();
+            }
+        });
         spawned.map(drop).map_err(|cause| Error::io("a thread for signals", cause))
     }
 }

@@ -3,12 +3,13 @@
 use std::cmp::Reverse;
 use std::io::{self, Write};
 use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::Args;
 use serde::Serialize;
 use signal_hook::consts::{SIGINT, SIGTERM};
+use tracemill::filter::resolve_cgroup;
 use tracemill::live::{MetricsServer, Monitor};
 use tracemill::sched::explain::Cause;
 use tracemill::sched::{CgroupFigures, Figures, MeterOptions, short_cgroup};
@@ -86,11 +87,7 @@ pub fn run(flags: Flags, outcome: &mut Outcome) -> Result<()> {
         outcome.report(flags.rows.json, |_| Ok(Report { figures, hidden_rows }), show).map(drop)
     };
     if let Some(path) = &flags.input {
-        let (mut monitor, mut totals) =
-            (Monitor::of_recording(Input::open(path)?, options)?, Figures::default());
-        while let Some(figures) = monitor.advance()? {
-            totals.clone_from(figures);
-        }
+        let (monitor, totals) = totals(path, resolved(path, options)?)?;
         outcome.note(monitor.info());
         if totals.switches == 0 {
             return Err(Error::invalid(path.display(), "it has no context switches"));
@@ -130,6 +127,28 @@ pub fn run(flags: Flags, outcome: &mut Outcome) -> Result<()> {
         }
     }
     if latest.to_ns > printed.to_ns { print(outcome, latest.since(&printed)) } else { Ok(()) }
+}
+
+fn totals(path: &Path, options: MeterOptions) -> Result<(Monitor, Figures)> {
+    let (mut monitor, mut totals) =
+        (Monitor::of_recording(Input::open(path)?, options)?, Figures::default());
+    while let Some(figures) = monitor.advance()? {
+        totals.clone_from(figures);
+    }
+    Ok((monitor, totals))
+}
+
+/// `options` with whole paths for its cgroups. That takes a reading of its own.
+fn resolved(path: &Path, options: MeterOptions) -> Result<MeterOptions> {
+    if options.cgroups.is_empty() {
+        return Ok(options);
+    } else if !path.is_file() && !path.is_dir() && path.exists() || path == Path::new("-") {
+        return Err(Error::Usage("--cgroup needs a recording in a file, not a pipe".into()));
+    }
+    let (_, all) = totals(path, MeterOptions { most_cgroups: usize::MAX, ..Default::default() })?;
+    let known = || all.cgroups.keys().map(String::as_str).filter(|path| path.starts_with('/'));
+    let cgroups = options.cgroups.iter().map(|wanted| resolve_cgroup(wanted, known()));
+    Ok(MeterOptions { cgroups: cgroups.collect::<Result<_>>()?, ..options })
 }
 
 fn announce(server: &MetricsServer) {

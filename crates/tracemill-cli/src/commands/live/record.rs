@@ -86,11 +86,13 @@ pub fn run(flags: Flags) -> Result<()> {
         let names = tracemill::live::tracepoints()?.join("\n");
         return writeln!(std::io::stdout(), "{names}").map_err(Error::Output);
     }
-    let (output, is_flight) = (flags.output.clone(), flags.keep.is_some());
+    let output = flags.output.clone();
     let options = flags.into_options()?;
     let is_scheduling = options.capture.scheduling;
     // With SIGXFSZ caught, a limit on the size of files is an error that can be reported.
-    let signals = Caught::new(&[SIGINT, SIGTERM, SIGHUP, SIGUSR1, SIGUSR2, SIGXFSZ])?;
+    let mut signals = vec![SIGINT, SIGTERM, SIGUSR1, SIGUSR2, SIGXFSZ];
+    signals.extend((!is_ignored(SIGHUP)).then_some(SIGHUP));
+    let signals = Caught::new(&signals)?;
     let recorder = Recorder::start(options)?;
     signals.then(recorder.finisher())?;
     recorder.notices().iter().for_each(say);
@@ -105,11 +107,19 @@ pub fn run(flags: Flags) -> Result<()> {
         (false, false) => say(format!("recording only {subject}")),
     }
     let recorded = recorder.run()?;
-    report(&recorded, &output, is_flight);
+    report(&recorded, &output);
     if is_scheduling && recorded.bytes.is_some() && output != Path::new("-") {
         say(format!("next: tracemill explain {} {subject}", output.display()).trim_end());
     }
     Ok(())
+}
+
+/// Whether whoever started the program, such as `nohup`, wants `signal` to do nothing.
+fn is_ignored(signal: i32) -> bool {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
+    mask.and_then(|mask| u128::from_str_radix(mask.trim(), 16).ok())
+        .is_some_and(|mask| mask >> (signal - 1) & 1 == 1)
 }
 
 impl Flags {
@@ -153,13 +163,12 @@ impl Flags {
     }
 }
 
-fn report(recorded: &Recorded, output: &Path, is_flight: bool) {
+fn report(recorded: &Recorded, output: &Path) {
     if let Some(status) = recorded.status.filter(|status| !status.success()) {
         say(format!("the command ended with {status}"));
     }
     match &recorded.ending {
         Ending::Finished => {}
-        Ending::Full if is_flight => say("less than --keep is kept, as more would pass --max-size"),
         Ending::Full => say("stopped at --max-size"),
         Ending::Triggered(stall) => say(format!(
             "triggered: {} ({}) waited {} or more from {}",
@@ -168,6 +177,9 @@ fn report(recorded: &Recorded, output: &Path, is_flight: bool) {
             duration(stall.wait_ns),
             seconds(stall.start_ns)
         )),
+    }
+    if recorded.is_short {
+        say("less than --keep is kept, as more would pass --max-size");
     }
     let Some(bytes) = recorded.bytes else {
         return say("no wait reached the trigger, so nothing was written");

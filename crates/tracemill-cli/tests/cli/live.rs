@@ -1,0 +1,24 @@
+//! What `record` and `monitor` do with no kernel events.
+#![cfg(target_os = "linux")]
+
+use tracemill_testkit::Options;
+
+use crate::support::{Scratch, shop};
+
+#[test]
+fn an_output_that_cannot_be_kept_as_old_is_refused_at_once() {
+    let scratch = Scratch::new(b"earlier");
+    std::os::unix::fs::symlink("perf.data", scratch.path("link")).unwrap();
+    scratch.run("record --own-only -o link -- true").ends(1, &["it is a link"]);
+    assert!(scratch.path("link").is_symlink());
+    std::fs::create_dir(scratch.path("perf.data.old")).unwrap();
+    scratch.run("record --own-only --keep 1s -- true").ends(1, &["perf.data.old: it is a folder"]);
+}
+
+#[test]
+fn a_monitor_of_a_recording_takes_a_part_of_a_cgroups_path() {
+    let scratch = Scratch::new(&shop(Options::new()));
+    let table = scratch.run("monitor -i perf.data --cgroup web").ok();
+    assert!(table.contains("/shop/web") && !table.contains("/shop/db"), "{table}");
+    scratch.run("monitor -i perf.data --cgroup nowhere").ends(1, &["nowhere"]);
+}
