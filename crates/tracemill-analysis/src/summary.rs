@@ -112,6 +112,7 @@ impl Summary {
             last_ns: span.map(|span| span.to_ns),
             out_of_order,
             analyses: [
+                ("explain", support(|absent| absent.waits().cloned())),
                 ("sched latency", support(|absent| absent.waits().cloned())),
                 ("pauses", pauses),
                 ("sched top", support(|absent| absent.run_time.clone())),

@@ -99,7 +99,8 @@ impl GoalReport {
         Self {
             goal,
             is_own,
-            met: violations.is_empty(),
+            // G1 may have counted pauses from before the recording.
+            met: violations.is_empty() && own().all(|ns| ns <= goal.max_gc_time_ns),
             worst: slices.iter().rev().max_by_key(|slice| slice.gc_time_ns).copied(),
             own_worst_ns: own().max(),
             own_violations: own()

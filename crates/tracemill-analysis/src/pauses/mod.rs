@@ -95,9 +95,7 @@ impl Pauses {
             ));
         }
         if !report.losses.is_empty() {
-            report
-                .caveats
-                .push("the recorder lost data (jdk.DataLoss), so pauses may be missing".into());
+            report.caveats.push("the recording lacks some data, so pauses may be missing".into());
         }
         if log.pauses.is_empty() {
             report.mmu.iter_mut().for_each(|point| {

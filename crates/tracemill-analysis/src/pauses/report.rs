@@ -127,7 +127,7 @@ pub struct GoalReport {
     pub goal: Goal,
     /// Whether it is the recording's own.
     pub is_own: bool,
-    /// Whether no slice of the recorded pauses holds more than it allows.
+    /// Whether no slice holds more than it allows, by the recorded pauses or by G1's own figures.
     pub met: bool,
     /// The slice with the most pause time.
     pub worst: Option<Slice>,

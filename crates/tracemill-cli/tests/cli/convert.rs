@@ -86,3 +86,46 @@ fn five_thousand_streams_need_few_descriptors() {
         serde_json::from_slice(&done.stdout).unwrap_or_else(|_| panic!("{done:?}"));
     assert_eq!([&info["events"], &info["out_of_order"]], [10_000, 0]);
 }
+
+#[test]
+fn force_spares_parts_of_the_input_and_files_beside_a_trace() {
+    let scratch = Scratch::new(&shop(Options::default()));
+    scratch.run("convert -o copy").ends(0, &[]);
+    scratch.run("convert copy -o copy/metadata --force").ends(1, &["destroy the input"]);
+    let scratch = scratch.with("copy/notes.txt", b"precious");
+    scratch.run("convert -o copy --force").ends(1, &["even --force"]);
+    assert_eq!(fs::read(scratch.path("copy/notes.txt")).unwrap(), b"precious");
+}
+
+#[cfg(unix)]
+#[test]
+fn an_empty_folder_is_filled_and_a_broken_link_costs_no_stream() {
+    use std::os::unix::fs::{MetadataExt, symlink};
+    let scratch = Scratch::new(&shop(Options::default()));
+    fs::create_dir(scratch.path("copy")).unwrap();
+    let inode = || scratch.path("copy").metadata().unwrap().ino();
+    let before = inode();
+    scratch.run("convert -o copy").ends(0, &[]);
+    assert_eq!(inode(), before);
+    symlink("nowhere", scratch.path("copy/broken")).unwrap();
+    assert_eq!(scratch.run("info copy --json").ends(3, &["broken"]).json()["events"], 11);
+}
+
+#[test]
+fn a_packet_that_claims_the_next_hides_no_event() {
+    let metadata = "typealias integer { size = 32; } := u32;
+        trace { byte_order = le; packet.header := struct { u32 magic; }; };
+        stream { packet.context := struct { u32 content_size; u32 packet_size; }; };
+        event { name = e; fields := struct { u32 n; }; };";
+    let packet = |claimed: u32| {
+        let mut bytes = [0xc1fc_1fc1, 128, claimed * 8, 7].map(u32::to_le_bytes).concat();
+        bytes.resize(128, 0);
+        bytes
+    };
+    let scratch = Scratch::new(&[]);
+    fs::create_dir(scratch.path("t")).unwrap();
+    let scratch = scratch.with("t/metadata", metadata.as_bytes());
+    let scratch = scratch.with("t/stream", &[256, 128, 128].map(packet).concat());
+    let run = scratch.run("info t --json").ends(3, &["claims 128 bytes of the next"]);
+    assert_eq!(run.json()["events"], 3);
+}

@@ -87,3 +87,30 @@ fn requests_that_cannot_be_met_say_why() {
     scratch.run("pauses --events").ends(1, &["--goal"]);
     scratch.run("explain app.jfr").ends(1, &["tracemill pauses"]);
 }
+
+#[test]
+fn a_neighbour_is_not_taken_for_the_jvm() {
+    let said = recordings("G1New", None).run("explain perf.data app.jfr --name hog").ok();
+    assert!(said.contains("no thread of the subject is the JVM's"), "{said}");
+}
+
+#[test]
+fn a_missing_chunk_is_a_loss_and_a_repeated_one_counts_once() {
+    let chunk = |start_ns| {
+        let mut chunk = Chunk::new(start_ns);
+        chunk.thread(101, "VM Thread");
+        chunk.pause(101, 0, "G1New", start_ns + MS, MS);
+        chunk.bytes()
+    };
+    let (first, later) = (chunk(START), chunk(START + 3_600_000 * MS));
+    let report = |bytes: &[u8]| {
+        let report = Scratch::new(bytes).run("pauses --json").json();
+        [&report["pause_ns"], &report["losses"]].map(|figure| figure.as_u64().unwrap())
+    };
+    assert_eq!(report(&first.repeat(2)), [MS, 0]);
+    assert_eq!(report(&[&first[..], &later].concat()), [2 * MS, 1]);
+
+    let scratch = Scratch::new(&[&first[..], &later[..40]].concat());
+    scratch.run("convert -o copy").ends(3, &["cut short"]);
+    assert_eq!(scratch.run("info copy --json").json()["losses"], 1);
+}

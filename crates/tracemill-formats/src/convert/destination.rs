@@ -1,7 +1,7 @@
 //! An output that gets its name only when it is complete.
 
 use std::fs;
-use std::io;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
@@ -28,7 +28,7 @@ impl Destination {
                 .canonicalize()
                 .ok()
                 .zip(real.as_ref())
-                .is_some_and(|(input, real)| input.starts_with(real))
+                .is_some_and(|(input, real)| input.starts_with(real) || real.starts_with(input))
         };
         if let Some(input) = inputs.iter().find(|input| is_inside(input)) {
             return Err(Error::invalid(
@@ -66,6 +66,9 @@ impl Destination {
     pub fn publish(self, written: &Path) -> Result<()> {
         let replaced = self.scratch().join("replaced");
         let moved = match check(&self.path, self.force)? {
+            true if written.is_dir() && is_empty(&self.path).unwrap_or(false) => {
+                fill(&self.path, written)
+            }
             true => fs::rename(&self.path, &replaced).and_then(|()| {
                 fs::rename(written, &self.path)
                     .inspect_err(|_| drop(fs::rename(&replaced, &self.path)))
@@ -82,9 +85,7 @@ fn check(path: &Path, force: bool) -> Result<bool> {
     let failed = |cause| Error::io(path.display(), cause);
     match path.metadata() {
         Err(cause) if cause.kind() == io::ErrorKind::NotFound && !path.is_symlink() => Ok(false),
-        Ok(found) if found.is_dir() && path.read_dir().map_err(failed)?.next().is_none() => {
-            Ok(true)
-        }
+        Ok(found) if found.is_dir() && is_empty(path).map_err(failed)? => Ok(true),
         _ if !force => refuse("it exists already. --force replaces it"),
         Ok(found)
             if found.is_file() || found.is_dir() && holds_only_traces(path).map_err(failed)? =>
@@ -98,6 +99,26 @@ fn check(path: &Path, force: bool) -> Result<bool> {
     }
 }
 
+fn is_empty(folder: &Path) -> io::Result<bool> {
+    Ok(folder.read_dir()?.next().is_none())
+}
+
+/// Keeps `folder` itself, with its mode and whoever is in it. It is a trace once it has metadata.
+fn fill(folder: &Path, written: &Path) -> io::Result<()> {
+    let names = written.read_dir()?.map(|entry| Ok(entry?.file_name()));
+    let mut names = names.collect::<io::Result<Vec<_>>>()?;
+    names.sort_by_key(|name| name == crate::ctf::METADATA);
+    names.iter().try_for_each(|name| fs::rename(written.join(name), folder.join(name)))
+}
+
+fn is_part_of_trace(file: &Path) -> io::Result<bool> {
+    let mut head = Vec::new();
+    if file.is_file() {
+        fs::File::open(file)?.take(4096).read_to_end(&mut head)?;
+    }
+    Ok(file.is_file() && (head.is_empty() || crate::ctf::is_part(&head)))
+}
+
 fn holds_only_traces(folder: &Path) -> io::Result<bool> {
     let is_trace = crate::ctf::is_trace(folder);
     for entry in folder.read_dir()? {
@@ -106,7 +127,7 @@ fn holds_only_traces(folder: &Path) -> io::Result<bool> {
         let belongs = if is_folder {
             is_trace && path.ends_with("index") || holds_only_traces(&path)?
         } else {
-            is_trace
+            is_trace && is_part_of_trace(&path)?
         };
         if !belongs {
             return Ok(false);

@@ -95,7 +95,7 @@ pub fn streams(
     let (mut window, mut registers) = (Window::default(), vec![0; plan.registers]);
     let mut heads = Heads { plan, window: &mut window, registers: &mut registers };
     let mut streams = BTreeMap::<_, Vec<_>>::new();
-    for (number, mut file) in data_files(folders)?.into_iter().enumerate() {
+    for (number, mut file) in data_files(folders, damage)?.into_iter().enumerate() {
         let first =
             first_packet(&mut heads, &mut file).unwrap_or_else(|cause| Err(unreadable(&cause)));
         file.close();
@@ -137,7 +137,7 @@ fn first_packet(heads: &mut Heads<'_>, file: &mut DataFile) -> io::Result<Result
     })
 }
 
-fn data_files(folders: &[PathBuf]) -> Result<Vec<DataFile>> {
+fn data_files(folders: &[PathBuf], damage: &mut Vec<Damage>) -> Result<Vec<DataFile>> {
     let mut files = Vec::new();
     for folder in folders {
         for entry in fs::read_dir(folder).map_err(|cause| Error::io(folder.display(), cause))? {
@@ -145,9 +145,15 @@ fn data_files(folders: &[PathBuf]) -> Result<Vec<DataFile>> {
             if is_hidden(&path) || path.ends_with(METADATA) {
                 continue;
             }
-            let found = path.metadata().map_err(|cause| Error::io(path.display(), cause))?;
-            if found.is_file() && found.len() > 0 {
-                files.push(DataFile::new(path, found.len()));
+            match path.metadata() {
+                Ok(found) if found.is_file() && found.len() > 0 => {
+                    files.push(DataFile::new(path, found.len()));
+                }
+                Ok(_) => {}
+                Err(cause) => {
+                    let (path, problem) = (path.display().to_string(), unreadable(&cause));
+                    damage.push(Damage { path, offset: 0, problem });
+                }
             }
         }
     }

@@ -23,7 +23,7 @@ use tracemill_model::{
 };
 
 use self::conventions::{Notes, environment};
-pub(crate) use self::folder::{is_trace, trace_folders};
+pub(crate) use self::folder::{METADATA, is_trace, trace_folders};
 pub use self::metadata::Version;
 use self::plan::TracePlan;
 use self::stream::{Cursor, Shared};

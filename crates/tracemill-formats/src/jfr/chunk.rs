@@ -1,5 +1,6 @@
 //! Chunks: where they are, and what their headers say.
 
+use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, Read};
 use std::ops::Range;
@@ -181,6 +182,19 @@ impl Store {
             }
         })
     }
+}
+
+/// Two dumps of one JVM share chunks. Of those that start alike, the longest is kept.
+pub fn drop_copies(chunks: &mut Vec<Chunk>) {
+    let start = |chunk: &Chunk| (chunk.clock.start_ns, chunk.clock.start_ticks);
+    let mut longest = HashMap::new();
+    for chunk in &*chunks {
+        let size = longest.entry(start(chunk)).or_default();
+        *size = chunk.size.max(*size);
+    }
+    chunks.retain(|chunk| {
+        longest.get(&start(chunk)) == Some(&chunk.size) && longest.remove(&start(chunk)).is_some()
+    });
 }
 
 /// The offset of the first thing from `offset` on that looks like a header, or the file's end.

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 
 use rustc_hash::FxHashMap;
+use tracemill_model::filter::Window;
 use tracemill_model::{Aside, Batch, Block, ByteOrder, Entry, LossUnit, Reference, Types, Update};
 
 use super::plan::Out;
@@ -146,6 +147,12 @@ impl Pen<'_> {
             self.rewrite(bytes, record, of).and_then(|payload| self.word(payload, of.lost_bytes?));
         let duration_ns = self.page.decoding.clock.time_ns(record.ticks).saturating_sub(from_ns);
         self.aside(Aside::Loss { duration_ns, unit: LossUnit::Bytes, count }, from_ns);
+    }
+
+    /// An unknown number of events are missing from `gap`.
+    pub fn gap(&mut self, gap: Window) {
+        let duration_ns = gap.to_ns - gap.from_ns;
+        self.aside(Aside::Loss { duration_ns, unit: LossUnit::Events, count: None }, gap.from_ns);
     }
 
     /// Names the chunk's new threads, since some have no event.

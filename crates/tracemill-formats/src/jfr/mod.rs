@@ -9,6 +9,7 @@
 
 mod chunk;
 mod draft;
+mod gaps;
 mod metadata;
 mod plan;
 mod pools;
@@ -51,6 +52,10 @@ pub(crate) struct Reader {
     /// Both with the next one last: the chunks to be loaded, and the early events of all chunks.
     due: Vec<(u64, usize)>,
     early: Vec<(u64, usize, Range<usize>)>,
+    /// Likewise the times of which events are missing, each with a chunk to tell of it in.
+    gaps: Vec<(Window, usize)>,
+    /// Whether a loss stands for the damage.
+    has_told_damage: bool,
     runs: Vec<Run>,
     spare: Buffers,
     draft: Draft,
@@ -66,6 +71,7 @@ impl Reader {
         };
         let (mut chunks, mut damage) = (Vec::new(), Vec::from_iter(input.damage));
         stores.iter().for_each(|store| store.list(&mut chunks, &mut damage));
+        chunk::drop_copies(&mut chunks);
         let Some(first) = chunks.first() else {
             let why = damage.pop().map_or("it has no chunk".into(), |damage| damage.problem);
             return Err(Error::invalid(&input.name, why));
@@ -80,13 +86,28 @@ impl Reader {
             ..TraceInfo::default()
         };
         let shelf = Shelf::new(chunks, Catalog::new(registry.clone()), damage);
-        let (due, early, runs, spare) = Default::default();
-        Ok(Self { info, shelf, is_wanted: |_| true, due, early, runs, spare, draft: Draft::new() })
+        let (due, early, gaps, has_told_damage, runs, spare) = Default::default();
+        Ok(Self {
+            info,
+            shelf,
+            is_wanted: |_| true,
+            due,
+            early,
+            gaps,
+            has_told_damage,
+            runs,
+            spare,
+            draft: Draft::new(),
+        })
     }
 
     fn survey(&mut self) {
-        let Self { info, shelf, due, early, .. } = self;
+        let Self { info, shelf, due, early, gaps, .. } = self;
         shelf.surveys = survey::all(&shelf.chunks);
+        *gaps = gaps::in_chunks(&shelf.chunks, &shelf.surveys).collect();
+        self.has_told_damage = !gaps.is_empty();
+        gaps.extend(gaps::between(&shelf.chunks));
+        gaps.sort_by_key(|(gap, _)| Reverse(gap.from_ns));
         for (index, (survey, chunk)) in shelf.surveys.iter_mut().zip(&shelf.chunks).enumerate() {
             due.push((survey.due_ns, index));
             early.extend(
@@ -159,19 +180,34 @@ impl Reader {
         }
     }
 
+    /// Damage whose time is unknown still needs a loss, or a converted copy would look whole.
+    fn tell_damage(&mut self) {
+        if !self.shelf.damage.is_empty() && !std::mem::replace(&mut self.has_told_damage, true) {
+            let end_ns = self.info.passed_over.span.map_or(0, |span| span.to_ns);
+            let decoding = self.shelf.decoding(self.shelf.chunks.len() - 1);
+            self.draft.pen(&decoding).gap(Window { from_ns: end_ns, to_ns: end_ns });
+        }
+    }
+
     /// Adds to the draft whatever comes next. False at the end.
     fn step(&mut self) -> bool {
         self.end_runs();
         let (due_ns, early_ns) =
             (self.due.last().map(|due| due.0), self.early.last().map(|early| early.0));
+        let pending = [due_ns, early_ns, self.gaps.last().map(|(gap, _)| gap.from_ns)];
         let heads = || self.runs.iter().map(Run::next_ns);
-        let Some(next_ns) = heads().chain([due_ns, early_ns]).flatten().min() else { return false };
-        if let Some((_, index)) = self.due.pop_if(|due| due.0 == next_ns) {
+        let Some(next_ns) = heads().chain(pending).flatten().min() else {
+            self.tell_damage();
+            return false;
+        };
+        if let Some((gap, index)) = self.gaps.pop_if(|(gap, _)| gap.from_ns == next_ns) {
+            self.draft.pen(&self.shelf.decoding(index)).gap(gap);
+        } else if let Some((_, index)) = self.due.pop_if(|due| due.0 == next_ns) {
             self.start_run(index);
         } else if let Some(first) = heads().position(|head| head == Some(next_ns)) {
             let others =
                 heads().enumerate().filter(|&(index, _)| index != first).map(|(_, head)| head);
-            let until_ns = others.chain([due_ns, early_ns]).flatten().min().unwrap_or(u64::MAX);
+            let until_ns = others.chain(pending).flatten().min().unwrap_or(u64::MAX);
             let run = &mut self.runs[first];
             let mut pen = self.draft.pen(&run.decoding);
             run.write(until_ns, &mut pen);

@@ -175,8 +175,8 @@ fn shift_between(first: &TraceInfo, other: &TraceInfo) -> Result<i128> {
 
 fn before_zero(info: &TraceInfo) -> Error {
     Error::Unanswerable(format!(
-        "{} has events outside the range of the first trace's clock. Name it first, or change \
-         its --offset",
+        "{} has events outside the range of the first trace's clock, so the two may not overlap. \
+         Name it first, or change its --offset",
         info.path
     ))
 }

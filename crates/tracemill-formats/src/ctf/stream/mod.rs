@@ -30,6 +30,8 @@ const READ_AHEAD: usize = 4 << 20;
 /// With more streams than this, each file is closed after each read.
 const MOST_OPEN: usize = 128;
 const MOST_DAMAGE: usize = 1000;
+/// Less padding than this is not searched for packets.
+const SMALLEST_PACKET: u64 = 64;
 
 /// What the streams of one reader share.
 pub struct Shared {
@@ -231,7 +233,7 @@ impl Cursor {
                 // With no time at its start, the next packet goes on from the end of this one.
                 let end = packet.end().filter(|_| packet.marks.get(Role::Timestamp).is_none());
                 self.clock = self.clock.max(end.unwrap_or(0));
-                return Ok(true);
+                return self.check_padding(&packet, shared).map(|()| true);
             }
             // A file has whole bytes, so a packet that is all of one may end in padding.
             Err(Fault::Short(_))
@@ -266,6 +268,27 @@ impl Cursor {
             }
         };
         self.abandon(&packet, problem, shared)
+    }
+
+    /// A size that is too large would pass whole packets off as padding.
+    fn check_padding(&mut self, packet: &Packet, shared: &mut Shared) -> io::Result<()> {
+        let (from, file) = (self.sound_until, &mut self.files[0]);
+        if self.next_start > file.length || self.next_start < from + SMALLEST_PACKET {
+            return Ok(());
+        }
+        let mut heads =
+            Heads { plan: &self.trace, window: &mut shared.window, registers: &mut self.registers };
+        if let Some(next) = heads.search(file, from, self.clock)?
+            && next.start < self.next_start
+            && next.class == packet.class
+            && next.clock >= packet.clock
+        {
+            let problem =
+                format!("a packet claims {} bytes of the next", self.next_start - next.start);
+            self.lose(packet.start..packet.start, None, problem, shared);
+            self.next_start = next.start;
+        }
+        Ok(())
     }
 
     /// Gives up the rest of `packet`.

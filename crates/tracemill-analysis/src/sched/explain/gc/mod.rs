@@ -82,6 +82,9 @@ pub(super) fn explain(
     if renames {
         study.machine.full_names.extend(jvm.names.drain(..));
     }
+    if subject.is_some_and(|subject| !subject.iter().any(|&account| jvm.is_member[account])) {
+        return Ok(Err("no thread of the subject is the JVM's".into()));
+    }
     subject.into_iter().flatten().for_each(|&account| jvm.is_member[account] = true);
     report(study, log, &jvm, &inside(jvm.shift_ns), window, symbols).map(Ok)
 }
@@ -143,9 +146,7 @@ fn report(
         caveats.push("the trace cannot show CPU quotas, so time lost to one is put down to whatever held the CPU".into());
     }
     if !losses.is_empty() {
-        caveats.push(format!(
-            "the JVM's recorder reports {losses} (jdk.DataLoss), so pauses may be missing"
-        ));
+        caveats.push(format!("the JVM's recording has {losses}, so pauses may be missing"));
     }
     if log.unplaced_ns > 0 {
         caveats.push(format!(
