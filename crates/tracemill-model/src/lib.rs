@@ -36,4 +36,4 @@ pub use text::{Literal, Text, find_nul, printable, until_nul};
 pub use value::{Array, Struct, Value};
 
 /// The command that messages suggest when a trace lacks what an analysis needs.
-pub const HOW_TO_RECORD: &str = "sudo perf sched record --all-cgroups -- sleep 5";
+pub const HOW_TO_RECORD: &str = "sudo tracemill record -d 5s";

@@ -22,7 +22,7 @@ fn a_file_that_is_no_trace_says_so_and_how_to_record_one() {
     for content in [&b""[..], b"hello\n", b"PERF"] {
         for command in COMMANDS {
             let run = Scratch::new(content).run(command);
-            assert_eq!(run.ends(1, &["perf.data", "not a trace", "perf sched record"]).out, "");
+            assert_eq!(run.ends(1, &["perf.data", "not a trace", "tracemill record"]).out, "");
         }
     }
     Scratch::new(b"").run("info .").ends(1, &["holds no trace"]);
@@ -32,7 +32,7 @@ fn a_file_that_is_no_trace_says_so_and_how_to_record_one() {
 fn a_trace_with_no_scheduler_events_gets_a_message_and_no_empty_table() {
     let scratch = Scratch::new(&shop(Options::new().tracepoints(&[Tracepoint::IrqEntry])));
     for command in ["sched latency", "sched top", "sched latency --json"] {
-        let run = scratch.run(command).ends(1, &["no scheduler events", "perf sched record"]);
+        let run = scratch.run(command).ends(1, &["no scheduler events", "tracemill record"]);
         assert_eq!(run.out, "");
     }
     let info = scratch.run("info --json").ends(0, &[]).json();

@@ -139,7 +139,10 @@ impl Scanner {
                 );
             } else if self.is_stale && record.kind < FIRST_RECORDER_KIND {
                 // Names can come as late as the first sample, but trailers are needed before.
-                self.learn(record.kind == kind::SAMPLE);
+                self.learn(matches!(
+                    record.kind,
+                    kind::SAMPLE | kind::SWITCH | kind::SWITCH_CPU_WIDE
+                ));
                 if record.kind == kind::SAMPLE {
                     continue;
                 }

@@ -1,7 +1,9 @@
 //! The quickest way to each field of a type, worked out once.
 
+use std::sync::Arc;
+
 use super::{Anchor, ByteOrder, Extent, Field, Int, Kind, PayloadInt, Radix};
-use crate::{Value, until_nul};
+use crate::{Pools, Reference, Value, until_nul};
 
 /// A little-endian integer that is read as eight bytes and cut to size, with no branch.
 #[derive(Clone, Copy, Debug)]
@@ -53,6 +55,9 @@ pub(crate) enum Access {
         length: u32,
     },
     IndirectText(Word),
+    Bool(Word),
+    /// With its pool, if that is small enough to keep an access short.
+    Reference(Word, u32),
     Other,
 }
 
@@ -73,6 +78,8 @@ impl Accesses {
             Access::Signed(word)
             | Access::Unsigned(word, _)
             | Access::Double(word)
+            | Access::Bool(word)
+            | Access::Reference(word, _)
             | Access::IndirectText(word) => word.end(),
             Access::Text { offset, length } => offset as usize + length as usize,
             Access::InBlock(..) | Access::Other => 0,
@@ -99,13 +106,22 @@ impl Access {
             (Anchor::Payload, Kind::Text, Extent::Indirect) => {
                 Self::IndirectText(word(Int::new(8, false, ByteOrder::Little))?)
             }
+            (Anchor::Payload, &Kind::Bool(int), _) => Self::Bool(word(int)?),
+            (Anchor::Payload, &Kind::Reference { key, pool }, _) => {
+                Self::Reference(word(key)?, pool.try_into().ok()?)
+            }
             _ => return None,
         })
     }
 
     /// `onward` is the part of `block` from the payload on. `None` if this way does not lead there.
     #[inline(always)]
-    pub fn read<'a>(self, onward: &'a [u8], block: &'a [u8]) -> Option<Value<'a>> {
+    pub fn read<'a>(
+        self,
+        onward: &'a [u8],
+        block: &'a [u8],
+        pools: Option<&'a Arc<dyn Pools>>,
+    ) -> Option<Value<'a>> {
         Some(match self {
             Self::Signed(word) => Value::Signed(word.read(onward)?),
             Self::Unsigned(word, radix) => Value::Unsigned(word.read(onward)? as u64, radix),
@@ -115,6 +131,12 @@ impl Access {
                 onward.get(offset as usize..offset as usize + length as usize)?,
             )),
             Self::IndirectText(word) => Value::Text(until_nul(word.follow(onward, block)?)),
+            Self::Bool(word) => Value::Bool(word.read(onward)? != 0),
+            Self::Reference(word, pool) => Value::Reference(Reference {
+                pools,
+                pool: pool.into(),
+                key: word.read(onward)? as u64,
+            }),
             Self::Other => return None,
         })
     }

@@ -63,7 +63,7 @@ impl Batch {
     /// It is also shown the event's entry and the next one.
     ///
     /// `is_needless` is asked first about each entry but the first, the last and those after an
-    /// aside, and is shown the next one too. If it has no branches, dropping an event that way
+    /// aside or another CPU's, and is shown the next one too. If it has no branches, dropping an event that way
     /// costs next to nothing.
     #[inline(always)]
     pub fn condense(
@@ -75,7 +75,7 @@ impl Batch {
         for (index, [entry, next]) in self.entries.array_windows().enumerate() {
             needed[count] = index as u32;
             count += usize::from(!is_needless(entry, next) | is_first);
-            is_first = entry.type_index == Entry::ASIDE;
+            is_first = (entry.type_index == Entry::ASIDE) | (entry.cpu != next.cpu);
         }
         needed.truncate(count);
         needed.extend((self.entries.len() as u32).checked_sub(1));

@@ -112,11 +112,11 @@ impl<'a> Event<'a> {
             field.value(&event).unwrap_or(Value::Null)
         }
         let (EventType { fields, accesses, .. }, block) = (self.event_type(), self.block());
-        let onward = self.onward(accesses.reach);
+        let (onward, pools) = (self.onward(accesses.reach), self.held.block.pools.as_ref());
         fields.iter().zip(&accesses.all).map(
             #[inline(always)]
             move |(field, access): (_, &Access)| {
-                (field, access.read(onward, block).unwrap_or_else(|| slowly(field, self)))
+                (field, access.read(onward, block, pools).unwrap_or_else(|| slowly(field, self)))
             },
         )
     }

@@ -1,10 +1,10 @@
-//! A large file is read by two threads, and a pipe by one. Both must give the same.
+//! Files of many chunks. Two threads read a large one, and must give what one does of a pipe.
 
 use tracemill::sched::{Latency, LatencyOptions, Moment, each_switch};
 use tracemill::{Trace, filter::Selection};
 use tracemill_testkit::{Options, Simulation};
 
-use crate::support::{file, open};
+use crate::support::{self, MS, file, open, row};
 
 fn large(lose_one_in: Option<u64>) -> Vec<u8> {
     let simulation = Simulation {
@@ -51,4 +51,15 @@ fn a_waker_has_its_cgroup_before_it_first_leaves_its_cpu() {
     })
     .unwrap();
     assert!(wakers > 1000);
+}
+
+#[test]
+fn switch_records_need_no_sample_however_many_there_are() {
+    let mut t = Options::new().switch_events().record();
+    t.thread(10, "web");
+    for start_ns in (1..=10_000).map(|index| 2 * index * MS) {
+        t.at(start_ns).cpu_wide_switch_out(0, true, 10).cpu_wide_switch_in(10, 0);
+        t.at(start_ns + MS).cpu_wide_switch_out(10, false, 0).cpu_wide_switch_in(0, 10);
+    }
+    assert_eq!(row(&support::latency(&t.bytes()), 10).run_ns, Some(10_000 * MS));
 }
