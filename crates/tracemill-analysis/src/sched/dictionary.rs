@@ -1,7 +1,6 @@
 //! What does not fit in a digest: each distinct description of a thread, interrupt or timer is
 //! stored once, and referred to by its index.
 
-use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 /// The index of a [`Sighting`].
@@ -76,9 +75,6 @@ struct Pending {
     /// Indices of sightings to which no digest refers any more, and what has taken their places.
     vacant: Vec<Sighted>,
     replacements: Vec<(Sighted, Sighting)>,
-    /// Several threads may add, and these two must have one index each.
-    interrupts: HashMap<String, u32>,
-    timers: HashMap<Timer, u32>,
 }
 
 impl Additions {
@@ -109,17 +105,12 @@ impl Additions {
 
     pub fn interrupt(&self, name: String) -> u32 {
         let pending = &mut *self.lock();
-        *pending.interrupts.entry(name).or_insert_with_key(|name| {
-            push(&mut pending.entries.interrupts, pending.taken[1], name.clone())
-        })
+        push(&mut pending.entries.interrupts, pending.taken[1], name)
     }
 
     pub fn timer(&self, timer: Timer) -> u32 {
         let pending = &mut *self.lock();
-        *pending
-            .timers
-            .entry(timer)
-            .or_insert_with(|| push(&mut pending.entries.timers, pending.taken[2], timer))
+        push(&mut pending.entries.timers, pending.taken[2], timer)
     }
 
     pub fn note_enqueues(&self) {

@@ -49,7 +49,6 @@ pub(super) struct Stamp {
     trailer: usize,
 }
 
-#[derive(Clone)]
 struct Known {
     layout: Layout,
     /// [`Entry::ASIDE`] until the type is registered.
@@ -58,7 +57,6 @@ struct Known {
     undescribed: Option<String>,
 }
 
-#[derive(Clone)]
 pub(super) struct Decoder {
     order: ByteOrder,
     registry: Registry,
@@ -118,11 +116,6 @@ impl Decoder {
                 event.ids.iter().for_each(|&id| self.plain_types.insert(id, known.type_index));
             }
         }
-    }
-
-    /// Whether each record has its own time, so that it decodes the same wherever one starts.
-    pub fn is_all_timed(&self) -> bool {
-        self.events.iter().all(|known| known.layout.trailer_offset(Member::Time).is_some())
     }
 
     /// The names of the tracepoints that have no format.

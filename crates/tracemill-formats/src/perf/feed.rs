@@ -80,15 +80,6 @@ impl Feed {
         self.offset -= bytes.len() as u64;
     }
 
-    /// Goes on from `offset`, if the bytes are in a file.
-    pub fn seek(&mut self, offset: u64) {
-        if let Some(home) = &self.home {
-            (self.reader, self.offset, self.has_ended) =
-                (Box::new(home.part(offset, u64::MAX)), offset, false);
-            self.returned.clear();
-        }
-    }
-
     /// Passes over `length` bytes, and says whether there were so many.
     pub fn skip(&mut self, length: u64) -> bool {
         let skipped = io::copy(&mut (&mut self.reader).take(length), &mut io::sink());

@@ -1,7 +1,7 @@
 //! perf.data, as perf and simpleperf write it: a file, a pipe or a folder.
 //!
 //! ```text
-//! header ─▶ metadata ─┐         (scout ─┐)
+//! header ─▶ metadata ─┐
 //! feed (─▶ inflate) ─▶ scan ─▶ decode ─▶ sorter (◀─▶ parking) ─▶ batches
 //!                       └─▶ progress: rounds and losses ─┘
 //! ```
@@ -20,7 +20,6 @@ mod progress;
 mod record;
 mod sample;
 mod scan;
-mod scout;
 mod sorter;
 pub mod write;
 
@@ -36,10 +35,9 @@ use self::feed::Feed;
 use self::metadata::Metadata;
 pub use self::open::Formats;
 pub(crate) use self::open::recognises;
-use self::parking::{Parked, Parking};
+use self::parking::Parking;
 use self::record::{Frame, Record, is_skipped, kind_name};
 use self::scan::Scanner;
-use self::scout::Scout;
 use self::sorter::{MOST_OPEN_BYTES, Sorter};
 use crate::input::{FileSlice, Input};
 
@@ -61,8 +59,6 @@ pub(crate) struct Reader {
     unqueued: Vec<Scanned>,
     /// The time of the last record read, in file order.
     latest_ns: u64,
-    /// The scout, and how many types there were when it was given its decoder.
-    scout: Option<(Scout, usize)>,
 }
 
 struct Scanned {
@@ -107,7 +103,6 @@ impl Reader {
             chunks: ChunkMaker::new(registry.clone()),
             unqueued: Vec::new(),
             latest_ns: 0,
-            scout: None,
         };
         let has_events = |scanned: &Scanned| {
             scanned.items.entries.iter().any(|entry| entry.type_index != Entry::ASIDE)
@@ -128,32 +123,10 @@ impl Reader {
         Ok(reader)
     }
 
-    /// About two chunks a CPU are open at once, so more CPUs need smaller ones.
-    fn chunk_length(&self) -> usize {
-        let cpus = self.scanner.metadata.cpus.len().max(self.scanner.progress.cpus_seen());
-        ((4 << 20) / cpus.next_power_of_two()).clamp(16 << 10, 128 << 10)
-    }
-
     fn read_chunk(&mut self) -> Result<()> {
-        let (mut length, feed) = (self.chunk_length(), &self.scanner.feeds[0]);
-        // The scout knows nothing of types that come later, or of compressed records.
-        self.scout.take_if(|(_, types)| {
-            feed.is_inflating || *types != self.chunks.registry.types().len()
-        });
-        match self.scout.as_mut().map(|(scout, _)| scout.piece_at(feed.offset)) {
-            Some(Ok(piece)) => {
-                self.scanner.pass(&piece);
-                match piece.chunk.first_ns().filter(|_| self.sorter.is_full()) {
-                    Some(first_ns) => {
-                        self.sorter.add_parked(first_ns, Parked::at_home(piece.place, 0))
-                    }
-                    None => self.sorter.add(piece.chunk),
-                }
-                return Ok(());
-            }
-            Some(Err(distance)) => length = distance.min(length as u64) as usize,
-            None => {}
-        }
+        // About two chunks a CPU are open at once, so more CPUs need smaller ones.
+        let cpus = self.scanner.metadata.cpus.len().max(self.scanner.progress.cpus_seen());
+        let length = ((4 << 20) / cpus.next_power_of_two()).clamp(16 << 10, 128 << 10);
         let (mut bytes, prior_ns) = (self.chunks.buffer(), self.latest_ns);
         let mut items =
             Items { entries: Vec::with_capacity(length / 96), prior_ns, ..Items::default() };
@@ -224,21 +197,6 @@ impl Source for Reader {
 
     fn condense_with(&mut self, condenser: Condenser) -> Option<Condenser> {
         self.chunks.condenser.replace(condenser)
-    }
-
-    fn condense_in_parallel(&mut self, another: &mut dyn FnMut() -> Condenser) {
-        let Scanner { feeds, decoder, metadata, borrowed, .. } = &self.scanner;
-        let is_simple = feeds.len() == 1 && borrowed.is_none() && decoder.is_all_timed();
-        let rest =
-            feeds.front().and_then(|feed| feed.home(feed.offset, usize::MAX)).filter(|_| is_simple);
-        let has_cores = || std::thread::available_parallelism().is_ok_and(|cores| cores.get() > 1);
-        if let Some(rest) = rest.filter(|rest| rest.len() >= scout::SMALLEST_FILE && has_cores()) {
-            let mut chunks = ChunkMaker::new(self.chunks.registry.clone());
-            chunks.condenser = Some(another());
-            let scout =
-                Scout::start(rest, self.chunk_length(), metadata.order, decoder.clone(), chunks);
-            self.scout = scout.map(|scout| (scout, self.chunks.registry.types().len()));
-        }
     }
 
     fn info(&self) -> TraceInfo {

@@ -17,13 +17,6 @@ pub(super) struct Parked {
     pub prior_ns: u64,
 }
 
-impl Parked {
-    /// A chunk that can be read again from `place`.
-    pub fn at_home(place: FileSlice, prior_ns: u64) -> Self {
-        Self { place, is_temporary: false, prior_ns }
-    }
-}
-
 /// The temporary file. Its slots are used again, so it grows with a round and not with the trace.
 #[derive(Default)]
 pub(super) struct Parking {
@@ -37,7 +30,7 @@ impl Parking {
     /// Parks `bytes`. That costs nothing if they can be read again from `home`.
     pub fn park(&mut self, bytes: &[u8], home: Option<FileSlice>, prior_ns: u64) -> Result<Parked> {
         if let Some(place) = home {
-            return Ok(Parked::at_home(place, prior_ns));
+            return Ok(Parked { place, is_temporary: false, prior_ns });
         }
         let file = match &self.file {
             Some(file) => file.clone(),

@@ -64,14 +64,13 @@ impl Progress {
     }
 
     pub fn observe(&mut self, entries: &[Entry]) {
-        for entry in landmarks(entries) {
-            self.oldest_ns = self
-                .oldest_ns
-                .into_iter()
-                .chain(Some(entry.time_ns).filter(|&time_ns| time_ns != 0))
-                .min();
-            self.newest_ns = self.newest_ns.max(entry.time_ns);
-            self.note(entry.cpu(), entry.time_ns);
+        // One CPU writes long runs, each in order of time, so their ends say enough.
+        for run in entries.chunk_by(|a, b| (a.cpu == b.cpu) & (a.time_ns <= b.time_ns)) {
+            let first_ns = run.iter().map(|entry| entry.time_ns).find(|&time_ns| time_ns != 0);
+            self.oldest_ns = self.oldest_ns.into_iter().chain(first_ns).min();
+            let last = &run[run.len() - 1];
+            self.newest_ns = self.newest_ns.max(last.time_ns);
+            self.note(last.cpu(), last.time_ns);
         }
     }
 
@@ -178,12 +177,4 @@ impl Progress {
         let duration_ns = to_ns.saturating_sub(from_ns);
         self.losses.push_aside(Aside::Loss { duration_ns, unit, count }, from_ns.min(to_ns), cpu);
     }
-}
-
-/// Those of `entries` that tell all that [`Progress::observe`] needs. One CPU writes long runs,
-/// each in order of time, so these are the first that has a time, and the last, of each.
-pub(super) fn landmarks(entries: &[Entry]) -> impl Iterator<Item = Entry> {
-    let runs = entries.chunk_by(|a, b| (a.cpu == b.cpu) & (a.time_ns <= b.time_ns));
-    runs.flat_map(|run| run.iter().find(|entry| entry.time_ns != 0).into_iter().chain(run.last()))
-        .copied()
 }

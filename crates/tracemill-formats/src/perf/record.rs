@@ -103,16 +103,3 @@ impl<'a> Record<'a> {
         &self.bytes[HEADER_SIZE..]
     }
 }
-
-/// Whether `bytes` starts with three records, or with records up to the end of the data.
-pub(super) fn starts_records(mut bytes: &[u8], order: ByteOrder, has_ended: bool) -> bool {
-    for _ in 0..3 {
-        match Record::frame(bytes, order) {
-            Frame::Whole(record) if kind_name(record.kind).is_some() => {
-                bytes = &bytes[record.bytes.len()..]
-            }
-            _ => return has_ended && bytes.len() < HEADER_SIZE,
-        }
-    }
-    true
-}

@@ -3,15 +3,14 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use tracemill_model::{Damage, Error, Result};
+use tracemill_model::{ByteOrder, Damage, Error, Result};
 
 use super::decode::{Decoder, Items};
 use super::feed::Feed;
 use super::metadata::Metadata;
 use super::note::Note;
 use super::progress::Progress;
-use super::record::{FIRST_RECORDER_KIND, Frame, Record, kind, kind_name, starts_records};
-use super::scout::Piece;
+use super::record::{FIRST_RECORDER_KIND, Frame, HEADER_SIZE, Record, kind, kind_name};
 use super::{Formats, LARGEST_SECTION};
 use crate::input::{FileSlice, unreadable};
 
@@ -103,17 +102,6 @@ impl Scanner {
         self.carry_over(&bytes[end..], start + end as u64, stop);
         bytes.truncate(end);
         Ok(home)
-    }
-
-    /// Moves past a piece that the scout has read, which starts where the feed is.
-    pub fn pass(&mut self, piece: &Piece) {
-        self.feeds[0].seek(piece.place.range.end);
-        self.progress.observe(&piece.landmarks);
-        self.is_in_round = true;
-        piece
-            .counts
-            .iter()
-            .for_each(|(&kind, count)| *self.counts.entry(kind).or_default() += count);
     }
 
     fn walk(&mut self, bytes: &[u8], start: u64, items: &mut Items) -> (usize, Stop) {
@@ -360,4 +348,17 @@ impl Scanner {
         }
         Ok(())
     }
+}
+
+/// Whether `bytes` starts with three records, or with records up to the end of the data.
+fn starts_records(mut bytes: &[u8], order: ByteOrder, has_ended: bool) -> bool {
+    for _ in 0..3 {
+        match Record::frame(bytes, order) {
+            Frame::Whole(record) if kind_name(record.kind).is_some() => {
+                bytes = &bytes[record.bytes.len()..]
+            }
+            _ => return has_ended && bytes.len() < HEADER_SIZE,
+        }
+    }
+    true
 }

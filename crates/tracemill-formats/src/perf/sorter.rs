@@ -38,10 +38,6 @@ impl Chunk {
         Self { block, entries, released: 0 }
     }
 
-    pub fn first_ns(&self) -> Option<u64> {
-        self.entries.first().map(|entry| entry.time_ns)
-    }
-
     fn size(&self) -> usize {
         self.block.bytes.capacity() + self.entries.capacity() * size_of::<Entry>()
     }
@@ -69,9 +65,9 @@ impl Sorter {
 
     /// Adds the next chunk of the file.
     pub fn add(&mut self, chunk: Chunk) {
-        if let Some(first_ns) = chunk.first_ns() {
+        if let Some(first) = chunk.entries.first() {
             self.waiting_bytes += chunk.size();
-            self.wait(first_ns, Waiting::InMemory(chunk));
+            self.wait(first.time_ns, Waiting::InMemory(chunk));
         }
     }
 

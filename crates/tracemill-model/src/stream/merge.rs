@@ -99,9 +99,7 @@ impl Merge {
     /// Has each trace condensed by what `condenser` makes for it.
     pub(super) fn condense_with(&mut self, mut condenser: impl FnMut(&TraceInfo) -> Condenser) {
         for Input { source, condenser: kept, .. } in &mut self.inputs {
-            let info = source.info();
-            *kept = source.condense_with(condenser(&info));
-            source.condense_in_parallel(&mut || condenser(&info));
+            *kept = source.condense_with(condenser(&source.info()));
         }
     }
 

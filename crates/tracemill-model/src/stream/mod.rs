@@ -30,9 +30,6 @@ pub trait Source: Send {
         Some(condenser)
     }
 
-    /// Offers a source that has kept its condenser more of them, to read several parts at once.
-    fn condense_in_parallel(&mut self, _another: &mut dyn FnMut() -> Condenser) {}
-
     /// Whether [`Source::skip_to`] saves any reading, and loses no update that later events need.
     fn can_skip(&self) -> bool {
         false

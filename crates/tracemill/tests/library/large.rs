@@ -1,4 +1,4 @@
-//! Files of many chunks. Two threads read a large one, and must give what one does of a pipe.
+//! Files of many chunks. What they show must not depend on where a chunk ends.
 
 use tracemill::sched::{Latency, LatencyOptions, Moment, each_switch};
 use tracemill::{Trace, filter::Selection};
@@ -16,9 +16,7 @@ fn large(lose_one_in: Option<u64>) -> Vec<u8> {
         lose_one_in,
         ..Simulation::default()
     };
-    let (bytes, _) = simulation.record(Options::default());
-    assert!(bytes.len() > 9 << 20, "too small for a second thread");
-    bytes
+    simulation.record(Options::default()).0
 }
 
 fn latency(trace: &mut Trace) -> serde_json::Value {
