@@ -8,15 +8,18 @@ fn main() -> tracemill::Result<()> {
     for batch in tracemill::open(path)? {
         for event in batch?.events() {
             events += 1;
-            for (_, value) in event.fields() {
-                sum = sum.wrapping_add(match value {
-                    Value::Signed(number) => number as u64,
-                    Value::Unsigned(number, _) => number,
-                    Value::Text(text) => text.len() as u64,
-                    Value::Reference(reference) => reference.resolve().is_some().into(),
-                    _ => 1,
-                });
-            }
+            event.each_value(
+                #[inline(always)]
+                |_, value| {
+                    sum = sum.wrapping_add(match value {
+                        Value::Signed(number) => number as u64,
+                        Value::Unsigned(number, _) => number,
+                        Value::Text(text) => text.len() as u64,
+                        Value::Reference(reference) => reference.resolve().is_some().into(),
+                        _ => 1,
+                    });
+                },
+            );
         }
     }
     println!("{events} events, checksum {sum}");

@@ -35,10 +35,13 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     for batch in tracemill::open(path)? {
         for event in batch?.events() {
             // These are the packet's fields and the contexts as well as the payload.
-            for (_, value) in event.values() {
-                sum = sum.wrapping_add(checksum(value));
-                fields += 1;
-            }
+            event.each_value(
+                #[inline(always)]
+                |_, value| {
+                    sum = sum.wrapping_add(checksum(value));
+                    fields += 1;
+                },
+            );
             sum ^= event.time_ns().unwrap_or(0);
         }
     }

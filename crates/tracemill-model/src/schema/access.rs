@@ -1,9 +1,7 @@
 //! The quickest way to each field of a type, worked out once.
 
-use std::sync::Arc;
-
 use super::{Anchor, ByteOrder, Extent, Field, Int, Kind, PayloadInt, Radix};
-use crate::{Pools, Reference, Value, until_nul};
+use crate::{Event, Reference, Value, until_nul};
 
 /// A little-endian integer that is read as eight bytes and cut to size, with no branch.
 #[derive(Clone, Copy, Debug)]
@@ -56,7 +54,8 @@ pub(crate) enum Access {
     },
     IndirectText(Word),
     Bool(Word),
-    /// With its pool, if that is small enough to keep an access short.
+    /// These two have their pool, if its number is small enough to keep an access short.
+    String(Option<u32>),
     Reference(Word, u32),
     Other,
 }
@@ -82,7 +81,7 @@ impl Accesses {
             | Access::Reference(word, _)
             | Access::IndirectText(word) => word.end(),
             Access::Text { offset, length } => offset as usize + length as usize,
-            Access::InBlock(..) | Access::Other => 0,
+            Access::InBlock(..) | Access::String(_) | Access::Other => 0,
         };
         Self { reach: all.iter().map(end).max().unwrap_or(0), all }
     }
@@ -106,6 +105,9 @@ impl Access {
             (Anchor::Payload, Kind::Text, Extent::Indirect) => {
                 Self::IndirectText(word(Int::new(8, false, ByteOrder::Little))?)
             }
+            (_, &Kind::String { pool }, _) => {
+                Self::String(pool.map(u32::try_from).transpose().ok()?)
+            }
             (Anchor::Payload, &Kind::Bool(int), _) => Self::Bool(word(int)?),
             (Anchor::Payload, &Kind::Reference { key, pool }, _) => {
                 Self::Reference(word(key)?, pool.try_into().ok()?)
@@ -114,29 +116,34 @@ impl Access {
         })
     }
 
-    /// `onward` is the part of `block` from the payload on. `None` if this way does not lead there.
+    /// Gives the value to `take`, if this way leads there. `onward` is the part of the event's
+    /// block from the payload on. Each arm has its own call, so that no value is copied.
     #[inline(always)]
-    pub fn read<'a>(
+    pub fn read<'a, T>(
         self,
+        field: &Field,
+        event: &Event<'a>,
         onward: &'a [u8],
-        block: &'a [u8],
-        pools: Option<&'a Arc<dyn Pools>>,
-    ) -> Option<Value<'a>> {
+        take: impl FnOnce(Value<'a>) -> T,
+    ) -> Option<T> {
+        let block = event.block();
         Some(match self {
-            Self::Signed(word) => Value::Signed(word.read(onward)?),
-            Self::Unsigned(word, radix) => Value::Unsigned(word.read(onward)? as u64, radix),
-            Self::InBlock(word, radix) => Value::Unsigned(word.read(block)? as u64, radix),
-            Self::Double(word) => Value::Float(f64::from_bits(word.read(onward)? as u64)),
-            Self::Text { offset, length } => Value::Text(until_nul(
+            Self::Signed(word) => take(Value::Signed(word.read(onward)?)),
+            Self::Unsigned(word, radix) => take(Value::Unsigned(word.read(onward)? as u64, radix)),
+            Self::InBlock(word, radix) => take(Value::Unsigned(word.read(block)? as u64, radix)),
+            Self::Double(word) => take(Value::Float(f64::from_bits(word.read(onward)? as u64))),
+            Self::Text { offset, length } => take(Value::Text(until_nul(
                 onward.get(offset as usize..offset as usize + length as usize)?,
-            )),
-            Self::IndirectText(word) => Value::Text(until_nul(word.follow(onward, block)?)),
-            Self::Bool(word) => Value::Bool(word.read(onward)? != 0),
-            Self::Reference(word, pool) => Value::Reference(Reference {
-                pools,
-                pool: pool.into(),
-                key: word.read(onward)? as u64,
-            }),
+            ))),
+            Self::IndirectText(word) => take(Value::Text(until_nul(word.follow(onward, block)?))),
+            Self::String(pool) => {
+                take(Value::Text(field.string_in(pool.map(u64::from), event.region())?))
+            }
+            Self::Bool(word) => take(Value::Bool(word.read(onward)? != 0)),
+            Self::Reference(word, pool) => {
+                let (pools, key) = (event.region().pools, word.read(onward)? as u64);
+                take(Value::Reference(Reference { pools, pool: pool.into(), key }))
+            }
             Self::Other => return None,
         })
     }

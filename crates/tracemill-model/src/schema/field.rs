@@ -335,7 +335,7 @@ impl Field {
 
     /// A slice comes back in registers, where a whole value would be copied through memory.
     #[inline(never)]
-    fn string_in<'a>(&self, pool: Option<u64>, region: Region<'a>) -> Option<&'a [u8]> {
+    pub(super) fn string_in<'a>(&self, pool: Option<u64>, region: Region<'a>) -> Option<&'a [u8]> {
         let bytes = &region.block.bytes;
         let (&form, place) = bytes.get(self.range_in(region)?)?.split_last()?;
         let word = ByteOrder::Little.u64(place, 0)?;

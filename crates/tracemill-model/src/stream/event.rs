@@ -103,22 +103,40 @@ impl<'a> Event<'a> {
         payload.map(|(field, value)| (field.name.as_str(), value))
     }
 
-    /// Every field with its value, those of the packet and of the contexts included. This is the
-    /// quickest way to all of them.
+    /// Every field with its value, those of the packet and of the contexts included.
     #[inline(always)]
     pub fn values(self) -> impl Iterator<Item = (&'a Field, Value<'a>)> {
-        #[inline(never)]
-        fn slowly<'a>(field: &'a Field, event: Event<'a>) -> Value<'a> {
-            field.value(&event).unwrap_or(Value::Null)
+        let EventType { fields, accesses, .. } = self.event_type();
+        let onward = self.onward(accesses.reach);
+        fields.iter().zip(&accesses.all).map(move |(field, access): (_, &Access)| {
+            let quick = access.read(field, &self, onward, |value| value);
+            (field, quick.unwrap_or_else(|| self.slowly(field)))
+        })
+    }
+
+    /// Calls `visit` with what [`Event::values`] yields. This is the quickest way to all the
+    /// fields, above all if `visit` is marked `#[inline(always)]`.
+    #[inline(always)]
+    pub fn each_value(self, mut visit: impl FnMut(&'a Field, Value<'a>)) {
+        let EventType { fields, accesses, .. } = self.event_type();
+        let onward = self.onward(accesses.reach);
+        for (field, access) in fields.iter().zip(&accesses.all) {
+            let quick = access.read(
+                field,
+                &self,
+                onward,
+                #[inline(always)]
+                |value| visit(field, value),
+            );
+            if quick.is_none() {
+                visit(field, self.slowly(field));
+            }
         }
-        let (EventType { fields, accesses, .. }, block) = (self.event_type(), self.block());
-        let (onward, pools) = (self.onward(accesses.reach), self.held.block.pools.as_ref());
-        fields.iter().zip(&accesses.all).map(
-            #[inline(always)]
-            move |(field, access): (_, &Access)| {
-                (field, access.read(onward, block, pools).unwrap_or_else(|| slowly(field, self)))
-            },
-        )
+    }
+
+    #[inline(never)]
+    fn slowly(self, field: &'a Field) -> Value<'a> {
+        field.value(&self).unwrap_or(Value::Null)
     }
 
     /// The bytes of its whole block.
