@@ -45,7 +45,7 @@ fn what_cannot_be_done_is_1() {
     scratch.run("info perf.data absent.data").ends(1, &["absent.data"]);
     scratch.run("info perf.data perf.data").ends(1, &["--offset"]);
     scratch.run("sched latency --name webs").ends(1, &["Nearest: web"]);
-    scratch.run("sched top --by cgroup").ends(1, &["--all-cgroups"]);
+    scratch.run("sched top --by cgroup").ends(1, &["no cgroups", "tracemill record"]);
     scratch.run("print --kallsyms perf.data").ends(1, &["not a copy of /proc/kallsyms"]);
 }
 

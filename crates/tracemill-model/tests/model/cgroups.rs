@@ -40,5 +40,5 @@ fn none_or_several_is_an_error_that_names_them() {
     };
     assert!(problem("db", &KNOWN).ends_with("/shop/db, /test/db"));
     assert!(problem("/shop/wbe", &KNOWN).contains("Nearest: /shop/web,"));
-    assert!(problem("web", &[]).contains("--all-cgroups"));
+    assert!(problem("web", &[]).contains("tracemill record"));
 }

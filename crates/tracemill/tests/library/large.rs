@@ -2,7 +2,7 @@
 
 use tracemill::sched::{Latency, LatencyOptions, Moment, each_switch};
 use tracemill::{Trace, filter::Selection};
-use tracemill_testkit::{Options, Simulation};
+use tracemill_testkit::{Options, Simulation, Tracepoint};
 
 use crate::support::{self, MS, file, open, row};
 
@@ -53,7 +53,7 @@ fn a_waker_has_its_cgroup_before_it_first_leaves_its_cpu() {
 
 #[test]
 fn switch_records_need_no_sample_however_many_there_are() {
-    let mut t = Options::new().switch_events().record();
+    let mut t = Options::new().tracepoints(&[Tracepoint::Wakeup]).switch_events().record();
     t.thread(10, "web");
     for start_ns in (1..=10_000).map(|index| 2 * index * MS) {
         t.at(start_ns).cpu_wide_switch_out(0, true, 10).cpu_wide_switch_in(10, 0);
