@@ -2,6 +2,7 @@
 
 import re
 import socket
+import time
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -22,16 +23,19 @@ class Monitor(GuestTest):
             )
 
         sizes = []
-        for _ in range(5):
+        for _ in range(10):
+            began = time.monotonic()
             self.sh(f"demo churn {CGROUPS}/churn 2000")
+            # A removed cgroup is kept for up to seven seconds, so the pace sets how many are held.
+            time.sleep(max(0, began + 2 - time.monotonic()))
             sizes.append(resident_kib())
         text = scrape(address)
         self.assertTrue(10 < text.count('run_seconds_total{id="/churn/') <= 1000)
         Path("/out/metrics").write_text(text)
         self.assertIn("tracemill_lost_events_total 0\n", text)
         print(f"{sizes} KiB ", end="")
-        # By then it holds as many removed cgroups as it ever will.
-        self.assertLess(sizes[-1] - max(sizes[:-2]), 512, sizes)
+        # Halfway it holds as many removed cgroups as it ever will.
+        self.assertLess(sizes[-1] - max(sizes[:5]), 512, sizes)
         until(lambda: "/churn/" not in scrape(address))
 
     def test_it_works_with_the_rights_and_mounts_of_the_deployment_files(self):
