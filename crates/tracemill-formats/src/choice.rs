@@ -8,7 +8,7 @@ pub(crate) struct Choice {
     /// The losses so far that may have taken chosen events.
     pub losses: Losses,
     pub types: Types,
-    window: Window,
+    pub window: Window,
     /// A subject is looked for to the end, to tell a quiet one from a mistyped one.
     may_stop: bool,
     last_ns: Option<u64>,

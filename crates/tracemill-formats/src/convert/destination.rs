@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use tempfile::TempDir;
 use tracemill_model::{Error, Result, TraceInfo};
 
+/// A path to write to, and a scratch folder in which to do the writing.
 pub struct Destination {
     path: PathBuf,
     force: bool,
@@ -15,6 +16,7 @@ pub struct Destination {
 }
 
 impl Destination {
+    /// Refuses a path that holds one of `inputs`, or without `force` anything else.
     pub fn new(path: &Path, force: bool, inputs: &[TraceInfo]) -> Result<Self> {
         if path.as_os_str() == "-" {
             return Err(Error::Usage(
@@ -50,6 +52,7 @@ impl Destination {
         })
     }
 
+    /// The scratch folder.
     pub fn scratch(&self) -> &Path {
         self.scratch.path()
     }

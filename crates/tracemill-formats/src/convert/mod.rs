@@ -4,12 +4,12 @@ mod destination;
 
 use std::path::{Path, PathBuf};
 
-use tracemill_model::filter::{Expression, Selection};
+use tracemill_model::filter::{Expression, Selection, Window};
 use tracemill_model::{
     Batch, Context, Event, EventType, Item, Loss, Losses, Result, Trace, TraceInfo, Update, View,
 };
 
-use self::destination::Destination;
+pub use self::destination::Destination;
 use crate::choice::{self, Choice};
 use crate::ctf;
 
@@ -52,19 +52,27 @@ pub struct Converted {
 
 /// Where in a batch an item is.
 #[derive(Clone, Copy)]
-pub(crate) struct Place<'a> {
+pub struct Place<'a> {
+    /// The batch.
     pub batch: &'a Batch,
     /// The index of the item's block.
     pub block: usize,
 }
 
 /// One of the formats. It is given a scratch folder, and the chosen items in time order.
-pub(crate) trait Writer {
+pub trait Writer {
     /// Comes before the items of each batch.
     fn begin_batch(&mut self, batch: &Batch);
+    /// A chosen event, and what is known of its trace so far.
     fn event(&mut self, event: &Event<'_>, place: Place<'_>, context: &Context) -> Result<()>;
+    /// A loss that may have taken chosen events.
     fn loss(&mut self, loss: &Loss, place: Place<'_>) -> Result<()>;
+    /// An update of the trace with this index.
     fn update(&mut self, update: &Update, trace: usize);
+    /// An event or a loss that was read and not chosen.
+    fn left_out(&mut self, _item: Item<'_>) -> Result<()> {
+        Ok(())
+    }
     /// Gives the path of what it wrote, and its remarks. `types` are those that were chosen by name.
     fn finish(
         self,
@@ -77,14 +85,28 @@ impl Conversion {
     /// Writes the rest of `trace` to `path`. Nothing has that name until it is complete. What is
     /// intact of a damaged trace is written, so check [`Trace::is_complete`] afterwards.
     pub fn write(&self, trace: &mut Trace, path: impl AsRef<Path>) -> Result<Converted> {
-        let destination = Destination::new(path.as_ref(), self.force, trace.infos())?;
         let version = match self.format {
             Format::Ctf => ctf::Version::V1_8,
             Format::Ctf2 => ctf::Version::V2,
         };
-        let writer = ctf::Writer::new(destination.scratch(), version, trace.infos());
-        let (written, converted) =
-            self.run(writer, trace).map_err(|error| destination.blame(error))?;
+        self.write_with(trace, path, |scratch, infos, _| {
+            Ok(ctf::Writer::new(scratch, version, infos))
+        })
+    }
+
+    /// The same for a format that is kept in another crate, whatever `self.format` is. `make` is
+    /// given the scratch folder, the traces and the chosen times.
+    pub fn write_with<W: Writer>(
+        &self,
+        trace: &mut Trace,
+        path: impl AsRef<Path>,
+        make: impl FnOnce(&Path, &[TraceInfo], Window) -> Result<W>,
+    ) -> Result<Converted> {
+        let destination = Destination::new(path.as_ref(), self.force, trace.infos())?;
+        let choice = Choice::new(&self.events, &self.condition, &self.selection, trace)?;
+        let (written, converted) = make(destination.scratch(), trace.infos(), choice.window)
+            .and_then(|writer| self.run(writer, choice, trace))
+            .map_err(|error| destination.blame(error))?;
         destination.publish(&written).map(|()| converted)
     }
 
@@ -93,8 +115,12 @@ impl Conversion {
         choice::reads_twice(&self.selection)
     }
 
-    fn run(&self, mut writer: impl Writer, trace: &mut Trace) -> Result<(PathBuf, Converted)> {
-        let mut choice = Choice::new(&self.events, &self.condition, &self.selection, trace)?;
+    fn run(
+        &self,
+        mut writer: impl Writer,
+        mut choice: Choice,
+        trace: &mut Trace,
+    ) -> Result<(PathBuf, Converted)> {
         choice.filter.include_auxiliary();
         let (mut contexts, mut events) = (vec![Context::default(); trace.infos().len()], 0);
         while let Some(batch) = choice.next_batch(trace)? {
@@ -115,7 +141,7 @@ impl Conversion {
                         contexts[trace].apply(update);
                         writer.update(update, trace);
                     }
-                    _ => {}
+                    _ => writer.left_out(item)?,
                 }
             }
         }
