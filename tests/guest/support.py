@@ -14,6 +14,9 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 CGROUPS = Path("/sys/fs/cgroup")
+# A file for each test that has passed, which outlasts the guest.
+PASSED = Path("/out/passed")
+LONGEST_TEST_S = 300
 NOBODY = "setpriv --reuid 65534 --regid 65534 --clear-groups"
 
 if not Path("/run/guest").exists():
@@ -39,7 +42,17 @@ def remove_cgroups():
 class GuestTest(unittest.TestCase):
     """Each test has a folder of its own, and leaves no process, cgroup or setting behind."""
 
+    def run(self, result):
+        before = len(result.failures + result.errors)
+        super().run(result)
+        if len(result.failures + result.errors) == before:
+            (PASSED / self.id()).touch()
+
     def setUp(self):
+        if (PASSED / self.id()).exists():
+            self.skipTest("passed before the guest froze")
+        signal.signal(signal.SIGALRM, lambda *_: self.fail("it is stuck"))
+        signal.alarm(LONGEST_TEST_S)
         self.started = time.monotonic()
         os.chdir(self.enterContext(tempfile.TemporaryDirectory(dir="/run")))
         os.chmod(".", 0o777)
