@@ -164,6 +164,7 @@ impl Pass {
             self.gaps_ns += time_ns - from_ns;
         }
         self.traces.push(trace);
+        observer.entered(&self.tracker.machine, trace);
         Ok(())
     }
 

@@ -6,7 +6,7 @@ use std::ops::Range;
 use proptest::prelude::*;
 use tracemill::Symbols;
 use tracemill::filter::{Selection, Subject};
-use tracemill::sched::explain::{Cause, Explanation, Share, TimeSplit, Victim};
+use tracemill::sched::explain::{Cause, Explanation, Part, Share, TimeSplit, Victim, Waits};
 use tracemill_testkit::{InterruptKind, Options, Simulation, State, Thread, Truth, Wait};
 
 use crate::simulated::simulations;
@@ -206,6 +206,42 @@ proptest! {
             assert_sums(victim);
             assert_eq!(found(&victim.causes), twin.causes(twin.waits()));
         }
+    }
+
+    #[test]
+    fn each_wait_has_its_own_causes(
+        simulation in simulations().prop_map(crowded),
+        ends in prop::option::of((0.1..0.5, 0.6..0.9)),
+    ) {
+        let (bytes, truth) = simulation.record(Options::new());
+        let (from, to) = ends.map(|ends| window(&truth, ends)).unzip();
+        let (from, to, mut trace) = (from.and_then(time), to.and_then(time), open(&bytes));
+        let everyone = Selection { from, to, ..Selection::default() };
+        let report = explain(&mut trace, everyone.clone(), &Symbols::default());
+        let waits = Waits::of(&mut trace, &everyone, &Symbols::default()).unwrap();
+        let (mut listed, mut unplaced) = (Vec::new(), Vec::new());
+        waits.each(|wait| {
+            let share = |&Part { cause, by, ns }| Share { cause, by: by.map(String::from), ns, names: Vec::new() };
+            let shares: Vec<_> = wait.causes.iter().map(share).collect();
+            let row = (wait.thread.tid.unwrap(), wait.start_ns, found(&shares));
+            // The cgroup of a thread that never ran is unknown, and so is who its own are.
+            unplaced.extend(wait.thread.cgroup.is_none().then_some((row.0, row.1)));
+            listed.extend((wait.wait_ns > 0).then_some(row));
+            Ok(())
+        }).unwrap();
+
+        let anyone = twin(&report, &truth, &everyone.subject);
+        let true_wait = |wait: &Wait| {
+            let own = in_cgroup(&anyone.thread(wait.tid, wait.incarnation).cgroup).subject;
+            let causes = twin(&report, &truth, &own).causes([wait].into_iter());
+            (!causes.is_empty()).then(|| (wait.tid, wait.start_ns.max(anyone.window.start), causes))
+        };
+        let mut expected: Vec<_> = anyone.all_waits().filter_map(true_wait).collect();
+        for rows in [&mut expected, &mut listed] {
+            rows.retain(|row| !unplaced.contains(&(row.0, row.1)));
+            rows.sort();
+        }
+        prop_assert_eq!(listed, expected);
     }
 
     #[test]

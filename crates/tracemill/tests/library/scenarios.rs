@@ -1,9 +1,11 @@
 //! Real recordings, against the planted causes and the kernel's own schedstat and cpu.stat.
 
+use std::collections::BTreeMap;
+
 use serde_json::Value;
 use tracemill::filter::Selection;
-use tracemill::sched::explain::{Cause, Victim};
-use tracemill::sched::{Latency, LatencyOptions};
+use tracemill::sched::explain::{Cause, Victim, Waits};
+use tracemill::sched::{Latency, LatencyOptions, WaitKind};
 use tracemill::{Symbols, Trace};
 
 use crate::support::{MS, caused_ns, committed, explain, in_cgroup, open, row, time, verdict};
@@ -201,4 +203,36 @@ fn symbols_from_another_boot_serve() {
     let moved = scenario.explain(scenario.main_victim());
     assert_eq!(verdict(&moved), Some((Cause::Throttled, Some("/shop/api"))));
     assert_eq!(moved.causes, expected.causes);
+}
+
+#[test]
+fn the_listed_waits_sum_to_what_explain_and_latency_give() {
+    for mut scenario in Scenario::all() {
+        let (everyone, symbols) = (Selection::default(), scenario.symbols());
+        let victim = scenario.explain(scenario.main_victim());
+        let total = Latency::of(&mut scenario.trace, &LatencyOptions::default()).unwrap().total;
+        for selection in [scenario.main_victim(), everyone] {
+            let waits = Waits::of(&mut scenario.trace, &selection, &symbols).unwrap();
+            let (mut causes, mut whole) = (BTreeMap::new(), [0; 3]);
+            let listed = waits.each(|wait| {
+                for part in wait.causes.iter().filter(|_| wait.thread.cgroup == victim.group.cgroup)
+                {
+                    *causes.entry((part.cause, part.by)).or_default() += part.ns;
+                }
+                let wakeups = u64::from(wait.kind == Some(WaitKind::Wakeup));
+                let [count, ns, woken] = whole;
+                if !wait.is_cut {
+                    whole = [count + 1, ns + wait.wait_ns, woken + wakeups];
+                }
+                Ok(())
+            });
+            listed.unwrap();
+            causes.retain(|_, ns| *ns > 0);
+            let shares = victim.causes.iter().map(|one| ((one.cause, one.by.as_deref()), one.ns));
+            assert_eq!(causes, shares.collect(), "{}", scenario.name);
+            if selection.subject.is_everyone() {
+                assert_eq!(whole.map(Some), [total.waits, total.wait_ns, total.wakeup_waits]);
+            }
+        }
+    }
 }

@@ -8,6 +8,8 @@ use std::io::{Read, Seek, Write};
 
 use tracemill_model::{Result, temporary_file, temporary_file_error};
 
+use crate::sched::WaitKind;
+
 const LINE: usize = 16;
 /// The journal moves to a temporary file when it outgrows this.
 const MOST_IN_MEMORY: usize = 4 << 20;
@@ -24,7 +26,7 @@ pub(super) enum Line {
         source: u32,
     },
     /// A wait may begin. Whether it is sure is known only when it ends.
-    Queued(u32),
+    Queued(u32, WaitKind),
     Moved(u32),
     Fired {
         timer: u32,
@@ -49,6 +51,8 @@ pub(super) enum Happening {
         cpu: u32,
         account: u32,
         start_ns: u64,
+        /// Why the wait began, if it begins now and the trace shows why.
+        kind: Option<WaitKind>,
     },
     /// It no longer is. Unless `is_last`, it joins another queue at once.
     Left {
@@ -88,10 +92,11 @@ impl Journal {
         let (kind, word) = match line {
             Line::Held(account) => (0, account.unwrap_or(NOBODY)),
             Line::Interrupted { source } => (1, source),
-            Line::Queued(account) => (2, account),
+            Line::Queued(account, WaitKind::Wakeup) => (2, account),
             Line::Moved(account) => (3, account),
             Line::Fired { timer } => (4, timer),
             Line::Slept(account) => (5, account),
+            Line::Queued(account, WaitKind::Preemption) => (6, account),
         };
         let rest = u64::from(word) << 32 | u64::from(cpu << 3 | kind);
         self.lines.push((u128::from(rest) << 64 | u128::from(time_ns)).to_le_bytes());
@@ -102,8 +107,8 @@ impl Journal {
 
     /// Writes that a wait may begin, and returns its number.
     #[inline(always)]
-    pub fn queue(&mut self, time_ns: u64, cpu: u32, account: u32) -> u64 {
-        self.write(time_ns, cpu, Line::Queued(account));
+    pub fn queue(&mut self, time_ns: u64, cpu: u32, account: u32, kind: WaitKind) -> u64 {
+        self.write(time_ns, cpu, Line::Queued(account, kind));
         if self.queuings.is_multiple_of(64) {
             self.sure.push(0);
         }
@@ -204,7 +209,7 @@ impl<F: FnMut(u64, Happening)> Replay<'_, F> {
             && start_ns <= time_ns
         {
             self.unannounced = later;
-            self.join(start_ns, cpu, account, start_ns);
+            self.join(start_ns, cpu, account, start_ns, None);
         }
         match kind {
             0 => {
@@ -213,10 +218,11 @@ impl<F: FnMut(u64, Happening)> Replay<'_, F> {
                 (self.take)(time_ns, Happening::Held { cpu, account });
             }
             1 => (self.take)(time_ns, Happening::Interrupted { cpu, source: word }),
-            2 => {
+            2 | 6 => {
                 if self.journal.sure[(self.queuings / 64) as usize] >> (self.queuings % 64) & 1 == 1
                 {
-                    self.join(time_ns, cpu, word, time_ns);
+                    let kind = if kind == 2 { WaitKind::Wakeup } else { WaitKind::Preemption };
+                    self.join(time_ns, cpu, word, time_ns, Some(kind));
                 }
                 self.queuings += 1;
             }
@@ -226,7 +232,7 @@ impl<F: FnMut(u64, Happening)> Replay<'_, F> {
                         time_ns,
                         Happening::Left { cpu: from, account: word, start_ns, is_last: false },
                     );
-                    self.join(time_ns, cpu, word, start_ns);
+                    self.join(time_ns, cpu, word, start_ns, None);
                 }
             }
             _ => (self.take)(time_ns, Happening::Fired { cpu, timer: word }),
@@ -234,9 +240,16 @@ impl<F: FnMut(u64, Happening)> Replay<'_, F> {
     }
 
     #[inline(always)]
-    fn join(&mut self, time_ns: u64, cpu: u32, account: u32, start_ns: u64) {
+    fn join(
+        &mut self,
+        time_ns: u64,
+        cpu: u32,
+        account: u32,
+        start_ns: u64,
+        kind: Option<WaitKind>,
+    ) {
         self.waits[account as usize] = Some((cpu, start_ns));
-        (self.take)(time_ns, Happening::Joined { cpu, account, start_ns });
+        (self.take)(time_ns, Happening::Joined { cpu, account, start_ns, kind });
     }
 
     #[inline(always)]

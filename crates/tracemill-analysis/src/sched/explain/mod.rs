@@ -3,6 +3,7 @@
 //! ```text
 //! trace ─▶ recorder ─▶ ledger ──▶ victims ─┐
 //!              └─────▶ journal ─▶ quota ───┴─▶ sweep ─▶ change, verdict
+//!                                └──────────▶ waits
 //! ```
 
 mod advice;
@@ -17,6 +18,7 @@ mod study;
 mod sweep;
 mod verdict;
 mod victims;
+mod waits;
 
 use tracemill_model::filter::{Selection, Subject};
 use tracemill_model::{Error, Result, Symbols, Trace};
@@ -26,6 +28,7 @@ pub use self::gc::{Gc, GcCause, GcChange, GcShare, Match, MeanPause, SplitPause}
 pub use self::report::*;
 use self::study::Study;
 use self::victims::Party;
+pub use self::waits::{Part, Wait, Waits};
 use super::counterparts::Counterparts;
 use super::grouping;
 use super::short_cgroup;

@@ -4,7 +4,7 @@
 use super::journal::{Journal, Line};
 use super::report::TimeSplit;
 use crate::sched::ledger::Ledger;
-use crate::sched::tracker::{Machine, Observer, Run, State, Switch, ThreadId, Wait};
+use crate::sched::tracker::{Machine, Observer, Run, State, Switch, ThreadId, Wait, WaitKind};
 
 /// What an account did besides what the ledger has.
 #[derive(Clone, Copy, Default)]
@@ -27,6 +27,8 @@ pub(super) struct Recorder<'a> {
     pub journal: Journal,
     /// By account.
     pub habits: Vec<Habits>,
+    /// The index of each trace that has switches, after the time from which it is followed.
+    pub traces: Vec<(u64, usize)>,
     /// By thread.
     progress: Vec<Progress>,
     start_ns: Option<u64>,
@@ -35,8 +37,8 @@ pub(super) struct Recorder<'a> {
 
 impl<'a> Recorder<'a> {
     pub fn new(ledger: Ledger<'a>, records_wakers: bool) -> Self {
-        let (journal, habits, progress, start_ns) = Default::default();
-        Self { ledger, journal, habits, progress, start_ns, records_wakers }
+        let (journal, habits, traces, progress, start_ns) = Default::default();
+        Self { ledger, journal, habits, traces, progress, start_ns, records_wakers }
     }
 
     #[inline(always)]
@@ -105,8 +107,9 @@ impl Observer for Recorder<'_> {
     #[inline(always)]
     fn queued(&mut self, machine: &Machine, thread: ThreadId) {
         let account = self.account(machine, thread) as u32;
+        let kind = machine[thread].wait().map_or(WaitKind::Wakeup, |(kind, _)| kind);
         self.progress[thread.index()].wait =
-            self.journal.queue(machine.now_ns, machine[thread].cpu, account);
+            self.journal.queue(machine.now_ns, machine[thread].cpu, account, kind);
     }
 
     fn moved(&mut self, machine: &Machine, thread: ThreadId, _: u32) {
@@ -175,6 +178,10 @@ impl Observer for Recorder<'_> {
     #[inline(always)]
     fn switched(&mut self, machine: &Machine, switch: Switch) {
         self.ledger.switched(machine, switch);
+    }
+
+    fn entered(&mut self, machine: &Machine, trace: usize) {
+        self.traces.push((machine.now_ns, trace));
     }
 
     fn timer(&mut self, machine: &Machine, cpu: u32, timer: u32) {

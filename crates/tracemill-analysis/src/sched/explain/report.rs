@@ -95,12 +95,16 @@ pub enum Cause {
     None,
 }
 
+impl Cause {
+    /// Its name, as in JSON.
+    pub fn name(self) -> &'static str {
+        ["unknown", "throttled", "interrupt", "self", "neighbour", "idle", "none"][self as usize]
+    }
+}
+
 impl std::fmt::Display for Cause {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.pad(
-            ["unknown", "throttled", "interrupt", "self", "neighbour", "idle", "none"]
-                [*self as usize],
-        )
+        f.pad(self.name())
     }
 }
 

@@ -13,7 +13,7 @@ use super::recorder::Recorder;
 use super::report::{Cause, Share, Stall, ThreadTime, TimeSplit, Victim, Waker};
 use super::sweep::{Scene, Tab};
 use super::verdict::Case;
-use super::victims::{Party, Plight};
+use super::victims::{self, Party, Plight};
 use crate::sched::grouping::{self, text};
 use crate::sched::ledger::{Ledger, Totals};
 use crate::sched::tracker::{Machine, ThreadId};
@@ -45,6 +45,11 @@ impl<'a> Study<'a> {
         Cast::new(&self.machine, &self.recorder.ledger.accounts)
     }
 
+    /// From the start of the report to its end.
+    pub fn window(&self) -> Window {
+        Window { from_ns: self.coverage.from_ns, to_ns: self.coverage.to_ns }
+    }
+
     /// Explains each of `parties`, which must have no account in common.
     pub fn explain(
         &self,
@@ -52,12 +57,8 @@ impl<'a> Study<'a> {
         parties: &[Party],
         symbols: &Symbols,
     ) -> Result<Vec<(Victim, Rates)>> {
-        let mut subjects = vec![None; cast.who.len()];
-        for (subject, party) in (0..).zip(parties) {
-            party.accounts.iter().for_each(|&account| subjects[account] = Some(subject));
-        }
-        let journal = &self.recorder.journal;
-        let window = Window { from_ns: self.coverage.from_ns, to_ns: self.coverage.to_ns };
+        let subjects = victims::by_account(parties, cast.who.len());
+        let (journal, window) = (&self.recorder.journal, self.window());
         let throttles = Throttles::find(&mut cast, journal, &subjects, symbols, window)?;
         let scene =
             Scene { cast: &cast, journal, throttles: &throttles, subjects: &subjects, window };

@@ -149,7 +149,7 @@ impl Scene<'_> {
                 Happening::Interrupted { cpu, source } => {
                     _ = sweep.change(time_ns, cpu, self.cast.interrupt(source))
                 }
-                Happening::Joined { cpu, account, start_ns } => {
+                Happening::Joined { cpu, account, start_ns, .. } => {
                     if let Some(tab) = tab_of(account, start_ns) {
                         sweep.count(time_ns, cpu, tab, account, 1);
                     }
@@ -231,8 +231,7 @@ impl Sweep<'_> {
             self.turns += 1;
             self.charge(turn.cpu);
             let Cpu { queued, exhausted, .. } = &mut self.cpus[turn.cpu as usize];
-            exhausted.retain(|&quota| quota != turn.quota);
-            exhausted.extend(turn.is_stop.then_some(turn.quota));
+            turn.apply(exhausted);
             queued.iter_mut().for_each(|queued| {
                 queued.stopped_by = self.scene.throttles.stopped_by(queued.class, exhausted)
             });

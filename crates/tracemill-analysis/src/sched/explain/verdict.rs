@@ -19,6 +19,22 @@ const MOST_HIDDEN: f64 = 0.5;
 /// No idle CPU takes this long to wake.
 const LONGEST_WAKING_NS: u64 = 10_000_000;
 
+impl Blindness {
+    /// Why the trace cannot tell a quota from contention, and the remedy.
+    pub fn reason(self) -> String {
+        match self {
+            Self::NoTimers => format!("it has no timer events. Record with: {RECORD}"),
+            Self::NoSymbols => format!("its timers have no names. To name them, {SYMBOLS}."),
+            Self::WrongSymbols => {
+                format!("the symbols given do not name its timers. Instead, {SYMBOLS}.")
+            }
+            Self::NoCgroups => format!(
+                "some cgroup has a quota, and it does not say who is in which. Record with: {RECORD}"
+            ),
+        }
+    }
+}
+
 /// What a verdict rests on besides the victim's own figures.
 pub(super) struct Case<'a> {
     pub victim: &'a Victim,
@@ -194,10 +210,7 @@ impl Case<'_> {
         }
         let is_large = |ns: u64| ns / 2 > self.total(Cause::Throttled) && self.share(ns) > 0.3;
         Some(match self.throttles.blindness {
-            Some(Blindness::NoTimers) => format!("it has no timer events. Record with: {RECORD}"),
-            Some(Blindness::NoSymbols) => format!("its timers have no names. To name them, {SYMBOLS}."),
-            Some(Blindness::WrongSymbols) => format!("the symbols given do not name its timers. Instead, {SYMBOLS}."),
-            Some(Blindness::NoCgroups) => format!("some cgroup has a quota, and it does not say who is in which. Record with: {RECORD}"),
+            Some(blindness) => blindness.reason(),
             None if is_suspect && undecided > suspect / 2.0 => "it ends in the middle of the wait, before a quota would be refilled. Record for longer.".into(),
             None if is_suspect => format!("its waits end when a quota is refilled, but too seldom or too unevenly to be sure. Record for longer, and with cpu.stat: {RECORD}"),
             None if self.enclosing().filter_map(|path| self.recorded_ns(path)).any(is_large) => {

@@ -106,13 +106,8 @@ impl Plight {
     }
 }
 
-/// Every party on the machine, the worst off first: each cgroup, and by name what is in the root
-/// cgroup or has none. Also says how many of them are not harmless.
-pub(super) fn ranked(
-    cast: &Cast<'_>,
-    recorder: &Recorder<'_>,
-    coverage: &Coverage,
-) -> (Vec<Party>, usize) {
+/// Every party on the machine: each cgroup, and by name what is in the root cgroup or has none.
+pub(super) fn everyone(cast: &Cast<'_>) -> Vec<Party> {
     let mut groups = BTreeMap::<_, Vec<usize>>::new();
     for (account, who) in
         cast.who.iter().enumerate().filter(|&(account, _)| Some(account) != cast.idle)
@@ -124,7 +119,25 @@ pub(super) fn ranked(
         label: key.map_or_else(text, crate::sched::short_cgroup),
         accounts,
     };
-    let parties: Vec<_> = groups.into_iter().map(party).collect();
+    groups.into_iter().map(party).collect()
+}
+
+/// For each of `accounts` accounts, the index of its party if it has one.
+pub(super) fn by_account(parties: &[Party], accounts: usize) -> Vec<Option<u32>> {
+    let mut indices = vec![None; accounts];
+    for (index, party) in (0..).zip(parties) {
+        party.accounts.iter().for_each(|&account| indices[account] = Some(index));
+    }
+    indices
+}
+
+/// Everyone, the worst off first, and how many of them are not harmless.
+pub(super) fn ranked(
+    cast: &Cast<'_>,
+    recorder: &Recorder<'_>,
+    coverage: &Coverage,
+) -> (Vec<Party>, usize) {
+    let parties = everyone(cast);
     let mut ranked: Vec<_> =
         Plight::of_each(&parties, recorder, coverage).into_iter().zip(parties).collect();
     ranked.sort_by_cached_key(|(plight, _)| std::cmp::Reverse(plight.severity()));

@@ -86,6 +86,9 @@ pub trait Observer {
     /// The context has taken in an update.
     fn updated(&mut self, machine: &Machine, update: &Update) {}
 
+    /// The trace with this index is about to have its first switch.
+    fn entered(&mut self, machine: &Machine, trace: usize) {}
+
     /// Events are missing from now on.
     fn lost(&mut self, loss: &Loss) {}
 

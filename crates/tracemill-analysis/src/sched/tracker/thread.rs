@@ -87,6 +87,13 @@ pub enum WaitKind {
     Preemption,
 }
 
+impl WaitKind {
+    /// Its name, as in JSON.
+    pub fn name(self) -> &'static str {
+        ["wakeup", "preemption"][self as usize]
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Thread {
     pub tid: u32,
@@ -159,7 +166,7 @@ impl Thread {
 
     /// The kind and start of the wait that it is in, or would be in if it ran next.
     #[inline(always)]
-    pub(super) fn wait(&self) -> Option<(WaitKind, u64)> {
+    pub fn wait(&self) -> Option<(WaitKind, u64)> {
         match (self.state, self.wake) {
             (State::Runnable | State::Preempted, _) => Some((WaitKind::Preemption, self.since_ns)),
             (State::Running, _) | (_, Wake::None) => None,

@@ -44,7 +44,7 @@ pub(super) fn explain(
     renames: bool,
     symbols: &Symbols,
 ) -> Result<Result<Gc, String>> {
-    let window = Window { from_ns: study.coverage.from_ns, to_ns: study.coverage.to_ns };
+    let window = study.window();
     if let Some(span) =
         log.span.filter(|span| span.to_ns < window.from_ns || span.from_ns > window.to_ns)
     {

@@ -77,7 +77,7 @@ pub fn split(
             Happening::Interrupted { cpu, source } => {
                 splitter.cpus[cpu as usize].blocker = cast.interrupt(source)
             }
-            Happening::Joined { cpu, account, start_ns } if is_worker[account as usize] => {
+            Happening::Joined { cpu, account, start_ns, .. } if is_worker[account as usize] => {
                 splitter.waiters.push(Waiter { account, cpu, start_ns });
             }
             Happening::Left { account, .. } => {

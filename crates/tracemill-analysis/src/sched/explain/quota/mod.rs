@@ -36,6 +36,14 @@ pub(super) struct Turn {
     pub is_stop: bool,
 }
 
+impl Turn {
+    /// Brings up to date the quotas that have run out on its CPU.
+    pub fn apply(&self, exhausted: &mut Vec<Blocker>) {
+        exhausted.retain(|&quota| quota != self.quota);
+        exhausted.extend(self.is_stop.then_some(self.quota));
+    }
+}
+
 /// All that is known of quotas.
 #[derive(Default)]
 pub(super) struct Throttles {

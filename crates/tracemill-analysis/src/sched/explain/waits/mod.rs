@@ -1,0 +1,203 @@
+//! Every wait, each with its causes.
+
+mod queues;
+
+use std::collections::HashMap;
+
+use rustc_hash::FxHashSet;
+use tracemill_model::filter::{Selection, Window};
+use tracemill_model::{Error, Result, Symbols, Trace};
+
+use self::queues::{Queues, Role};
+use super::cast::Cast;
+use super::journal::Happening;
+use super::quota::Throttles;
+use super::report::Cause;
+use super::study::Study;
+use super::{named, victims};
+use crate::sched::{Coverage, Group, WaitKind};
+
+/// A wait names this many culprits at most. The others' time is summed by cause, with no culprit.
+const MOST_CULPRITS: usize = 32;
+/// The index of [`Cause::Own`] among the blames.
+const OWN: u32 = 0;
+
+/// The waits of a trace, ready to be listed. Their causes are those of an
+/// [`Explanation`](super::Explanation) with the same selection: with no subject, a thread's own
+/// are those of its cgroup, or of its name if it is in none.
+pub struct Waits<'a> {
+    study: Study<'a>,
+    throttles: Throttles,
+    /// By account.
+    threads: Vec<Group>,
+    parties: Vec<Option<u32>>,
+    /// By blocker.
+    roles: Vec<Role>,
+    unknown: usize,
+    /// Each cause with each of its culprits.
+    blames: Vec<(Cause, Option<String>)>,
+}
+
+/// One wait for a CPU, or the part of it that is within the chosen times.
+#[derive(Clone, Debug)]
+pub struct Wait<'a> {
+    /// The index of the trace that it is in.
+    pub trace: usize,
+    /// The thread, with the cgroup that it was in.
+    pub thread: &'a Group,
+    /// The CPU on which it ended.
+    pub cpu: u32,
+    /// When it began.
+    pub start_ns: u64,
+    /// Its length.
+    pub wait_ns: u64,
+    /// What came before it, unless it began before the trace did.
+    pub kind: Option<WaitKind>,
+    /// Whether an end of the trace or of the chosen times cuts it, so that it was longer.
+    pub is_cut: bool,
+    /// `wait_ns` by cause and culprit, the largest first. There is always one, and they sum to it.
+    pub causes: Vec<Part<'a>>,
+}
+
+/// The part of a wait that one culprit accounts for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Part<'a> {
+    /// The cause.
+    pub cause: Cause,
+    /// The culprit, as in [`Share::by`](super::Share::by).
+    pub by: Option<&'a str>,
+    /// The time.
+    pub ns: u64,
+}
+
+impl<'a> Waits<'a> {
+    /// Reads `trace` from its start. It fails, with the reason, if the trace cannot show waits.
+    pub fn of(trace: &mut Trace, selection: &'a Selection, symbols: &Symbols) -> Result<Self> {
+        let study = Study::read(trace, selection, false)?;
+        if let Some(reason) = study.coverage.absent.waits() {
+            return Err(Error::Unanswerable(format!("waits cannot be measured: {reason}")));
+        }
+        let mut cast = study.cast();
+        let chosen = match selection.subject.is_everyone() {
+            true => victims::everyone(&cast),
+            false => vec![named(&study, &selection.subject)?],
+        };
+        let parties = victims::by_account(&chosen, cast.who.len());
+        let (journal, window) = (&study.recorder.journal, study.window());
+        let throttles = Throttles::find(&mut cast, journal, &parties, symbols, window)?;
+        let (roles, blames) = roles(&cast, &parties);
+        let threads = cast.who.iter().map(|&who| Group::of_thread(who)).collect();
+        let unknown = cast.unknown();
+        Ok(Self { study, throttles, threads, parties, roles, unknown, blames })
+    }
+
+    /// What the waits cover.
+    pub fn coverage(&self) -> &Coverage {
+        &self.study.coverage
+    }
+
+    /// How many waits are left out because their length cannot be known.
+    pub fn discarded(&self) -> u64 {
+        let accounts = self.study.recorder.ledger.accounts.iter().zip(&self.parties);
+        accounts.filter(|(_, party)| party.is_some()).map(|(one, _)| one.totals.discarded).sum()
+    }
+
+    /// Why a quota cannot be told from contention, if it cannot. Throttling then goes to whatever
+    /// held the CPU.
+    pub fn quota_blindness(&self) -> Option<String> {
+        self.throttles.blindness.map(|blindness| blindness.reason())
+    }
+
+    /// Calls `take` with each wait, in the order of their ends, until it fails.
+    pub fn each<'w>(&'w self, mut take: impl FnMut(&Wait<'w>) -> Result<()>) -> Result<()> {
+        let (recorder, Window { from_ns, to_ns }) = (&self.study.recorder, self.study.window());
+        let cuts: FxHashSet<_> = recorder
+            .ledger
+            .cuts
+            .iter()
+            .map(|cut| (cut.account as u32, cut.wait.start_ns))
+            .collect();
+        let mut queues = Queues::new(self);
+        let mut kinds = vec![None; self.threads.len()];
+        let (mut spare, mut result) = (Vec::new(), Ok(()));
+        recorder.journal.replay(
+            self.threads.len(),
+            to_ns,
+            |time_ns, happening| match happening {
+                Happening::Held { cpu, account } => {
+                    queues.block(time_ns, cpu, account.map_or(self.unknown, |held| held as usize));
+                }
+                Happening::Interrupted { cpu, source } => {
+                    queues.block(time_ns, cpu, self.threads.len() + source as usize);
+                }
+                Happening::Joined { cpu, account, kind, .. } if self.is_chosen(account) => {
+                    kinds[account as usize] = kinds[account as usize].or(kind);
+                    queues.join(time_ns, cpu, account);
+                }
+                Happening::Left { cpu, account, start_ns, is_last } if self.is_chosen(account) => {
+                    queues.leave(time_ns, cpu, account);
+                    if !is_last {
+                        return;
+                    }
+                    let mut causes = std::mem::take(&mut spare);
+                    self.name(queues.end(cpu, account), &mut causes);
+                    let later = recorder.traces.iter().skip(1).rfind(|&&(ns, _)| ns < time_ns);
+                    let wait = Wait {
+                        trace: later.or(recorder.traces.first()).map_or(0, |&(_, trace)| trace),
+                        thread: &self.threads[account as usize],
+                        cpu,
+                        start_ns: start_ns.max(from_ns),
+                        wait_ns: causes.iter().map(|part| part.ns).sum(),
+                        kind: kinds[account as usize].take(),
+                        is_cut: start_ns < from_ns || cuts.contains(&(account, start_ns)),
+                        causes,
+                    };
+                    if result.is_ok() && (wait.wait_ns > 0 || !wait.is_cut) {
+                        result = take(&wait);
+                    }
+                    spare = wait.causes;
+                }
+                _ => {}
+            },
+        )?;
+        result
+    }
+
+    fn is_chosen(&self, account: u32) -> bool {
+        self.parties[account as usize].is_some()
+    }
+
+    /// Sets `causes` to `times`, which are by blame.
+    fn name<'w>(&'w self, times: &[(u32, u64)], causes: &mut Vec<Part<'w>>) {
+        causes.clear();
+        causes.extend(times.iter().map(|&(blame, ns)| {
+            let (cause, by) = &self.blames[blame as usize];
+            Part { cause: *cause, by: by.as_deref(), ns }
+        }));
+        let order = |part: &Part<'_>| std::cmp::Reverse(part.ns);
+        causes.sort_by_key(order);
+        if causes.len() > MOST_CULPRITS {
+            for Part { cause, ns, .. } in causes.split_off(MOST_CULPRITS) {
+                match causes.iter_mut().find(|part| (part.cause, part.by) == (cause, None)) {
+                    Some(others) => others.ns += ns,
+                    None => causes.push(Part { cause, by: None, ns }),
+                }
+            }
+            causes.sort_by_key(order);
+        }
+    }
+}
+
+/// The role of each blocker, and the blames that those refer to.
+fn roles(cast: &Cast<'_>, parties: &[Option<u32>]) -> (Vec<Role>, Vec<(Cause, Option<String>)>) {
+    let (mut blames, mut indices) = (vec![(Cause::Own, None)], HashMap::new());
+    let role = |blocker| {
+        let (cause, by) = cast.blame(blocker, |_| false);
+        let blame = *indices.entry((cause, by)).or_insert_with(|| {
+            blames.push((cause, cast.culprit(by)));
+            blames.len() as u32 - 1
+        });
+        Role { party: parties.get(blocker).copied().flatten(), blame }
+    };
+    ((0..cast.blockers()).map(role).collect(), blames)
+}
