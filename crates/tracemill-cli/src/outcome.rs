@@ -2,7 +2,6 @@
 
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
-use std::process::ExitCode;
 
 use serde::Serialize;
 use tracemill::sched::Status;
@@ -78,12 +77,12 @@ impl Outcome {
         Ok(report)
     }
 
-    pub fn finish(self, result: Result<()>) -> ExitCode {
+    pub fn finish(self, result: Result<()>) -> u8 {
         let infos = || self.traces.iter().flat_map(Trace::infos).chain(&self.infos);
         let damage: Vec<_> = infos().flat_map(|info| &info.damage).collect();
         if matches!(&result, Err(Error::Output(cause)) if cause.kind() == io::ErrorKind::BrokenPipe)
         {
-            return ExitCode::from(self.verdict.unwrap_or(0));
+            return self.verdict.unwrap_or(0);
         }
         damage.iter().take(MOST_DAMAGE_SHOWN).for_each(say);
         if let Some(more @ 1..) = damage.len().checked_sub(MOST_DAMAGE_SHOWN) {
@@ -101,14 +100,14 @@ impl Outcome {
                     counted(info.undescribed_types.len() as u64, "tracepoint")
                 ));
             }
-            return ExitCode::from(match self.verdict {
+            return match self.verdict {
                 Some(OVER_LIMIT) => OVER_LIMIT,
                 _ if !damage.is_empty() => DAMAGED,
                 verdict => verdict.unwrap_or(0),
-            });
+            };
         };
         say(&error);
-        ExitCode::from(match error {
+        match error {
             Error::Usage(_) => MISUSED,
             // What was asked for may be in the part that is missing.
             Error::Invalid { .. } | Error::Unanswerable(_) if !damage.is_empty() => {
@@ -119,7 +118,7 @@ impl Outcome {
                 DAMAGED
             }
             _ => FAILED,
-        })
+        }
     }
 }
 
