@@ -9,12 +9,14 @@ mod interleave;
 mod jfr;
 pub mod listing;
 mod perf;
+mod sieve;
 mod tracefs;
 
 use tracemill_model::{Error, Registry, Result, Source};
 
 pub use input::Input;
 pub use perf::{Formats, write as perf_writer};
+pub use sieve::Sieve;
 
 /// What some readers can be told.
 #[derive(Clone, Default)]

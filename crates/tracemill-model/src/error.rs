@@ -38,6 +38,9 @@ pub enum Error {
     /// The traces cannot answer the request. The text says why, and what would.
     #[error("{0}")]
     Unanswerable(String),
+    /// The caller asked for the reading to [stop](crate::Trace::stop_on).
+    #[error("the reading was stopped")]
+    Stopped,
 }
 
 impl Error {

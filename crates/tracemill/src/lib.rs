@@ -47,6 +47,7 @@ pub use tracemill_model::{
 
 /// Choosing events, threads and times.
 pub mod filter {
+    pub use tracemill_formats::Sieve;
     pub use tracemill_model::filter::{
         Expression, Identity, Selection, Subject, Time, Window, parse_duration, resolve_cgroup,
     };

@@ -176,6 +176,12 @@ impl Batch {
         self.entries.iter().map(|entry| self.item(entry))
     }
 
+    /// The item at `index` of [`Batch::items`].
+    #[inline]
+    pub fn get(&self, index: usize) -> Option<Item<'_>> {
+        Some(self.item(self.entries.get(index)?))
+    }
+
     /// The items in time order, each with the index of the block that holds it.
     #[inline]
     pub fn items_with_blocks(&self) -> impl Iterator<Item = (usize, Item<'_>)> {

@@ -1,7 +1,9 @@
 //! An open trace, read ahead on a thread of its own.
 
 use std::collections::VecDeque;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, SyncSender, TrySendError, sync_channel};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::JoinHandle;
 
 use super::{Batch, Condenser, Digests, Entry, Merge};
@@ -13,7 +15,7 @@ const READ_AHEAD: (usize, usize) = (16, 32);
 /// How far to look for a first event. Before it come only notes on what already existed.
 const MOST_PEEKED: usize = 1024;
 
-type Opener = Box<dyn FnMut() -> Result<Merge> + Send>;
+type Opener = Arc<Mutex<dyn FnMut() -> Result<Merge> + Send>>;
 
 /// One trace, or several merged by time: an iterator over [`Batch`]es that ends after an error.
 ///
@@ -30,6 +32,7 @@ pub struct Trace {
     has_skipped: bool,
     start_ns: Option<u64>,
     peeked: VecDeque<Batch>,
+    stop: Option<Arc<AtomicBool>>,
 }
 
 /// A batch; and if it has a loss, which may come from damage, what is then known of the traces.
@@ -43,11 +46,27 @@ enum Reading {
 
 impl Trace {
     /// The trace that `open` gives. [`Trace::rewind`] calls it again.
-    pub fn new(mut open: impl FnMut() -> Result<Merge> + Send + 'static) -> Result<Self> {
-        let merge = open()?;
+    pub fn new(open: impl FnMut() -> Result<Merge> + Send + 'static) -> Result<Self> {
+        Self::opened_by(Arc::new(Mutex::new(open)), None)
+    }
+
+    /// The same trace from its start, to be read independently. That fails for a stream that was
+    /// not opened to be rewound.
+    pub fn duplicate(&self) -> Result<Self> {
+        Self::opened_by(self.open.clone(), self.stop.clone())
+    }
+
+    /// Once `stop` is set, the next batch is [`Error::Stopped`], here and in later duplicates. So
+    /// another thread can end an analysis.
+    pub fn stop_on(&mut self, stop: Arc<AtomicBool>) {
+        self.stop = Some(stop);
+    }
+
+    fn opened_by(open: Opener, stop: Option<Arc<AtomicBool>>) -> Result<Self> {
+        let merge = start(&open)?;
         let (infos, can_skip, registry) = (merge.infos(), merge.can_skip(), merge.registry.clone());
         Ok(Self {
-            open: Box::new(open),
+            open,
             infos,
             registry,
             reading: Reading::Unstarted(merge),
@@ -56,6 +75,7 @@ impl Trace {
             has_skipped: false,
             start_ns: None,
             peeked: VecDeque::new(),
+            stop,
         })
     }
 
@@ -68,7 +88,7 @@ impl Trace {
         {
             (self.reading, self.is_condensed, self.start_ns) = (Reading::Ended, false, None);
             self.peeked.clear();
-            let merge = (self.open)()?;
+            let merge = start(&self.open)?;
             (self.registry, self.reading) = (merge.registry.clone(), Reading::Unstarted(merge));
         }
         Ok(())
@@ -153,6 +173,9 @@ impl Trace {
     fn receive(&mut self) -> Option<Result<Batch>> {
         let (batches, reader) = match std::mem::replace(&mut self.reading, Reading::Ended) {
             Reading::Ended => return None,
+            _ if self.stop.as_ref().is_some_and(|stop| stop.load(Ordering::Relaxed)) => {
+                return Some(Err(Error::Stopped));
+            }
             Reading::Ahead(batches, reader) => (batches, reader),
             Reading::Unstarted(merge) => {
                 let (sender, batches) =
@@ -180,6 +203,10 @@ impl Trace {
         }
         Some(batch)
     }
+}
+
+fn start(open: &Opener) -> Result<Merge> {
+    open.lock().unwrap_or_else(PoisonError::into_inner)()
 }
 
 /// Sends batches until the end, an error, or the trace is dropped.
