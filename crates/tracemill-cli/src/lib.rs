@@ -11,6 +11,7 @@ use clap::{Parser, Subcommand};
 
 #[cfg(target_os = "linux")]
 use crate::commands::live::{monitor, record, replay};
+use crate::commands::record_rtems;
 use crate::commands::{check, convert, explain, info, latency, map, pauses, print, timehist, top};
 use crate::outcome::Outcome;
 
@@ -35,6 +36,8 @@ enum Command {
     Check(check::Flags),
     #[cfg(target_os = "linux")]
     Record(record::Flags),
+    #[cfg(not(target_os = "linux"))]
+    Record(record_rtems::Flags),
     #[cfg(target_os = "linux")]
     Monitor(monitor::Flags),
 }
@@ -53,6 +56,11 @@ enum Sched {
 /// `--help`, this ends the process.
 pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     let mut outcome = Outcome::default();
+    let arguments: Vec<_> = arguments.into_iter().collect();
+    if let Some(flags) = record_rtems::Flags::if_asked_for(&arguments) {
+        let result = record_rtems::run(flags, &mut outcome);
+        return outcome.finish(result);
+    }
     let result = match Program::parse_from(arguments).command {
         Command::Explain(flags) => explain::run(flags, &mut outcome),
         Command::Check(flags) => check::run(flags, &mut outcome),
@@ -68,6 +76,8 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Sched(Sched::Replay(flags)) => replay::run(flags, &mut outcome),
         #[cfg(target_os = "linux")]
         Command::Record(flags) => record::run(flags),
+        #[cfg(not(target_os = "linux"))]
+        Command::Record(flags) => record_rtems::run(flags, &mut outcome),
         #[cfg(target_os = "linux")]
         Command::Monitor(flags) => monitor::run(flags, &mut outcome),
     };

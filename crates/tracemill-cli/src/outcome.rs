@@ -57,7 +57,6 @@ impl Outcome {
         };
     }
 
-    #[cfg(target_os = "linux")]
     pub fn note(&mut self, info: TraceInfo) {
         self.infos.push(info);
     }

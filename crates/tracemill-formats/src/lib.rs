@@ -9,6 +9,7 @@ mod interleave;
 mod jfr;
 pub mod listing;
 mod perf;
+pub mod rtems;
 mod sieve;
 mod tracefs;
 
@@ -25,6 +26,8 @@ pub struct Options {
     pub formats: Option<Formats>,
     /// Turn the ticks of a CTF clock into nanoseconds in floating point.
     pub rounds_as_babeltrace: bool,
+    /// What the times of RTEMS records count.
+    pub timebase: rtems::Timebase,
 }
 
 /// Opens `input` with the reader for its format. Its event types go into `registry`.
@@ -41,7 +44,8 @@ pub fn open(input: Input, registry: &Registry, options: &Options) -> Result<Box<
             return Ok(Box::new(ctf::Reader::open(root, folders, registry, options)?));
         }
     }
-    Err(not_a_trace(&input))
+    let refusal = not_a_trace(&input);
+    Ok(Box::new(rtems::Reader::open(input, registry, options.timebase)?.ok_or(refusal)?))
 }
 
 fn not_a_trace(input: &Input) -> Error {
@@ -54,7 +58,9 @@ fn not_a_trace(input: &Input) -> Error {
         (_, head) if ctf::is_part(head) => {
             return Error::invalid(&input.name, "it is one file of a CTF trace; name its folder");
         }
-        _ => "it is not a trace in a format that tracemill reads (perf.data, CTF, JFR)",
+        _ => {
+            "it is not a trace in a format that tracemill reads (perf.data, CTF, JFR, RTEMS records)"
+        }
     };
     let advice = format!("To record one: {}", tracemill_model::HOW_TO_RECORD);
     Error::invalid(&input.name, format!("{what}. {advice}"))

@@ -27,6 +27,7 @@ mod encoder;
 mod file;
 pub mod jfr;
 mod options;
+pub mod rtems;
 mod simulator;
 mod timeline;
 mod tracefs;

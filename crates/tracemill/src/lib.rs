@@ -34,7 +34,7 @@ mod open;
 
 pub use open::{OpenOptions, open, read_symbols};
 pub use tracemill_analysis::{Bucket, Summary, Support, pauses, sched};
-pub use tracemill_formats::{Input, convert, listing};
+pub use tracemill_formats::{Input, convert, listing, rtems};
 /// The running kernel: capture, record, monitor and replay. Only on Linux.
 #[cfg(target_os = "linux")]
 pub use tracemill_live as live;

@@ -2,11 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
+use tracemill_formats::rtems::{Target, Timebase, Until};
 use tracemill_formats::{Formats, Input, Options};
 use tracemill_model::{Error, Merge, Registry, Result, Symbols, Trace};
 
-/// Opens a file, a folder, or standard input for `-`. The format is told from the content, and a
-/// gzip or zstd file opens as it is.
+/// Opens a file, a folder, standard input for `-`, or a target as `rtems://HOST[:PORT]`. The format
+/// is told from the content, and a gzip or zstd file opens as it is.
 pub fn open(path: impl AsRef<Path>) -> Result<Trace> {
     OpenOptions::default().open([path])
 }
@@ -27,20 +28,29 @@ pub struct OpenOptions {
     /// not exactly. A time may then be a little out, and simultaneous events change places, so
     /// it takes this for a listing to match Babeltrace's byte for byte.
     pub rounds_as_babeltrace: bool,
+    /// What the times of RTEMS records count.
+    pub timebase: Timebase,
+    /// When to leave a target that is named as `rtems://HOST[:PORT]`.
+    pub until: Until,
 }
 
 impl OpenOptions {
     /// Opens each of `paths` as [`open`] does, and merges them by time.
     pub fn open(&self, paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Trace> {
-        let inputs = paths.into_iter().map(|path| Input::open(path.as_ref()));
+        let inputs = paths.into_iter().map(|path| match path.as_ref().to_str() {
+            Some(address) if Target::is_address(address) => {
+                Input::connect(address, self.until.clone())
+            }
+            _ => Input::open(path.as_ref()),
+        });
         self.open_inputs(inputs.collect::<Result<Vec<_>>>()?)
     }
 
     /// The same for inputs that are open already, such as those of [`Input::from_reader`].
     pub fn open_inputs(&self, inputs: impl IntoIterator<Item = Input>) -> Result<Trace> {
         let formats = self.formats_from.as_deref().map(|path| Formats::read(Input::open(path)?));
-        let Self { offsets_ns, rewindable, rounds_as_babeltrace, .. } = self.clone();
-        let options = Options { formats: formats.transpose()?, rounds_as_babeltrace };
+        let Self { offsets_ns, rewindable, rounds_as_babeltrace, timebase, .. } = self.clone();
+        let options = Options { formats: formats.transpose()?, rounds_as_babeltrace, timebase };
         let mut inputs: Vec<_> = inputs.into_iter().map(Some).collect();
         Trace::new(move || {
             let registry = Registry::default();

@@ -5,6 +5,7 @@ use tracemill_model::filter::Window;
 use tracemill_model::words::{grouped, percent};
 use tracemill_model::{Error, HOW_TO_RECORD, Losses, TraceInfo, View};
 
+use super::dialect::Limits;
 use super::tracker::{Seen, Tracker};
 
 /// If this many switches, and this share of them, are missing with no loss recorded, the rest are
@@ -61,7 +62,7 @@ impl Absent {
         self.wakeup_waits.as_ref().or(self.preemption_waits.as_ref())
     }
 
-    fn new(seen: &Seen, view: &View) -> Self {
+    fn new(seen: &Seen, view: &View, limits: Option<Limits>) -> Self {
         let remedy =
             |problem: &str| Some(format!("{problem}. Record the whole machine: {HOW_TO_RECORD}"));
         let only = match view {
@@ -101,12 +102,15 @@ impl Absent {
                 other.clone_from(&absent.run_time);
             }
         }
+        if let Some(Limits { waits, .. }) = limits {
+            (absent.wakeup_waits, absent.preemption_waits) =
+                (Some(waits.into()), Some(waits.into()));
+        }
         if seen.interrupts == 0 || absent.idle_time.is_some() {
-            let events = "irq:irq_handler_*,irq:softirq_e*";
-            absent.interrupt_time = absent
-                .idle_time
-                .clone()
-                .or(Some(format!("no interrupts were recorded. Add -e '{events}'")));
+            let remedy = limits
+                .map_or("Add -e 'irq:irq_handler_*,irq:softirq_e*'", |limits| limits.interrupts);
+            absent.interrupt_time =
+                absent.idle_time.clone().or(Some(format!("no interrupts were recorded. {remedy}")));
         }
         absent
     }
@@ -133,7 +137,7 @@ impl Coverage {
             missed_switches: tracker.seen.missed_switches,
             out_of_order: tracker.seen.out_of_order,
             complete,
-            absent: Absent::new(&tracker.seen, &info.view),
+            absent: Absent::new(&tracker.seen, &info.view, tracker.machine.dictionary.limits),
         }
     }
 

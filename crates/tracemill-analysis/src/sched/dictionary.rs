@@ -3,6 +3,8 @@
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use super::dialect::Limits;
+
 /// The index of a [`Sighting`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Sighted(pub u32);
@@ -61,6 +63,8 @@ pub(super) struct Dictionary {
     pub has_timers: bool,
     /// The same for the enqueues that end wakeups.
     pub has_enqueues: bool,
+    /// What the producer of the switches cannot record.
+    pub limits: Option<Limits>,
 }
 
 /// The entries that the reading thread has added, and the tracker has yet to take.
@@ -117,6 +121,10 @@ impl Additions {
         self.lock().entries.has_enqueues = true;
     }
 
+    pub fn note_limits(&self, limits: Option<Limits>) {
+        self.lock().entries.limits = limits;
+    }
+
     pub fn note_timers(&self) {
         self.lock().entries.has_timers = true;
     }
@@ -132,6 +140,7 @@ impl Additions {
         dictionary.timers.append(&mut entries.timers);
         dictionary.has_timers = entries.has_timers;
         dictionary.has_enqueues = entries.has_enqueues;
+        dictionary.limits = entries.limits;
         *taken = [dictionary.sightings.len(), dictionary.interrupts.len(), dictionary.timers.len()];
     }
 

@@ -86,6 +86,7 @@ impl Digester {
                 batch.types().iter().map(|of| Rule::new(of, batch.types(), &self.view)).collect();
             for rule in self.rules.iter().flatten() {
                 match rule.meaning {
+                    Meaning::Switch { .. } => self.indices.additions.note_limits(rule.limits),
                     Meaning::Timer { .. } => self.indices.additions.note_timers(),
                     Meaning::Wakeup { stage: Stage::Queued, .. } => {
                         self.indices.additions.note_enqueues()

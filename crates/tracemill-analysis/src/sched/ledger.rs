@@ -31,6 +31,9 @@ impl Waits {
 pub(super) struct Totals {
     pub run_ns: u64,
     pub longest_run_ns: u64,
+    /// From leaving a CPU to getting one again, if any such stretch is known.
+    pub off_cpu_ns: Option<u64>,
+    pub longest_off_cpu_ns: Option<u64>,
     /// The part of `run_ns` that interrupts took.
     pub interrupt_ns: u64,
     /// How often it left a CPU.
@@ -47,6 +50,9 @@ impl Totals {
         self.run_ns = self.run_ns.saturating_add(other.run_ns);
         self.longest_run_ns = self.longest_run_ns.max(other.longest_run_ns);
         self.interrupt_ns = self.interrupt_ns.saturating_add(other.interrupt_ns);
+        self.off_cpu_ns =
+            self.off_cpu_ns.into_iter().chain(other.off_cpu_ns).reduce(u64::saturating_add);
+        self.longest_off_cpu_ns = self.longest_off_cpu_ns.max(other.longest_off_cpu_ns);
         self.switches += other.switches;
         self.waits.iter_mut().zip(other.waits).for_each(|(waits, other)| waits.merge(other));
         self.histogram.merge(&other.histogram);
@@ -153,7 +159,7 @@ impl<'a> Ledger<'a> {
 
     /// The totals for `thread` on `cpu`, if the present moment and that CPU are chosen.
     #[inline(always)]
-    fn totals(&mut self, machine: &Machine, thread: ThreadId, cpu: u32) -> Option<&mut Totals> {
+    pub fn totals(&mut self, machine: &Machine, thread: ThreadId, cpu: u32) -> Option<&mut Totals> {
         self.is_chosen(machine, cpu).then_some(())?;
         let index = self.account(machine, thread, cpu);
         Some(&mut self.accounts[index].totals)

@@ -21,6 +21,7 @@ mod grouping;
 mod latency;
 mod ledger;
 mod live;
+mod off_cpu;
 mod pass;
 mod recent;
 mod run_summary;

@@ -12,7 +12,7 @@ const SLOTS: (usize, usize) = (1 << 10, 1 << 17);
 /// No field at an offset of one byte can leave a window of this size, which saves the checks.
 type Window = [u8; 256 + 16];
 
-/// The offsets in a payload that has little-endian ids and names of 16 bytes, as Linux's do.
+/// The offsets in a payload that has little-endian ids and names of 16 or 32 bytes.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Offsets {
     Switch { prev: Thread, state: u8, next: Thread },
@@ -24,6 +24,8 @@ pub(super) enum Offsets {
 pub(super) struct Thread {
     tid: u8,
     name: u8,
+    /// Whether the name has 32 bytes.
+    is_long: bool,
 }
 
 impl Offsets {
@@ -39,8 +41,8 @@ impl Offsets {
             within(offset as usize..offset as usize + usize::from(int.size)).filter(|_| is_plain)
         };
         let thread = |fields: &ThreadFields| {
-            let name = within(fields.name_in_payload().filter(|name| name.len() == 16)?)?;
-            Some(Thread { tid: word(fields.tid)?, name })
+            let name = fields.name_in_payload().filter(|name| matches!(name.len(), 16 | 32))?;
+            Some(Thread { tid: word(fields.tid)?, is_long: name.len() == 32, name: within(name)? })
         };
         let offsets = match meaning {
             Meaning::Switch { prev, states, next } => Self::Switch {
@@ -152,7 +154,8 @@ impl Recent {
 
     #[inline(always)]
     fn index(&self, tid: u32) -> usize {
-        tid as usize & (self.slots.len() - 1)
+        // Some systems number each kind of thread from 1, and have the kind in the top byte.
+        (tid ^ (tid >> 24 << 8)) as usize & (self.slots.len() - 1)
     }
 
     /// Each half gets a copy. A slot that is in the wrong half is never found, and is soon replaced.
@@ -182,11 +185,19 @@ fn word(window: &Window, offset: u8) -> u32 {
     ByteOrder::Little.u32(window, offset.into()).unwrap_or(0)
 }
 
-/// A thread's tid and name.
+/// A thread's tid and name. The halves of a long name are folded into one.
 #[inline(always)]
 fn read(window: &Window, thread: Thread) -> (u32, u128) {
-    let (tid, name) = (word(window, thread.tid), window[thread.name.into()..].first_chunk());
-    (tid, name.map_or(0, |&name| u128::from_le_bytes(name)))
+    let half = |at: usize| window[at..].first_chunk().map_or(0, |&half| u128::from_le_bytes(half));
+    let (tid, name) = (word(window, thread.tid), half(thread.name.into()));
+    (
+        tid,
+        if thread.is_long {
+            name ^ half(usize::from(thread.name) + 16).rotate_left(61)
+        } else {
+            name
+        },
+    )
 }
 
 #[inline(always)]

@@ -4,10 +4,11 @@ use std::cmp::Reverse;
 
 use serde::Serialize;
 use tracemill_model::filter::Selection;
-use tracemill_model::{Result, Trace};
+use tracemill_model::{Result, Trace, View};
 
 use super::grouping::{self, Group, GroupBy};
 use super::ledger::{Account, Ledger, Totals};
+use super::off_cpu::OffCpu;
 use super::tracker::ThreadId;
 use super::{Coverage, Pass};
 
@@ -73,6 +74,11 @@ pub struct TopRow {
     pub share: Option<f64>,
     /// The longest time from a switch-in to the switch-out.
     pub longest_run_ns: Option<u64>,
+    /// Time from leaving a CPU until getting one again, or the end: waiting and sleeping alike.
+    /// A stretch that meets a loss is left out. `None` if none is known, and in a table by CPU.
+    pub off_cpu_ns: Option<u64>,
+    /// The longest such stretch.
+    pub longest_off_cpu_ns: Option<u64>,
     /// How often it left a CPU.
     pub switches: u64,
     /// The time that interrupts took from its runs; in a table by CPU, from idle time too.
@@ -104,9 +110,11 @@ impl Usage {
 impl Top {
     /// Reads `trace` from its start.
     pub fn of(trace: &mut Trace, options: &TopOptions) -> Result<Self> {
-        let ledger =
-            |window| Ledger::new(&options.selection, window, options.by == GroupBy::Cpu, None);
+        let ledger = |window| {
+            OffCpu::new(Ledger::new(&options.selection, window, options.by == GroupBy::Cpu, None))
+        };
         let (ledger, machine, coverage) = Pass::run(trace, &options.selection, ledger)?;
+        let ledger = ledger.finish(&machine);
         let chosen = grouping::choose(&machine, &ledger.accounts, &options.selection.subject)?;
 
         let (mut all, mut cpus) = (Usage::default(), vec![Usage::default(); machine.cpus.len()]);
@@ -115,7 +123,11 @@ impl Top {
             account.holder.cpu.into_iter().for_each(|cpu| cpus[cpu as usize].add(account));
         }
         let absent = &coverage.absent;
+        // A thread that seems to be off the CPUs may be on one that was not recorded.
+        let is_some_cpus = trace.infos().iter().any(|info| matches!(info.view, View::Cpus(_)));
         let known = |reason: &Option<String>, ns: u64| reason.is_none().then_some(ns);
+        let is_off_known = absent.run_time.is_none() && options.by != GroupBy::Cpu && !is_some_cpus;
+        let off_cpu = |ns: Option<u64>| ns.filter(|_| is_off_known);
         let row = |(group, totals): (Group, Totals)| {
             let cpu = group.cpu.map(|cpu| cpus[cpu as usize]);
             let (run_ns, of_ns) = (
@@ -127,6 +139,8 @@ impl Top {
                 run_ns,
                 share: run_ns.zip(of_ns).map(|(run_ns, of_ns)| run_ns as f64 / of_ns.max(1) as f64),
                 longest_run_ns: known(&absent.run_time, totals.longest_run_ns),
+                off_cpu_ns: off_cpu(totals.off_cpu_ns),
+                longest_off_cpu_ns: off_cpu(totals.longest_off_cpu_ns),
                 switches: totals.switches,
                 interrupt_ns: known(
                     &absent.interrupt_time,

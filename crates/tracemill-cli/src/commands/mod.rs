@@ -10,5 +10,6 @@ pub mod live;
 pub mod map;
 pub mod pauses;
 pub mod print;
+pub mod record_rtems;
 pub mod timehist;
 pub mod top;

@@ -90,6 +90,8 @@ fn show(Trimmed { report, hidden_rows }: &Trimmed<Top>, out: &mut dyn Write) -> 
     table
         .right("RAN", |row| show::time(row.run_ns))
         .right("LONGEST RUN", |row| show::time(row.longest_run_ns))
+        .right("OFF CPU", |row| show::time(row.off_cpu_ns))
+        .right("LONGEST OFF", |row| show::time(row.longest_off_cpu_ns))
         .right("SWITCHES", |row| grouped(row.switches))
         .right("IDLE", |row| show::time(row.idle_ns))
         .right("INTERRUPTS", |row| show::time(row.interrupt_ns))

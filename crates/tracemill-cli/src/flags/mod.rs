@@ -1,5 +1,6 @@
 //! The flags that several commands share.
 
+pub mod amounts;
 mod events;
 mod rows;
 mod selection;
@@ -8,4 +9,4 @@ mod traces;
 pub use events::Events;
 pub use rows::{By, Rows, limit};
 pub use selection::Selection;
-pub use traces::{Kallsyms, Traces};
+pub use traces::{Kallsyms, Traces, until_signal};

@@ -3,15 +3,17 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use clap::Args;
+use clap::{Args, ValueEnum};
+use signal_hook::consts::{SIGINT, SIGTERM};
 use tracemill::filter::parse_duration;
+use tracemill::rtems::{Target, Timebase, Until};
 use tracemill::{Error, OpenOptions, Result, Symbols, Trace};
 
 use crate::show::quoted;
 
 #[derive(Args)]
 pub struct Traces {
-    /// Files or folders, or - for standard input; several merge by time [default: perf.data]
+    /// Files, folders, - for standard input, or rtems://HOST[:PORT]; several merge by time [default: perf.data]
     #[arg(value_name = "TRACE")]
     paths: Vec<PathBuf>,
     /// The same as TRACE
@@ -23,8 +25,29 @@ pub struct Traces {
     /// Add this to the times of the second trace; repeat it for each further one
     #[arg(long, value_name = "TIME", value_parser = parse_duration, allow_hyphen_values = true, help_heading = "Input")]
     offset: Vec<i64>,
+    /// What the times of RTEMS records count [default: monotonic]
+    #[arg(long, value_enum, help_heading = "Input")]
+    clock: Option<Clock>,
     #[arg(skip)]
     pub rounds_as_babeltrace: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Clock {
+    /// CLOCK_MONOTONIC, from the uptime that the target records
+    Monotonic,
+    /// The CPU's raw counter
+    Cycles,
+}
+
+/// Leaves a target at the first Ctrl-C or `SIGTERM`, so that what it has sent is still used.
+pub fn until_signal() -> Result<Until> {
+    let until = Until::default();
+    for signal in [SIGINT, SIGTERM] {
+        signal_hook::flag::register(signal, until.flag.clone())
+            .map_err(|cause| Error::io("catching signals", cause))?;
+    }
+    Ok(until)
 }
 
 impl Traces {
@@ -40,13 +63,26 @@ impl Traces {
             return Err(Error::Usage("standard input can be named only once".into()));
         }
         let (formats_from, offsets_ns) = (self.formats_from.clone(), self.offset.clone());
-        OpenOptions {
+        let is_live = paths.iter().any(Target::is_address);
+        let trace = OpenOptions {
+            timebase: if self.clock == Some(Clock::Cycles) {
+                Timebase::Cycles
+            } else {
+                Timebase::Monotonic
+            },
+            until: if is_live { until_signal()? } else { Until::default() },
             formats_from,
             offsets_ns,
             rewindable,
             rounds_as_babeltrace: self.rounds_as_babeltrace,
         }
-        .open(paths)
+        .open(paths)?;
+        if self.clock.is_some() && trace.infos().iter().all(|info| info.format != "rtems") {
+            return Err(Error::Usage(
+                "--clock is for RTEMS records; other traces have only one clock".into(),
+            ));
+        }
+        Ok(trace)
     }
 }
 
@@ -68,6 +104,7 @@ impl fmt::Display for Traces {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.input.iter().chain(&self.paths).try_for_each(|path| argument(f, "", path))?;
         self.formats_from.iter().try_for_each(|path| argument(f, "--formats-from ", path))?;
+        f.write_str(if self.clock == Some(Clock::Cycles) { " --clock cycles" } else { "" })?;
         self.offset.iter().try_for_each(|offset| write!(f, " --offset {offset}ns"))
     }
 }

@@ -10,4 +10,5 @@ mod jvm;
 mod live;
 mod output;
 mod replay;
+mod rtems;
 mod support;

@@ -9,6 +9,8 @@ use std::sync::Arc;
 
 use tracemill_model::{Damage, Error, Result, temporary_file, temporary_file_error};
 
+use crate::rtems::{Target, Until};
+
 pub(crate) use slice::FileSlice;
 
 /// Enough of a file's start to tell its format. A tar archive has its mark at byte 257.
@@ -23,6 +25,8 @@ pub struct Input {
     pub(crate) content: Content,
     /// Why a spooled stream ended early, if it did.
     pub(crate) damage: Option<Damage>,
+    /// Whether the bytes come as things happen.
+    pub(crate) is_live: bool,
 }
 
 pub(crate) enum Content {
@@ -40,7 +44,7 @@ impl Input {
         let name = path.display().to_string();
         if path.is_dir() {
             let content = Content::Folder(path.into());
-            return Ok(Self { name, head: Vec::new(), content, damage: None });
+            return Ok(Self { name, head: Vec::new(), content, damage: None, is_live: false });
         }
         let opened = File::open(path).and_then(|file| Ok((file.metadata()?, file)));
         let (metadata, file) = opened.map_err(|cause| Error::io(&name, cause))?;
@@ -49,7 +53,20 @@ impl Input {
         }
         let file = FileSlice::new(Arc::new(file), 0..metadata.len());
         let head = read_head(&name, &mut file.clone())?;
-        Self { name, head, content: Content::File(file), damage: None }.unpacked()
+        Self { name, head, content: Content::File(file), damage: None, is_live: false }.unpacked()
+    }
+
+    /// Reads the RTEMS target at `rtems://HOST[:PORT]`, until it disconnects or `until` says.
+    pub fn connect(address: &str, until: Until) -> Result<Self> {
+        let target = Target::connect(address, until)?;
+        let (name, head) = (address.into(), target.head().into());
+        Ok(Self {
+            name,
+            head,
+            content: Content::Stream(Box::new(target)),
+            damage: None,
+            is_live: true,
+        })
     }
 
     /// Reads from `reader`, under `name` in messages. A gzip or zstd stream is unpacked.
@@ -63,7 +80,7 @@ impl Input {
     fn stream(name: String, mut reader: impl Read + Send + 'static) -> Result<Self> {
         let head = read_head(&name, &mut reader)?;
         let content = Content::Stream(Box::new(io::Cursor::new(head.clone()).chain(reader)));
-        Ok(Self { name, head, content, damage: None })
+        Ok(Self { name, head, content, damage: None, is_live: false })
     }
 
     fn unpacked(self) -> Result<Self> {
@@ -93,7 +110,7 @@ impl Input {
             _ => Content::File(self.seekable()?),
         };
         let (name, head, damage) = (self.name.clone(), self.head.clone(), self.damage.clone());
-        Ok(Self { name, head, content, damage })
+        Ok(Self { name, head, content, damage, is_live: false })
     }
 
     /// The content as a file. A stream is first copied to an unnamed temporary one.
@@ -138,7 +155,7 @@ impl Input {
         Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
     }
 
-    fn into_reader(self) -> Box<dyn Read + Send> {
+    pub(crate) fn into_reader(self) -> Box<dyn Read + Send> {
         match self.content {
             Content::File(file) => Box::new(file),
             Content::Stream(reader) => reader,

@@ -5,7 +5,7 @@
 
 mod interrupts;
 mod lifecycle;
-mod random;
+pub(crate) mod random;
 mod scheduler;
 mod settings;
 mod truth;

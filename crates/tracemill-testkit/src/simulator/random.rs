@@ -1,6 +1,6 @@
 //! SplitMix64, kept here so that a seed means the same trace whatever the dependencies do.
 
-pub(super) struct Random(pub u64);
+pub(crate) struct Random(pub u64);
 
 impl Random {
     fn next(&mut self) -> u64 {

@@ -13,6 +13,7 @@ mod mutations;
 mod order;
 mod partial;
 mod reader;
+mod rtems;
 mod scenarios;
 mod script;
 mod simulated;

@@ -2,6 +2,7 @@
 
 mod linux;
 mod lttng;
+mod rtems;
 
 use std::ops::Range;
 
@@ -22,6 +23,8 @@ pub(super) struct Named<'a> {
 pub(super) struct ThreadFields {
     pub tid: PayloadInt,
     name: Name,
+    /// Whether an id other than 0 is an idle thread's.
+    is_idle: fn(u32) -> bool,
 }
 
 #[derive(Debug)]
@@ -38,7 +41,7 @@ impl ThreadFields {
                 .as_payload_range()
                 .map_or_else(|| Name::Elsewhere(Box::new(field.clone())), Name::InPayload)
         });
-        Self { tid, name }
+        Self { tid, name, is_idle: |_| false }
     }
 
     pub fn name_in_payload(&self) -> Option<Range<usize>> {
@@ -52,7 +55,11 @@ impl ThreadFields {
             Name::Elsewhere(field) => field.bytes(event),
             Name::Absent => None,
         };
-        Some(Named { tid: id(self.tid, payload)?, name: name.unwrap_or_default() })
+        let tid = id(self.tid, payload)?;
+        Some(Named {
+            tid: if (self.is_idle)(tid) { 0 } else { tid },
+            name: name.unwrap_or_default(),
+        })
     }
 }
 
@@ -176,19 +183,39 @@ pub(super) enum Meaning {
     },
 }
 
+/// What a producer's traces cannot show.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Limits {
+    /// Why they have no waits.
+    pub waits: &'static str,
+    /// What makes it record interrupts.
+    pub interrupts: &'static str,
+    /// Whether a thread can be switched in on one CPU just before it is switched out on another.
+    pub has_overlaps: bool,
+}
+
 /// How to read the events of one type.
 #[derive(Debug)]
 pub(super) struct Rule {
     pub meaning: Meaning,
     /// The running thread, by the same numbering as the other fields.
     pub running: Option<PayloadInt>,
+    pub limits: Option<Limits>,
 }
 
 impl Rule {
     /// The rule for `event_type`, one of `types`, if a dialect knows it.
     pub fn new(event_type: &EventType, types: &Types, view: &View) -> Option<Self> {
+        if rtems::is_spoken(event_type) {
+            let meaning = rtems::meaning(event_type).unwrap_or(Meaning::Nothing);
+            return Some(Self {
+                meaning,
+                running: rtems::executing(event_type),
+                limits: Some(rtems::LIMITS),
+            });
+        }
         let (meaning, running) =
             linux::meaning(event_type, types, view).filter(|_| !event_type.untimed)?;
-        Some(Self { meaning, running })
+        Some(Self { meaning, running, limits: None })
     }
 }

@@ -136,8 +136,10 @@ impl Tracker {
     #[inline(always)]
     pub(super) fn release(&mut self, id: ThreadId, cpu: u32, observer: &mut impl Observer) -> bool {
         let (state, other) = (self.machine[id].state, self.machine[id].cpu);
-        let has_escaped =
-            state == State::Running && other != cpu && self.cpu(other).holder == Some(id);
+        let has_escaped = state == State::Running
+            && other != cpu
+            && self.cpu(other).holder == Some(id)
+            && !self.machine.dictionary.limits.is_some_and(|limits| limits.has_overlaps);
         if has_escaped {
             self.doubt(other, observer);
             self.cpu(other).escaped = Some(id);

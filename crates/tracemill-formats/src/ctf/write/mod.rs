@@ -14,6 +14,7 @@ mod names;
 mod preface;
 mod record;
 mod routes;
+mod rtems;
 mod stream;
 mod trace;
 
@@ -55,6 +56,8 @@ struct Declarations {
     scratch: PathBuf,
     version: Version,
     time_line: Counter,
+    /// Whether each source is RTEMS records.
+    is_rtems: Vec<bool>,
     traces: Vec<OutputTrace>,
     /// What the updates of each source have said that an environment can hold.
     settings: Vec<BTreeMap<String, Setting>>,
@@ -127,6 +130,13 @@ impl Declarations {
                 class.id.try_into().unwrap_or(!(index as u32)),
                 events::as_declared(event_type, class, declarer),
             ),
+            None if self.is_rtems[source]
+                && let Some(translated) = rtems::translated(event_type, declarer.clone()) =>
+            {
+                output.has_kernel_events = true;
+                output.settings.extend(rtems::settings());
+                (index as u32, translated)
+            }
             None => (index as u32, events::translated(event_type, declarer)),
         };
         output.has_kernel_events |= declared.is_none() && lttng::event_name(event_type).is_some();
@@ -165,13 +175,22 @@ impl Declarations {
 
 impl Writer {
     pub fn new(scratch: &Path, version: Version, infos: &[TraceInfo]) -> Self {
-        let time_line =
-            trace::time_line(&infos.first().map(|info| info.clock.clone()).unwrap_or_default());
+        let time_line = match infos {
+            [TraceInfo { format: crate::rtems::FORMAT, clock, .. }]
+                if clock.name == crate::rtems::CYCLES =>
+            {
+                rtems::cycles(clock)
+            }
+            _ => {
+                trace::time_line(&infos.first().map(|info| info.clock.clone()).unwrap_or_default())
+            }
+        };
         let settings = vec![BTreeMap::new(); infos.len()];
         let declarations = Declarations {
             scratch: scratch.into(),
             version,
             time_line,
+            is_rtems: infos.iter().map(|info| info.format == crate::rtems::FORMAT).collect(),
             traces: Vec::new(),
             settings,
         };

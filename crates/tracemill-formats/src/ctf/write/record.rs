@@ -1,6 +1,7 @@
 //! The steps that encode the events of one type.
 
 use std::collections::BTreeSet;
+use std::io::Write;
 use std::ops::Range;
 
 use tracemill_model::{Anchor, Context, Event, Field, Part, PayloadInt};
@@ -14,6 +15,11 @@ const MOST_STATES: usize = 256;
 pub enum Step {
     /// Bytes of the payload.
     Run(Range<usize>),
+    /// The same up to a NUL, as a string.
+    Text(Range<usize>),
+    Constant(&'static [u8]),
+    /// An integer as a string.
+    Hexadecimal(PayloadInt),
     Field(Box<Field>, Shape),
     /// The start of a scope.
     Align,
@@ -70,6 +76,11 @@ impl Recipe {
                     Some(bytes) => out.bytes.extend_from_slice(bytes),
                     None => short_run(payload, range, out),
                 },
+                Step::Text(range) => out.string(payload.get(range.clone()).unwrap_or_default()),
+                Step::Constant(bytes) => out.bytes.extend_from_slice(bytes),
+                Step::Hexadecimal(field) => {
+                    let _ = write!(out.bytes, "{:#x}\0", field.read(payload).unwrap_or(0));
+                }
                 Step::Field(field, Shape::String) if let Some(text) = field.bytes(event) => {
                     out.string(text)
                 }

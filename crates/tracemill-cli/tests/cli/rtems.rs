@@ -1,0 +1,77 @@
+//! The commands on RTEMS records, from a file and from a server on the loopback interface.
+
+use std::io::Write;
+use std::net::TcpListener;
+
+use tracemill_testkit::Options;
+use tracemill_testkit::rtems::{Header, IDLE, TASK};
+
+use crate::support::{Scratch, shop};
+
+fn records() -> Vec<u8> {
+    let mut s = Header::default().start();
+    s.text("ARCH", 0, "SPARC")
+        .text("BSP", 0, "leon3")
+        .thread(TASK, "UI1 ")
+        .cpu(0)
+        .anchor(0, 1_000_000_000);
+    s.switch(10, IDLE, TASK).item("INTERRUPT_ENTRY", 20, 7).item("INTERRUPT_EXIT", 25, 7).item(
+        "CALLER",
+        30,
+        0x4000_1234,
+    );
+    s.create(40, TASK + 1, "a-rather-long-thread-name").switch(50, TASK, TASK + 1).switch(
+        80,
+        TASK + 1,
+        TASK,
+    );
+    s.item("PER_CPU_OVERFLOW", 0, 12).anchor(900, 1_000_900_000).switch(950, TASK, IDLE);
+    s.bytes
+}
+
+/// The address of a server that sends `bytes` and disconnects.
+fn serve(bytes: Vec<u8>) -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = format!("rtems://{}", listener.local_addr().unwrap());
+    std::thread::spawn(move || listener.accept().unwrap().0.write_all(&bytes));
+    address
+}
+
+#[test]
+fn reports() {
+    let commands = [
+        "info",
+        "print",
+        "sched top",
+        "sched latency",
+        "explain",
+        "convert -o ctf",
+        "print ctf -f babeltrace -e *",
+    ];
+    insta::assert_snapshot!(Scratch::new(&records()).transcript(&commands));
+}
+
+#[test]
+fn record_saves_the_stream_and_keeps_an_earlier_file() {
+    let scratch = Scratch::new(b"earlier");
+    scratch
+        .run(&format!("record {} -o perf.data", serve(records())))
+        .ends(0, &["wrote perf.data: 9 events, 12 events lost"]);
+    let read = |name| std::fs::read(scratch.path(name)).unwrap();
+    assert_eq!((read("perf.data"), read("perf.data.old")), (records(), b"earlier".into()));
+    assert_eq!(scratch.run(&format!("print {}", serve(records()))).ok(), scratch.run("print").ok());
+
+    scratch
+        .run(&format!("record -d 1min {}", serve(records()[..99].into())))
+        .ends(3, &["in the middle of an item"]);
+    assert_eq!(read("rtems.bin"), records()[..99]);
+    scratch.run(&format!("record {}", serve(Vec::new()))).ends(1, &["closed the connection"]);
+    assert_eq!(read("rtems.bin").len(), 99);
+}
+
+#[test]
+fn misuse_is_2() {
+    let scratch = Scratch::new(&shop(Options::new()));
+    scratch.run("convert --clock cycles -o ctf").ends(2, &["--clock is for RTEMS"]);
+    scratch.run("info rtems://").ends(2, &["rtems://HOST:PORT"]);
+}

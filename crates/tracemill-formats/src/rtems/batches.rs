@@ -1,0 +1,250 @@
+//! Merges the CPUs' records by time, and makes events of them. Names are looked up only here,
+//! since a thread that is made on one CPU may run on another whose chunk comes first.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::collections::binary_heap::PeekMut;
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
+
+use tracemill_model::{Aside, Batch, Block, Entry, LossUnit, Registry, Result};
+
+use super::numbering::{Numbering, Role};
+use super::queue::Record;
+use super::stream::Stream;
+use super::threads::{Threads, UNKNOWN, tid};
+use super::timeline::Timeline;
+use super::types::{Auxiliary, Types, event_bytes, switch_bytes};
+
+const MOST_ENTRIES: usize = 2048;
+/// Lets the last events of a block be read through a window too.
+const PADDING: usize = 272;
+const SPARE_BUFFERS: usize = 20;
+
+pub struct Batches {
+    pub types: Types,
+    pub threads: Threads,
+    /// Whether the events are for an analysis, which needs no stack pointers and a time that
+    /// does not start again.
+    pub is_for_analysis: bool,
+    /// When the stream's first record is, once that is known.
+    start_ns: Option<u64>,
+    /// The time of the latest entry.
+    last_ns: Option<u64>,
+    /// What is added to the stream's times.
+    shift_ns: u64,
+    /// The streams whose time starts before that of the one before has ended.
+    pub restarts: u64,
+    block: Block,
+    entries: Vec<Entry>,
+    spare: (SyncSender<Vec<u8>>, Receiver<Vec<u8>>),
+}
+
+impl Batches {
+    pub fn new(registry: &Registry) -> Self {
+        Self {
+            types: Types::new(registry),
+            threads: Threads::default(),
+            is_for_analysis: false,
+            start_ns: None,
+            last_ns: None,
+            shift_ns: 0,
+            restarts: 0,
+            block: Block::default(),
+            entries: Vec::new(),
+            spare: sync_channel(SPARE_BUFFERS),
+        }
+    }
+
+    pub fn begin_stream(&mut self, cpus: usize) {
+        (self.threads, self.start_ns) = (Threads::new(cpus), None);
+        self.types.renumber();
+    }
+
+    /// The next records of `stream` that no unread one can come before, if there are any.
+    pub fn next(&mut self, stream: &mut Stream) -> Result<Option<Batch>> {
+        let Stream { lanes, header, has_ended, .. } = stream;
+        // A lane with no record stands for those that it may yet get.
+        let key = |cpu: usize, timeline: &Timeline| {
+            let time_ns = match timeline.ready.front() {
+                Some(record) => record.time_ns,
+                None if *has_ended => return None,
+                None => timeline.quiet_ns,
+            };
+            Some(Reverse(u128::from(time_ns) << 64 | cpu as u128))
+        };
+        let keys = lanes.iter().enumerate().filter_map(|(cpu, lane)| key(cpu, &lane.timeline));
+        let mut heads: BinaryHeap<_> = keys.collect();
+        if self.start_ns.is_none() {
+            let is_silent =
+                |timeline: &Timeline| timeline.first_ns.is_none() && timeline.quiet_ns == 0;
+            let timelines = lanes.iter().map(|lane| &lane.timeline);
+            if heads.is_empty() || !*has_ended && timelines.clone().any(is_silent) {
+                return Ok(None);
+            }
+            self.start(timelines.filter_map(|timeline| timeline.first_ns).min().unwrap_or(0));
+        }
+        self.entries.reserve(MOST_ENTRIES + 2);
+        while self.entries.len() < MOST_ENTRIES
+            && let Some(mut head) = heads.peek_mut()
+        {
+            let cpu = head.0 as usize;
+            let timeline = &mut lanes[cpu].timeline;
+            let Some(record) = timeline.ready.pop()? else { break };
+            self.add(cpu, record, &header.numbering);
+            match key(cpu, timeline) {
+                Some(key) => *head = key,
+                None => drop(PeekMut::pop(head)),
+            }
+        }
+        Ok(self.take_batch())
+    }
+
+    /// Nothing says what happened between two streams.
+    fn start(&mut self, start_ns: u64) {
+        self.start_ns = Some(start_ns);
+        if let Some(last_ns) = self.last_ns {
+            self.restarts += u64::from(start_ns.saturating_add(self.shift_ns) < last_ns);
+            if self.is_for_analysis {
+                self.shift_ns = self.shift_ns.max(last_ns.saturating_sub(start_ns));
+            }
+            let duration_ns = start_ns.saturating_add(self.shift_ns).saturating_sub(last_ns);
+            self.aside(
+                Aside::Loss { duration_ns, unit: LossUnit::Items, count: None },
+                last_ns,
+                None,
+            );
+        }
+    }
+
+    fn take_batch(&mut self) -> Option<Batch> {
+        self.last_ns = Some(self.entries.last()?.time_ns);
+        let mut block = std::mem::take(&mut self.block);
+        block.bytes.extend_from_slice(&[0; PADDING]);
+        block.recycler = Some(self.spare.0.clone());
+        self.block.bytes =
+            self.spare.1.try_recv().unwrap_or_else(|_| Vec::with_capacity(block.bytes.len()));
+        self.block.bytes.clear();
+        let entries = std::mem::take(&mut self.entries);
+        Some(Batch::new(self.types.registry.types(), vec![Arc::new(block)], entries))
+    }
+
+    #[inline(always)]
+    fn add(&mut self, cpu: usize, mut record: Record, numbering: &Numbering) {
+        record.time_ns = record.time_ns.saturating_add(self.shift_ns);
+        match numbering.roles.get(record.what as usize) {
+            Some(Role::Plain) => {
+                let index = self.types.numbered(record.what as usize, numbering);
+                self.event(index, cpu, &record, record.data);
+            }
+            Some(&role) => self.add_rare(cpu, role, record, numbering),
+            None if record.what == Record::LOSS => self.add_loss(cpu, record),
+            None if record.what == Record::ANCHOR => {
+                self.auxiliary(Auxiliary::UptimeLow, cpu, &record, u64::from(record.data as u32));
+                self.auxiliary(Auxiliary::UptimeHigh, cpu, &record, record.data >> 32);
+            }
+            None => {
+                let (prev, next) = (tid(record.data as u32), tid((record.data >> 32) as u32));
+                let threads =
+                    [(prev, self.threads.get(cpu, prev)), (next, self.threads.get(cpu, next))];
+                if record.what == Record::SWITCH && !self.is_for_analysis {
+                    self.threads.cpus[cpu].executing = prev;
+                    self.auxiliary(Auxiliary::Stack, cpu, &record, record.more);
+                }
+                self.push(
+                    self.types.switch,
+                    cpu,
+                    record.time_ns,
+                    &switch_bytes(record.ticks, threads),
+                );
+                self.threads.cpus[cpu].executing = next;
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn add_rare(&mut self, cpu: usize, role: Role, record: Record, numbering: &Numbering) {
+        let id = record.data as u32;
+        match role {
+            Role::ThreadId => return self.threads.select(cpu, id),
+            Role::ThreadName => return self.threads.spell(cpu, record.data),
+            Role::Create => self.threads.select(cpu, id),
+            Role::Stack => return self.auxiliary(Auxiliary::Stack, cpu, &record, record.data),
+            Role::UptimeLow => {
+                return self.auxiliary(Auxiliary::UptimeLow, cpu, &record, record.data);
+            }
+            Role::UptimeHigh => {
+                return self.auxiliary(Auxiliary::UptimeHigh, cpu, &record, record.data);
+            }
+            // A thread records these of itself.
+            Role::SwitchIn | Role::SwitchOut | Role::Begin | Role::Terminate => {
+                self.threads.executes(cpu, id, role == Role::Terminate);
+            }
+            _ => {}
+        }
+        let index = self.types.numbered(record.what as usize, numbering);
+        self.event(index, cpu, &record, record.data);
+        if role == Role::SwitchOut {
+            self.threads.cpus[cpu].executing = UNKNOWN;
+        }
+    }
+
+    /// A loss before a CPU's first record reaches back to the start of the stream.
+    #[cold]
+    fn add_loss(&mut self, cpu: usize, record: Record) {
+        let start_ns = self.start_ns.unwrap_or(0).saturating_add(self.shift_ns);
+        let (from_ns, to_ns) =
+            (record.time_ns.max(start_ns), record.more.saturating_add(self.shift_ns));
+        let (duration_ns, count) =
+            (to_ns.saturating_sub(from_ns), Some(record.data).filter(|&count| count > 0));
+        self.threads.forget(cpu);
+        self.aside(
+            Aside::Loss { duration_ns, unit: LossUnit::Items, count },
+            from_ns,
+            Some(cpu as u32),
+        );
+    }
+
+    #[inline(always)]
+    fn auxiliary(&mut self, which: Auxiliary, cpu: usize, record: &Record, data: u64) {
+        let index = self.types.auxiliary(which);
+        self.event(index, cpu, record, data);
+    }
+
+    #[inline(always)]
+    fn event(&mut self, type_index: u32, cpu: usize, record: &Record, data: u64) {
+        let bytes = event_bytes(self.threads.cpus[cpu].executing, record.ticks, data);
+        self.push(type_index, cpu, record.time_ns, &bytes);
+    }
+
+    #[inline(always)]
+    fn push(&mut self, type_index: u32, cpu: usize, time_ns: u64, bytes: &[u8]) {
+        if !self.threads.renamed.is_empty() {
+            self.tell_names(time_ns);
+        }
+        let start = self.block.bytes.len() as u32;
+        self.block.bytes.extend_from_slice(bytes);
+        let (cpu, end) = (cpu as u32, start + bytes.len() as u32);
+        self.entries.push(Entry {
+            time_ns,
+            type_index,
+            cpu,
+            block: 0,
+            record: start,
+            payload: start,
+            end,
+        });
+    }
+
+    #[cold]
+    fn tell_names(&mut self, time_ns: u64) {
+        for update in self.threads.updates().collect::<Vec<_>>() {
+            self.aside(Aside::Update(update), time_ns, None);
+        }
+    }
+
+    fn aside(&mut self, aside: Aside, time_ns: u64, cpu: Option<u32>) {
+        self.entries.push(Entry::aside(self.block.asides.len(), time_ns, cpu));
+        self.block.asides.push(aside);
+    }
+}

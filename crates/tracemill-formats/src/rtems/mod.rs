@@ -1,0 +1,289 @@
+//! RTEMS event records: a raw stream, the dumps in a console log, or a running target.
+
+// file, target ────────┐                    ┌─▶ lane ─▶ timeline ─┐
+//                      ├─▶ feed ─▶ stream ──┤     (one a CPU)     ├─▶ batches
+// log ─▶ console ──────┘                    └─▶ lane ─▶ timeline ─┘
+
+mod batches;
+mod clock;
+mod console;
+mod feed;
+mod header;
+mod lane;
+mod layout;
+mod lines;
+mod numbering;
+mod queue;
+mod stream;
+mod target;
+mod threads;
+mod timeline;
+mod types;
+
+use tracemill_model::words::{counted, duration};
+use tracemill_model::{Batch, Condenser, Damage, Error, Registry, Result, Source, TraceInfo};
+
+use self::batches::Batches;
+pub(crate) use self::clock::CYCLES;
+pub use self::clock::Timebase;
+use self::console::Console;
+use self::feed::Feed;
+use self::header::{Header, REQUIRED_ITEMS};
+use self::layout::{Layout, PREAMBLE};
+use self::stream::Stream;
+pub use self::target::{Target, Until};
+pub(crate) use self::types::{STATES, SWITCH};
+use crate::Input;
+
+pub(crate) const FORMAT: &str = "rtems";
+/// How far to look for a first dump: in what starts as text, and in anything else.
+const SEARCHED_BYTES: (u64, u64) = (256 << 20, 1 << 20);
+const MOST_DAMAGE: usize = 1000;
+
+pub(crate) struct Reader {
+    /// All but what the present stream and the batches have to add.
+    info: TraceInfo,
+    clock: Timebase,
+    is_live: bool,
+    feed: Feed,
+    stream: Option<Stream>,
+    streams: u64,
+    /// Why a stream that was spooled ended early.
+    spool_damage: Option<Damage>,
+    batches: Batches,
+}
+
+impl Reader {
+    /// Anything may be a console log, so this reads other input up to a dump. `None` if it has none.
+    pub fn open(mut input: Input, registry: &Registry, clock: Timebase) -> Result<Option<Self>> {
+        let (path, is_live, spool_damage) =
+            (input.name.clone(), input.is_live, input.damage.take());
+        let feed = if Layout::of(&input.head).is_some() {
+            Feed::raw(input.into_reader())
+        } else {
+            let is_text = 3 * input.head.iter().filter(|byte| byte.is_ascii_graphic()).count()
+                > input.head.len();
+            let mut console = Console::new(input.into_reader());
+            match console.find_dump(if is_text { SEARCHED_BYTES.0 } else { SEARCHED_BYTES.1 }) {
+                Ok(true) => Feed::log(console),
+                _ if console.stray_ends.is_empty() => return Ok(None),
+                _ => return Err(Error::invalid(path, HEADLESS)),
+            }
+        };
+        let info = TraceInfo { path, format: FORMAT, ..TraceInfo::default() };
+        let batches = Batches::new(registry);
+        let mut reader =
+            Self { info, clock, is_live, feed, stream: None, streams: 0, spool_damage, batches };
+        reader.begin_stream()?;
+        // What the times mean must be known from the start.
+        while reader
+            .stream
+            .as_ref()
+            .is_some_and(|stream| stream.first_anchor.is_none() && !stream.has_ended)
+        {
+            reader.read()?;
+        }
+        let Some(Stream { header, scale, first_anchor, .. }) = &reader.stream else {
+            let Damage { offset, problem, .. } = reader.info.damage.swap_remove(0);
+            return Err(Error::invalid(reader.info.path, format!("at byte {offset}: {problem}")));
+        };
+        reader.info.variant = format!("version {}, {}", header.version, header.layout);
+        (reader.info.machine, reader.info.clock) =
+            (header.machine(), scale.describe(first_anchor.is_some()));
+        Ok(Some(reader))
+    }
+
+    /// Begins the next stream that has a usable header, if there is one.
+    fn begin_stream(&mut self) -> Result<()> {
+        let header = loop {
+            match self.read_header() {
+                Ok(header) => break header,
+                Err(problem) => {
+                    let problem = self
+                        .feed
+                        .problem
+                        .take()
+                        .unwrap_or(format!("an RTEMS stream cannot be read: {problem}"));
+                    self.damage(problem);
+                }
+            }
+            if !self.next_dump() {
+                return Ok(());
+            }
+        };
+        let frequency_hz = self.info.clock.frequency_hz;
+        if self.clock == Timebase::Cycles && self.streams > 0 && header.frequency_hz != frequency_hz
+        {
+            let problem = "its dumps have counters of different frequencies, so their cycles are no one clock. Use --clock monotonic";
+            return Err(Error::invalid(&self.info.path, problem));
+        }
+        self.streams += 1;
+        self.batches.begin_stream(header.cpus);
+        self.stream = Some(Stream::new(header, self.clock, self.is_live));
+        Ok(())
+    }
+
+    fn read_header(&mut self) -> Result<Header, String> {
+        self.feed.want(PREAMBLE);
+        let layout = Layout::of(self.feed.bytes())
+            .ok_or("it does not start with a format and the magic number")?;
+        let length = PREAMBLE + REQUIRED_ITEMS * layout.item_size();
+        self.feed.want(length);
+        let bytes = self.feed.bytes();
+        let header = Header::parse(layout, &bytes[PREAMBLE..length.min(bytes.len())])?;
+        self.feed.consume(PREAMBLE);
+        Ok(header)
+    }
+
+    fn next_dump(&mut self) -> bool {
+        let is_found = self.feed.next_dump();
+        if let Some(problem) = self.feed.problem.take() {
+            self.damage(problem);
+        }
+        is_found
+    }
+
+    /// Gives the stream more items, or ends it.
+    fn read(&mut self) -> Result<()> {
+        let Some(stream) = &mut self.stream else { return Ok(()) };
+        self.feed.want(stream.header.layout.item_size());
+        let taken = stream.take(self.feed.bytes(), &mut self.batches.threads)?;
+        self.feed.consume(taken);
+        let mut problem = stream.problem.take();
+        if taken == 0 {
+            stream.finish()?;
+            let (rest, is_spool_cut) = (self.feed.bytes(), self.spool_damage.is_some());
+            if Layout::of(rest).is_none() {
+                let cut = || {
+                    format!(
+                        "the stream is cut short, {} into an item",
+                        counted(rest.len() as u64, "byte")
+                    )
+                };
+                let cut = (!rest.is_empty() && !is_spool_cut).then(cut);
+                problem = self.feed.problem.take().or(cut);
+            }
+        }
+        problem.into_iter().for_each(|problem| self.damage(problem));
+        Ok(())
+    }
+
+    fn damage(&mut self, problem: String) {
+        if self.info.damage.len() < MOST_DAMAGE {
+            let (path, offset) = (self.info.path.clone(), self.feed.offset());
+            self.info.damage.push(Damage { path, offset, problem });
+        }
+    }
+
+    /// Adds to `info` what the present stream has to say.
+    fn describe_stream(&self, info: &mut TraceInfo) {
+        let Some(stream) = &self.stream else { return };
+        stream.count_into(&mut info.records);
+        info.machine.cpus = info.machine.cpus.max(Some(stream.lanes.len() as u32));
+        let which =
+            if self.streams > 1 { format!("in dump {}, ", self.streams) } else { String::new() };
+        let room = MOST_DAMAGE.saturating_sub(info.warnings.len());
+        info.warnings
+            .extend(warnings(stream).take(room).map(|warning| format!("{which}{warning}")));
+    }
+}
+
+const HEADLESS: &str =
+    "a dump of RTEMS records ends in this log, but its BEGIN line is missing, so it cannot be read";
+
+/// What makes the times or the items of `stream` doubtful.
+fn warnings(stream: &Stream) -> impl Iterator<Item = String> {
+    let sum = |figure: fn(&lane::Lane) -> u64| stream.lanes.iter().map(figure).sum::<u64>();
+    let tell =
+        |count, noun, text: &str| (count > 0).then(|| text.replace("{}", &counted(count, noun)));
+    let wrap = duration(stream.scale.wrap_ns());
+    let is_relative = stream.has_ended
+        && stream.first_anchor.is_none()
+        && stream.lanes.iter().any(|lane| lane.timeline.first_ns.is_some());
+    let across = if stream.lanes.len() > 1 {
+        format!(", and between CPUs may be out by a multiple of {wrap}")
+    } else {
+        String::new()
+    };
+    [
+        is_relative.then(|| format!("no uptime was recorded, so times are relative{across}")),
+        tell(
+            sum(|lane| lane.timeline.doubts.unanchored),
+            "event",
+            &format!("a stretch with no uptime holds {{}}. Times there are relative, and may be out by a multiple of {wrap}"),
+        ),
+        tell(
+            sum(|lane| lane.timeline.doubts.counter_steps),
+            "place",
+            "the counter steps back in {}. Times after a step are counted back from the next uptime",
+        ),
+        tell(
+            sum(|lane| lane.timeline.doubts.missed_wraps),
+            "place",
+            &format!("the counter wrapped unseen in {{}}. Events before the next uptime may be early by a multiple of {wrap}"),
+        ),
+        tell(
+            sum(|lane| lane.timeline.doubts.held_still),
+            "event",
+            "time is held still for {}, which would else be earlier than the one before",
+        ),
+        tell(
+            sum(|lane| lane.suspects),
+            "item",
+            "the ring was so full that {} may have been overwritten in transit. They are shown, and counted as lost",
+        ),
+    ]
+    .into_iter()
+    .flatten()
+}
+
+impl Source for Reader {
+    fn next_batch(&mut self) -> Result<Option<Batch>> {
+        while let Some(stream) = &mut self.stream {
+            if let Some(batch) = self.batches.next(stream)? {
+                return Ok(Some(batch));
+            } else if !stream.has_ended {
+                self.read()?;
+                continue;
+            }
+            let mut info = std::mem::take(&mut self.info);
+            self.describe_stream(&mut info);
+            (self.info, self.stream) = (info, None);
+            if Layout::of(self.feed.bytes()).is_some() || self.next_dump() {
+                self.begin_stream()?;
+            }
+        }
+        Ok(None)
+    }
+
+    fn condense_with(&mut self, condenser: Condenser) -> Option<Condenser> {
+        self.batches.is_for_analysis = true;
+        Some(condenser)
+    }
+
+    fn info(&self) -> TraceInfo {
+        let mut info = self.info.clone();
+        self.describe_stream(&mut info);
+        info.records.extend(self.batches.types.auxiliary_counts());
+        info.damage.extend(self.spool_damage.clone());
+        if let Some(console) = self.feed.console() {
+            info.variant += &format!(", {} in a console log", counted(self.streams, "dump"));
+            let stray =
+                |&offset| Damage { path: info.path.clone(), offset, problem: HEADLESS.into() };
+            info.damage
+                .extend(console.stray_ends.iter().take(MOST_DAMAGE).map(stray).collect::<Vec<_>>());
+            if console.foreign_lines > 0 {
+                let lines = counted(console.foreign_lines, "line");
+                info.warnings
+                    .push(format!("other output in the middle of a dump was skipped: {lines}"));
+            }
+        }
+        if self.batches.restarts > 0 {
+            info.warnings.push(format!(
+                "time starts again in {}, as after a reboot. Events keep their times; analyses put each dump after the one before",
+                counted(self.batches.restarts, "dump")
+            ));
+        }
+        info
+    }
+}
