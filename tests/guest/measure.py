@@ -6,8 +6,7 @@ import statistics
 import time
 from pathlib import Path
 
-from support import ROOT
-from test_scenarios import Scenario
+from test_scenarios import Scenario, for_each_scenario
 
 LOOPS = 5000
 PIPE = f"taskset -c 1 perf bench sched pipe -l {LOOPS}"
@@ -57,17 +56,11 @@ class Emulated(Scenario):
             *medians(cpu_s, "tracemill record", "perf record -N -o theirs.data", runs=1),
         )
 
-    def compare(self, name):
-        self.play(ROOT / "tests/scenarios" / name, BESIDE_PERF="1")
+
+@for_each_scenario
+class Size(Scenario):
+    def check(self, folder):
+        self.play(folder, BESIDE_PERF="1")
         files = "res/perf.data", "res/theirs.data"
-        show(f"{name}, events", *(self.json(f"info {file}")["events"] for file in files))
-        show(f"{name}, bytes with our zstd", *(Path(file).stat().st_size for file in files))
-
-    def test_size_with_quota_and_neighbour(self):
-        self.compare("quota-and-neighbour")
-
-    def test_size_when_healthy(self):
-        self.compare("healthy")
-
-    def test_size_with_interrupt_storm(self):
-        self.compare("interrupt-storm")
+        show(f"{folder.name}, events", *(self.json(f"info {file}")["events"] for file in files))
+        show(f"{folder.name}, bytes with our zstd", *(Path(file).stat().st_size for file in files))

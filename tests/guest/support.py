@@ -44,18 +44,21 @@ class GuestTest(unittest.TestCase):
 
     def run(self, result):
         before = len(result.failures + result.errors)
-        super().run(result)
-        if len(result.failures + result.errors) == before:
-            (PASSED / self.id()).touch()
+        with tempfile.TemporaryDirectory(dir="/run") as folder:
+            os.chdir(folder)
+            os.chmod(".", 0o777)
+            super().run(result)
+            if len(result.failures + result.errors) == before:
+                (PASSED / self.id()).touch()
+            else:
+                subprocess.call(["tar", "-czf", f"/out/{self.id()}.tar.gz", "."])
 
     def setUp(self):
         if (PASSED / self.id()).exists():
-            self.skipTest("passed before the guest froze")
+            self.skipTest("passed in an earlier guest")
         signal.signal(signal.SIGALRM, lambda *_: self.fail("it is stuck"))
         signal.alarm(LONGEST_TEST_S)
         self.started = time.monotonic()
-        os.chdir(self.enterContext(tempfile.TemporaryDirectory(dir="/run")))
-        os.chmod(".", 0o777)
         self.addCleanup(remove_cgroups)
 
     def tearDown(self):

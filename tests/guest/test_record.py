@@ -1,12 +1,13 @@
 """`record`: its files, its endings, and machines that are out of the ordinary."""
 
 import json
+import re
 import signal
 import time
 from collections import Counter
 from pathlib import Path
 
-from support import CGROUPS, NOBODY, GuestTest
+from support import CGROUPS, NOBODY, GuestTest, until
 
 PINGPONG = "demo pingpong ball 1"
 SPIN = 'taskset -c 1 sh -c "while :; do :; done"'
@@ -34,6 +35,30 @@ class Files(GuestTest):
         recorder.kill()
         printed = self.sh("tracemill print -e sched_process_exec", status=3).stdout
         self.assertIn("filename=/bin/echo", printed)
+
+    def test_a_hangup_finishes_the_file_but_for_nohup(self):
+        self.finish(self.recorder(""), signal.SIGHUP)
+        self.assertTrue(self.json("info")["complete"])
+        recorder, _ = self.start_saying("nohup tracemill record", "tracemill: recording")
+        recorder.send_signal(signal.SIGHUP)
+        self.sh("sleep 0.5; /bin/echo")
+        self.finish(recorder)
+        self.assertIn("filename=/bin/echo", self.sh("tracemill print").stdout)
+
+    def test_a_later_interrupt_gives_up_on_a_stuck_output(self):
+        self.sh("mkfifo unread")
+        recorder = self.recorder("-o unread")
+
+        def has_given_up():
+            recorder.send_signal(signal.SIGINT)
+            return recorder.poll() is not None
+
+        until(has_given_up)
+        self.assertEqual(recorder.returncode, -signal.SIGINT)
+
+    def test_a_low_soft_limit_on_descriptors_is_raised(self):
+        self.sh(f"ulimit -Sn 12; tracemill record -- {PINGPONG} 10")
+        self.assertTrue(self.json("sched latency --name ball")["rows"])
 
     def test_a_full_disk_or_the_size_limit_ends_it(self):
         self.sh("mkdir small; mount -t tmpfs -o size=1m none small")
@@ -88,6 +113,13 @@ class Flight(GuestTest):
         self.assertTrue(self.json("info")["complete"])
         said = self.sh("tracemill record --keep 1s --trigger 'wait>1h' -d 0.1 -o quiet").stderr
         self.assertTrue("nothing was written" in said and not Path("quiet").exists())
+
+    def test_the_past_is_saved_elsewhere_if_its_file_cannot_be_made(self):
+        recorder = self.recorder("--keep 1s")
+        self.sh("mkdir -p perf.data.old/taken; touch perf.data")
+        recorder.send_signal(signal.SIGUSR1)
+        saved = re.search(r"recording is in (\S+) instead", recorder.stderr.read())[1]
+        self.assertEqual((recorder.wait(), self.json(f"info {saved}")["complete"]), (1, True))
 
 
 class Machines(GuestTest):

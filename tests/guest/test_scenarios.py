@@ -62,6 +62,20 @@ class Scenario(GuestTest):
         return truth["victim_cgroup"], planted
 
 
+def for_each_scenario(tests):
+    """Gives a class a test for each scenario that fits this guest, which calls its `check`."""
+    ours = (ROOT / "tests/scenarios").iterdir()
+    for folder in [*ours, *(CORPUS / name for name in CORPUS_CAUSES)]:
+        script = folder / "record.sh"
+        if script.exists() and (folder.name in QUICK or os.environ["ALL"]):
+            cpus = int(re.match(r"# (\d+) CPU", script.read_text())[1])
+            if max(cpus, 2) == os.cpu_count():
+                name = f"test_{folder.name.replace('-', '_')}"
+                setattr(tests, name, lambda self, folder=folder: self.check(folder))
+    return tests
+
+
+@for_each_scenario
 class Scenarios(Scenario):
     def check(self, folder):
         _, address, _ = self.monitor("taskset -c 0")
@@ -98,19 +112,10 @@ class Scenarios(Scenario):
         # In an emulator the kernel's clock for waits starts tens of microseconds later.
         late = 1e-4 * theirs["waits"] if planted[0] == "none" else 0
         for name, (a, b) in pairs.items():
-            # explain infers throttling from the events, and the monitor takes it from cpu.stat.
+            # When the host delays a refill's wakeup, explain sees idle and the monitor throttling.
             share = 0.1 if name == "explain" else 0.03
             self.assertAlmostEqual(a, b, delta=share * b + late, msg=name)
         if planted[0] != "none" and folder.name != "jvm":
             self.assertEqual(max(causes, key=causes.get), planted[0])
         if planted[1]:
             self.assertGreater(ours["culprit_seconds_total", planted[1], planted[0]], 0)
-
-
-for folder in [*(ROOT / "tests/scenarios").iterdir(), *(CORPUS / name for name in CORPUS_CAUSES)]:
-    script = folder / "record.sh"
-    if script.exists() and (folder.name in QUICK or os.environ["ALL"]):
-        cpus = int(re.match(r"# (\d+) CPU", script.read_text())[1])
-        if max(cpus, 2) == os.cpu_count():
-            name = f"test_{folder.name.replace('-', '_')}"
-            setattr(Scenarios, name, lambda self, folder=folder: self.check(folder))

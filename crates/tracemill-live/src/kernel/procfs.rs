@@ -94,13 +94,17 @@ fn numbers_in(folder: &str) -> impl Iterator<Item = u32> + use<> {
 pub fn symbols<const N: usize>(names: [&str; N]) -> [Option<u64>; N] {
     let mut found = [None; N];
     let Ok(file) = File::open("/proc/kallsyms") else { return found };
-    let (mut reader, mut line) = (BufReader::new(file), String::new());
-    while found[N - 1].is_none() && reader.read_line(&mut line).is_ok_and(|length| length > 0) {
-        // Link-time optimisation adds a suffix to the names of static functions.
-        let name = line.trim_end().rsplit(' ').next().and_then(|name| name.split(".llvm.").next());
-        if let Some(index) = names.iter().position(|&wanted| name == Some(wanted)) {
-            found[index] =
-                line.split(' ').next().and_then(|word| u64::from_str_radix(word, 16).ok());
+    let (mut reader, mut line) = (BufReader::new(file), Vec::new());
+    while found[N - 1].is_none() && reader.read_until(b'\n', &mut line).is_ok_and(|read| read > 0) {
+        // A line is the address, a letter for the kind, and the name.
+        let (address, rest) = line.split_at(line.iter().position(|&b| b == b' ').unwrap_or(0));
+        let is_named = |name: &&str| {
+            let end = rest.get(3..).and_then(|rest| rest.strip_prefix(name.as_bytes()));
+            // Link-time optimisation adds a suffix to the names of static functions.
+            end.is_some_and(|end| end == b"\n" || end.starts_with(b".llvm."))
+        };
+        if let Some(index) = names.iter().position(is_named) {
+            found[index] = u64::from_str_radix(&String::from_utf8_lossy(address), 16).ok();
         }
         line.clear();
     }
