@@ -83,6 +83,12 @@ class Scenarios(Scenario):
         read = f"sleep 1.4; busybox wget -q {address} -O"
         wrapper = f'perf() {{ {read} res/before; command perf "$@"; {read} res/after; }}'
         victim, planted = self.play(folder, wrapper)
+        theirs = kernel_counts("res/after.txt", victim)
+        theirs.subtract(kernel_counts("res/before.txt", victim))
+        # Which of two planted causes is the larger depends on the kernel's scheduler.
+        is_quota_minor = theirs[victim, "throttled_usec"] < theirs["wait"] / 2
+        if folder.name == "quota-and-neighbour" and is_quota_minor:
+            planted = "neighbour", "/batch"
 
         explained = self.json(f"explain res/perf.data --cgroup {victim}")
         verdict = explained["verdict"]
@@ -93,8 +99,6 @@ class Scenarios(Scenario):
 
         ours = Counter(samples(Path("res/after").read_text(), victim))
         ours.subtract(samples(Path("res/before").read_text(), victim))
-        theirs = kernel_counts("res/after.txt", victim)
-        theirs.subtract(kernel_counts("res/before.txt", victim))
         causes = {key[1]: ours[key] for key in ours if key[0] == "waiting_seconds_total"}
         pairs = {
             "run": (ours["run_seconds_total",], theirs["run"]),
