@@ -3,16 +3,19 @@
 mod commands;
 mod flags;
 mod outcome;
+mod progress;
 mod show;
 
 use std::ffi::OsString;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 #[cfg(target_os = "linux")]
 use crate::commands::live::{monitor, record, replay};
-use crate::commands::record_rtems;
-use crate::commands::{check, convert, explain, info, latency, map, pauses, print, timehist, top};
+use crate::commands::{
+    check, completions, convert, explain, info, latency, manual, map, pauses, print, record_rtems,
+    timehist, top,
+};
 use crate::outcome::Outcome;
 
 /// Reads traces from any machine, and says why a thread was not running.
@@ -23,31 +26,55 @@ struct Program {
     command: Command,
 }
 
+// Only the flags of the chosen command are built, so that the program starts sooner.
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum Command {
+    /// Why a subject was not running; with no subject, the worst victims
     Explain(explain::Flags),
+    /// Format, machine, clock, time span, counts by event, losses, and the analyses that it supports
     Info(info::Flags),
+    /// Events in time order
     Print(print::Flags),
+    /// Write a trace, or a part of it, in another format
     Convert(convert::Flags),
     /// Who waited for a CPU, and who used one
     #[command(subcommand, after_help = "Example:\n  tracemill sched latency perf.data")]
     Sched(Sched),
+    /// GC pauses or a thread's waits: lengths, a goal, and minimum mutator utilisation (MMU)
     Pauses(pauses::Flags),
+    /// Limits and regressions, for CI: exit 4 if a limit is passed, 5 if the trace cannot tell
     Check(check::Flags),
+    /// Record scheduling, or any tracepoints, to a perf.data file
+    ///
+    /// With no -e it records what `explain` needs. A thread's waits depend on what all the others do,
+    /// so the whole machine's scheduling is then recorded, and a subject is only a filter for later.
     #[cfg(target_os = "linux")]
     Record(record::Flags),
+    /// Save the event records of an RTEMS target as they come
     #[cfg(not(target_os = "linux"))]
     Record(record_rtems::Flags),
+    /// How long each cgroup waits for a CPU and why, live: for Prometheus, or as a table
     #[cfg(target_os = "linux")]
     Monitor(monitor::Flags),
+    /// Print a script that lets a shell complete commands and flags
+    Completions(completions::Flags),
+    /// Write a man page for each command
+    Manual(manual::Flags),
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum Sched {
+    /// Who waited for a CPU, and for how long
     Latency(latency::Flags),
+    /// Who used the CPUs
     Top(top::Flags),
+    /// A line for each switch: how long the outgoing thread had been off the CPU, delayed, and running
     Timehist(timehist::Flags),
+    /// A line for each switch, with a column for each CPU
     Map(map::Flags),
+    /// Play a trace's runs, sleeps and wakeups again on this machine, and compare
     #[cfg(target_os = "linux")]
     Replay(replay::Flags),
 }
@@ -66,6 +93,8 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Check(flags) => check::run(flags, &mut outcome),
         Command::Convert(flags) => convert::run(flags, &mut outcome),
         Command::Pauses(flags) => pauses::run(flags, &mut outcome),
+        Command::Completions(flags) => completions::run(flags, Program::command()),
+        Command::Manual(flags) => manual::run(flags, Program::command()),
         Command::Info(flags) => info::run(flags, &mut outcome),
         Command::Print(flags) => print::run(flags, &mut outcome),
         Command::Sched(Sched::Latency(flags)) => latency::run(flags, &mut outcome),

@@ -2,13 +2,19 @@
 
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use serde::Serialize;
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::flag;
+use signal_hook::low_level::emulate_default_handler;
 use tracemill::sched::Status;
 use tracemill::text::{Text, counted, printable};
 use tracemill::{Error, Result, Trace, TraceInfo};
 
 use crate::flags::Traces;
+use crate::progress;
 
 const FAILED: u8 = 1;
 const MISUSED: u8 = 2;
@@ -29,11 +35,34 @@ pub struct Outcome {
     is_json: bool,
     /// The exit status of a check that did not pass.
     verdict: Option<u8>,
+    /// Whether nothing goes to standard output while the traces are read.
+    is_silent: bool,
+    /// The signal that stopped the reading, or 0.
+    signal: Arc<AtomicUsize>,
 }
 
 impl Outcome {
     pub fn open(&mut self, traces: &Traces, rewindable: bool) -> Result<&mut Trace> {
-        Ok(self.traces.push_mut(traces.open(rewindable)?))
+        let read_ns = (self.is_silent || progress::is_output_apart()).then(progress::show);
+        let trace = self.traces.push_mut(traces.open(rewindable)?);
+        trace.show_progress_in(read_ns.unwrap_or_default());
+        Ok(trace)
+    }
+
+    /// The same for a command that writes a file. A signal then stops the reading, so that no part
+    /// of the file is left behind. A second one ends the program at once.
+    pub fn open_to_write(&mut self, traces: &Traces, rewindable: bool) -> Result<&mut Trace> {
+        self.is_silent = true;
+        let (stop, caught) = (Arc::<AtomicBool>::default(), self.signal.clone());
+        let trace = self.open(traces, rewindable)?;
+        for signal in [SIGINT, SIGTERM] {
+            flag::register_conditional_default(signal, stop.clone())
+                .and_then(|_| flag::register_usize(signal, caught.clone(), signal as usize))
+                .and_then(|_| flag::register(signal, stop.clone()))
+                .map_err(|cause| Error::io("catching signals", cause))?;
+        }
+        trace.stop_on(stop);
+        Ok(trace)
     }
 
     /// Opens the traces, and a good recording to compare them with.
@@ -44,7 +73,8 @@ impl Outcome {
     ) -> Result<(&mut Trace, Option<&mut Trace>)> {
         let baseline = baseline.map(tracemill::open).transpose()?;
         // A JVM's recording beside a kernel's takes a pass of its own.
-        self.traces = [traces.open(traces.are_several())?].into_iter().chain(baseline).collect();
+        self.open(traces, traces.are_several())?;
+        self.traces.extend(baseline);
         let (trace, rest) = self.traces.split_at_mut(1);
         Ok((&mut trace[0], rest.first_mut()))
     }
@@ -68,8 +98,9 @@ impl Outcome {
         make: impl FnOnce(&mut Self) -> Result<R>,
         show: impl FnOnce(&R, &mut dyn Write) -> io::Result<()>,
     ) -> Result<R> {
-        self.is_json = is_json;
+        (self.is_json, self.is_silent) = (is_json, true);
         let report = make(self)?;
+        progress::hide();
         let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
         let written = if is_json { write_json(&report, &mut out) } else { show(&report, &mut out) };
         written.and_then(|()| out.flush()).map_err(Error::Output)?;
@@ -77,6 +108,13 @@ impl Outcome {
     }
 
     pub fn finish(self, result: Result<()>) -> u8 {
+        progress::hide();
+        if matches!(result, Err(Error::Stopped)) {
+            say("stopped; nothing was written");
+            // A shell's loop ends only if the program dies of the signal.
+            let _ = emulate_default_handler(self.signal.load(Ordering::SeqCst) as i32);
+            return FAILED;
+        }
         let infos = || self.traces.iter().flat_map(Trace::infos).chain(&self.infos);
         let damage: Vec<_> = infos().flat_map(|info| &info.damage).collect();
         if matches!(&result, Err(Error::Output(cause)) if cause.kind() == io::ErrorKind::BrokenPipe)
@@ -142,6 +180,7 @@ impl serde_json::ser::Formatter for InertJson {
 
 /// Writes a message to standard error. If that fails there is nowhere left to say so.
 pub fn say(message: impl ToString) {
+    progress::hide();
     let lines: Vec<_> = message.to_string().lines().map(printable).collect();
     let _ = writeln!(io::stderr(), "tracemill: {}", lines.join("\n"));
 }

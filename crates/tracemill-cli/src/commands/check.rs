@@ -12,7 +12,6 @@ use crate::flags::{Selection, Traces};
 use crate::outcome::{Outcome, say};
 use crate::show::{self, Table};
 
-/// Limits and regressions, for CI: exit 4 if a limit is passed, 5 if the trace cannot tell
 #[derive(Args)]
 #[command(
     after_help = "Example:\n  tracemill check perf.data --cgroup /shop/web --max p99=5ms --baseline good.data --max-regression 20%"

@@ -10,7 +10,6 @@ use tracemill::text::counted;
 use crate::flags::{Events, Selection, Traces};
 use crate::outcome::{Outcome, say};
 
-/// Write a trace, or a part of it, in another format
 #[derive(Args)]
 #[command(
     after_help = "Example:\n  tracemill convert perf.data -o trace --format ctf --from +1.5s"
@@ -52,7 +51,7 @@ pub fn run(flags: Flags, outcome: &mut Outcome) -> Result<()> {
         selection: flags.selection.into(),
         force: flags.force,
     };
-    let trace = outcome.open(&flags.traces, conversion.reads_twice())?;
+    let trace = outcome.open_to_write(&flags.traces, conversion.reads_twice())?;
     let converted = conversion.write(trace, &flags.output)?;
     let output = flags.output.display();
     say(format!(

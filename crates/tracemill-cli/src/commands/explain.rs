@@ -18,7 +18,6 @@ use crate::show::{self, Table};
 /// The most rows in each of the tables about one subject.
 const ROWS: usize = 6;
 
-/// Why a subject was not running; with no subject, the worst victims
 #[derive(Args)]
 #[command(
     after_help = "Example:\n  tracemill explain perf.data --cgroup /shop/api --kallsyms kallsyms.txt"

@@ -11,7 +11,6 @@ use crate::flags::Traces;
 use crate::outcome::Outcome;
 use crate::show::Table;
 
-/// Format, machine, clock, time span, counts by event, losses, and the analyses that it supports
 #[derive(Args)]
 #[command(after_help = "Example:\n  tracemill info perf.data")]
 pub struct Flags {

@@ -17,7 +17,6 @@ use crate::show::{self, Table, Trimmed};
 const NOTABLE_CUT_NS: u64 = 10_000_000;
 const MOST_CUTS_SHOWN: usize = 5;
 
-/// Who waited for a CPU, and for how long
 #[derive(Args)]
 #[command(
     after_help = "Example:\n  tracemill sched latency perf.data --by cgroup --sort p99 --histogram"

@@ -11,7 +11,6 @@ use crate::outcome::Outcome;
 use crate::show;
 use crate::show::stream::{self, Stream, ThreadTexts};
 
-/// A line for each switch, with a column for each CPU
 #[derive(Args)]
 #[command(after_help = "Example:\n  tracemill sched map perf.data --from +1s --to +1.1s")]
 pub struct Flags {

@@ -1,12 +1,14 @@
 //! One file a command: its flags, its call into the library, and its layout.
 
 pub mod check;
+pub mod completions;
 pub mod convert;
 pub mod explain;
 pub mod info;
 pub mod latency;
 #[cfg(target_os = "linux")]
 pub mod live;
+pub mod manual;
 pub mod map;
 pub mod pauses;
 pub mod print;

@@ -13,7 +13,6 @@ use crate::flags::{Selection, Traces, limit};
 use crate::outcome::{Outcome, say};
 use crate::show::{self, Table};
 
-/// GC pauses or a thread's waits: lengths, a goal, and minimum mutator utilisation (MMU)
 #[derive(Args)]
 #[command(
     after_help = "Examples:\n  tracemill pauses app.jfr --goal 10ms/100ms\n  tracemill pauses perf.data --tid 140"

@@ -8,7 +8,6 @@ use tracemill::text::counted;
 use crate::flags::{Events, Kallsyms, Selection, Traces};
 use crate::outcome::{Outcome, say};
 
-/// Events in time order
 #[derive(Args)]
 #[command(
     after_help = "Example:\n  tracemill print perf.data -e sched_switch --where 'prev_state == \"D\"' --from +1.5s"

@@ -18,7 +18,6 @@ const HEADER: &str = "           time    cpu  task name                       wa
 --------------- ------  ------------------------------  ---------  ---------  ---------  -----  --------
 ";
 
-/// A line for each switch: how long the outgoing thread had been off the CPU, delayed, and running
 #[derive(Args)]
 #[command(
     after_help = "Example:\n  tracemill sched timehist perf.data --tid 140 --from 8.32 --to 8.41"

@@ -11,7 +11,6 @@ use crate::flags::{By, Rows, Selection, Traces};
 use crate::outcome::Outcome;
 use crate::show::{self, Table, Trimmed};
 
-/// Who used the CPUs
 #[derive(Args)]
 #[command(after_help = "Example:\n  tracemill sched top perf.data --by cgroup --from +1s --to +2s")]
 pub struct Flags {

@@ -5,6 +5,7 @@ mod convert;
 mod escapes;
 mod exits;
 mod explain;
+mod help;
 mod input;
 mod jvm;
 mod live;

@@ -1,10 +1,11 @@
 //! An open trace, read ahead on a thread of its own.
 
 use std::collections::VecDeque;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc::{Receiver, SyncSender, TrySendError, sync_channel};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, TrySendError, sync_channel};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::JoinHandle;
+use std::time::Duration;
 
 use super::{Batch, Condenser, Digests, Entry, Merge};
 use crate::{Error, EventType, Registry, Result, TraceInfo, Types};
@@ -14,6 +15,9 @@ use crate::{Error, EventType, Registry, Result, TraceInfo, Types};
 const READ_AHEAD: (usize, usize) = (16, 32);
 /// How far to look for a first event. Before it come only notes on what already existed.
 const MOST_PEEKED: usize = 1024;
+
+/// How often to look for a request to stop, while a pipe or a socket is silent.
+const PATIENCE: Duration = Duration::from_millis(100);
 
 type Opener = Arc<Mutex<dyn FnMut() -> Result<Merge> + Send>>;
 
@@ -32,7 +36,14 @@ pub struct Trace {
     has_skipped: bool,
     start_ns: Option<u64>,
     peeked: VecDeque<Batch>,
-    stop: Option<Arc<AtomicBool>>,
+    watch: Watch,
+}
+
+/// What other threads share with a reading.
+#[derive(Clone, Default)]
+struct Watch {
+    stop: Arc<AtomicBool>,
+    read_ns: Arc<AtomicU64>,
 }
 
 /// A batch; and if it has a loss, which may come from damage, what is then known of the traces.
@@ -47,22 +58,28 @@ enum Reading {
 impl Trace {
     /// The trace that `open` gives. [`Trace::rewind`] calls it again.
     pub fn new(open: impl FnMut() -> Result<Merge> + Send + 'static) -> Result<Self> {
-        Self::opened_by(Arc::new(Mutex::new(open)), None)
+        Self::opened_by(Arc::new(Mutex::new(open)), Watch::default())
     }
 
     /// The same trace from its start, to be read independently. That fails for a stream that was
     /// not opened to be rewound.
     pub fn duplicate(&self) -> Result<Self> {
-        Self::opened_by(self.open.clone(), self.stop.clone())
+        Self::opened_by(self.open.clone(), self.watch.clone())
     }
 
     /// Once `stop` is set, the next batch is [`Error::Stopped`], here and in later duplicates. So
     /// another thread can end an analysis.
     pub fn stop_on(&mut self, stop: Arc<AtomicBool>) {
-        self.stop = Some(stop);
+        self.watch.stop = stop;
     }
 
-    fn opened_by(open: Opener, stop: Option<Arc<AtomicBool>>) -> Result<Self> {
+    /// Keeps `read_ns` at the time from the first event to the latest batch, here and in later
+    /// duplicates. So another thread can show the progress of an analysis.
+    pub fn show_progress_in(&mut self, read_ns: Arc<AtomicU64>) {
+        self.watch.read_ns = read_ns;
+    }
+
+    fn opened_by(open: Opener, watch: Watch) -> Result<Self> {
         let merge = start(&open)?;
         let (infos, can_skip, registry) = (merge.infos(), merge.can_skip(), merge.registry.clone());
         Ok(Self {
@@ -75,7 +92,7 @@ impl Trace {
             has_skipped: false,
             start_ns: None,
             peeked: VecDeque::new(),
-            stop,
+            watch,
         })
     }
 
@@ -173,9 +190,6 @@ impl Trace {
     fn receive(&mut self) -> Option<Result<Batch>> {
         let (batches, reader) = match std::mem::replace(&mut self.reading, Reading::Ended) {
             Reading::Ended => return None,
-            _ if self.stop.as_ref().is_some_and(|stop| stop.load(Ordering::Relaxed)) => {
-                return Some(Err(Error::Stopped));
-            }
             Reading::Ahead(batches, reader) => (batches, reader),
             Reading::Unstarted(merge) => {
                 let (sender, batches) =
@@ -187,7 +201,14 @@ impl Trace {
                 }
             }
         };
-        let Ok((batch, infos)) = batches.recv() else {
+        let received = loop {
+            match batches.recv_timeout(PATIENCE) {
+                _ if self.watch.stop.load(Ordering::Relaxed) => return Some(Err(Error::Stopped)),
+                Err(RecvTimeoutError::Timeout) => {}
+                received => break received,
+            }
+        };
+        let Ok((batch, infos)) = received else {
             self.infos =
                 reader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).infos();
             return None;
@@ -200,6 +221,11 @@ impl Trace {
         if let (None, Ok(batch)) = (self.start_ns, &batch) {
             let first = batch.entries.iter().find(|entry| entry.type_index != Entry::ASIDE);
             self.start_ns = first.map(|entry| entry.time_ns);
+        }
+        if let (Some(start_ns), Ok(Some(last))) =
+            (self.start_ns, batch.as_ref().map(|batch| batch.entries.last()))
+        {
+            self.watch.read_ns.store(last.time_ns.saturating_sub(start_ns), Ordering::Relaxed);
         }
         Some(batch)
     }

@@ -24,7 +24,6 @@ use crate::show::{self, Table};
 /// Figures come about once a second, so an interval may end this much early.
 const SLACK: Duration = Duration::from_millis(400);
 
-/// How long each cgroup waits for a CPU and why, live: for Prometheus, or as a table
 #[derive(Args)]
 #[command(
     after_help = "Examples:\n  tracemill monitor --interval 2s\n  tracemill monitor --listen"

@@ -16,10 +16,6 @@ use super::{Caught, length, size};
 use crate::outcome::say;
 use crate::show;
 
-/// Record scheduling, or any tracepoints, to a perf.data file
-///
-/// With no -e it records what `explain` needs. A thread's waits depend on what all the others do,
-/// so the whole machine's scheduling is then recorded, and a subject is only a filter for later.
 #[derive(Args)]
 #[command(after_help = "Examples:\n  tracemill record -d 10s\n  \
     tracemill record --cgroup /shop/api --keep 10s --trigger 'wait>50ms'\n  \

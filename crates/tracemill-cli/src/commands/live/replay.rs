@@ -18,7 +18,6 @@ use crate::flags::{Rows, Selection, Traces};
 use crate::outcome::Outcome;
 use crate::show::{self, Table, Trimmed};
 
-/// Play a trace's runs, sleeps and wakeups again on this machine, and compare
 #[derive(Args)]
 #[command(after_help = "Example:\n  tracemill sched replay perf.data --cgroup /shop --dry-run")]
 pub struct Flags {
