@@ -44,6 +44,8 @@ pub use tracemill_model::{
     Reference, Result, Scope, Struct, Symbols, Task, Throttling, Trace, TraceInfo, Update, Value,
     View,
 };
+/// Traces written for Perfetto.
+pub use tracemill_perfetto as perfetto;
 
 /// Choosing events, threads and times.
 pub mod filter {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use tracemill_model::filter::Window;
-use tracemill_model::{Context, Error, Item, Loss, Losses, PerType, Result, Trace, View};
+use tracemill_model::{Context, Error, Event, Item, Loss, Losses, PerType, Result, Trace, View};
 
 use super::dialect::{Fact, Meaning};
 use super::{Goal, Pause};
@@ -48,6 +48,24 @@ pub(crate) struct Log {
     collections: BTreeMap<(u64, u64), Collection>,
     open_safepoint_ns: Option<u64>,
     names: HashSet<Arc<str>>,
+    meanings: PerType<Option<Meaning>>,
+}
+
+/// Finds the pauses among the events of one runtime, for a caller that does its own reading.
+#[derive(Default)]
+pub struct PauseFinder(Log);
+
+impl PauseFinder {
+    /// Takes the next event, of any type.
+    pub fn take(&mut self, event: &Event<'_>) {
+        self.0.take(event);
+    }
+
+    /// The pauses in the order of their starts.
+    pub fn finish(mut self) -> Vec<Pause> {
+        self.0.join_collections();
+        self.0.pauses
+    }
 }
 
 impl Log {
@@ -66,23 +84,14 @@ impl Log {
             ));
         };
         trace.narrow(|event_type| Meaning::of(event_type).is_some())?;
-        let (mut log, mut meanings) = (Self::default(), PerType::default());
+        let mut log = Self::default();
         for batch in &mut *trace {
             let batch = batch?;
             for (_, item) in
                 batch.items_with_blocks().filter(|&(block, _)| batch.block(block).0 == index)
             {
                 match item {
-                    Item::Event(event) => {
-                        let Some(time_ns) = event.time_ns() else { continue };
-                        let meaning = *meanings.get(&event, Meaning::of);
-                        let fact = meaning.and_then(|meaning| meaning.read(&event));
-                        let end_ns = time_ns.saturating_add(fact.as_ref().map_or(0, |fact| fact.1));
-                        log.cover(Window { from_ns: time_ns, to_ns: end_ns });
-                        fact.into_iter().for_each(|(fact, _)| {
-                            log.add(fact, time_ns, end_ns - time_ns, event.tid())
-                        });
-                    }
+                    Item::Event(event) => log.take(&event),
                     Item::Loss(loss) => log.losses.push(loss),
                     Item::Update { update, .. } => log.context.apply(update),
                 }
@@ -101,6 +110,16 @@ impl Log {
             .filter(|loss| loss.from_ns <= window.to_ns && loss.to_ns >= window.from_ns)
             .for_each(|loss| losses.add(loss));
         losses
+    }
+
+    fn take(&mut self, event: &Event<'_>) {
+        let Some(time_ns) = event.time_ns() else { return };
+        let meaning = *self.meanings.get(event, Meaning::of);
+        let fact = meaning.and_then(|meaning| meaning.read(event));
+        let end_ns = time_ns.saturating_add(fact.as_ref().map_or(0, |fact| fact.1));
+        self.cover(Window { from_ns: time_ns, to_ns: end_ns });
+        fact.into_iter()
+            .for_each(|(fact, _)| self.add(fact, time_ns, end_ns - time_ns, event.tid()));
     }
 
     fn cover(&mut self, more: Window) {

@@ -1,7 +1,7 @@
 //! From events to actions. This runs on the reading thread, on records in any order.
 
 use rustc_hash::FxHashMap;
-use tracemill_model::{Batch, Condensed, Digest, Entry, Event, View};
+use tracemill_model::{Batch, Condensed, Digest, Entry, Event, Types, View};
 
 use super::action::Action;
 use super::dialect::{Meaning, Named, Rule, Stage, id, is_in_interrupt};
@@ -79,11 +79,10 @@ impl Digester {
         self.recent = Recent::default();
     }
 
-    pub fn condense(&mut self, batch: Batch) -> Condensed {
+    pub fn learn(&mut self, types: &Types) {
         // A rule can depend on which other types there are, so a new one renews them all.
-        if self.rules.len() != batch.types().len() {
-            self.rules =
-                batch.types().iter().map(|of| Rule::new(of, batch.types(), &self.view)).collect();
+        if self.rules.len() != types.len() {
+            self.rules = types.iter().map(|of| Rule::new(of, types, &self.view)).collect();
             for rule in self.rules.iter().flatten() {
                 match rule.meaning {
                     Meaning::Switch { .. } => self.indices.additions.note_limits(rule.limits),
@@ -96,6 +95,10 @@ impl Digester {
             }
             self.ways = self.rules.iter().map(|rule| Way::new(rule, self.tells_wakers)).collect();
         }
+    }
+
+    pub fn condense(&mut self, batch: Batch) -> Condensed {
+        self.learn(batch.types());
         let is_thin: Vec<_> = self.ways.iter().map(|way| matches!(way, Way::Thin)).collect();
         let is_needless = |entry: &Entry, next: &Entry| {
             is_thin.get(entry.type_index as usize).is_some_and(|&is_thin| is_thin)
@@ -110,20 +113,28 @@ impl Digester {
                 let is_told = told == (entry.cpu, stretch(entry))
                     && next.is_some_and(|next| is_followed(entry, next));
                 told = (entry.cpu, stretch(entry));
-                if let Way::Recall(offsets, length) = &self.ways[event.type_index()]
-                    && (is_told || matches!(offsets, Offsets::Switch { .. }))
-                    && entry.end - entry.payload >= *length
-                    && let Some(digest) = self.recent.recall(offsets, &event)
-                {
-                    return Some(digest);
-                }
-                self.digest(event, is_told)
+                self.recall(&event, is_told).or_else(|| self.digest(event, is_told))
             },
         )
     }
 
+    /// The rule for the type of `event`, if a dialect knows it.
+    #[inline(always)]
+    pub fn rule(&self, event: &Event<'_>) -> Option<&Rule> {
+        self.rules[event.type_index()].as_ref()
+    }
+
+    /// The digest of `event`, if it adds nothing to the dictionary and is quick to make.
+    #[inline(always)]
+    pub fn recall(&self, event: &Event<'_>, is_told: bool) -> Option<Digest> {
+        let Way::Recall(offsets, length) = &self.ways[event.type_index()] else { return None };
+        let is_whole = event.payload().len() >= *length as usize;
+        (is_whole && (is_told || matches!(offsets, Offsets::Switch { .. }))).then_some(())?;
+        self.recent.recall(offsets, event)
+    }
+
     #[inline(never)]
-    fn digest(&mut self, event: Event<'_>, is_told: bool) -> Option<Digest> {
+    pub fn digest(&mut self, event: Event<'_>, is_told: bool) -> Option<Digest> {
         let rule = self.rules[event.type_index()].as_mut()?;
         let action = self.indices.action(&mut rule.meaning, &event)?;
         if let Way::Recall(offsets, _) = self.ways[event.type_index()] {

@@ -21,6 +21,7 @@ mod grouping;
 mod latency;
 mod ledger;
 mod live;
+pub mod narration;
 mod off_cpu;
 mod pass;
 mod recent;

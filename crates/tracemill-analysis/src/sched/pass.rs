@@ -2,7 +2,7 @@
 
 use tracemill_model::filter::{Selection, Window};
 use tracemill_model::{
-    Batch, Condensed, Condenser, Error, Item, Loss, LossUnit, Losses, Result, Step, Trace,
+    Batch, Condensed, Condenser, Digest, Error, Item, Loss, LossUnit, Losses, Result, Step, Trace,
     TraceInfo, Update, View,
 };
 
@@ -87,22 +87,7 @@ impl Pass {
                     break;
                 }
                 Step::Digest { time_ns, cpu, trace, digest } => {
-                    let (action, running) = Action::unpack(digest);
-                    // A recording that follows threads need not say where they ran.
-                    let is_one_sided =
-                        || matches!(action, Action::SwitchIn(_) | Action::SwitchOut(..));
-                    let Some(cpu @ ..MOST_CPUS) = cpu.or_else(|| is_one_sided().then_some(0))
-                    else {
-                        continue;
-                    };
-                    if self.latest[0].0 != trace {
-                        self.latest[1] = self.latest[0];
-                    }
-                    self.latest[0] = (trace, time_ns);
-                    if self.traces.last() != Some(&trace) && action.is_switch() {
-                        self.change_trace(trace, time_ns, observer)?;
-                    }
-                    self.tracker.take(time_ns, cpu, action, running, observer);
+                    self.take(time_ns, cpu, trace, digest, observer)?
                 }
                 Step::Aside(item) => self.take_aside(item, observer),
             }
@@ -110,8 +95,34 @@ impl Pass {
         Ok(())
     }
 
+    #[inline(always)]
+    pub(super) fn take(
+        &mut self,
+        time_ns: u64,
+        cpu: Option<u32>,
+        trace: usize,
+        digest: Digest,
+        observer: &mut impl Observer,
+    ) -> Result<()> {
+        let (action, running) = Action::unpack(digest);
+        // A recording that follows threads need not say where they ran.
+        let is_one_sided = || matches!(action, Action::SwitchIn(_) | Action::SwitchOut(..));
+        let Some(cpu @ ..MOST_CPUS) = cpu.or_else(|| is_one_sided().then_some(0)) else {
+            return Ok(());
+        };
+        if self.latest[0].0 != trace {
+            self.latest[1] = self.latest[0];
+        }
+        self.latest[0] = (trace, time_ns);
+        if self.traces.last() != Some(&trace) && action.is_switch() {
+            self.change_trace(trace, time_ns, observer)?;
+        }
+        self.tracker.take(time_ns, cpu, action, running, observer);
+        Ok(())
+    }
+
     #[inline(never)]
-    fn take_aside(&mut self, item: Item<'_>, observer: &mut impl Observer) {
+    pub(super) fn take_aside(&mut self, item: Item<'_>, observer: &mut impl Observer) {
         let Window { from_ns, to_ns } = self.window;
         match item {
             Item::Loss(loss) if loss.from_ns <= to_ns => {

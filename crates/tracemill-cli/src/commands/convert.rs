@@ -38,13 +38,15 @@ enum Format {
     Ctf,
     /// CTF 2, for Babeltrace 2.1 and later
     Ctf2,
+    /// One file for ui.perfetto.dev and Perfetto's trace processor
+    Perfetto,
 }
 
 pub fn run(flags: Flags, outcome: &mut Outcome) -> Result<()> {
     let conversion = Conversion {
         format: match flags.format {
-            Format::Ctf => convert::Format::Ctf,
             Format::Ctf2 => convert::Format::Ctf2,
+            _ => convert::Format::Ctf,
         },
         condition: flags.events.condition()?,
         events: flags.events.event,
@@ -52,7 +54,10 @@ pub fn run(flags: Flags, outcome: &mut Outcome) -> Result<()> {
         force: flags.force,
     };
     let trace = outcome.open_to_write(&flags.traces, conversion.reads_twice())?;
-    let converted = conversion.write(trace, &flags.output)?;
+    let converted = match flags.format {
+        Format::Perfetto => tracemill::perfetto::write(&conversion, trace, &flags.output)?,
+        _ => conversion.write(trace, &flags.output)?,
+    };
     let output = flags.output.display();
     say(format!(
         "{output}: {} written; {} in the source",

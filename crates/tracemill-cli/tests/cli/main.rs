@@ -10,6 +10,7 @@ mod input;
 mod jvm;
 mod live;
 mod output;
+mod perfetto;
 mod replay;
 mod rtems;
 mod support;

@@ -70,7 +70,7 @@ pub trait Writer {
     /// An update of the trace with this index.
     fn update(&mut self, update: &Update, trace: usize);
     /// An event or a loss that was read and not chosen.
-    fn left_out(&mut self, _item: Item<'_>) -> Result<()> {
+    fn left_out(&mut self, _item: Item<'_>, _place: Place<'_>) -> Result<()> {
         Ok(())
     }
     /// Gives the path of what it wrote, and its remarks. `types` are those that were chosen by name.
@@ -141,7 +141,7 @@ impl Conversion {
                         contexts[trace].apply(update);
                         writer.update(update, trace);
                     }
-                    _ => writer.left_out(item)?,
+                    _ => writer.left_out(item, place)?,
                 }
             }
         }

@@ -176,7 +176,7 @@ impl Machine {
     }
 
     /// The thread that has `tid` now, if one has been seen.
-    pub(super) fn owner(&self, tid: u32) -> Option<ThreadId> {
+    pub(in crate::sched) fn owner(&self, tid: u32) -> Option<ThreadId> {
         self.by_tid.get(tid)
     }
 

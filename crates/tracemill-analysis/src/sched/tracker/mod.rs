@@ -95,7 +95,7 @@ impl Tracker {
     }
 
     #[inline(always)]
-    fn advance(&mut self, time_ns: u64, cpu: u32) {
+    pub(super) fn advance(&mut self, time_ns: u64, cpu: u32) {
         if time_ns < self.machine.now_ns {
             // The event should have come earlier, so what is open now was judged without it.
             self.seen.out_of_order += 1;

@@ -7,9 +7,13 @@ use super::{Machine, State, ThreadId, WaitKind};
 /// A stretch in which a thread, or the idle task, surely held a CPU.
 #[derive(Clone, Copy, Debug)]
 pub struct Run {
+    /// The thread.
     pub thread: ThreadId,
+    /// The CPU.
     pub cpu: u32,
+    /// Its start.
     pub start_ns: u64,
+    /// Its end.
     pub end_ns: u64,
     /// Whether it starts at its switch-in, and not where the trace began or resumed.
     pub is_from_switch: bool,
@@ -29,8 +33,11 @@ pub struct Wait {
 /// A CPU passing from one thread to another. Either is `None` if only the other is recorded.
 #[derive(Clone, Copy, Debug)]
 pub struct Switch {
+    /// The CPU.
     pub cpu: u32,
+    /// Who leaves it.
     pub prev: Option<ThreadId>,
+    /// Who gets it.
     pub next: Option<ThreadId>,
     /// The producer's letter for the state in which `prev` left, such as `S`.
     pub letter: u8,

@@ -13,6 +13,7 @@ impl ThreadId {
     /// The idle tasks of all CPUs. They never wait, and have no state.
     pub const IDLE: Self = Self(0);
 
+    /// Its place.
     #[inline(always)]
     pub fn index(self) -> usize {
         self.0 as usize

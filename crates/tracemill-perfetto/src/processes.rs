@@ -1,0 +1,53 @@
+//! The names of threads and processes, and which belongs to which.
+
+use tracemill_analysis::sched::narration::{Biography, Narrator};
+
+use crate::output::Output;
+use crate::proto::Proto;
+use crate::schema::{ftrace_event, packet, process, process_tree, sched, thread};
+
+/// Tells of every thread that the scheduler has shown, as it was at `end_ns`.
+pub fn write_threads(narrator: &Narrator, (start_ns, end_ns): (u64, u64), out: &mut Output) {
+    for Biography { who, process, succeeded } in narrator.threads() {
+        let Some(tid) = who.tid else { continue };
+        // Perfetto tells two threads with one tid apart only if it is told when the first ended.
+        let time_ns = match succeeded {
+            Some((time_ns, _)) if time_ns <= start_ns || time_ns > end_ns => continue,
+            Some((time_ns, cpu)) => {
+                out.kernel_event((time_ns, cpu, 0), ftrace_event::SCHED_PROCESS_FREE, |out| {
+                    out.uint(sched::PID, tid)
+                });
+                time_ns - 1
+            }
+            None => end_ns,
+        };
+        let Some(pid) = who.pid else { continue };
+        let process = if pid == tid { who.name.clone() } else { process };
+        tree(time_ns, out, |out| {
+            process.iter().for_each(|name| name_process(pid, name.as_bytes(), out));
+            out.message(process_tree::THREADS, |out| {
+                out.uint(thread::TID, tid);
+                out.uint(thread::TGID, pid);
+                who.name.iter().for_each(|name| out.text(thread::NAME, name));
+            });
+        });
+    }
+}
+
+pub fn write_process(time_ns: u64, pid: u32, name: &[u8], out: &mut Output) {
+    tree(time_ns, out, |out| name_process(pid, name, out));
+}
+
+fn tree(time_ns: u64, out: &mut Output, fill: impl FnOnce(&mut Proto)) {
+    out.packet(|out| {
+        out.uint(packet::TIMESTAMP, time_ns);
+        out.message(packet::PROCESS_TREE, fill);
+    });
+}
+
+fn name_process(pid: u32, name: &[u8], out: &mut Proto) {
+    out.message(process_tree::PROCESSES, |out| {
+        out.uint(process::PID, pid);
+        out.text(process::CMDLINE, name);
+    });
+}
