@@ -10,7 +10,7 @@ use std::ffi::OsString;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-#[cfg(target_os = "linux")]
+#[cfg(all(target_os = "linux", feature = "live"))]
 use crate::commands::live::{monitor, record, replay};
 use crate::commands::{
     check, completions, convert, explain, info, latency, manual, map, pauses, print, record_rtems,
@@ -49,13 +49,13 @@ enum Command {
     ///
     /// With no -e it records what `explain` needs. A thread's waits depend on what all the others do,
     /// so the whole machine's scheduling is then recorded, and a subject is only a filter for later.
-    #[cfg(target_os = "linux")]
+    #[cfg(all(target_os = "linux", feature = "live"))]
     Record(record::Flags),
     /// Save the event records of an RTEMS target as they come
-    #[cfg(not(target_os = "linux"))]
+    #[cfg(not(all(target_os = "linux", feature = "live")))]
     Record(record_rtems::Flags),
     /// How long each cgroup waits for a CPU and why, live: for Prometheus, or as a table
-    #[cfg(target_os = "linux")]
+    #[cfg(all(target_os = "linux", feature = "live"))]
     Monitor(monitor::Flags),
     /// Print a script that lets a shell complete commands and flags
     Completions(completions::Flags),
@@ -75,7 +75,7 @@ enum Sched {
     /// A line for each switch, with a column for each CPU
     Map(map::Flags),
     /// Play a trace's runs, sleeps and wakeups again on this machine, and compare
-    #[cfg(target_os = "linux")]
+    #[cfg(all(target_os = "linux", feature = "live"))]
     Replay(replay::Flags),
 }
 
@@ -101,13 +101,13 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Sched(Sched::Timehist(flags)) => timehist::run(flags, &mut outcome),
         Command::Sched(Sched::Map(flags)) => map::run(flags, &mut outcome),
         Command::Sched(Sched::Top(flags)) => top::run(flags, &mut outcome),
-        #[cfg(target_os = "linux")]
+        #[cfg(all(target_os = "linux", feature = "live"))]
         Command::Sched(Sched::Replay(flags)) => replay::run(flags, &mut outcome),
-        #[cfg(target_os = "linux")]
+        #[cfg(all(target_os = "linux", feature = "live"))]
         Command::Record(flags) => record::run(flags),
-        #[cfg(not(target_os = "linux"))]
+        #[cfg(not(all(target_os = "linux", feature = "live")))]
         Command::Record(flags) => record_rtems::run(flags, &mut outcome),
-        #[cfg(target_os = "linux")]
+        #[cfg(all(target_os = "linux", feature = "live"))]
         Command::Monitor(flags) => monitor::run(flags, &mut outcome),
     };
     outcome.finish(result)

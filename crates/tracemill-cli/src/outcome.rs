@@ -55,7 +55,7 @@ impl Outcome {
         self.is_silent = true;
         let (stop, caught) = (Arc::<AtomicBool>::default(), self.signal.clone());
         let trace = self.open(traces, rewindable)?;
-        for signal in [SIGINT, SIGTERM] {
+        for signal in [SIGINT, SIGTERM].into_iter().filter(|_| !traces.is_live()) {
             flag::register_conditional_default(signal, stop.clone())
                 .and_then(|_| flag::register_usize(signal, caught.clone(), signal as usize))
                 .and_then(|_| flag::register(signal, stop.clone()))

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::path::PathBuf;
 
 use serde::Serialize;
 
@@ -12,6 +13,9 @@ use crate::filter::Window;
 pub struct TraceInfo {
     /// The file or folder, as the user named it.
     pub path: String,
+    /// The same exactly, if it was opened by its path. That need not be text.
+    #[serde(skip)]
+    pub file: Option<PathBuf>,
     /// The format's short name, such as `perf`.
     pub format: &'static str,
     /// How the format was used: byte order, compression and the like.

@@ -36,7 +36,7 @@ pub use open::{OpenOptions, open, read_symbols};
 pub use tracemill_analysis::{Bucket, Summary, Support, pauses, sched};
 pub use tracemill_formats::{Input, convert, listing, rtems};
 /// The running kernel: capture, record, monitor and replay. Only on Linux.
-#[cfg(target_os = "linux")]
+#[cfg(all(target_os = "linux", feature = "live"))]
 pub use tracemill_live as live;
 pub use tracemill_model::{
     Array, Batch, Clock, Context, Damage, Detail, Error, Event, EventType, Field, FieldHandle,

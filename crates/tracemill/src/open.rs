@@ -37,17 +37,22 @@ pub struct OpenOptions {
 impl OpenOptions {
     /// Opens each of `paths` as [`open`] does, and merges them by time.
     pub fn open(&self, paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Trace> {
-        let inputs = paths.into_iter().map(|path| match path.as_ref().to_str() {
+        let files: Vec<PathBuf> = paths.into_iter().map(|path| path.as_ref().into()).collect();
+        let inputs = files.iter().map(|path| match path.to_str() {
             Some(address) if Target::is_address(address) => {
                 Input::connect(address, self.until.clone())
             }
-            _ => Input::open(path.as_ref()),
+            _ => Input::open(path),
         });
-        self.open_inputs(inputs.collect::<Result<Vec<_>>>()?)
+        self.merge(inputs.collect::<Result<_>>()?, files)
     }
 
     /// The same for inputs that are open already, such as those of [`Input::from_reader`].
     pub fn open_inputs(&self, inputs: impl IntoIterator<Item = Input>) -> Result<Trace> {
+        self.merge(inputs.into_iter().collect(), Vec::new())
+    }
+
+    fn merge(&self, inputs: Vec<Input>, files: Vec<PathBuf>) -> Result<Trace> {
         let formats = self.formats_from.as_deref().map(|path| Formats::read(Input::open(path)?));
         let Self { offsets_ns, rewindable, rounds_as_babeltrace, timebase, .. } = self.clone();
         let options = Options { formats: formats.transpose()?, rounds_as_babeltrace, timebase };
@@ -64,7 +69,7 @@ impl OpenOptions {
                 tracemill_formats::open(input, &registry, &options)
             };
             let sources = inputs.iter_mut().map(open).collect::<Result<_>>()?;
-            Merge::new(registry, sources, &offsets_ns)
+            Ok(Merge::new(registry, sources, &offsets_ns)?.of_files(&files))
         })
     }
 }

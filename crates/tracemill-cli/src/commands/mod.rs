@@ -6,7 +6,7 @@ pub mod convert;
 pub mod explain;
 pub mod info;
 pub mod latency;
-#[cfg(target_os = "linux")]
+#[cfg(all(target_os = "linux", feature = "live"))]
 pub mod live;
 pub mod manual;
 pub mod map;

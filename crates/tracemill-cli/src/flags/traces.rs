@@ -55,6 +55,11 @@ impl Traces {
         self.input.len() + self.paths.len() > 1
     }
 
+    /// Whether one is a running target, which has no end but Ctrl-C.
+    pub fn is_live(&self) -> bool {
+        self.input.iter().chain(&self.paths).any(Target::is_address)
+    }
+
     pub fn open(&self, rewindable: bool) -> Result<Trace> {
         let mut paths = [&self.input[..], &self.paths].concat();
         if paths.is_empty() {
@@ -63,14 +68,13 @@ impl Traces {
             return Err(Error::Usage("standard input can be named only once".into()));
         }
         let (formats_from, offsets_ns) = (self.formats_from.clone(), self.offset.clone());
-        let is_live = paths.iter().any(Target::is_address);
         let trace = OpenOptions {
             timebase: if self.clock == Some(Clock::Cycles) {
                 Timebase::Cycles
             } else {
                 Timebase::Monotonic
             },
-            until: if is_live { until_signal()? } else { Until::default() },
+            until: if self.is_live() { until_signal()? } else { Until::default() },
             formats_from,
             offsets_ns,
             rewindable,

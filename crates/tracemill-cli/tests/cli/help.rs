@@ -18,7 +18,7 @@ fn commands(scratch: &Scratch, parent: &str) -> Vec<String> {
 
 #[test]
 fn each_command_has_an_example_a_man_page_and_completions() {
-    let scratch = Scratch::new(b"");
+    let scratch = Scratch::empty();
     scratch.run("manual -o man/man1").ok();
     let scripts = ["bash", "zsh", "fish"].map(|shell| scratch.run(&format!("completions {shell}")));
     let commands = commands(&scratch, "");

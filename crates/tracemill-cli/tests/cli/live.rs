@@ -1,5 +1,5 @@
 //! What `record` and `monitor` do with no kernel events.
-#![cfg(target_os = "linux")]
+#![cfg(all(target_os = "linux", feature = "live"))]
 
 use tracemill_testkit::Options;
 

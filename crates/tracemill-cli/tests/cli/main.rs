@@ -2,9 +2,11 @@
 
 mod check;
 mod convert;
+mod docs;
 mod escapes;
 mod exits;
 mod explain;
+mod files;
 mod help;
 mod input;
 mod jvm;

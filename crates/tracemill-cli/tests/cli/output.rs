@@ -96,14 +96,3 @@ fn a_table_has_the_worst_rows_and_json_has_all() {
         assert!(rows.iter().rev().map(|row| row[key].as_u64().unwrap()).is_sorted(), "{sort}");
     }
 }
-
-#[test]
-fn the_readme_shows_what_its_command_prints() {
-    let readme = fs::read_to_string(committed("README.md")).unwrap();
-    let command = readme.lines().find_map(|line| line.strip_prefix("    cargo run --release -- "));
-    let mut program = Scratch::new(b"").command(command.unwrap());
-    let shown =
-        String::from_utf8(program.current_dir(committed("")).output().unwrap().stdout).unwrap();
-    let (first, _) = shown.split_once("\n\n").unwrap();
-    assert!(first.starts_with("1. /shop/web is kept off") && readme.contains(first), "{first}");
-}

@@ -1,5 +1,5 @@
 //! `sched replay`, which needs no privilege.
-#![cfg(target_os = "linux")]
+#![cfg(all(target_os = "linux", feature = "live"))]
 
 use tracemill_testkit::Options;
 use tracemill_testkit::State::*;

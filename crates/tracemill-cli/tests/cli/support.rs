@@ -3,7 +3,7 @@
 use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Command, Output, Stdio};
 
 use tempfile::TempDir;
 use tracemill_testkit::Options;
@@ -21,9 +21,13 @@ pub struct Run {
 }
 
 impl Scratch {
+    pub fn empty() -> Self {
+        Self(TempDir::new().unwrap())
+    }
+
     /// A folder that holds `bytes` as perf.data.
     pub fn new(bytes: &[u8]) -> Self {
-        Self(TempDir::new().unwrap()).with("perf.data", bytes)
+        Self::empty().with("perf.data", bytes)
     }
 
     pub fn with(self, name: &str, bytes: &[u8]) -> Self {
@@ -47,6 +51,16 @@ impl Scratch {
         self.feed(arguments, &[])
     }
 
+    /// Runs a line of the shell, in which `tracemill` is the program.
+    #[cfg(unix)]
+    pub fn shell(&self, line: &str) -> Run {
+        let program = env!("CARGO_BIN_EXE_tracemill");
+        let script = format!("tracemill() {{ \"$0\" \"$@\"; }}; {line}");
+        let mut shell = Command::new("sh");
+        shell.args(["-c", &script, program]).current_dir(&self.0).env("TZ", "UTC");
+        shell.output().unwrap().into()
+    }
+
     /// Each of `commands` with its output, as a terminal would have them.
     pub fn transcript(&self, commands: &[&str]) -> String {
         let shown = |command: &&str| format!("$ tracemill {command}\n{}\n", self.run(command).ok());
@@ -56,13 +70,18 @@ impl Scratch {
     pub fn feed(&self, arguments: &str, input: &[u8]) -> Run {
         let mut child = self.command(arguments).spawn().unwrap();
         let mut stdin = child.stdin.take().unwrap();
-        let output = std::thread::scope(|scope| {
+        std::thread::scope(|scope| {
             scope.spawn(move || stdin.write_all(input));
-            child.wait_with_output().unwrap()
-        });
+            child.wait_with_output().unwrap().into()
+        })
+    }
+}
+
+impl From<Output> for Run {
+    fn from(output: Output) -> Self {
         let [out, err] =
             [output.stdout, output.stderr].map(|text| String::from_utf8(text).unwrap());
-        Run { code: output.status.code(), out, err }
+        Self { code: output.status.code(), out, err }
     }
 }
 

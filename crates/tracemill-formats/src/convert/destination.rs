@@ -26,7 +26,10 @@ impl Destination {
         // A link is followed, so that what is replaced is what was checked.
         let real = path.canonicalize().ok();
         let is_inside = |input: &TraceInfo| {
-            Path::new(&input.path)
+            input
+                .file
+                .as_deref()
+                .unwrap_or(Path::new(&input.path))
                 .canonicalize()
                 .ok()
                 .zip(real.as_ref())

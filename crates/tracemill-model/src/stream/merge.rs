@@ -1,5 +1,7 @@
 //! Several traces as one stream, on the clock of the first.
 
+use std::path::PathBuf;
+
 use super::batch::Held;
 use super::{Batch, Condenser, Entry, Source};
 use crate::filter::Window;
@@ -19,6 +21,7 @@ struct Input {
     source: Box<dyn Source>,
     /// Set if the source leaves the condensing to us.
     condenser: Option<Condenser>,
+    file: Option<PathBuf>,
     shift_ns: i128,
     batch: Batch,
     next: usize,
@@ -69,6 +72,7 @@ impl Merge {
             Ok(Input {
                 source,
                 condenser: None,
+                file: None,
                 shift_ns,
                 batch: Batch::default(),
                 next: 0,
@@ -80,9 +84,15 @@ impl Merge {
     }
 
     /// What is known of each trace so far.
+    /// Notes the paths by which the sources were opened.
+    pub fn of_files(mut self, files: &[PathBuf]) -> Self {
+        self.inputs.iter_mut().zip(files).for_each(|(input, file)| input.file = Some(file.clone()));
+        self
+    }
+
     pub(super) fn infos(&self) -> Vec<TraceInfo> {
         let info = |input: &Input| {
-            let mut info = input.source.info();
+            let mut info = TraceInfo { file: input.file.clone(), ..input.source.info() };
             let shifted = |ns| (i128::from(ns) + input.shift_ns).clamp(0, u64::MAX.into()) as u64;
             if let Some(Window { from_ns, to_ns }) = &mut info.passed_over.span {
                 (*from_ns, *to_ns) = (shifted(*from_ns), shifted(*to_ns));

@@ -1,5 +1,5 @@
 //! The monitor's figures, on recordings. `tests/guest` has it on a running kernel.
-#![cfg(target_os = "linux")]
+#![cfg(all(target_os = "linux", feature = "live"))]
 
 use std::io::Cursor;
 

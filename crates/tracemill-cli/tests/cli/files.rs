@@ -1,0 +1,84 @@
+//! Files with odd names, files that change while they are read, and runs that are cut short.
+#![cfg(unix)]
+
+use std::fs::{self, File};
+use std::io::{Read, Write};
+use std::os::unix::process::ExitStatusExt;
+use std::time::Duration;
+
+use tracemill_testkit::{Options, Simulation};
+
+use crate::support::{Run, Scratch, shop};
+
+const OUTPUTS: [&str; 2] = ["convert -f ctf", "convert -f ctf2"];
+
+fn names(scratch: &Scratch) -> Vec<String> {
+    let entries = fs::read_dir(scratch.path("")).unwrap();
+    entries.map(|entry| entry.unwrap().file_name().to_string_lossy().into()).collect()
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_path_may_have_spaces_and_any_bytes() {
+    let scratch = Scratch::new(&shop(Options::new()));
+    let expected = scratch.run("sched latency").ok();
+    let odd = r#"odd=$(printf 'a b\377')"#;
+    let run = |line: &str| scratch.shell(&format!("{odd}; {line}"));
+    assert_eq!(run(r#"mv perf.data "$odd"; tracemill sched latency "$odd""#).ok(), expected);
+    run(r#"tracemill info "$odd" --json"#).ends(0, &[]).json();
+    for command in OUTPUTS {
+        run(&format!(r#"tracemill {command} "$odd" -o "$odd out" && rm -r "$odd out""#)).ok();
+        // An input is known by its path, not by how that is shown.
+        run(&format!(r#"tracemill {command} "$odd" -o "$odd" --force"#)).ends(1, &["destroy"]);
+    }
+}
+
+/// Prints a long trace, and changes its file once the first lines have come.
+fn print_while(options: Options, change: impl FnOnce(File)) -> Run {
+    let simulation = Simulation { events: 400_000, ..Simulation::default() };
+    let scratch = Scratch::new(&simulation.record(options).0);
+    let mut child = scratch.command("print").spawn().unwrap();
+    child.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+    change(File::options().append(true).open(scratch.path("perf.data")).unwrap());
+    child.wait_with_output().unwrap().into()
+}
+
+#[test]
+fn a_file_that_shrinks_is_damaged() {
+    print_while(Options::new(), |file| file.set_len(1 << 20).unwrap()).ends(3, &["shrank"]);
+}
+
+#[test]
+fn a_file_that_grows_is_read_as_it_was() {
+    let grow = |mut file: File| file.write_all(&[0xff; 100]).unwrap();
+    let printed = print_while(Options::new().pipe(), grow).ends(0, &[]).out;
+    assert!(printed.lines().count() >= 400_000);
+}
+
+#[test]
+fn an_interrupted_output_leaves_nothing() {
+    let (bytes, _) = Simulation::default().record(Options::new().pipe());
+    for command in &OUTPUTS[..2] {
+        let scratch = Scratch::empty();
+        let mut child = scratch.command(&format!("{command} - -o out")).spawn().unwrap();
+        let mut input = child.stdin.take().unwrap();
+        input.write_all(&bytes).unwrap();
+        while names(&scratch).is_empty() {
+            assert!(child.try_wait().unwrap().is_none());
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        scratch.shell(&format!("kill -TERM {}", child.id())).ok();
+        let output = child.wait_with_output().unwrap();
+        assert_eq!((output.status.signal(), names(&scratch)), (Some(15), vec![]), "{output:?}");
+    }
+}
+
+#[test]
+fn an_output_that_does_not_fit_leaves_nothing() {
+    let scratch = Scratch::new(&Simulation::default().record(Options::new()).0);
+    for command in OUTPUTS {
+        let line = format!("trap '' XFSZ; ulimit -f 8; tracemill {command} -o out");
+        scratch.shell(&line).ends(1, &["out", "too large"]);
+        assert_eq!(names(&scratch), ["perf.data"], "{command}");
+    }
+}
