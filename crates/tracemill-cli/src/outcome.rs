@@ -159,7 +159,7 @@ impl Outcome {
     }
 }
 
-fn write_json(report: &impl Serialize, out: &mut impl Write) -> io::Result<()> {
+pub fn write_json(report: &impl Serialize, out: &mut impl Write) -> io::Result<()> {
     report.serialize(&mut serde_json::Serializer::with_formatter(&mut *out, InertJson))?;
     writeln!(out)
 }

@@ -24,6 +24,10 @@ impl<'a> Cursor<'a> {
         Some(self.bytes(1)?[0])
     }
 
+    pub fn u16(&mut self) -> Option<u16> {
+        self.order.u16(self.bytes(2)?, 0)
+    }
+
     pub fn u32(&mut self) -> Option<u32> {
         self.order.u32(self.bytes(4)?, 0)
     }

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use tracemill_model::{Batch, Block, Entry, Result, Types};
+use tracemill_model::{Aside, Batch, Block, Condenser, Entry, Registry, Result, Types, Update};
 
 const MOST_ENTRIES: usize = 4096;
 /// A batch ends once it has had this much read for it, however few items that made.
@@ -16,6 +16,27 @@ const MOST_BYTES: usize = 512 << 10;
 pub(crate) struct Run {
     pub blocks: Vec<Arc<Block>>,
     pub entries: Vec<Entry>,
+}
+
+impl Run {
+    pub fn into_batch(self, types: Types) -> Batch {
+        Batch::new(types, self.blocks, self.entries)
+    }
+
+    /// What is left of it after `condenser`, if there is one.
+    pub fn condensed(self, condenser: &mut Option<Condenser>, registry: &Registry) -> Self {
+        let Some(condense) = condenser else { return self };
+        let (blocks, entries) =
+            condense(self.into_batch(registry.types())).into_batch().into_parts();
+        Self { blocks, entries }
+    }
+
+    /// What holds from the start of a trace.
+    pub fn of_updates(updates: Vec<Update>) -> Self {
+        let entries = (0..updates.len()).map(|index| Entry::aside(index, 0, None)).collect();
+        let block = Block::of_asides(updates.into_iter().map(Aside::Update).collect());
+        Self { blocks: vec![Arc::new(block)], entries }
+    }
 }
 
 /// A time, and below it the index of a stream.
@@ -73,14 +94,21 @@ impl Interleave {
     pub fn next_batch(
         &mut self,
         types: &Types,
-        mut read: impl FnMut(usize) -> Result<Option<Run>>,
+        read: impl FnMut(usize) -> Result<Option<Run>>,
     ) -> Result<Option<Batch>> {
-        let run = match self.lanes.len() {
+        Ok(self.next_run(read)?.map(|run| run.into_batch(types.clone())))
+    }
+
+    /// The same for a reader that may meet new types as it reads.
+    pub fn next_run(
+        &mut self,
+        mut read: impl FnMut(usize) -> Result<Option<Run>>,
+    ) -> Result<Option<Run>> {
+        Ok(match self.lanes.len() {
             0 => None,
             1 => read(0)?,
             _ => Some(self.merge(&mut read)?).filter(|run| !run.entries.is_empty()),
-        };
-        Ok(run.map(|Run { blocks, entries }| Batch::new(types.clone(), blocks, entries)))
+        })
     }
 
     fn start(&mut self, read: &mut impl FnMut(usize) -> Result<Option<Run>>) -> Result<()> {

@@ -1,13 +1,16 @@
 //! Readers and writers, one folder a format. [`open`] picks the reader by content.
 
+mod buffers;
 mod choice;
 pub mod convert;
 mod ctf;
 mod cursor;
+mod ftrace;
 mod input;
 mod interleave;
 mod jfr;
 pub mod listing;
+mod ltt;
 mod perf;
 pub mod rtems;
 mod sieve;
@@ -35,6 +38,9 @@ pub fn open(input: Input, registry: &Registry, options: &Options) -> Result<Box<
     if perf::recognises(&input) {
         return Ok(Box::new(perf::Reader::open(input, registry, options.formats.as_ref())?));
     }
+    if ftrace::recognises(&input) {
+        return Ok(Box::new(ftrace::Reader::open(input, registry)?));
+    }
     if jfr::recognises(&input) {
         return Ok(Box::new(jfr::Reader::open(input, registry)?));
     }
@@ -42,6 +48,10 @@ pub fn open(input: Input, registry: &Registry, options: &Options) -> Result<Box<
         let folders = ctf::trace_folders(root).map_err(|cause| Error::io(&input.name, cause))?;
         if !folders.is_empty() {
             return Ok(Box::new(ctf::Reader::open(root, folders, registry, options)?));
+        }
+        let files = ltt::files(root).map_err(|cause| Error::io(&input.name, cause))?;
+        if !files.is_empty() {
+            return Ok(Box::new(ltt::Reader::open(root, files, registry)?));
         }
     }
     let refusal = not_a_trace(&input);
@@ -58,8 +68,12 @@ fn not_a_trace(input: &Input) -> Error {
         (_, head) if ctf::is_part(head) => {
             return Error::invalid(&input.name, "it is one file of a CTF trace; name its folder");
         }
+        (_, head) if ltt::is_part(head) => {
+            return Error::invalid(&input.name, "it is one file of an LTT trace; name its folder");
+        }
         _ => {
-            "it is not a trace in a format that tracemill reads (perf.data, CTF, JFR, RTEMS records)"
+            "it is not a trace in a format that tracemill reads (perf.data, trace.dat, CTF, LTT, JFR, \
+             RTEMS records)"
         }
     };
     let advice = format!("To record one: {}", tracemill_model::HOW_TO_RECORD);

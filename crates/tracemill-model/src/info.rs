@@ -105,6 +105,29 @@ pub enum View {
     Program,
 }
 
+/// One of the buffers in which a tracer wrote its events.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Packet {
+    /// The name of its file, or of its stream where one file holds several.
+    pub stream: String,
+    /// Where it starts there.
+    pub offset: u64,
+    /// The CPU that wrote it.
+    pub cpu: Option<u32>,
+    /// Its bytes, padding included.
+    pub size: u64,
+    /// Its bytes up to the end of its last event, its header included.
+    pub data_size: u64,
+    /// When it was opened.
+    pub begin_ns: Option<u64>,
+    /// When it was closed.
+    pub end_ns: Option<u64>,
+    /// The events lost since the packet before; `None` if the trace does not say how many.
+    pub lost_events: Option<u64>,
+    /// The same for whole packets, those that the tracer calls corrupt included.
+    pub lost_packets: Option<u64>,
+}
+
 /// A part of a trace that is broken or missing.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Damage {

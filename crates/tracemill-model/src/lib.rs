@@ -17,10 +17,10 @@ mod text;
 mod value;
 pub mod words;
 
-pub use context::{Context, Mapping, Quota, Symbols, Task, Throttling, Update};
+pub use context::{Context, Mapping, Quota, SymbolTable, Symbols, Task, Throttling, Update};
 pub use error::{Error, Result};
 pub use ids::IdMap;
-pub use info::{Clock, Damage, Machine, PassedOver, TraceInfo, View};
+pub use info::{Clock, Damage, Machine, Packet, PassedOver, TraceInfo, View};
 pub use pools::{Detail, PoolEntry, Pools, Reference};
 pub use schema::{
     Accesses, Anchor, ByteOrder, EventType, Extent, Field, FieldHandle, Int, Kind, Label, Locate,

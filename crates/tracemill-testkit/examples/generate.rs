@@ -6,6 +6,8 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Parser, value_parser};
+use tracemill_testkit::ltt::Ltt;
+use tracemill_testkit::trace_dat::TraceDat;
 use tracemill_testkit::{Options, Simulation};
 
 /// Writes a simulated scheduler trace as perf.data.
@@ -46,6 +48,12 @@ struct Arguments {
     /// Write no sched_wakeup, as `perf sched record`
     #[arg(long)]
     waking_only: bool,
+    /// Write only the switches and the wakeups, as a trace.dat
+    #[arg(long)]
+    trace_dat: bool,
+    /// Write only the switches and the wakeups, as a folder in LTT's format
+    #[arg(long)]
+    ltt: bool,
     /// Chooses the trace
     #[arg(long, default_value_t = 1)]
     seed: u64,
@@ -77,6 +85,16 @@ fn generate(arguments: &Arguments) -> io::Result<()> {
         stat_runtime: true,
         ..Simulation::default()
     };
+    if arguments.trace_dat || arguments.ltt {
+        let simulation = Simulation { forks: false, stat_runtime: false, ..simulation };
+        let (_, truth) = simulation.record(Options::new());
+        if arguments.ltt {
+            return Ltt { size: 1 << 18, ..Ltt::default() }.replaying(&truth).write(&arguments.out);
+        }
+        let compression = if arguments.zstd { "zstd" } else { "none" };
+        let file = TraceDat { compression, ..TraceDat::new(Options::new()) };
+        return std::fs::write(&arguments.out, file.replaying(&truth).bytes());
+    }
     let mut options = simulation.fit(Options::new());
     if arguments.pipe {
         options = options.pipe();

@@ -26,10 +26,12 @@
 mod encoder;
 mod file;
 pub mod jfr;
+pub mod ltt;
 mod options;
 pub mod rtems;
 mod simulator;
 mod timeline;
+pub mod trace_dat;
 mod tracefs;
 
 pub use options::{Options, Scope};

@@ -40,9 +40,9 @@ pub use tracemill_formats::{Input, convert, listing, rtems};
 pub use tracemill_live as live;
 pub use tracemill_model::{
     Array, Batch, Clock, Context, Damage, Detail, Error, Event, EventType, Field, FieldHandle,
-    Item, Kind, Loss, LossUnit, Losses, Machine, Mapping, PassedOver, PerType, Quota, Radix,
-    Reference, Result, Scope, Struct, Symbols, Task, Throttling, Trace, TraceInfo, Update, Value,
-    View,
+    Item, Kind, Loss, LossUnit, Losses, Machine, Mapping, Packet, PassedOver, PerType, Quota,
+    Radix, Reference, Result, Scope, Struct, SymbolTable, Symbols, Task, Throttling, Trace,
+    TraceInfo, Update, Value, View,
 };
 /// Traces written for Perfetto.
 pub use tracemill_perfetto as perfetto;

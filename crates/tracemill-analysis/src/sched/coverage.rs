@@ -154,6 +154,8 @@ pub(super) fn no_switches(infos: &[TraceInfo], window: Window) -> Error {
         "its tracepoint formats are missing, so its events cannot be decoded. Give another \
          recording of the same events from the same boot, with --formats-from OTHER.data"
             .into()
+    } else if infos.iter().all(|info| info.clock.frequency_hz == 0) {
+        "its events have no times, since no clock of its counts at a known rate".into()
     } else if window.to_ns < u64::MAX {
         "it has no context switches before --to".into()
     } else {

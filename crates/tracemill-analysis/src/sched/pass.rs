@@ -8,6 +8,7 @@ use tracemill_model::{
 
 use super::action::Action;
 use super::coverage::Coverage;
+use super::dialect::shows_births;
 use super::dictionary::Additions;
 use super::digester::Digester;
 use super::tracker::{MOST_CPUS, Machine, Observer, Tracker};
@@ -27,6 +28,8 @@ pub(crate) struct Pass {
     /// Whether an event after the window has been seen.
     is_past_window: bool,
     shows_wakers: bool,
+    /// How many event types have been looked at for births.
+    types: usize,
 }
 
 impl Pass {
@@ -44,6 +47,7 @@ impl Pass {
             gaps_ns,
             is_past_window,
             shows_wakers: false,
+            types: 0,
         }
     }
 
@@ -80,6 +84,10 @@ impl Pass {
 
     pub fn feed(&mut self, batch: &Condensed, observer: &mut impl Observer) -> Result<()> {
         self.tracker.machine.extend_dictionary(&self.additions);
+        if batch.types().len() > self.types {
+            (self.types, self.tracker.hides_births) =
+                (batch.types().len(), !shows_births(batch.types()));
+        }
         for step in batch.steps() {
             match step {
                 Step::Digest { time_ns, .. } if time_ns > self.window.to_ns => {

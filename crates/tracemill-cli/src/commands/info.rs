@@ -16,12 +16,20 @@ use crate::show::Table;
 pub struct Flags {
     #[command(flatten)]
     traces: Traces,
+    /// Also list each CTF packet, LTT sub-buffer or trace.dat page, with its data size and losses
+    #[arg(long)]
+    packets: bool,
     /// Write JSON
     #[arg(long)]
     json: bool,
 }
 
 pub fn run(flags: Flags, outcome: &mut Outcome) -> Result<()> {
+    if flags.packets {
+        let trace = outcome.open(&flags.traces, true)?;
+        let summary = Summary::of(trace)?;
+        return super::packets::list(trace, &summary, flags.json, show);
+    }
     outcome
         .report(flags.json, |outcome| Summary::of(outcome.open(&flags.traces, false)?), show)
         .map(drop)

@@ -10,6 +10,7 @@ pub mod latency;
 pub mod live;
 pub mod manual;
 pub mod map;
+mod packets;
 pub mod pauses;
 pub mod print;
 pub mod record_rtems;

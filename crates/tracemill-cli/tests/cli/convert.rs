@@ -129,3 +129,16 @@ fn a_packet_that_claims_the_next_hides_no_event() {
     let run = scratch.run("info t --json").ends(3, &["claims 128 bytes of the next"]);
     assert_eq!(run.json()["events"], 3);
 }
+
+#[test]
+fn info_lists_the_packets_of_the_copy_and_perf_data_has_none() {
+    let scratch = Scratch::new(&shop(Options::default()));
+    scratch.run("info --packets").ends(1, &["the perf format has no packets"]);
+    scratch.run("convert -o copy").ends(0, &[]);
+    let info = scratch.run("info copy --packets --json").json();
+    let (first, length) =
+        (&info["packets"][0], fs::metadata(scratch.path("copy/cpu_0")).unwrap().len());
+    assert_eq!((&first["stream"], &first["data_size"]), (&"cpu_0".into(), &length.into()));
+    assert_eq!((&first["lost_events"], &info["events"]), (&0.into(), &11.into()));
+    assert!(scratch.run("info copy --packets").ok().contains("LOST PACKETS  STREAM\n"));
+}

@@ -18,8 +18,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tracemill_model::{
-    Aside, Batch, Block, Condenser, Entry, Error, Registry, Result, Source, TraceInfo, Tracer,
-    Types, Update,
+    Batch, Condenser, Error, Packet, Registry, Result, Source, TraceInfo, Tracer, Types, Update,
 };
 
 use self::conventions::{Notes, environment};
@@ -124,20 +123,24 @@ impl Source for Reader {
     fn next_batch(&mut self) -> Result<Option<Batch>> {
         let types: Types = self.registry.types();
         if !self.updates.is_empty() {
-            let entries =
-                (0..self.updates.len()).map(|index| Entry::aside(index, 0, None)).collect();
-            let block = Block::of_asides(self.updates.drain(..).map(Aside::Update).collect());
-            return Ok(Some(Batch::new(types, vec![Arc::new(block)], entries)));
+            return Ok(Some(Run::of_updates(std::mem::take(&mut self.updates)).into_batch(types)));
         }
         self.interleave.next_batch(&types, |index| {
             let run = self.cursors[index].next_run(&mut self.shared);
-            let Some(condense) = &mut self.condenser else { return Ok(run) };
-            Ok(run.map(|Run { blocks, entries }| {
-                let (blocks, entries) =
-                    condense(Batch::new(types.clone(), blocks, entries)).into_batch().into_parts();
-                Run { blocks, entries }
-            }))
+            Ok(run.map(|run| run.condensed(&mut self.condenser, &self.registry)))
         })
+    }
+
+    fn each_packet(&mut self, visit: &mut dyn FnMut(Packet) -> Result<()>) -> Result<()> {
+        for cursor in &mut self.cursors {
+            let mut has_more = true;
+            while has_more {
+                self.shared.packets = Some(Vec::new());
+                has_more = cursor.next_run(&mut self.shared).is_some();
+                self.shared.packets.take().into_iter().flatten().try_for_each(&mut *visit)?;
+            }
+        }
+        Ok(())
     }
 
     fn condense_with(&mut self, condenser: Condenser) -> Option<Condenser> {

@@ -28,6 +28,12 @@ impl FileSlice {
         Self::new(self.file.clone(), clamp(offset)..clamp(offset.saturating_add(length)))
     }
 
+    /// Puts its bytes in `buffer`, in place of all that follows the first `kept` there.
+    pub fn read_after(mut self, kept: usize, buffer: &mut Vec<u8>) -> io::Result<()> {
+        buffer.resize(kept + self.len() as usize, 0);
+        self.read_exact(&mut buffer[kept..])
+    }
+
     pub fn to_vec(&self) -> io::Result<Vec<u8>> {
         let mut bytes = vec![0; self.len() as usize];
         self.clone().read_exact(&mut bytes)?;

@@ -28,7 +28,7 @@ impl Payload {
         let (event_type, listing) = (event.event_type(), around.listing);
         if let Some(template) = event_type.template.as_ref().filter(|_| !listing.all_fields) {
             let start = out.position();
-            if template.write(event, &listing.symbols, out).is_some() {
+            if template.write(event, around.symbols(), out).is_some() {
                 return;
             }
             out.rewind(start);
@@ -98,7 +98,7 @@ pub(super) fn place(
     };
     out.spaces(16 - Text::hex_length(shown));
     out.hex(shown);
-    match around.listing.symbols.find(address).filter(|_| in_process.is_none()) {
+    match around.symbols().find(address).filter(|_| in_process.is_none()) {
         Some((name, offset)) => {
             out.raw(" ");
             out.text(name.as_bytes());

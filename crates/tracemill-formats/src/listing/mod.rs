@@ -70,6 +70,15 @@ struct Surroundings<'a> {
     has_several_traces: bool,
 }
 
+impl Surroundings<'_> {
+    /// The symbols that were given, or else the trace's own.
+    #[inline(always)]
+    fn symbols(&self) -> &Symbols {
+        let given = &self.listing.symbols;
+        if given.is_empty() { self.context.all_symbols().unwrap_or(given) } else { given }
+    }
+}
+
 /// One of the formats. Each thread has its own, in which to keep what it works out per type.
 trait Lines: Default + Send {
     fn event(&mut self, event: &Event<'_>, around: &Surroundings<'_>, out: &mut Text);

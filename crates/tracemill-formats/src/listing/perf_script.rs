@@ -8,6 +8,8 @@ use super::{Lines, Surroundings, columns};
 #[derive(Default)]
 pub(super) struct PerfLines {
     plans: PerType<Plan>,
+    /// How many types there were when the plans were made.
+    types: usize,
     threads: ThreadColumns,
 }
 
@@ -41,6 +43,9 @@ impl Plan {
 impl Lines for PerfLines {
     #[inline]
     fn event(&mut self, event: &Event<'_>, around: &Surroundings<'_>, out: &mut Text) {
+        if self.types != around.types.len() {
+            (self.plans, self.types) = (PerType::default(), around.types.len());
+        }
         let plan = self.plans.get(event, |event_type| Plan::new(event_type, around));
         let roles = &event.event_type().roles;
         if roles.tid.is_some() {

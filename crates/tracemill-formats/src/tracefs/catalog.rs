@@ -5,13 +5,12 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-use tracemill_model::{ByteOrder, EventType, printable};
+use tracemill_model::{EventType, printable};
 
 use super::format::Format;
 use super::kernel_strings::KernelStrings;
 use super::sections::Sections;
 use super::{Abi, print_fmt};
-use crate::cursor::Cursor;
 
 /// The formats of one recording. A file may hold thousands and use five, so each is parsed only
 /// when it is asked for.
@@ -37,7 +36,7 @@ impl Catalog {
     /// Reads perf's tracing data, from its magic on. Whatever follows the printk formats is
     /// ignored. The error names the place and the cause.
     pub fn from_tracing_data(bytes: &[u8]) -> Result<Self, String> {
-        Sections::read(&mut Cursor::new(bytes, ByteOrder::Little)).map(|read| Self::new(&read))
+        Sections::read(bytes).map(|read| Self::new(&read))
     }
 
     /// The catalog of `sections`. A format with no id is left out.
@@ -70,6 +69,16 @@ impl Catalog {
         Some(EventType { name, fields: format.fields.clone(), template, ..EventType::default() })
     }
 
+    /// Whether [`Catalog::event_type`] has a type for `id`.
+    pub fn has(&self, id: u64) -> bool {
+        self.find(id).is_some()
+    }
+
+    /// The kernel's constant string at `address`, with the escapes that the kernel wrote.
+    pub fn string(&self, address: u64) -> Option<&[u8]> {
+        self.0.strings.get(address)
+    }
+
     /// Whether a raw payload of `length` bytes, padding included, could be an event of that type.
     pub fn fits(&self, id: u64, length: usize) -> bool {
         self.find(id).is_some_and(|(_, format)| format.fits(length))
@@ -91,7 +100,7 @@ impl fmt::Debug for Catalog {
 
 #[cfg(test)]
 mod tests {
-    use tracemill_model::Scope;
+    use tracemill_model::{ByteOrder, Scope};
 
     use super::super::fixtures::{format_file, tracing_data, with_event};
     use super::*;

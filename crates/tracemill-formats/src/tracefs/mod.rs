@@ -10,7 +10,8 @@ mod print_fmt;
 mod sections;
 
 pub(crate) use catalog::Catalog;
-pub(crate) use sections::MAGIC;
+pub(crate) use print_fmt::{write_binary, write_symbol};
+pub(crate) use sections::{MAGIC, Preamble, Reader as SectionReader, Sections};
 use tracemill_model::ByteOrder;
 
 /// What the layout of an event depends on in the kernel that wrote it.

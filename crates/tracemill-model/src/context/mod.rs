@@ -9,7 +9,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 pub use bandwidth::{Quota, Throttling};
-pub use symbols::Symbols;
+pub use symbols::{SymbolTable, Symbols};
 
 /// A change to the [`Context`]. Its ids are in the recorder's pid namespace.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -88,6 +88,8 @@ pub enum Update {
         /// The name.
         name: Arc<str>,
     },
+    /// These are all the kernel's symbols.
+    SymbolTable(SymbolTable),
     /// A file was mapped into memory.
     Map {
         /// The process, or `None` for the kernel.
@@ -134,6 +136,7 @@ pub struct Context {
     /// The first and the latest reading.
     throttling: HashMap<Arc<str>, (Throttling, Throttling)>,
     symbols: Symbols,
+    symbol_table: Option<SymbolTable>,
     /// `None` unless asked for: only a listing of addresses needs them.
     spaces: Option<FxHashMap<Option<u32>, AddressSpace>>,
 }
@@ -176,6 +179,7 @@ impl Context {
                 self.throttling.entry(path.clone()).or_insert((reading, reading)).1 = reading;
             }
             Update::Symbol { address, ref name } => self.symbols.insert(address, name),
+            Update::SymbolTable(ref table) => self.symbol_table = Some(table.clone()),
             Update::Map { pid, ref mapping } => {
                 if let Some(spaces) = &mut self.spaces {
                     map_over(Arc::make_mut(spaces.entry(pid).or_default()), mapping);
@@ -246,7 +250,13 @@ impl Context {
 
     /// The kernel symbols that the trace itself names.
     pub fn symbols(&self) -> &Symbols {
-        &self.symbols
+        self.all_symbols().unwrap_or(&self.symbols)
+    }
+
+    /// The same if they are all that the kernel has, so that they can name any address.
+    #[inline]
+    pub fn all_symbols(&self) -> Option<&Symbols> {
+        self.symbol_table.as_deref()
     }
 
     /// The mapping that holds `address` in the process `pid`, or in the kernel for `None`.

@@ -1,6 +1,7 @@
 //! Names for kernel addresses.
 
-use std::ops::Range;
+use std::ops::{Deref, Range};
+use std::sync::{Arc, LazyLock};
 
 /// No function is this long. Without a bound, every address after the last symbol of a short
 /// list would get that symbol's name.
@@ -14,6 +15,36 @@ pub struct Symbols {
     table: Vec<(u64, Range<usize>)>,
 }
 
+/// All the symbols of a kernel, which are read only if they are asked for.
+#[derive(Clone, Debug)]
+pub struct SymbolTable(Arc<LazyLock<Symbols, Loader>>);
+
+type Loader = Box<dyn FnOnce() -> Symbols + Send>;
+
+impl SymbolTable {
+    /// The table that `load` gives.
+    pub fn new(load: impl FnOnce() -> Symbols + Send + 'static) -> Self {
+        Self(Arc::new(LazyLock::new(Box::new(load))))
+    }
+}
+
+impl Deref for SymbolTable {
+    type Target = Symbols;
+
+    #[inline]
+    fn deref(&self) -> &Symbols {
+        &self.0
+    }
+}
+
+impl PartialEq for SymbolTable {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for SymbolTable {}
+
 impl Symbols {
     /// Reads the text of `/proc/kallsyms` or `System.map`: an address, a letter and a name on
     /// each line. The error says what is wrong.
@@ -26,6 +57,10 @@ impl Symbols {
             let (Some(address), Some(name)) = (address, words.nth(1)) else {
                 return Err(format!("line {} is not `ADDRESS TYPE NAME`", index + 1));
             };
+            // Arm's assembler marks where code and data begin with names such as `$x`.
+            if name.starts_with('$') {
+                continue;
+            }
             let start = symbols.names.len();
             symbols.names.push_str(name);
             symbols.table.push((address, start..symbols.names.len()));

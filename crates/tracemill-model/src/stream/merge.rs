@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::batch::Held;
 use super::{Batch, Condenser, Entry, Source};
 use crate::filter::Window;
-use crate::{Error, EventType, Registry, Result, TraceInfo};
+use crate::{Error, EventType, Packet, Registry, Result, TraceInfo};
 
 /// Two recordings of one boot disagree on when their clock began by as much as the wall clock
 /// was adjusted between them. A reboot moves that origin by far more.
@@ -111,6 +111,20 @@ impl Merge {
         for Input { source, condenser: kept, .. } in &mut self.inputs {
             *kept = source.condense_with(condenser(&source.info()));
         }
+    }
+
+    pub(super) fn each_packet(
+        &mut self,
+        mut visit: impl FnMut(usize, Packet) -> Result<()>,
+    ) -> Result<()> {
+        let mut inputs = self.inputs.iter_mut().enumerate();
+        inputs.try_for_each(|(trace, Input { source, shift_ns, .. })| {
+            let shifted = |ns: Option<u64>| (i128::from(ns?) + *shift_ns).try_into().ok();
+            source.each_packet(&mut |packet| {
+                let (begin_ns, end_ns) = (shifted(packet.begin_ns), shifted(packet.end_ns));
+                visit(trace, Packet { begin_ns, end_ns, ..packet })
+            })
+        })
     }
 
     /// Whether every trace can be opened again and read from the middle.

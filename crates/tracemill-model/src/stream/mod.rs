@@ -16,7 +16,7 @@ pub use merge::Merge;
 pub use tally::Losses;
 pub use trace::Trace;
 
-use crate::{EventType, Result, TraceInfo};
+use crate::{Error, EventType, Packet, Result, TraceInfo};
 
 /// A reader of one trace.
 pub trait Source: Send {
@@ -42,6 +42,14 @@ pub trait Source: Send {
     /// Says, before the first batch, that only some types of event are wanted. A source that saves
     /// work by it leaves the others out, and counts them in [`TraceInfo::passed_over`].
     fn narrow(&mut self, _is_wanted: fn(&EventType) -> bool) {}
+
+    /// Shows `visit` each packet, stream by stream, in place of yielding batches.
+    fn each_packet(&mut self, _visit: &mut dyn FnMut(Packet) -> Result<()>) -> Result<()> {
+        let TraceInfo { path, format, .. } = self.info();
+        Err(Error::Unanswerable(format!(
+            "{path}: the {format} format has no packets; CTF, LTT and trace.dat have"
+        )))
+    }
 
     /// What is known of the trace so far. The clock is known from the start.
     fn info(&self) -> TraceInfo;

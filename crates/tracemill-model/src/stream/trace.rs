@@ -8,7 +8,7 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use super::{Batch, Condenser, Digests, Entry, Merge};
-use crate::{Error, EventType, Registry, Result, TraceInfo, Types};
+use crate::{Error, EventType, Packet, Registry, Result, TraceInfo, Types};
 
 /// Batches that the reader may get ahead by, whole and condensed. A round of perf's is read in one
 /// go and released in another, so with fewer the two threads would take turns.
@@ -147,6 +147,18 @@ impl Trace {
         }
         self.is_condensed = true;
         Ok(Digests(self))
+    }
+
+    /// Shows `visit` each packet, after the index of its trace, stream by stream. That fails for a
+    /// format that has none. Afterwards there is nothing left, until the trace is rewound.
+    pub fn each_packet(&mut self, visit: impl FnMut(usize, Packet) -> Result<()>) -> Result<()> {
+        self.rewind()?;
+        if let Reading::Unstarted(mut merge) = std::mem::replace(&mut self.reading, Reading::Ended)
+        {
+            merge.each_packet(visit)?;
+            self.infos = merge.infos();
+        }
+        Ok(())
     }
 
     /// What is known of each trace: all of it after the last batch, and before that what the

@@ -25,6 +25,36 @@ pub struct Truth {
     pub last_ns: u64,
 }
 
+/// What any format can record of a history.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Happening {
+    Switch { prev: u32, state: State, next: u32 },
+    Wakeup(u32),
+}
+
+impl Truth {
+    /// The switches and the wakeups in order, each after its time and CPU.
+    pub(crate) fn happenings(&self) -> Vec<(u64, u32, Happening)> {
+        let (mut all, mut latest) = (Vec::new(), std::collections::HashMap::new());
+        for slice in &self.slices {
+            if let Some(&Slice { tid: prev, end_state: Some(state), .. }) =
+                latest.insert(slice.cpu, slice)
+            {
+                all.push((
+                    slice.start_ns,
+                    slice.cpu,
+                    Happening::Switch { prev, state, next: slice.tid },
+                ));
+            }
+        }
+        let woken =
+            self.waits.iter().chain(&self.open_waits).filter(|wait| wait.kind == WaitKind::Wakeup);
+        all.extend(woken.map(|wait| (wait.start_ns, wait.first_cpu, Happening::Wakeup(wait.tid))));
+        all.sort_by_key(|&(time_ns, ..)| time_ns);
+        all
+    }
+}
+
 /// One life of a tid.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Thread {

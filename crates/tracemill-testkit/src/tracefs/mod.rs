@@ -9,4 +9,4 @@ pub use format::format_text;
 pub(crate) use format::{Format, Value};
 pub use state::{Kernel, State};
 pub use tracepoint::Tracepoint;
-pub(crate) use tracing_data::tracing_data;
+pub(crate) use tracing_data::{headers, systems, tracing_data};

@@ -21,10 +21,19 @@ pub(crate) fn tracing_data(options: &Options, formats: &[Format]) -> Vec<u8> {
     let mut out = options.encoder();
     out.raw(b"\x17\x08\x44tracing").c_string("0.6");
     out.u8(options.big_endian.into()).u8(options.long_size as u8).u32(PAGE_SIZE as u32);
+    headers(options, &mut out);
+    out.u32(0); // No formats of ftrace's own.
+    systems(formats, &mut out);
+    out.u32(0).u32(0).u64(0); // No kallsyms, printk formats or saved command lines.
+    out.bytes
+}
+
+pub(crate) fn headers(options: &Options, out: &mut Encoder) {
     sized_text(out.c_string("header_page"), &header_page(options.long_size));
     sized_text(out.c_string("header_event"), HEADER_EVENT);
-    out.u32(0); // No formats of ftrace's own.
+}
 
+pub(crate) fn systems(formats: &[Format], out: &mut Encoder) {
     let mut systems = BTreeMap::<&str, Vec<&Format>>::new();
     for format in formats {
         systems.entry(&format.system).or_default().push(format);
@@ -33,11 +42,9 @@ pub(crate) fn tracing_data(options: &Options, formats: &[Format]) -> Vec<u8> {
     for (system, formats) in systems {
         out.c_string(system).u32(formats.len() as u32);
         for format in formats {
-            sized_text(&mut out, &format.text);
+            sized_text(out, &format.text);
         }
     }
-    out.u32(0).u32(0).u64(0); // No kallsyms, printk formats or saved command lines.
-    out.bytes
 }
 
 fn sized_text(out: &mut Encoder, text: &str) {

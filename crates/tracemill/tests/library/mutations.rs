@@ -13,7 +13,7 @@ use tracemill::sched::{
     Check, CheckOptions, GroupBy, Latency, LatencyOptions, Moment, RunSummary, Top, TopOptions,
     each_switch,
 };
-use tracemill::{OpenOptions, Summary};
+use tracemill::{OpenOptions, Result, Summary, Trace};
 use tracemill_testkit::{Options, Simulation};
 
 use crate::support::{in_cgroup, json_lines, listed, open_all, seeded};
@@ -41,13 +41,13 @@ static ORIGINALS: LazyLock<Vec<Vec<u8>>> = LazyLock::new(|| {
 });
 
 #[derive(Clone, Debug)]
-enum Mutation {
+pub enum Mutation {
     Cut,
     Fill { byte: u8, length: usize },
     Flip { bit: u8 },
 }
 
-fn mutations() -> impl Strategy<Value = Mutation> {
+pub fn mutations() -> impl Strategy<Value = Mutation> {
     let fill = (select(vec![0, 0x7f, 0xff]), select(vec![1, 2, 4, 8, 300]));
     prop_oneof![
         1 => Just(Mutation::Cut),
@@ -56,7 +56,7 @@ fn mutations() -> impl Strategy<Value = Mutation> {
     ]
 }
 
-fn mutate(bytes: &mut Vec<u8>, at: usize, mutation: &Mutation) {
+pub fn mutate(bytes: &mut Vec<u8>, at: usize, mutation: &Mutation) {
     match *mutation {
         Mutation::Cut => bytes.truncate(at + 1),
         Mutation::Fill { byte, length } => {
@@ -67,8 +67,9 @@ fn mutate(bytes: &mut Vec<u8>, at: usize, mutation: &Mutation) {
 }
 
 /// Any command may refuse the file. What it writes must still be text, and JSON must parse.
-fn run_every_command(bytes: &[u8]) {
-    let Ok(mut trace) = open_all(OpenOptions::default(), &[bytes]) else { return };
+fn run_every_command(trace: Result<Trace>) {
+    let Ok(mut trace) = trace else { return };
+    _ = trace.each_packet(|_, _| Ok(()));
     _ = Summary::of(&mut trace);
     _ = Latency::of(&mut trace, &LatencyOptions { histogram: true, ..Default::default() });
     _ = Top::of(&mut trace, &TopOptions { by: GroupBy::Cpu, ..Default::default() });
@@ -96,6 +97,16 @@ fn run_every_command(bytes: &[u8]) {
     }
 }
 
+/// Whether every command ends, with no panic, on the trace that `open` gives.
+pub fn survives(open: impl FnOnce() -> Result<Trace> + Send + 'static) -> bool {
+    let (done, wait) = channel();
+    std::thread::spawn(move || {
+        run_every_command(open());
+        done.send(())
+    });
+    wait.recv_timeout(HANG).is_ok()
+}
+
 proptest! {
     #![proptest_config(seeded(600))]
 
@@ -109,12 +120,7 @@ proptest! {
             let at = at.index(if is_near_header { bytes.len().min(4096) } else { bytes.len() });
             mutate(&mut bytes, at, &mutation);
         }
-        let (done, wait) = channel();
-        std::thread::spawn(move || {
-            run_every_command(&bytes);
-            done.send(())
-        });
-        prop_assert_eq!(wait.recv_timeout(HANG), Ok(()));
+        prop_assert!(survives(move || open_all(OpenOptions::default(), &[&bytes])));
     }
 
     #[test]

@@ -10,9 +10,9 @@ use tracemill::filter::{Selection, Subject, Time};
 use tracemill::listing::{Format, Listing};
 use tracemill::sched::explain::{Cause, ExplainOptions, Explanation, Victim};
 use tracemill::sched::{Latency, LatencyOptions, LatencyRow};
-use tracemill::{Input, Item, Loss, OpenOptions, Result, Symbols, Trace};
+use tracemill::{Input, Item, Loss, OpenOptions, Packet, Result, Symbols, Trace};
 use tracemill_testkit::State::*;
-use tracemill_testkit::{Options, Recording};
+use tracemill_testkit::{Options, Recording, Simulation, Truth};
 
 pub const MS: u64 = 1_000_000;
 
@@ -126,4 +126,32 @@ pub fn one_wait(options: Options, start_ns: u64) -> Vec<u8> {
     t.thread(10, "web").cgroup("/shop/web");
     wait_and_run(&mut t, 10, start_ns, 2 * MS);
     t.bytes()
+}
+
+pub fn packets(trace: &mut Trace) -> Vec<Packet> {
+    let mut packets = Vec::new();
+    let keep = |_, packet| {
+        packets.push(packet);
+        Ok(())
+    };
+    trace.each_packet(keep).unwrap();
+    packets
+}
+
+/// A history that switches and wakeups alone can tell.
+pub fn plain_history(events: u64) -> Truth {
+    let simulation =
+        Simulation { events, forks: false, migrations: false, ..Simulation::default() };
+    simulation.record(Options::new()).1
+}
+
+pub fn assert_has_the_waits_of(truth: &Truth, trace: &mut Trace) {
+    let latency = Latency::of(trace, &LatencyOptions::default()).unwrap();
+    for thread in &truth.threads {
+        let own = truth.waits.iter().filter(|wait| wait.tid == thread.tid);
+        let lengths: Vec<_> = own.map(|wait| wait.end_ns - wait.start_ns).collect();
+        let wanted = (lengths.len() as u64, lengths.iter().sum(), *lengths.iter().max().unwrap());
+        let row = row(&latency, thread.tid);
+        assert_eq!((waits(row), row.group.name.as_ref()), (wanted, Some(&thread.name)));
+    }
 }

@@ -47,7 +47,8 @@ pub(super) fn meaning(
         });
         return Some((meaning?, None));
     }
-    let words = vocabulary(event_type)?;
+    // Two of ftrace's buffers may record one tracepoint, which must be followed only once.
+    let words = vocabulary(event_type).filter(|_| event_type.field("common_repeat").is_none())?;
     let running = (words.running)(event_type);
     let meaning = match tracepoint(event_type, &words, has) {
         Some(Meaning::Switch { prev, states, .. }) if is_narrow => {

@@ -1,6 +1,7 @@
 //! From a producer's events to what they mean for the scheduler.
 
 mod linux;
+mod ltt;
 mod lttng;
 mod rtems;
 
@@ -214,8 +215,19 @@ impl Rule {
                 limits: Some(rtems::LIMITS),
             });
         }
-        let (meaning, running) =
-            linux::meaning(event_type, types, view).filter(|_| !event_type.untimed)?;
+        let (meaning, running) = linux::meaning(event_type, types, view)
+            .or_else(|| Some((ltt::meaning(event_type, types)?, None)))
+            .filter(|_| !event_type.untimed)?;
         Some(Self { meaning, running, limits: None })
     }
+}
+
+/// Whether any of `types` tells of new threads.
+pub(super) fn shows_births(types: &Types) -> bool {
+    types.iter().filter_map(|of| Rule::new(of, types, &View::Machine)).any(|rule| {
+        matches!(
+            rule.meaning,
+            Meaning::Fork { .. } | Meaning::Wakeup { stage: Stage::QueuedNew, .. }
+        )
+    })
 }

@@ -54,6 +54,8 @@ pub struct Tracker {
     pub seen: Seen,
     /// The time of the first event.
     pub start_ns: Option<u64>,
+    /// Whether new threads go unrecorded, so that one which turns up need not have been there.
+    pub hides_births: bool,
     /// When the last CPU to do so began recording.
     all_recording_ns: u64,
     /// The end of the latest loss. No wait or sleep that began earlier is sure.

@@ -138,7 +138,8 @@ impl Tracker {
     #[inline(never)]
     fn enter_unannounced(&mut self, id: ThreadId, observer: &mut impl Observer) {
         let thread = &self.machine[id];
-        if thread.is_stranger() && self.blind_ns == 0 && !self.is_in_doubt(id, 0) {
+        let may_be_new = self.hides_births && self.seen.wakeups > 0;
+        if thread.is_stranger() && !may_be_new && self.blind_ns == 0 && !self.is_in_doubt(id, 0) {
             let wait = Wait {
                 thread: id,
                 kind: None,

@@ -2,6 +2,7 @@
 
 mod events;
 mod losses;
+mod outline;
 pub mod packet;
 mod run;
 mod seek;
@@ -37,6 +38,8 @@ const SMALLEST_PACKET: u64 = 64;
 pub struct Shared {
     pub window: Window,
     pub damage: Vec<Damage>,
+    /// The packets that have been begun, if they are to be listed.
+    pub packets: Option<Vec<tracemill_model::Packet>>,
     maker: RunMaker,
     memory: Memory,
     keeps_files_open: bool,
@@ -64,7 +67,14 @@ impl Shared {
     pub fn new(streams: usize, damage: Vec<Damage>) -> Self {
         let maker = RunMaker::new((READ_AHEAD / streams.max(1)).clamp(1 << 10, 128 << 10));
         let (window, memory) = Default::default();
-        Self { window, damage, maker, memory, keeps_files_open: streams <= MOST_OPEN }
+        Self {
+            window,
+            damage,
+            packets: None,
+            maker,
+            memory,
+            keeps_files_open: streams <= MOST_OPEN,
+        }
     }
 }
 
@@ -202,6 +212,9 @@ impl Cursor {
         }
         self.cpu = self.plan.cpu.and_then(|cpu| cpu.read(&packet.fields)?.try_into().ok());
         shared.maker.enter(&packet.fields, &self.stream);
+        if let Some(packets) = &mut shared.packets {
+            packets.push(self.describe(&packet));
+        }
         for gap in losses::gaps(self.before, self.clock, &packet) {
             self.add_loss(gap, shared);
         }

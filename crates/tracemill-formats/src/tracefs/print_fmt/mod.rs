@@ -10,6 +10,7 @@
 //! perf 6.1 misreads the mask of `timer_start`, and shows `D|P|I` whatever the flags are. Anything
 //! else that cannot be known leaves the format without a template.
 
+mod binary;
 mod functions;
 mod literals;
 mod lower;
@@ -29,6 +30,8 @@ use std::sync::Arc;
 
 use tracemill_model::Template;
 
+pub(crate) use self::binary::write_binary;
+pub(crate) use self::piece::symbol as write_symbol;
 use super::Abi;
 use super::format::Format;
 use super::kernel_strings::KernelStrings;

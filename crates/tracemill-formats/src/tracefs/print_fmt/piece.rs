@@ -148,11 +148,6 @@ impl Shown {
         lowering: &mut Lowering<'_>,
     ) -> Option<Self> {
         let notation = match (specification.letter, specification.extension) {
-            (b'd' | b'i', _) => Notation::Signed,
-            (b'u', _) => Notation::Unsigned,
-            (b'o', _) => Notation::Octal,
-            (b'x', _) => Notation::Hex,
-            (b'X', _) => Notation::UpperHex,
             (b'c', _) => return lowering.number(argument).map(Self::Character),
             (b's', _) => return lowering.words(argument).map(Self::Words),
             (b'p', b"" | b"K" | b"x") => return lowering.address(argument).map(Self::Address),
@@ -165,7 +160,7 @@ impl Shown {
                 let pointee = Pointee::parse(extension, lowering.abi.order)?;
                 return Some(Self::Pointee(lowering.span(argument)?, pointee));
             }
-            _ => return None,
+            (letter, _) => Notation::of(letter)?,
         };
         let size = specification.size(lowering.abi.long_size)?;
         let c_type = CType::new(size, notation == Notation::Signed);
@@ -173,7 +168,7 @@ impl Shown {
     }
 }
 
-fn symbol(address: u64, with_offset: bool, symbols: &Symbols, out: &mut Text) {
+pub fn symbol(address: u64, with_offset: bool, symbols: &Symbols, out: &mut Text) {
     let Some((name, offset)) = symbols.find(address) else { return prefixed_hex(address, out) };
     out.text(name.as_bytes());
     if with_offset {

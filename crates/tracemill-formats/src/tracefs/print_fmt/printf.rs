@@ -89,6 +89,20 @@ pub enum Notation {
     UpperHex,
 }
 
+impl Notation {
+    /// That of a conversion's letter, if it converts an integer.
+    pub fn of(letter: u8) -> Option<Self> {
+        Some(match letter {
+            b'd' | b'i' => Self::Signed,
+            b'u' => Self::Unsigned,
+            b'o' => Self::Octal,
+            b'x' => Self::Hex,
+            b'X' => Self::UpperHex,
+            _ => return None,
+        })
+    }
+}
+
 impl Style {
     /// Widens what was written from `start` on.
     #[inline]

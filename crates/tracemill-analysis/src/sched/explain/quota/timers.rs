@@ -39,7 +39,7 @@ pub(in crate::sched::explain) enum Blindness {
 
 /// For each timer in the dictionary, whether it refills a quota.
 pub(super) fn quota_timers(machine: &Machine, given: &Symbols) -> Result<Vec<bool>, Blindness> {
-    let (timers, own) = (&machine.dictionary.timers, machine.context.symbols());
+    let timers = &machine.dictionary.timers;
     if timers.is_empty() {
         return if machine.dictionary.has_timers {
             Ok(Vec::new())
@@ -47,6 +47,7 @@ pub(super) fn quota_timers(machine: &Machine, given: &Symbols) -> Result<Vec<boo
             Err(Blindness::NoTimers)
         };
     }
+    let own = machine.context.symbols();
     let function = match own.address_of(PERIOD_TIMER) {
         Some(function) => function,
         None if given.is_empty() => return Err(Blindness::NoSymbols),

@@ -1,0 +1,155 @@
+//! The Linux Trace Toolkit's formats 2.3 to 2.6, as LTTng 0.x wrote them.
+//!
+//! ```text
+//! folder ─▶ metadata (◀─ format) ─▶ types
+//!    └────▶ header ─▶ stream ─▶ runs ─▶ interleave ─▶ rewrite (◀─ threads) ─▶ batches
+//! ```
+//!
+//! Until they are rewritten, events lie where they were read and have cycles for times.
+
+mod clock;
+mod event;
+mod folder;
+mod format;
+mod header;
+mod metadata;
+mod rewrite;
+mod stream;
+mod threads;
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use tracemill_model::words::counted;
+use tracemill_model::{
+    Batch, ByteOrder, Condenser, Damage, Error, Machine, Packet, Registry, Result, Source,
+    TraceInfo, View,
+};
+
+use self::clock::Cycles;
+pub(crate) use self::folder::files;
+use self::folder::{ChannelFile, METADATA};
+pub(crate) use self::header::is_part;
+use self::metadata::Markers;
+use self::rewrite::Rewriter;
+use self::stream::{Shared, Stream};
+use crate::interleave::Interleave;
+
+/// The channel that has the scheduler's events.
+const KERNEL: &str = "kernel";
+
+pub(crate) struct Reader {
+    info: TraceInfo,
+    registry: Registry,
+    streams: Vec<Stream>,
+    shared: Shared,
+    interleave: Interleave,
+    rewriter: Rewriter,
+    cycles: Cycles,
+    condenser: Option<Condenser>,
+}
+
+impl Reader {
+    /// Opens the trace whose files are `files`, below `root`.
+    pub fn open(root: &Path, mut files: Vec<ChannelFile>, registry: &Registry) -> Result<Self> {
+        let invalid = |problem| Error::invalid(root.display(), problem);
+        let header = folder::main_header(&files).map_err(invalid)?;
+        let cycles = Cycles::new(&header).map_err(invalid)?;
+        let markers = Markers::read(&files, &header, registry).map_err(invalid)?;
+        // Other files may have such names too.
+        files.retain(|file| file.has_magic || markers.has_channel(&file.channel));
+
+        let cpus = |channel: &str| -> BTreeSet<_> {
+            files.iter().filter(|file| file.channel == channel).map(|file| file.cpu).collect()
+        };
+        let (all, recorded) = (cpus(METADATA), cpus(KERNEL));
+        let missing = all.difference(&recorded).filter(|_| !recorded.is_empty());
+        let damage: Vec<_> = missing
+            .map(|cpu| Damage {
+                path: root.join(format!("{KERNEL}_{cpu}")).display().to_string(),
+                offset: 0,
+                problem: format!("the file is missing, and with it the switches on CPU {cpu}"),
+            })
+            .collect();
+        let order = if header.order == ByteOrder::Big { "big" } else { "little" };
+        let info = TraceInfo {
+            path: root.display().to_string(),
+            format: "ltt",
+            variant: format!(
+                "LTT 2.{}, {}-bit {order}-endian, {}, {}{}",
+                header.minor,
+                8 * u32::from(header.pointer_size),
+                if header.alignment == 0 { "packed" } else { "aligned" },
+                counted(files.len() as u64, "file"),
+                if files.iter().any(|file| file.is_flight) { ", flight recorder" } else { "" },
+            ),
+            machine: Machine {
+                cpus: Some(all.union(&recorded).count() as u32),
+                ..Machine::default()
+            },
+            clock: cycles.clock(&header),
+            view: match damage.is_empty() {
+                true => View::Machine,
+                false => View::Cpus(recorded.into_iter().collect()),
+            },
+            ..TraceInfo::default()
+        };
+        let stream = |file: &ChannelFile| {
+            let overwritten_from = folder::overwritten_from(file, &files, markers.first_cycles);
+            Stream::new(file.clone(), markers.channel(&file.channel), overwritten_from)
+        };
+        let streams: Vec<_> = files.iter().map(stream).collect();
+        Ok(Self {
+            info,
+            registry: registry.clone(),
+            shared: Shared::new(header, streams.len(), damage),
+            interleave: Interleave::new(streams.len()),
+            streams,
+            rewriter: Rewriter::new(markers.all, cycles),
+            cycles,
+            condenser: None,
+        })
+    }
+}
+
+impl Source for Reader {
+    fn next_batch(&mut self) -> Result<Option<Batch>> {
+        let read = |index: usize| Ok(self.streams[index].next_run(&mut self.shared));
+        let run = self.interleave.next_run(read)?.map(|run| self.rewriter.rewrite(&run));
+        let run = run.map(|run| run.condensed(&mut self.condenser, &self.registry));
+        Ok(run.map(|run| run.into_batch(self.registry.types())))
+    }
+
+    fn condense_with(&mut self, condenser: Condenser) -> Option<Condenser> {
+        self.shared.is_for_analysis = true;
+        self.condenser.replace(condenser)
+    }
+
+    fn each_packet(&mut self, visit: &mut dyn FnMut(Packet) -> Result<()>) -> Result<()> {
+        for stream in &mut self.streams {
+            let mut has_more = true;
+            while has_more {
+                self.shared.packets = Some(Vec::new());
+                has_more = stream.next_run(&mut self.shared).is_some();
+                for packet in self.shared.packets.take().into_iter().flatten() {
+                    let [begin_ns, end_ns] = [packet.begin_ns, packet.end_ns]
+                        .map(|cycles| Some(self.cycles.time_ns(cycles?)));
+                    visit(Packet { begin_ns, end_ns, ..packet })?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn info(&self) -> TraceInfo {
+        let mut info = TraceInfo { damage: self.shared.damage.clone(), ..self.info.clone() };
+        if self.shared.has_slipped {
+            info.warnings.push(format!(
+                "its counter slips back at times, which the format takes for a wrap, so the events \
+                 that follow are listed {} late. Analyses correct that",
+                tracemill_model::words::duration(self.cycles.time_ns(1 << event::LOW_BITS))
+            ));
+        }
+        info
+    }
+}

@@ -1,0 +1,377 @@
+//! One file, read a run at a time. An entry's type is the index of its marker, and its time and
+//! the length of a loss are in cycles.
+
+use std::io;
+use std::ops::Range;
+use std::sync::Arc;
+
+use tracemill_model::words::counted;
+use tracemill_model::{Aside, Damage, Entry, LossUnit, Packet};
+
+use super::event::{EventHeader, LOW_MASK};
+use super::folder::ChannelFile;
+use super::header::{self, Header};
+use super::metadata::Channel;
+use crate::buffers::Buffers;
+use crate::input::unreadable;
+use crate::interleave::Run;
+
+/// A step this close to a whole wrap is the counter slipping back, on a 32-bit machine. The
+/// tracer there writes the whole counter at each wrap.
+const LONGEST_SLIP: u64 = 1 << 20;
+/// What an entry's `payload` is for a loss that may have taken switches.
+pub const TAKES_SWITCHES: u32 = 1;
+
+/// The bytes that all files together are read ahead by.
+const READ_AHEAD: usize = 8 << 20;
+const LARGEST_EVENT: usize = 16 << 20;
+const MOST_DAMAGE: usize = 1000;
+const MOST_SPARE_BUFFERS: usize = 32;
+
+/// What the streams of one trace share.
+pub struct Shared {
+    pub damage: Vec<Damage>,
+    /// The sub-buffers that have been begun, if they are to be listed. Their times are cycles.
+    pub packets: Option<Vec<Packet>>,
+    /// An analysis needs only the events that bear on scheduling.
+    pub is_for_analysis: bool,
+    /// Whether the counter has slipped back.
+    pub has_slipped: bool,
+    main: Header,
+    /// Bytes that are read at a time.
+    length: usize,
+    buffers: Buffers,
+}
+
+pub struct Stream {
+    file: ChannelFile,
+    channel: Arc<Channel>,
+    /// Where the open sub-buffer starts, or else the next.
+    start: u64,
+    /// The open sub-buffer, and how far into it the next event is.
+    open: Option<(Header, usize)>,
+    before: Option<Header>,
+    /// Where the loss of its oldest sub-buffers is taken to start.
+    overwritten_from: Option<u64>,
+    cycles: u64,
+}
+
+/// A run in the making.
+#[derive(Default)]
+struct Items {
+    bytes: Vec<u8>,
+    entries: Vec<Entry>,
+    asides: Vec<Aside>,
+}
+
+/// Why the events of a window ended before their sub-buffer's did.
+enum Stop {
+    Short,
+    /// With where the next event is, if that is known.
+    Undescribed(u16, Option<usize>),
+    WrongSize(usize, usize),
+}
+
+impl Shared {
+    pub fn new(main: Header, streams: usize, damage: Vec<Damage>) -> Self {
+        let length = (READ_AHEAD / streams.max(1)).clamp(1 << 10, 64 << 10);
+        let buffers = Buffers::new(MOST_SPARE_BUFFERS);
+        Self {
+            damage,
+            packets: None,
+            is_for_analysis: false,
+            has_slipped: false,
+            main,
+            length,
+            buffers,
+        }
+    }
+}
+
+impl Stream {
+    pub fn new(file: ChannelFile, channel: Arc<Channel>, overwritten_from: Option<u64>) -> Self {
+        Self { file, channel, start: 0, open: None, before: None, overwritten_from, cycles: 0 }
+    }
+
+    /// The next items, which may be none, or `None` at the end.
+    pub fn next_run(&mut self, shared: &mut Shared) -> Option<Run> {
+        if self.start >= self.file.length {
+            return None;
+        }
+        let mut items = Items { bytes: shared.buffers.take(), ..Items::default() };
+        let read = match self.open {
+            Some((header, at)) => self.read_events(header, at, &mut items, shared),
+            None => self.read_header(&mut items, shared),
+        };
+        if let Err(cause) = read {
+            self.lose(self.start..self.file.length, None, unreadable(&cause), &mut items, shared);
+            self.start = self.file.length;
+        }
+        let Items { bytes, entries, asides } = items;
+        Some(Run { blocks: vec![shared.buffers.block(bytes, asides)], entries })
+    }
+
+    fn header_at(&self, offset: u64, main: &Header) -> io::Result<Result<Header, String>> {
+        let mut bytes = Vec::new();
+        self.file.read(offset, header::SIZE, &mut bytes)?;
+        Ok(Header::parse(&bytes).and_then(|header| {
+            let is_alike = (header.order, header.minor) == (main.order, main.minor);
+            is_alike.then_some(header).ok_or_else(|| "a sub-buffer is of another trace".into())
+        }))
+    }
+
+    fn read_header(&mut self, items: &mut Items, shared: &mut Shared) -> io::Result<()> {
+        match self.header_at(self.start, &shared.main)? {
+            Ok(header) => self.begin(header, items, shared),
+            Err(problem) => {
+                let next = self.search(self.start + 1, shared)?;
+                let resumed = next.map_or(self.file.length, |(offset, _)| offset);
+                self.lose(
+                    self.start..resumed,
+                    next.map(|(_, next)| next.begin),
+                    problem,
+                    items,
+                    shared,
+                );
+                self.start = resumed;
+            }
+        }
+        Ok(())
+    }
+
+    /// The first sound sub-buffer from `offset` on.
+    fn search(&self, offset: u64, shared: &Shared) -> io::Result<Option<(u64, Header)>> {
+        const SEARCHED: usize = 1 << 16;
+        let (mut bytes, magic) = (Vec::new(), header::magic(shared.main.order));
+        for offset in (offset..self.file.length).step_by(SEARCHED) {
+            self.file.read(offset + header::MAGIC_AT as u64, SEARCHED + magic.len(), &mut bytes)?;
+            for found in memchr::memmem::find_iter(&bytes, &magic).map(|at| offset + at as u64) {
+                if let Ok(header) = self.header_at(found, &shared.main)? {
+                    return Ok(Some((found, header)));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    fn begin(&mut self, header: Header, items: &mut Items, shared: &mut Shared) {
+        if let Some(from) = self.overwritten_from.take() {
+            self.add_loss(from..header.begin, LossUnit::Events, None, items, shared);
+        }
+        let since = |counter: fn(&Header) -> u32| {
+            u64::from(counter(&header).wrapping_sub(self.before.as_ref().map_or(0, counter)))
+        };
+        let (events, packets) =
+            (since(|header| header.events_lost), since(|header| header.corrupt));
+        // The counters are read as a sub-buffer is closed.
+        let from = self.before.map_or(header.begin, |before| before.end.min(header.begin));
+        for (unit, count) in [(LossUnit::Packets, packets), (LossUnit::Events, events)] {
+            if count > 0 {
+                self.add_loss(from..header.end, unit, Some(count), items, shared);
+            }
+        }
+        if let Some(all) = &mut shared.packets {
+            all.push(Packet {
+                stream: self.file.path.file_name().unwrap_or_default().to_string_lossy().into(),
+                offset: self.start,
+                cpu: Some(self.file.cpu),
+                size: header.size.into(),
+                data_size: header.data_size.into(),
+                begin_ns: Some(header.begin),
+                end_ns: Some(header.end),
+                lost_events: Some(events),
+                lost_packets: Some(packets),
+            });
+        }
+        (self.open, self.before, self.cycles) =
+            (Some((header, header::SIZE)), Some(header), header.begin);
+    }
+
+    fn read_events(
+        &mut self,
+        header: Header,
+        from: usize,
+        items: &mut Items,
+        shared: &mut Shared,
+    ) -> io::Result<()> {
+        // A window starts where everything is aligned as it is at the start of the sub-buffer.
+        let (base, end, mut length) = (from & !7, header.data_size as usize, shared.length);
+        let (mut at, offset) = (from - base, self.start + base as u64);
+        let stop = loop {
+            if from == end {
+                break None;
+            }
+            self.file.read(offset, length.min(end - base), &mut items.bytes)?;
+            match self.decode(&header, &mut at, end - base, items, shared) {
+                Some(Stop::Short) if items.bytes.len() == length && base + length < end => {
+                    if base + at > from {
+                        self.open = Some((header, base + at));
+                        return Ok(());
+                    } else if length >= LARGEST_EVENT {
+                        break Some(Stop::Short);
+                    }
+                    length *= 2;
+                }
+                stop => break stop,
+            }
+        };
+        let (place, data_end) = (offset + at as u64, self.start + end as u64);
+        let problem = match stop {
+            None => return self.close(&header, true, shared),
+            Some(Stop::Undescribed(id, Some(next))) if base + next <= end => {
+                let bytes = place..offset + next as u64;
+                self.lose(bytes, Some(self.cycles), self.channel.problem(id), items, shared);
+                self.open = Some((header, base + next));
+                return Ok(());
+            }
+            Some(Stop::Undescribed(id, _)) => self.channel.problem(id),
+            Some(Stop::WrongSize(stated, found)) => {
+                format!("an event claims {stated} bytes, but its fields take {found}")
+            }
+            Some(Stop::Short) if data_end > self.file.length => "the file is cut short".into(),
+            Some(Stop::Short) if length >= LARGEST_EVENT => {
+                format!("an event is past the limit of {LARGEST_EVENT} bytes")
+            }
+            Some(Stop::Short) => "an event does not fit its sub-buffer".into(),
+        };
+        // The time of what was decoded just before the fault may be noise.
+        self.cycles = self.cycles.min(header.end.max(header.begin));
+        let until = Some(header.end).filter(|_| data_end <= self.file.length);
+        self.lose(place..data_end, until, problem, items, shared);
+        self.close(&header, false, shared)
+    }
+
+    /// Goes on to the next sub-buffer.
+    fn close(&mut self, header: &Header, is_whole: bool, shared: &mut Shared) -> io::Result<()> {
+        let (data_end, next) =
+            (self.start + u64::from(header.data_size), self.start + u64::from(header.size));
+        (self.open, self.start) = (None, next);
+        if next > self.file.length {
+            // Either the file has lost its end, or the size is wrong.
+            let found = self.search(data_end.min(self.file.length), shared)?;
+            self.start = found.map_or(self.file.length, |(offset, _)| offset);
+            if is_whole {
+                let problem = format!(
+                    "a sub-buffer claims {} bytes more than the file has",
+                    next - self.file.length
+                );
+                self.note(data_end, problem, shared);
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes the events of the window from `at` on, up to `end`.
+    #[inline(never)]
+    fn decode(
+        &mut self,
+        of: &Header,
+        at: &mut usize,
+        end: usize,
+        items: &mut Items,
+        shared: &mut Shared,
+    ) -> Option<Stop> {
+        let (Items { bytes, entries, .. }, order, alignment) =
+            (items, of.order, of.event_alignment());
+        let (channel, cpu, is_for_analysis) =
+            (&*self.channel, self.file.cpu, shared.is_for_analysis);
+        let least_slip = if of.pointer_size == 4 { LOW_MASK - LONGEST_SLIP } else { u64::MAX };
+        let (mut cycles, mut next, bytes) = (self.cycles, *at, &bytes[..]);
+        let stop = loop {
+            if next == end {
+                break None;
+            }
+            let Some(header) = EventHeader::read(bytes, next, order, alignment) else {
+                break Some(Stop::Short);
+            };
+            let Some(marker) = channel.get(header.id) else {
+                // Without the layout, the size helps only if there can be no padding.
+                let size = header.size.filter(|_| alignment.align(header.end, 8) == header.end);
+                cycles =
+                    header.cycles.filter(|&it| size.is_some() && it <= of.end).unwrap_or(cycles);
+                break Some(Stop::Undescribed(header.id, size.map(|size| header.end + size)));
+            };
+            let payload = marker.layout.start(header.end);
+            let length = marker
+                .layout
+                .length
+                .or_else(|| marker.layout.walk(bytes.get(payload..)?, |_, _| ()));
+            let Some(length) = length.filter(|length| payload + length <= bytes.len()) else {
+                break Some(Stop::Short);
+            };
+            if let Some(stated) = header.size.filter(|&stated| stated != length) {
+                break Some(Stop::WrongSize(stated, length));
+            }
+            let mut step = header.low.wrapping_sub(cycles) & LOW_MASK;
+            if step > least_slip && header.cycles.is_none() && header.low < cycles & LOW_MASK {
+                shared.has_slipped = true;
+                step *= u64::from(!is_for_analysis);
+            }
+            (next, cycles) = (payload + length, header.cycles.unwrap_or(cycles.wrapping_add(step)));
+            if marker.bears_on_scheduling || !is_for_analysis {
+                let (payload, end) = (payload as u32, next as u32);
+                entries.push(Entry {
+                    time_ns: cycles,
+                    type_index: marker.index,
+                    cpu,
+                    block: 0,
+                    record: payload,
+                    payload,
+                    end,
+                });
+            }
+        };
+        (self.cycles, *at) = (cycles, next);
+        stop
+    }
+
+    fn note(&self, offset: u64, problem: String, shared: &mut Shared) {
+        if shared.damage.len() < MOST_DAMAGE {
+            shared.damage.push(Damage {
+                path: self.file.path.display().to_string(),
+                offset,
+                problem,
+            });
+        }
+    }
+
+    /// Reports `bytes` of the file as damaged. Events resume at the cycle `until`, if ever.
+    fn lose(
+        &self,
+        bytes: Range<u64>,
+        until: Option<u64>,
+        problem: String,
+        items: &mut Items,
+        shared: &mut Shared,
+    ) {
+        let count = bytes.end - bytes.start;
+        self.note(bytes.start, format!("{problem}; {} lost", counted(count, "byte")), shared);
+        let from = if self.before.is_some() { self.cycles } else { shared.main.begin };
+        self.add_loss(
+            from..until.unwrap_or(shared.main.end),
+            LossUnit::Bytes,
+            Some(count),
+            items,
+            shared,
+        );
+    }
+
+    fn add_loss(
+        &self,
+        cycles: Range<u64>,
+        unit: LossUnit,
+        count: Option<u64>,
+        items: &mut Items,
+        shared: &Shared,
+    ) {
+        let takes_switches = self.file.channel == super::KERNEL;
+        // What another channel loses is counted, but hides no wait.
+        let is_instant = shared.is_for_analysis && !takes_switches;
+        let duration_ns = if is_instant { 0 } else { cycles.end.saturating_sub(cycles.start) };
+        let entry = Entry::aside(items.asides.len(), cycles.start, Some(self.file.cpu));
+        items
+            .entries
+            .push(Entry { payload: if takes_switches { TAKES_SWITCHES } else { 0 }, ..entry });
+        items.asides.push(Aside::Loss { duration_ns, unit, count });
+    }
+}
