@@ -14,7 +14,7 @@ use super::queue::Record;
 use super::stream::Stream;
 use super::threads::{Threads, UNKNOWN, tid};
 use super::timeline::Timeline;
-use super::types::{Auxiliary, Types, event_bytes, switch_bytes};
+use super::types::{Auxiliary, Types, append_event, append_switch};
 
 const MOST_ENTRIES: usize = 2048;
 /// Lets the last events of a block be read through a window too.
@@ -145,18 +145,19 @@ impl Batches {
             }
             None => {
                 let (prev, next) = (tid(record.data as u32), tid((record.data >> 32) as u32));
-                let threads =
-                    [(prev, self.threads.get(cpu, prev)), (next, self.threads.get(cpu, next))];
                 if record.what == Record::SWITCH && !self.is_for_analysis {
                     self.threads.cpus[cpu].executing = prev;
                     self.auxiliary(Auxiliary::Stack, cpu, &record, record.more);
                 }
-                self.push(
-                    self.types.switch,
+                let start = self.block.bytes.len();
+                append_switch(
+                    &mut self.block.bytes,
+                    &mut self.threads,
                     cpu,
-                    record.time_ns,
-                    &switch_bytes(record.ticks, threads),
+                    record.ticks,
+                    [prev, next],
                 );
+                self.push(self.types.switch, cpu, record.time_ns, start);
                 self.threads.cpus[cpu].executing = next;
             }
         }
@@ -213,18 +214,18 @@ impl Batches {
 
     #[inline(always)]
     fn event(&mut self, type_index: u32, cpu: usize, record: &Record, data: u64) {
-        let bytes = event_bytes(self.threads.cpus[cpu].executing, record.ticks, data);
-        self.push(type_index, cpu, record.time_ns, &bytes);
+        let start = self.block.bytes.len();
+        append_event(&mut self.block.bytes, self.threads.cpus[cpu].executing, record.ticks, data);
+        self.push(type_index, cpu, record.time_ns, start);
     }
 
+    /// Enters the event that is at the end of the block, from `start`.
     #[inline(always)]
-    fn push(&mut self, type_index: u32, cpu: usize, time_ns: u64, bytes: &[u8]) {
+    fn push(&mut self, type_index: u32, cpu: usize, time_ns: u64, start: usize) {
         if !self.threads.renamed.is_empty() {
             self.tell_names(time_ns);
         }
-        let start = self.block.bytes.len() as u32;
-        self.block.bytes.extend_from_slice(bytes);
-        let (cpu, end) = (cpu as u32, start + bytes.len() as u32);
+        let (cpu, start, end) = (cpu as u32, start as u32, self.block.bytes.len() as u32);
         self.entries.push(Entry {
             time_ns,
             type_index,

@@ -33,6 +33,8 @@ pub struct Console {
 
 struct Dump {
     lines: Base64Lines,
+    /// Whole lines that are yet to be decoded.
+    characters: Vec<u8>,
     /// With whether it has reached its end.
     zlib: Option<(Decompress, bool)>,
 }
@@ -50,31 +52,18 @@ fn mark(line: &[u8], word: &str) -> Option<usize> {
 impl Console {
     pub fn new(log: Box<dyn Read + Send>) -> Self {
         let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(log);
-        let (
-            line,
-            line_offset,
-            line_number,
-            offset,
-            newlines,
-            is_line_unread,
-            dump,
-            is_inside,
-            stray_ends,
-            foreign_lines,
-        ) = Default::default();
-        let text = Box::new(BufReader::with_capacity(1 << 16, text));
         Self {
-            text,
-            line,
-            line_offset,
-            line_number,
-            offset,
-            newlines,
-            is_line_unread,
-            dump,
-            is_inside,
-            stray_ends,
-            foreign_lines,
+            text: Box::new(BufReader::with_capacity(1 << 16, text)),
+            line: Vec::new(),
+            line_offset: 0,
+            line_number: 0,
+            offset: 0,
+            newlines: 0,
+            is_line_unread: false,
+            dump: None,
+            is_inside: false,
+            stray_ends: Vec::new(),
+            foreign_lines: 0,
         }
     }
 
@@ -84,7 +73,11 @@ impl Console {
             if let Some(at) = mark(&self.line, "BEGIN") {
                 let is_zlib = memmem::find(&self.line[at..], b"ZLIB").is_some();
                 let zlib = is_zlib.then(|| (Decompress::new(true), false));
-                self.dump = Some(Dump { lines: Base64Lines::new(&self.line[..at]), zlib });
+                self.dump = Some(Dump {
+                    lines: Base64Lines::new(&self.line[..at]),
+                    characters: Vec::new(),
+                    zlib,
+                });
                 self.is_inside = true;
                 return Ok(true);
             } else if mark(&self.line, "END").is_some() && !std::mem::take(&mut self.is_inside) {
@@ -94,7 +87,7 @@ impl Console {
         Ok(false)
     }
 
-    /// Appends the bytes of the dump's next line. False at its end, which an error is too.
+    /// Reads the dump's next line, and appends any bytes that are then due. False at its end, which an error is too.
     pub fn read(&mut self, out: &mut Vec<u8>) -> io::Result<bool> {
         let Some(mut dump) = self.dump.take() else { return Ok(false) };
         let is_cut = !self.next_line()? || {
@@ -106,7 +99,8 @@ impl Console {
             self.foreign_lines += dump.lines.foreign;
             let last = dump.lines.finish();
             // What is whole of a line that was cut is still good.
-            dump.decode(&last[..last.len() / 4 * 4], out)?;
+            dump.characters.extend(&last[..last.len() / 4 * 4]);
+            dump.decode(out)?;
             return match dump.zlib {
                 _ if is_cut => Err(invalid("the dump is cut short: it has no END line")),
                 _ if !last.len().is_multiple_of(4) => {
@@ -116,8 +110,14 @@ impl Console {
                 _ => Ok(false),
             };
         }
-        let characters = dump.lines.take(&self.line).map_err(invalid)?;
-        dump.decode(&characters, out)?;
+        let taken = dump.lines.take(&self.line).map(|line| dump.characters.extend(line));
+        if taken.is_err()
+            || dump.characters.len() >= LONGEST_LINE
+            || dump.characters.ends_with(b"=")
+        {
+            dump.decode(out)?;
+        }
+        taken.map_err(invalid)?;
         self.dump = Some(dump);
         Ok(true)
     }
@@ -141,16 +141,19 @@ impl Console {
                 break;
             }
         }
-        if self.line.iter().fold(false, |any, byte| any | byte.is_ascii_control()) {
-            self.line = anstream::adapter::strip_bytes(&self.line).into_vec();
+        if self.line.iter().fold(false, |any, byte| any | !matches!(byte, b' '..=b'~')) {
+            // A log that has been through a web page has no-break spaces.
+            let text = String::from_utf8_lossy(&self.line).replace('\u{a0}', " ");
+            self.line = anstream::adapter::strip_bytes(text.as_bytes()).into_vec();
         }
         Ok(self.offset > self.line_offset)
     }
 }
 
 impl Dump {
-    fn decode(&mut self, characters: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
-        let bytes = base64::prelude::BASE64_STANDARD.decode(characters);
+    fn decode(&mut self, out: &mut Vec<u8>) -> io::Result<()> {
+        let bytes = base64::prelude::BASE64_STANDARD.decode(&self.characters);
+        self.characters.clear();
         let bytes = bytes.map_err(|_| invalid("the dump has a line that is not base64"))?;
         let Some((zlib, has_ended)) = &mut self.zlib else {
             out.extend(bytes);

@@ -3,8 +3,8 @@
 use tracemill_model::Result;
 
 use super::clock::{Anchor, Scale};
-use super::layout::Item;
-use super::numbering::{Numbering, Role};
+use super::layout::{Item, Layout};
+use super::numbering::{NUMBERS, Numbering, Role};
 use super::queue::{Queue, Record};
 use super::timeline::Timeline;
 
@@ -47,7 +47,43 @@ impl Lane {
         self.is_confirming || self.begun.is_some() || self.timeline.holds_any()
     }
 
+    /// Takes plain events and whole switches, which are nearly all items, and gives the rest of
+    /// `bytes`. It does for them what [`Lane::take`] would.
     #[inline(always)]
+    pub fn take_common<'a>(
+        &mut self,
+        layout: Layout,
+        numbering: &Numbering,
+        mut bytes: &'a [u8],
+    ) -> Result<&'a [u8]> {
+        if self.is_confirming || self.begun.is_some() {
+            return Ok(bytes);
+        }
+        let (size, role) =
+            (layout.item_size(), |item: Item| numbering.roles[usize::from(item.number) % NUMBERS]);
+        while let Some(three) = bytes.get(..3 * size)
+            && let Some(first) = layout.item(three)
+        {
+            let (what, data, more, items) = if role(first) == Role::Plain {
+                (first.number.into(), first.data, 0, 1)
+            } else if let (Some(stack), Some(last)) =
+                (layout.item(&three[size..]), layout.item(&three[2 * size..]))
+                && (role(first), role(stack), role(last))
+                    == (Role::SwitchOut, Role::Stack, Role::SwitchIn)
+                && (first.stamp == stack.stamp) & (first.stamp == last.stamp)
+            {
+                (Record::SWITCH, halves(first.data, last.data), stack.data, 3)
+            } else {
+                break;
+            };
+            let ticks = self.timeline.advance(first.stamp);
+            self.timeline.push(Record { more, ..Record::new(what, ticks, data) })?;
+            bytes = &bytes[items * size..];
+        }
+        Ok(bytes)
+    }
+
+    #[inline(never)]
     pub fn take(&mut self, role: Role, item: Item, shared: &mut Shared<'_>) -> Result<()> {
         if self.is_confirming {
             return self.unconfirmed.push(Record::new(

@@ -35,6 +35,18 @@ impl Layout {
         (order.u32(bytes, 4)? == MAGIC).then_some(Self { order, width })
     }
 
+    /// Calls `work` with this layout as a constant, so that its loops need not ask which it is.
+    #[inline(always)]
+    pub fn specialised<R>(self, work: impl FnOnce(Self) -> R) -> R {
+        match (self.order, self.width) {
+            (ByteOrder::Little, 4) => work(Self { order: ByteOrder::Little, width: 4 }),
+            (ByteOrder::Little, _) => work(Self { order: ByteOrder::Little, width: 8 }),
+            (ByteOrder::Big, 4) => work(Self { order: ByteOrder::Big, width: 4 }),
+            (ByteOrder::Big, _) => work(Self { order: ByteOrder::Big, width: 8 }),
+        }
+    }
+
+    #[inline(always)]
     pub fn item_size(self) -> usize {
         4 + self.width
     }

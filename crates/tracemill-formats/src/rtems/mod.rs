@@ -19,8 +19,9 @@ mod target;
 mod threads;
 mod timeline;
 mod types;
+mod warnings;
 
-use tracemill_model::words::{counted, duration};
+use tracemill_model::words::counted;
 use tracemill_model::{Batch, Condenser, Damage, Error, Registry, Result, Source, TraceInfo};
 
 use self::batches::Batches;
@@ -32,7 +33,9 @@ use self::header::{Header, REQUIRED_ITEMS};
 use self::layout::{Layout, PREAMBLE};
 use self::stream::Stream;
 pub use self::target::{Target, Until};
-pub(crate) use self::types::{STATES, SWITCH};
+pub(crate) use self::threads::NAME_BYTES;
+pub(crate) use self::types::{STATES, SWITCH, at};
+use self::warnings::warnings;
 use crate::Input;
 
 pub(crate) const FORMAT: &str = "rtems";
@@ -190,52 +193,6 @@ impl Reader {
 
 const HEADLESS: &str =
     "a dump of RTEMS records ends in this log, but its BEGIN line is missing, so it cannot be read";
-
-/// What makes the times or the items of `stream` doubtful.
-fn warnings(stream: &Stream) -> impl Iterator<Item = String> {
-    let sum = |figure: fn(&lane::Lane) -> u64| stream.lanes.iter().map(figure).sum::<u64>();
-    let tell =
-        |count, noun, text: &str| (count > 0).then(|| text.replace("{}", &counted(count, noun)));
-    let wrap = duration(stream.scale.wrap_ns());
-    let is_relative = stream.has_ended
-        && stream.first_anchor.is_none()
-        && stream.lanes.iter().any(|lane| lane.timeline.first_ns.is_some());
-    let across = if stream.lanes.len() > 1 {
-        format!(", and between CPUs may be out by a multiple of {wrap}")
-    } else {
-        String::new()
-    };
-    [
-        is_relative.then(|| format!("no uptime was recorded, so times are relative{across}")),
-        tell(
-            sum(|lane| lane.timeline.doubts.unanchored),
-            "event",
-            &format!("a stretch with no uptime holds {{}}. Times there are relative, and may be out by a multiple of {wrap}"),
-        ),
-        tell(
-            sum(|lane| lane.timeline.doubts.counter_steps),
-            "place",
-            "the counter steps back in {}. Times after a step are counted back from the next uptime",
-        ),
-        tell(
-            sum(|lane| lane.timeline.doubts.missed_wraps),
-            "place",
-            &format!("the counter wrapped unseen in {{}}. Events before the next uptime may be early by a multiple of {wrap}"),
-        ),
-        tell(
-            sum(|lane| lane.timeline.doubts.held_still),
-            "event",
-            "time is held still for {}, which would else be earlier than the one before",
-        ),
-        tell(
-            sum(|lane| lane.suspects),
-            "item",
-            "the ring was so full that {} may have been overwritten in transit. They are shown, and counted as lost",
-        ),
-    ]
-    .into_iter()
-    .flatten()
-}
 
 impl Source for Reader {
     fn next_batch(&mut self) -> Result<Option<Batch>> {

@@ -76,7 +76,7 @@ impl Queue {
             self.front.push_back(record);
             return Ok(());
         }
-        self.spill(record)
+        self.spill(record.to_bytes())
     }
 
     #[inline(always)]
@@ -98,7 +98,7 @@ impl Queue {
 
     /// Leaves `back` with at least this record, which is how the others tell that there are more.
     #[cold]
-    fn spill(&mut self, record: Record) -> Result<()> {
+    fn spill(&mut self, record: [[u8; 8]; 5]) -> Result<()> {
         if self.back.len() == self.page_bytes() {
             let file = match &mut self.file {
                 Some(file) => file,
@@ -110,7 +110,7 @@ impl Queue {
             self.written += self.back.len() as u64;
             self.back.clear();
         }
-        self.back.extend_from_slice(record.to_bytes().as_flattened());
+        self.back.extend_from_slice(record.as_flattened());
         Ok(())
     }
 

@@ -85,7 +85,12 @@ impl Stream {
         let (layout, numbering, mut rest) = (self.header.layout, &self.header.numbering, bytes);
         let (lane, mut shared) =
             (&mut self.lanes[cpu], Shared { numbering, first_anchor: &mut self.first_anchor });
-        while let Some(item) = layout.item(rest) {
+        loop {
+            rest = layout.specialised(
+                #[inline(always)]
+                |layout| lane.take_common(layout, numbering, rest),
+            )?;
+            let Some(item) = layout.item(rest) else { break };
             let role = numbering.roles[usize::from(item.number) % NUMBERS];
             if role as u8 >= Role::Untimed as u8 {
                 break;

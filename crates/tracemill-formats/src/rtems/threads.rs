@@ -68,13 +68,11 @@ impl Threads {
     }
 
     #[inline(always)]
-    pub fn get(&mut self, cpu: usize, tid: u32) -> Thread {
-        if tid == 0 {
-            return self.cpus[cpu].idle;
-        }
-        match self.by_id.get(&tid) {
-            Some(thread) => *thread,
-            None => self.add(tid),
+    pub fn with<R>(&mut self, cpu: usize, tid: u32, look: impl FnOnce(&Thread) -> R) -> R {
+        let known = if tid == 0 { Some(&self.cpus[cpu].idle) } else { self.by_id.get(&tid) };
+        match known {
+            Some(thread) => look(thread),
+            None => look(&self.add(tid)),
         }
     }
 
@@ -116,7 +114,7 @@ impl Threads {
     }
 
     pub fn executes(&mut self, cpu: usize, id: u32, is_terminating: bool) {
-        self.get(cpu, tid(id));
+        self.with(cpu, tid(id), |_| ());
         self.cpus[cpu].executing = tid(id);
         self.by_id.entry(id).and_modify(|thread| thread.has_terminated |= is_terminating);
     }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use tracemill_model::{ByteOrder, EventType, Extent, Field, Int, Kind, Label, Registry, Scope};
 
 use super::numbering::{NUMBERS, Numbering};
-use super::threads::{NAME_BYTES, Thread};
+use super::threads::{NAME_BYTES, Threads};
 
 pub const SWITCH: &str = "sched_switch";
 /// The states that a thread leaves its CPU in. They have Linux's numbers, for tools that know no
@@ -17,9 +17,20 @@ const AUXILIARY: [&str; 3] = ["THREAD_STACK_CURRENT", "UPTIME_LOW", "UPTIME_HIGH
 
 const TID: Int = Int::new(4, true, ByteOrder::Little);
 const WORD: Int = Int::new(8, false, ByteOrder::Little);
-const CONTEXT_BYTES: usize = 12;
-const THREAD_BYTES: usize = NAME_BYTES + 4;
-const SWITCH_BYTES: usize = CONTEXT_BYTES + 2 * THREAD_BYTES + 8;
+
+/// Offsets in an event. Its numbers are little-endian, and a thread is its name and then its tid.
+pub mod at {
+    use super::NAME_BYTES;
+
+    pub const EXECUTING: usize = 0;
+    pub const CYCLES: usize = 4;
+    pub const DATA: usize = 12;
+    /// A switch has these in place of the data.
+    pub const PREV: usize = DATA;
+    pub const STATE: usize = PREV + NAME_BYTES + 4;
+    pub const NEXT: usize = STATE + 8;
+    pub const END: usize = NEXT + NAME_BYTES + 4;
+}
 
 /// Types are declared when their first event comes, and are shared by streams of any version.
 pub struct Types {
@@ -81,7 +92,7 @@ impl Types {
 
     #[cold]
     fn named(&mut self, name: &str) -> u32 {
-        let data = Field::integer("data", CONTEXT_BYTES as u32, WORD.hexadecimal());
+        let data = Field::integer("data", at::DATA as u32, WORD.hexadecimal());
         *self
             .by_name
             .entry(name.into())
@@ -94,7 +105,10 @@ fn event_type(name: &str, payload: Vec<Field>) -> EventType {
         scope: Scope::CommonContext,
         ..Field::integer(name, offset, int)
     };
-    let (executing, cycles) = (context("executing", 0, TID), context("cycles", 4, WORD));
+    let (executing, cycles) = (
+        context("executing", at::EXECUTING as u32, TID),
+        context("cycles", at::CYCLES as u32, WORD),
+    );
     let mut event_type = EventType {
         name: name.into(),
         fields: [executing.clone(), cycles.clone()].into_iter().chain(payload).collect(),
@@ -120,33 +134,53 @@ fn switch_type() -> EventType {
     let labels = STATES
         .map(|(value, name)| Label { name: name.into(), values: value.into()..=value.into() });
     let kind = Kind::Enum(Int { signed: true, ..WORD }, labels.into());
-    let offset = CONTEXT_BYTES + THREAD_BYTES;
-    let state = Field::new("prev_state", offset as u32, Extent::Fixed(8), kind);
+    let state = Field::new("prev_state", at::STATE as u32, Extent::Fixed(8), kind);
     event_type(
         SWITCH,
-        [&thread("prev", CONTEXT_BYTES)[..], &[state], &thread("next", offset + 8)].concat(),
+        [&thread("prev", at::PREV)[..], &[state], &thread("next", at::NEXT)].concat(),
     )
 }
 
+/// Appends an event of `N` bytes, and gives it for the rest to be filled in. Building it in place
+/// is far quicker than copying it from where it was just written in pieces.
 #[inline(always)]
-fn concatenated<const N: usize>(parts: &[&[u8]]) -> [u8; N] {
-    let (mut bytes, mut at) = ([0; N], 0);
-    for part in parts {
-        bytes[at..at + part.len()].copy_from_slice(part);
-        at += part.len();
-    }
-    bytes
+fn append<const N: usize>(out: &mut Vec<u8>, executing: u32, ticks: u64) -> &mut [u8; N] {
+    out.extend_from_slice(&[0; N]);
+    let event = out.last_chunk_mut().expect("it was added above");
+    event[at::EXECUTING..][..4].copy_from_slice(&executing.to_le_bytes());
+    event[at::CYCLES..][..8].copy_from_slice(&ticks.to_le_bytes());
+    event
 }
 
 #[inline(always)]
-pub fn event_bytes(executing: u32, ticks: u64, data: u64) -> [u8; CONTEXT_BYTES + 8] {
-    concatenated(&[&executing.to_le_bytes(), &ticks.to_le_bytes(), &data.to_le_bytes()])
+pub fn append_event(out: &mut Vec<u8>, executing: u32, ticks: u64, data: u64) {
+    append::<{ at::DATA + 8 }>(out, executing, ticks)[at::DATA..]
+        .copy_from_slice(&data.to_le_bytes());
 }
 
 #[inline(always)]
-pub fn switch_bytes(ticks: u64, [prev, next]: [(u32, Thread); 2]) -> [u8; SWITCH_BYTES] {
-    let (state, _) = STATES[if prev.0 == 0 { 2 } else { prev.1.has_terminated.into() }];
-    let [prev_tid, next_tid] = [prev.0, next.0].map(u32::to_le_bytes);
-    let (ticks, state) = (ticks.to_le_bytes(), state.to_le_bytes());
-    concatenated(&[&prev_tid, &ticks, &prev.1.name, &prev_tid, &state, &next.1.name, &next_tid])
+pub fn append_switch(
+    out: &mut Vec<u8>,
+    threads: &mut Threads,
+    cpu: usize,
+    ticks: u64,
+    [prev, next]: [u32; 2],
+) {
+    let event = append::<{ at::END }>(out, prev, ticks);
+    let mut put = |at: usize, tid: u32| {
+        event[at + NAME_BYTES..][..4].copy_from_slice(&tid.to_le_bytes());
+        threads.with(
+            cpu,
+            tid,
+            #[inline(always)]
+            |thread| {
+                event[at..][..NAME_BYTES].copy_from_slice(&thread.name);
+                thread.has_terminated
+            },
+        )
+    };
+    let has_terminated = put(at::PREV, prev);
+    put(at::NEXT, next);
+    let (state, _) = STATES[if prev == 0 { 2 } else { has_terminated.into() }];
+    event[at::STATE..][..8].copy_from_slice(&state.to_le_bytes());
 }

@@ -193,6 +193,8 @@ pub(super) struct Limits {
     pub interrupts: &'static str,
     /// Whether a thread can be switched in on one CPU just before it is switched out on another.
     pub has_overlaps: bool,
+    /// Whether it records no renaming, so that an id with another name is another thread.
+    pub has_fixed_names: bool,
 }
 
 /// How to read the events of one type.
@@ -211,7 +213,7 @@ impl Rule {
             let meaning = rtems::meaning(event_type).unwrap_or(Meaning::Nothing);
             return Some(Self {
                 meaning,
-                running: rtems::executing(event_type),
+                running: rtems::running(event_type),
                 limits: Some(rtems::LIMITS),
             });
         }

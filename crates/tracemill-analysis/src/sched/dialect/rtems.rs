@@ -10,6 +10,7 @@ pub(super) const LIMITS: Limits = Limits {
     interrupts: "Define CONFIGURE_RECORD_INTERRUPTS_ENABLED in the application",
     // A CPU may record a switch, and then spin until another has let go of the thread.
     has_overlaps: true,
+    has_fixed_names: true,
 };
 /// The `prev_state` of a thread that has terminated. No other says anything.
 const TERMINATED: i64 = 64;
@@ -21,8 +22,12 @@ pub(super) fn is_spoken(event_type: &EventType) -> bool {
     }
 }
 
-/// The running thread, which a conversion does not have.
-pub(super) fn executing(event_type: &EventType) -> Option<PayloadInt> {
+/// The running thread, in the events that can be the first to tell it. A conversion lacks it.
+pub(super) fn running(event_type: &EventType) -> Option<PayloadInt> {
+    executing(event_type).filter(|_| event_type.name.starts_with("THREAD_"))
+}
+
+fn executing(event_type: &EventType) -> Option<PayloadInt> {
     event_type
         .field("executing")
         .filter(|field| field.scope == Scope::CommonContext)?

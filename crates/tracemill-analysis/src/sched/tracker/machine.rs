@@ -101,8 +101,13 @@ impl Machine {
         let is_still_exiting = |thread: &Thread| {
             self.now_ns - thread.since_ns < LONGEST_EXIT_NS && (name[0] == 0 || name == thread.name)
         };
+        let is_another = |thread: &Thread| {
+            self.dictionary.limits.is_some_and(|limits| limits.has_fixed_names)
+                && (name[0] != 0 && thread.name[0] != 0 && name != thread.name)
+        };
         let owner = self
             .owner(tid)
+            .filter(|&id| !is_another(&self[id]))
             .filter(|&id| self[id].state != State::Dead || is_still_exiting(&self[id]));
         let id = owner.unwrap_or_else(|| self.add(tid));
         self.learn(id, sighted);

@@ -1,7 +1,6 @@
 //! The steps that encode the events of one type.
 
 use std::collections::BTreeSet;
-use std::io::Write;
 use std::ops::Range;
 
 use tracemill_model::{Anchor, Context, Event, Field, Part, PayloadInt};
@@ -15,11 +14,8 @@ const MOST_STATES: usize = 256;
 pub enum Step {
     /// Bytes of the payload.
     Run(Range<usize>),
-    /// The same up to a NUL, as a string.
-    Text(Range<usize>),
-    Constant(&'static [u8]),
-    /// An integer as a string.
-    Hexadecimal(PayloadInt),
+    /// Writes all of an event whose layout is known, from its payload.
+    Whole(fn(&[u8], &mut Vec<u8>) -> Option<()>),
     Field(Box<Field>, Shape),
     /// The start of a scope.
     Align,
@@ -72,14 +68,21 @@ impl Recipe {
         let id = |id: Option<u32>| id.unwrap_or(u32::MAX).to_le_bytes();
         for step in &self.steps {
             match step {
+                Step::Run(range)
+                    if range.len() <= 16
+                        && let Some(bytes) = event
+                            .onward(range.end)
+                            .get(range.start..)
+                            .and_then(<[u8]>::first_chunk::<16>) =>
+                {
+                    append_part(bytes, range.len(), out)
+                }
                 Step::Run(range) => match payload.get(range.clone()) {
                     Some(bytes) => out.bytes.extend_from_slice(bytes),
                     None => short_run(payload, range, out),
                 },
-                Step::Text(range) => out.string(payload.get(range.clone()).unwrap_or_default()),
-                Step::Constant(bytes) => out.bytes.extend_from_slice(bytes),
-                Step::Hexadecimal(field) => {
-                    let _ = write!(out.bytes, "{:#x}\0", field.read(payload).unwrap_or(0));
+                Step::Whole(write) => {
+                    out.missing += u64::from(write(payload, &mut out.bytes).is_none())
                 }
                 Step::Field(field, Shape::String) if let Some(text) = field.bytes(event) => {
                     out.string(text)
@@ -105,6 +108,14 @@ impl Recipe {
             }
         }
     }
+}
+
+/// A copy of fixed size takes no call, which for a few bytes is most of the cost.
+#[inline(always)]
+fn append_part<const N: usize>(bytes: &[u8; N], length: usize, out: &mut Encoded) {
+    let end = out.bytes.len() + length;
+    out.bytes.extend_from_slice(bytes);
+    out.bytes.truncate(end);
 }
 
 #[cold]

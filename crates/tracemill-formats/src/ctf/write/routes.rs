@@ -21,6 +21,8 @@ use crate::ctf::folder::METADATA;
 const BUFFERED: usize = 8 << 20;
 /// The most files that one stream may become.
 const MOST_FILES: usize = 4096;
+/// Routes for CPUs with lower numbers are found with no hashing.
+const LISTED_CPUS: u32 = 1 << 12;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Key {
@@ -54,6 +56,8 @@ pub struct Routes {
     by_key: FxHashMap<Key, usize>,
     /// For the blocks of this batch that belong to one stream.
     by_block: Vec<Option<usize>>,
+    /// For the timed events of the first trace, if it has no streams.
+    by_cpu: Vec<Option<usize>>,
     batches: u64,
     files: usize,
     buffered: usize,
@@ -78,6 +82,12 @@ impl Routes {
         let time_ns = event.time_ns();
         let index = match self.by_block.get(place.block) {
             Some(&Some(index)) if self.routes[index].block == (self.batches, place.block) => index,
+            _ if event.event_type().class.is_none()
+                && let (Some(cpu), Some(_), 0) = (event.cpu(), time_ns, event.trace())
+                && let Some(&Some(index)) = self.by_cpu.get(cpu as usize) =>
+            {
+                index
+            }
             _ => self.find(place, event.cpu(), time_ns.is_some(), declarations)?,
         };
         let ticks =
@@ -125,6 +135,11 @@ impl Routes {
             None => {
                 let route = self.new_route(place, cpu, is_timed, declarations)?;
                 self.by_key.insert(key, self.routes.len());
+                if let Key::Cpu { source: 0, cpu: Some(cpu @ ..LISTED_CPUS), is_timed: true } = key
+                {
+                    self.by_cpu.resize(self.by_cpu.len().max(cpu as usize + 1), None);
+                    self.by_cpu[cpu as usize] = Some(self.routes.len());
+                }
                 self.routes.push(route);
                 self.routes.len() - 1
             }

@@ -1,14 +1,16 @@
 //! RTEMS's events with the names and fields that `rtems-record-lttng` gives them.
 
+use std::io::Write;
+
 use tracemill_model::{
-    ByteOrder, Clock, Counter, EventType, Extent, Field, Int, Kind, Scope, Setting,
+    ByteOrder, Clock, Counter, EventType, Extent, Field, Int, Kind, Scope, Setting, until_nul,
 };
 
 use super::declare::{Declarer, structure};
 use super::record::{Recipe, Step};
 use crate::ctf::conventions::STATE_SETTING;
 use crate::ctf::metadata::EventClass;
-use crate::rtems::{STATES, SWITCH};
+use crate::rtems::{NAME_BYTES, STATES, SWITCH, at};
 
 /// The events whose data is a place in the code.
 const WITH_CODE: [&str; 8] = [
@@ -22,8 +24,8 @@ const WITH_CODE: [&str; 8] = [
     "THREAD_DISPATCH_ENABLE",
 ];
 
-/// A field as it is declared, how it is written, and what its readers should know.
-type Column = (Field, Step, Option<&'static str>);
+/// A field, and what its readers should know.
+type Column = (Field, Option<&'static str>);
 
 pub fn settings() -> impl Iterator<Item = (String, Setting)> {
     let states = STATES.map(|(state, letter)| (format!("{STATE_SETTING}{state}"), letter));
@@ -43,70 +45,83 @@ pub fn cycles(clock: &Clock) -> Counter {
 }
 
 pub fn translated(event_type: &EventType, mut declarer: Declarer) -> Option<(EventClass, Recipe)> {
-    let (name, columns) = columns(event_type)?;
-    let fields: Vec<_> = columns.iter().map(|(field, ..)| field.clone()).collect();
+    let (name, columns, step) = columns(event_type)?;
+    let (fields, comments): (Vec<_>, Vec<_>) = columns.into_iter().unzip();
     let (mut members, mut recipe) = (declarer.scope(Scope::Payload, &fields).0, Recipe::default());
-    for (member, (_, step, comment)) in members.iter_mut().zip(columns) {
+    for (member, comment) in members.iter_mut().zip(comments) {
         member.comment = comment.map(String::from);
-        recipe.push(step);
     }
+    recipe.push(step);
     let (name, payload) = (Some(name.into()), Some(structure(members)));
     Some((EventClass { name, payload, ..EventClass::default() }, recipe))
 }
 
-fn columns(event_type: &EventType) -> Option<(&str, Vec<Column>)> {
+fn columns(event_type: &EventType) -> Option<(&str, Vec<Column>, Step)> {
     let number =
         |name: &str, size| Field::integer(name, 0, Int::new(size, true, ByteOrder::Little));
     let text = |name: &str| Field::new(name, 0, Extent::Rest, Kind::Text);
-    let range = |name: &str| event_type.field(name)?.as_payload_range();
-    // The reader's integers are little-endian, so their first bytes are their low ones.
-    let copied = |field: Field, from: &str| {
-        let (start, length) = (range(from)?.start, usize::from(field.kind.int()?.size));
-        Some((field, Step::Run(start..start + length), None))
-    };
     let thread = |whose: &str| {
-        let [comm, tid, prio] = ["comm", "tid", "prio"].map(|name| format!("{whose}_{name}"));
-        Some([
-            (text(&comm), Step::Text(range(&comm)?), None),
-            copied(number(&tid, 4), &tid)?,
-            (
-                number(&prio, 4),
-                Step::Constant(&[0; 4]),
-                Some("Always 0: RTEMS records no priority."),
-            ),
-        ])
+        [
+            (text(&format!("{whose}_comm")), None),
+            (number(&format!("{whose}_tid"), 4), None),
+            (number(&format!("{whose}_prio"), 4), Some("Always 0: RTEMS records no priority.")),
+        ]
     };
-    let irq = || copied(number("irq", 4), "data");
+    let irq = (number("irq", 4), None);
     Some(match event_type.name.as_str() {
         SWITCH => {
-            let (field, step, _) = copied(number("prev_state", 8), "prev_state")?;
             let meaning = "RTEMS records no reason for a switch, so this is 4, which is neither a preemption nor a \
                 sleep. It is 64 for a thread that has terminated, and 1026 for an idle thread.";
+            let state = (number("prev_state", 8), Some(meaning));
+            (SWITCH, [&thread("prev")[..], &[state], &thread("next")].concat(), Step::Whole(switch))
+        }
+        "INTERRUPT_ENTRY" | "INTERUPT_BEGIN" => {
+            let columns = vec![irq, (text("name"), Some("Always empty."))];
+            ("irq_handler_entry", columns, Step::Whole(|payload, out| interrupt(payload, [0], out)))
+        }
+        "INTERRUPT_EXIT" | "INTERUPT_END" => {
+            let columns = vec![irq, (number("ret", 4), Some("Always 1."))];
             (
-                SWITCH,
-                thread("prev")?
-                    .into_iter()
-                    .chain([(field, step, Some(meaning))])
-                    .chain(thread("next")?)
-                    .collect(),
+                "irq_handler_exit",
+                columns,
+                Step::Whole(|payload, out| interrupt(payload, 1i32.to_le_bytes(), out)),
             )
         }
-        "INTERRUPT_ENTRY" | "INTERUPT_BEGIN" => (
-            "irq_handler_entry",
-            vec![irq()?, (text("name"), Step::Constant(&[0]), Some("Always empty."))],
-        ),
-        "INTERRUPT_EXIT" | "INTERUPT_END" => (
-            "irq_handler_exit",
-            vec![irq()?, (number("ret", 4), Step::Constant(&[1, 0, 0, 0]), Some("Always 1."))],
-        ),
-        name if WITH_CODE.contains(&name) => (
+        name if WITH_CODE.contains(&name) => (name, vec![(text("code"), None)], Step::Whole(code)),
+        name => (
             name,
-            vec![(
-                text("code"),
-                Step::Hexadecimal(event_type.field("data")?.as_payload_int()?),
-                None,
-            )],
+            vec![(event_type.field("data")?.clone(), None)],
+            Step::Run(at::DATA..at::DATA + 8),
         ),
-        name => (name, vec![copied(event_type.field("data")?.clone(), "data")?]),
     })
+}
+
+/// Copies are of fixed sizes, since for a few bytes a call is most of the cost.
+fn switch(payload: &[u8], out: &mut Vec<u8>) -> Option<()> {
+    let (payload, start) = (payload.first_chunk::<{ at::END }>()?, out.len());
+    out.extend_from_slice(&[0; 128]);
+    let room = out.last_chunk_mut::<128>()?;
+    let mut thread = |from: usize, to: usize| {
+        let (name, tid) = payload[from..][..NAME_BYTES + 4].split_at(NAME_BYTES);
+        room[to..][..NAME_BYTES].copy_from_slice(name);
+        let end = to + until_nul(name).len() + 1;
+        room[end..][..4].copy_from_slice(tid);
+        // A name is padded with zeros, and so its NUL and the priority are there already.
+        end + 8
+    };
+    let state = thread(at::PREV, 0);
+    let end = thread(at::NEXT, state + 8);
+    room[state..][..8].copy_from_slice(&payload[at::STATE..][..8]);
+    out.truncate(start + end);
+    Some(())
+}
+
+fn interrupt<const N: usize>(payload: &[u8], rest: [u8; N], out: &mut Vec<u8>) -> Option<()> {
+    out.extend_from_slice(payload.get(at::DATA..at::DATA + 4)?);
+    out.extend_from_slice(&rest);
+    Some(())
+}
+
+fn code(payload: &[u8], out: &mut Vec<u8>) -> Option<()> {
+    write!(out, "{:#x}\0", ByteOrder::Little.u64(payload, at::DATA)?).ok()
 }

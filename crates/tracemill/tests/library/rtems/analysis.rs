@@ -72,6 +72,15 @@ fn dumps_of_two_boots_add_up() {
 }
 
 #[test]
+fn an_id_with_another_name_in_a_later_dump_is_another_thread() {
+    let mut s = Header::default().start();
+    s.thread(TASK, "disk").cpu(0).anchor(0, S).switch(0, IDLE, TASK).switch(900, TASK, IDLE);
+    let log = dump(&day().bytes, false) + &dump(&s.bytes, true);
+    let rows = rows(&mut open(log.as_bytes()));
+    assert_eq!(rows[..2], [("disk".into(), 900, Some(0)), ("net".into(), 270, Some(230))]);
+}
+
+#[test]
 fn time_off_the_cpu_leaves_out_what_a_loss_on_any_cpu_may_hide() {
     let mut s = Header { cpus: 2, ..Header::default() }.start();
     s.cpu(0)

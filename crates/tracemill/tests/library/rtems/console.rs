@@ -29,6 +29,7 @@ fn a_log_reads_the_same_however_a_terminal_saved_it() {
             log.replace('\n', "\r\n"),
             log.replace('\n', "\r\r\n"),
             log.replace('\n', "\r"),
+            log.replace(' ', "\u{a0}"),
             log.replace('\n', " \n\0\n\t"),
             log.replace("booting\n", "SHLL [/] # "),
             format!("\u{feff}{}", block.trim_end()),
