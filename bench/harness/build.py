@@ -9,6 +9,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 TARGET = ROOT / os.environ.get("CARGO_TARGET_DIR", "target")
+PYTHON = TARGET / "bench/venv/bin/python"
 
 
 class Failure(Exception):
@@ -38,3 +39,11 @@ def generator() -> Path:
     """The testkit's simulator. It is not timed, so the quick build will do."""
     call("cargo", "build", "--example", "generate")
     return TARGET / "debug/examples/generate"
+
+
+@cache
+def python() -> Path:
+    """Debian's Python, which has Babeltrace's bindings, with pandas and a release of the package."""
+    call("/usr/bin/python3", "-m", "venv", "--system-site-packages", PYTHON.parents[1])
+    call(PYTHON, "-m", "pip", "install", "--quiet", ".[pandas]")
+    return PYTHON

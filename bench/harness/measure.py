@@ -36,6 +36,7 @@ class Result:
 def measure(row: Row, tracemill: str, runs: int) -> Result:
     trace = "-" if row.is_piped else str(row.input.path)
     program = str(example(row.example)) if row.example else tracemill
+    program = str(row.program()) if row.program else program
     words = {"{out}": str(OUTPUT)} | (row.words(tracemill, row.input.path) if row.words else {})
     lines = [f"{shlex.quote(program)} {row.ours}", *([row.peer] if row.peer else [])]
     commands = [

@@ -31,5 +31,7 @@ class Row:
     is_piped: bool = False
     # An example of the library to run in place of tracemill.
     example: str | None = None
+    # Builds another program to run in place of tracemill.
+    program: Callable[[], Path] | None = None
     # More words to replace, worked out from the program and the input.
     words: Callable[[str, Path], dict[str, str]] | None = None

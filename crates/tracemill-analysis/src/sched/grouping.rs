@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use rustc_hash::FxHashSet;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use tracemill_model::filter::{Identity, Subject};
 use tracemill_model::{Error, HOW_TO_RECORD, Result};
 
@@ -11,7 +11,7 @@ use super::ledger::{Account, Holder, Totals};
 use super::tracker::{Machine, ThreadId};
 
 /// What one row of a table stands for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum GroupBy {
     /// A thread. One that reuses a tid has a row of its own.

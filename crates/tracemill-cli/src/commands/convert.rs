@@ -3,11 +3,12 @@
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
-use tracemill::Result;
 use tracemill::convert::{self, Conversion};
 use tracemill::text::counted;
+use tracemill::{Error, Result};
+use tracemill_arrow::{DataSet, Labels};
 
-use crate::flags::{Events, Selection, Traces};
+use crate::flags::{Events, Kallsyms, Selection, Traces};
 use crate::outcome::{Outcome, say};
 
 #[derive(Args)]
@@ -26,6 +27,14 @@ pub struct Flags {
     /// Replace OUT if it is a file or a trace
     #[arg(long)]
     force: bool,
+    /// The value of the column `host` [default: the trace's own]
+    #[arg(long, value_name = "NAME", help_heading = "Parquet")]
+    host: Option<String>,
+    /// The value of the column `trace` [default: its path]
+    #[arg(long, value_name = "NAME", help_heading = "Parquet")]
+    label: Option<String>,
+    #[command(flatten)]
+    kallsyms: Kallsyms,
     #[command(flatten)]
     events: Events,
     #[command(flatten)]
@@ -40,6 +49,8 @@ enum Format {
     Ctf2,
     /// One file for ui.perfetto.dev and Perfetto's trace processor
     Perfetto,
+    /// A folder of tables, for DuckDB, Spark and data frames
+    Parquet,
 }
 
 pub fn run(flags: Flags, outcome: &mut Outcome) -> Result<()> {
@@ -53,9 +64,16 @@ pub fn run(flags: Flags, outcome: &mut Outcome) -> Result<()> {
         selection: flags.selection.into(),
         force: flags.force,
     };
-    let trace = outcome.open_to_write(&flags.traces, conversion.reads_twice())?;
+    let is_parquet = matches!(flags.format, Format::Parquet);
+    if !is_parquet && (flags.host.is_some() || flags.label.is_some()) {
+        return Err(Error::Usage("--host and --label apply only to --format parquet".into()));
+    }
+    let (symbols, labels) =
+        (flags.kallsyms.read()?, Labels { host: flags.host, trace: flags.label });
+    let trace = outcome.open_to_write(&flags.traces, is_parquet || conversion.reads_twice())?;
     let converted = match flags.format {
         Format::Perfetto => tracemill::perfetto::write(&conversion, trace, &flags.output)?,
+        Format::Parquet => DataSet { conversion, symbols, labels }.write(trace, &flags.output)?,
         _ => conversion.write(trace, &flags.output)?,
     };
     let output = flags.output.display();

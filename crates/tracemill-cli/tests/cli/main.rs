@@ -12,6 +12,7 @@ mod input;
 mod jvm;
 mod live;
 mod output;
+mod parquet;
 mod perfetto;
 mod replay;
 mod rtems;

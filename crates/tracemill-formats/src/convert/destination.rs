@@ -94,7 +94,7 @@ fn check(path: &Path, force: bool) -> Result<bool> {
         Ok(found) if found.is_dir() && is_empty(path).map_err(failed)? => Ok(true),
         _ if !force => refuse("it exists already. --force replaces it"),
         Ok(found)
-            if found.is_file() || found.is_dir() && holds_only_traces(path).map_err(failed)? =>
+            if found.is_file() || found.is_dir() && is_replaceable(path).map_err(failed)? =>
         {
             Ok(true)
         }
@@ -123,6 +123,33 @@ fn is_part_of_trace(file: &Path) -> io::Result<bool> {
         fs::File::open(file)?.take(4096).read_to_end(&mut head)?;
     }
     Ok(file.is_file() && (head.is_empty() || crate::ctf::is_part(&head)))
+}
+
+fn is_replaceable(folder: &Path) -> io::Result<bool> {
+    if folder.join("traces.parquet").is_file() {
+        holds_only_tables(folder)
+    } else {
+        holds_only_traces(folder)
+    }
+}
+
+/// Whether it has nothing but what a conversion to Parquet writes.
+fn holds_only_tables(folder: &Path) -> io::Result<bool> {
+    let list = |folder: &Path| folder.read_dir()?.collect::<io::Result<Vec<_>>>();
+    let is_table = |path: &Path| path.is_file() && path.extension() == Some("parquet".as_ref());
+    for entry in list(folder)? {
+        let belongs = match entry.file_name().to_str() {
+            Some("events") => list(&entry.path())?.iter().all(|table| is_table(&table.path())),
+            Some("traces.parquet" | "losses.parquet" | "waits.parquet" | "pauses.parquet") => {
+                is_table(&entry.path())
+            }
+            _ => false,
+        };
+        if !belongs {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }
 
 fn holds_only_traces(folder: &Path) -> io::Result<bool> {

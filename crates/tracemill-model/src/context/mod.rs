@@ -4,7 +4,7 @@ mod bandwidth;
 mod symbols;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use rustc_hash::FxHashMap;
 
@@ -217,8 +217,15 @@ impl Context {
     /// The name of the thread `tid`. The idle task has the kernel's name for it.
     #[inline]
     pub fn name(&self, tid: u32) -> Option<&[u8]> {
-        let name = self.task(tid).and_then(|task| task.name.as_deref());
-        name.or((tid == 0).then_some(b"swapper"))
+        self.shared_name(tid).map(|name| &**name)
+    }
+
+    /// The same, for keeping.
+    #[inline]
+    pub fn shared_name(&self, tid: u32) -> Option<&Arc<[u8]>> {
+        static IDLE: LazyLock<Arc<[u8]>> = LazyLock::new(|| b"swapper"[..].into());
+        let name = self.task(tid).and_then(|task| task.name.as_ref());
+        name.or_else(|| (tid == 0).then(|| &*IDLE))
     }
 
     /// The path of the cgroup `id`.

@@ -28,7 +28,7 @@ pub use self::gc::{Gc, GcCause, GcChange, GcShare, Match, MeanPause, SplitPause}
 pub use self::report::*;
 use self::study::Study;
 use self::victims::Party;
-pub use self::waits::{Part, Wait, Waits};
+pub use self::waits::{Part, Wait, Waits, WaitsScope};
 use super::counterparts::Counterparts;
 use super::grouping;
 use super::short_cgroup;

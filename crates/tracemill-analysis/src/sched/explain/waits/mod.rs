@@ -5,6 +5,7 @@ mod queues;
 use std::collections::HashMap;
 
 use rustc_hash::FxHashSet;
+use serde::Serialize;
 use tracemill_model::filter::{Selection, Window};
 use tracemill_model::{Error, Result, Symbols, Trace};
 
@@ -17,7 +18,7 @@ use super::study::Study;
 use super::{named, victims};
 use crate::sched::{Coverage, Group, WaitKind};
 
-/// A wait names this many culprits at most. The others' time is summed by cause, with no culprit.
+/// A wait names this many culprits at most. The others' time follows, by cause alone.
 const MOST_CULPRITS: usize = 32;
 /// The index of [`Cause::Own`] among the blames.
 const OWN: u32 = 0;
@@ -70,6 +71,27 @@ pub struct Part<'a> {
     pub ns: u64,
 }
 
+/// What a list of [`Waits`] covers.
+#[derive(Clone, Debug, Serialize)]
+pub struct WaitsScope {
+    /// Waits that are left out because their length cannot be known.
+    pub discarded_waits: u64,
+    /// Why a quota cannot be told from contention, if it cannot. Throttling then goes to whatever
+    /// held the CPU.
+    pub why_no_quotas: Option<String>,
+    /// The times, and what was lost.
+    #[serde(flatten)]
+    pub coverage: Coverage,
+}
+
+impl WaitsScope {
+    /// `why_no_quotas` as a sentence.
+    pub fn blind_spot(&self) -> Option<String> {
+        let why = self.why_no_quotas.as_ref()?;
+        Some(format!("the trace cannot tell a CPU quota from contention: {why}"))
+    }
+}
+
 impl<'a> Waits<'a> {
     /// Reads `trace` from its start. It fails, with the reason, if the trace cannot show waits.
     pub fn of(trace: &mut Trace, selection: &'a Selection, symbols: &Symbols) -> Result<Self> {
@@ -96,16 +118,15 @@ impl<'a> Waits<'a> {
         &self.study.coverage
     }
 
-    /// How many waits are left out because their length cannot be known.
-    pub fn discarded(&self) -> u64 {
+    /// The same, with what else they leave out.
+    pub fn scope(&self) -> WaitsScope {
         let accounts = self.study.recorder.ledger.accounts.iter().zip(&self.parties);
-        accounts.filter(|(_, party)| party.is_some()).map(|(one, _)| one.totals.discarded).sum()
-    }
-
-    /// Why a quota cannot be told from contention, if it cannot. Throttling then goes to whatever
-    /// held the CPU.
-    pub fn quota_blindness(&self) -> Option<String> {
-        self.throttles.blindness.map(|blindness| blindness.reason())
+        let chosen = accounts.filter(|(_, party)| party.is_some());
+        WaitsScope {
+            discarded_waits: chosen.map(|(account, _)| account.totals.discarded).sum(),
+            why_no_quotas: self.throttles.blindness.map(|blindness| blindness.reason()),
+            coverage: self.study.coverage.clone(),
+        }
     }
 
     /// Calls `take` with each wait, in the order of their ends, until it fails.
@@ -174,16 +195,14 @@ impl<'a> Waits<'a> {
             let (cause, by) = &self.blames[blame as usize];
             Part { cause: *cause, by: by.as_deref(), ns }
         }));
-        let order = |part: &Part<'_>| std::cmp::Reverse(part.ns);
-        causes.sort_by_key(order);
+        causes.sort_by_key(|part| std::cmp::Reverse(part.ns));
         if causes.len() > MOST_CULPRITS {
             for Part { cause, ns, .. } in causes.split_off(MOST_CULPRITS) {
-                match causes.iter_mut().find(|part| (part.cause, part.by) == (cause, None)) {
+                match causes[MOST_CULPRITS..].iter_mut().find(|part| part.cause == cause) {
                     Some(others) => others.ns += ns,
                     None => causes.push(Part { cause, by: None, ns }),
                 }
             }
-            causes.sort_by_key(order);
         }
     }
 }

@@ -1,0 +1,209 @@
+//! A trace as a folder of Parquet files.
+
+use std::fs;
+use std::path::Path;
+
+use tracemill::convert::{Conversion, Converted, Destination};
+use tracemill::filter::{Selection, Sieve};
+use tracemill::pauses::{Pauses, PausesOptions};
+use tracemill::sched::explain::{Waits, WaitsScope};
+use tracemill::text::counted;
+use tracemill::{Error, Losses, Result, Symbols, Trace, TraceInfo};
+
+use crate::events::{EventTables, Split};
+use crate::parquet::File;
+use crate::table::{Column, Kind, Names, Sheet};
+use crate::{Labels, Origin, sheets};
+
+/// File systems allow 255 bytes.
+const LONGEST_NAME: usize = 200;
+
+/// How to write a trace as Parquet: a table for each name of event, and `waits`, `pauses`,
+/// `losses` and `traces`.
+#[derive(Clone, Debug, Default)]
+pub struct DataSet {
+    /// What to write. Its format is not used, and only its selection applies to the waits.
+    pub conversion: Conversion,
+    /// The recording kernel's symbols, which name the timers of quotas if the trace does not.
+    pub symbols: Symbols,
+    /// The names of the host and of the trace.
+    pub labels: Labels,
+}
+
+/// What a table that was worked out has to say, or why there is no such table.
+type Derived<T> = Result<T, String>;
+
+impl DataSet {
+    /// Writes `trace`, which must be able to rewind, to the folder `path`. Nothing has that name
+    /// until it is complete. What is intact of a damaged trace is written, so check
+    /// [`Trace::is_complete`] afterwards.
+    pub fn write(&self, trace: &mut Trace, path: impl AsRef<Path>) -> Result<Converted> {
+        let destination = Destination::new(path.as_ref(), self.conversion.force, trace.infos())?;
+        let folder = destination.scratch().join("tables");
+        let converted = self.fill(&folder, trace).map_err(|error| destination.blame(error))?;
+        destination.publish(&folder).map(|()| converted)
+    }
+
+    fn fill(&self, folder: &Path, trace: &mut Trace) -> Result<Converted> {
+        fs::create_dir_all(folder.join("events")).map_err(Error::Output)?;
+        let Conversion { events, condition, selection, .. } = &self.conversion;
+        trace.rewind()?;
+        let (mut sieve, mut again) =
+            (Sieve::new(events, condition, selection, trace)?, trace.duplicate()?);
+        let origins = self.labels.origins(trace);
+        let (tallies, derived) = std::thread::scope(|scope| {
+            let derived = scope.spawn(|| -> Result<_> {
+                let waits = self.waits(folder, &mut again, &origins)?;
+                Ok((waits, self.pauses(folder, &mut again, &origins)?))
+            });
+            let tallies = write_events(folder, trace, &mut sieve, &origins);
+            (tallies, derived.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+        });
+        let (tallies, (waits, pauses)) = (tallies?, derived?);
+        write_traces(folder, trace.infos(), &origins, &tallies, &waits)?;
+
+        let mut remarks = Vec::new();
+        match waits {
+            Some(Ok(scope)) => {
+                remarks.extend(scope.blind_spot());
+                let left_out = counted(scope.discarded_waits, "wait");
+                let remark = format!("left out {left_out} of unknown length");
+                remarks.extend((scope.discarded_waits > 0).then_some(remark));
+            }
+            Some(Err(reason)) => remarks.push(format!("there is no table of waits: {reason}")),
+            None => {}
+        }
+        match pauses {
+            Some(Ok(caveats)) => remarks.extend(caveats),
+            Some(Err(reason)) => remarks.push(format!("there is no table of pauses: {reason}")),
+            None => {}
+        }
+        let events = tallies.iter().map(|(events, _)| events).sum();
+        Ok(Converted { events, losses: sieve.losses(), remarks })
+    }
+
+    /// Writes the waits, unless every trace is a program's.
+    fn waits(
+        &self,
+        folder: &Path,
+        trace: &mut Trace,
+        origins: &[Origin],
+    ) -> Result<Option<Derived<WaitsScope>>> {
+        if origins.iter().all(|origin| origin.is_program) {
+            return Ok(None);
+        }
+        derive(Waits::of(trace, &self.conversion.selection, &self.symbols), |waits| {
+            File::finish(sheets::waits(&waits, origins, file(folder, "waits"))?)?;
+            Ok(waits.scope())
+        })
+    }
+
+    /// Writes the pauses, if a trace is a program's, and gives their caveats.
+    fn pauses(
+        &self,
+        folder: &Path,
+        trace: &mut Trace,
+        origins: &[Origin],
+    ) -> Result<Option<Derived<Vec<String>>>> {
+        if !origins.iter().any(|origin| origin.is_program) {
+            return Ok(None);
+        }
+        let Selection { from, to, .. } = self.conversion.selection;
+        let selection = Selection { from, to, ..Selection::default() };
+        derive(Pauses::of(trace, &PausesOptions { selection, ..Default::default() }), |pauses| {
+            File::finish(sheets::pauses(&pauses, origins, file(folder, "pauses"))?)?;
+            Ok(pauses.caveats)
+        })
+    }
+}
+
+/// Lets `write` have a report, or says why the trace supports none.
+fn derive<R, T>(
+    report: Result<R>,
+    write: impl FnOnce(R) -> Result<T>,
+) -> Result<Option<Derived<T>>> {
+    Ok(Some(match report {
+        Ok(report) => Ok(write(report)?),
+        Err(
+            Error::Invalid { problem: reason, .. }
+            | Error::Unanswerable(reason)
+            | Error::Usage(reason),
+        ) => Err(reason),
+        Err(error) => return Err(error),
+    }))
+}
+
+/// Writes the events and the losses, and gives the count of each for each trace.
+fn write_events(
+    folder: &Path,
+    trace: &mut Trace,
+    sieve: &mut Sieve,
+    origins: &[Origin],
+) -> Result<Vec<(u64, Losses)>> {
+    let (events, mut names) = (folder.join("events"), Names::default());
+    let sink = |event: &str| file(&events, &names.take(&file_name(event)));
+    let mut tables = EventTables::new(origins, Split::ByName, sink);
+    let mut losses = sheets::losses(origins, file(folder, "losses"));
+    let mut lost = vec![Losses::default(); origins.len()];
+    tables.read(trace, sieve, |trace, loss| {
+        lost[trace].add(&loss);
+        losses.push(&(trace, loss))
+    })?;
+    let tallies = tables.counts.iter().copied().zip(lost).collect();
+    tables.into_tables().chain([losses.with([])?]).try_for_each(File::finish)?;
+    Ok(tallies)
+}
+
+/// Writes a row for each trace, with all that may make its other rows mislead.
+fn write_traces(
+    folder: &Path,
+    infos: &[TraceInfo],
+    origins: &[Origin],
+    tallies: &[(u64, Losses)],
+    waits: &Option<Derived<WaitsScope>>,
+) -> Result<()> {
+    let waits = |trace: usize| waits.as_ref().filter(|_| !origins[trace].is_program);
+    let measured = |trace| waits(trace)?.as_ref().ok();
+    let problems = Column::list("problems", Column::new("", Kind::Text));
+    let sheet = Sheet::new(file(folder, "traces"), origins, |&trace: &usize| trace)
+        .text("format", |&trace| Some(infos[trace].format))
+        .text("kernel", |&trace| infos[trace].machine.kernel.as_deref())
+        .int("cpus", |&trace| infos[trace].machine.cpus)
+        .text("clock", |&trace| Some(&infos[trace].clock.name))
+        .int("origin_ns", |_| infos[0].clock.origin_ns)
+        .int("events", |&trace| Some(tallies[trace].0))
+        .int("losses", |&trace| Some(tallies[trace].1.losses))
+        .int("lost_events", |&trace| Some(tallies[trace].1.lost_events))
+        .flag("complete", |&trace| infos[trace].damage.is_empty())
+        .column(problems, |&trace, list| {
+            let TraceInfo { damage, warnings, .. } = &infos[trace];
+            list.push(Some((damage.len() + warnings.len()) as i64));
+            let all = damage.iter().map(ToString::to_string).chain(warnings.iter().cloned());
+            all.for_each(|problem| list.children[0].push_text(Some(problem)));
+        })
+        .int("from_ns", |&trace| Some(measured(trace)?.coverage.from_ns))
+        .int("to_ns", |&trace| Some(measured(trace)?.coverage.to_ns))
+        .float("covered", |&trace| Some(measured(trace)?.coverage.covered))
+        .int("discarded_waits", |&trace| Some(measured(trace)?.discarded_waits))
+        .text("why_no_waits", |&trace| match waits(trace) {
+            Some(waits) => waits.as_ref().err().map(String::as_str),
+            None => Some("a program's recording does not show the scheduler"),
+        })
+        .text("why_no_quotas", |&trace| measured(trace)?.why_no_quotas.as_deref());
+    File::finish(sheet.with(0..infos.len())?)
+}
+
+fn file(folder: &Path, table: &str) -> File {
+    File::new(folder.join(format!("{table}.parquet")))
+}
+
+/// Hadoop allows no colon in a path, and passes over a file that starts with `.` or `_`.
+fn file_name(event: &str) -> String {
+    let safe = |letter| match letter {
+        ':' | '.' => '.',
+        'a'..='z' | 'A'..='Z' | '0'..='9' | '-' => letter,
+        _ => '_',
+    };
+    let name: String = event.chars().take(LONGEST_NAME).map(safe).collect();
+    name.trim_start_matches(['.', '_', '-']).into()
+}

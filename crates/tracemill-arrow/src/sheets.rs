@@ -1,0 +1,88 @@
+//! The columns of each table that is worked out from a trace. They are named as in JSON.
+
+use tracemill::pauses::{Pause, Pauses};
+use tracemill::sched::explain::{Cause, Wait, Waits};
+use tracemill::sched::{Group, WaitKind};
+use tracemill::{Loss, Result};
+
+use crate::Origin;
+use crate::table::{Column, Kind, Sheet, Sink, Table};
+
+impl<'a, R, S: Sink> Sheet<'a, R, S> {
+    pub fn threads(self, of: impl Fn(&R) -> &'a Group + Copy + 'a) -> Self {
+        self.int("tid", move |row| of(row).tid)
+            .int("pid", move |row| of(row).pid)
+            .text("name", move |row| of(row).name.as_deref())
+            .text("cgroup", move |row| of(row).cgroup.as_deref())
+    }
+}
+
+pub fn waits<'a, S: Sink>(
+    waits: &'a Waits<'_>,
+    origins: &'a [Origin],
+    sink: S,
+) -> Result<Table<S>> {
+    let mut sheet = Sheet::new(sink, origins, |wait: &Wait<'a>| wait.trace)
+        .threads(|wait| wait.thread)
+        .int("cpu", |wait| Some(wait.cpu))
+        .int("start_ns", |wait| Some(wait.start_ns))
+        .int("wait_ns", |wait| Some(wait.wait_ns))
+        .text("kind", |wait| wait.kind.map(WaitKind::name))
+        .flag("is_cut", |wait| wait.is_cut)
+        .text("cause", |wait| Some(wait.causes[0].cause.name()))
+        .text("culprit", |wait| wait.causes[0].by);
+    for (cause, is_visible) in [
+        (Cause::Throttled, waits.scope().why_no_quotas.is_none()),
+        (Cause::Interrupt, waits.coverage().absent.interrupt_time.is_none()),
+        (Cause::Own, true),
+        (Cause::Neighbour, true),
+        (Cause::Idle, true),
+        (Cause::Unknown, true),
+    ] {
+        // A column that is given no values is null.
+        sheet = sheet.column(Column::new(format!("{cause}_ns"), Kind::Int), move |wait, column| {
+            if is_visible {
+                let ns = wait.causes.iter().map(|part| part.ns * u64::from(part.cause == cause));
+                column.push(ns.sum::<u64>().try_into().ok());
+            }
+        });
+    }
+    let members = [("cause", Kind::Text), ("culprit", Kind::Text), ("ns", Kind::Int)];
+    let part = Column::structure("", members.map(|(name, kind)| Column::new(name, kind)).into());
+    let mut sheet = sheet.column(Column::list("causes", part), |wait, list| {
+        list.push(Some(wait.causes.len() as i64));
+        let parts = &mut list.children[0];
+        for part in &wait.causes {
+            parts.push(Some(0));
+            parts.children[0].push_lasting(Some(part.cause.name()));
+            parts.children[1].push_lasting(part.by);
+            parts.children[2].push(part.ns.try_into().ok());
+        }
+    });
+    waits.each(|wait| sheet.push(wait))?;
+    sheet.with([])
+}
+
+pub fn pauses<S: Sink>(pauses: &Pauses, origins: &[Origin], sink: S) -> Result<Table<S>> {
+    let trace = origins.iter().position(|origin| origin.is_program == pauses.thread.is_none());
+    Sheet::new(sink, origins, move |_: &&Pause| trace.unwrap_or(0))
+        .int("start_ns", |pause| Some(pause.start_ns))
+        .int("duration_ns", |pause| Some(pause.duration_ns))
+        .int("gc_id", |pause| pause.gc_id)
+        .text("name", |pause| Some(&pause.name))
+        .text("collector", |pause| pause.collector.as_deref())
+        .text("cause", |pause| pause.cause.as_deref())
+        .with(&pauses.pauses)
+}
+
+/// A row is the index of a trace, and one of its losses.
+pub fn losses<S: Sink>(origins: &[Origin], sink: S) -> Sheet<'_, (usize, Loss), S> {
+    Sheet::new(sink, origins, |&(trace, _): &(usize, Loss)| trace)
+        .int("from_ns", |(_, loss)| Some(loss.from_ns))
+        .int("to_ns", |(_, loss)| Some(loss.to_ns))
+        .int("cpu", |(_, loss)| loss.cpu)
+        .int("lost", |(_, loss)| loss.count)
+        .column(Column::new("unit", Kind::Text), |(_, loss), column| {
+            column.push_known(loss.unit as u128, || Some(loss.unit.to_string()))
+        })
+}

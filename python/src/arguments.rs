@@ -1,0 +1,80 @@
+//! Keyword arguments as the library's options. They are named and written as the program's flags.
+
+use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyInt, PyString};
+use tracemill::convert::Conversion;
+use tracemill::filter::{Selection, Time, parse_duration};
+use tracemill::sched::GroupBy;
+
+use crate::errors::raised;
+
+pub type Keywords<'py> = Bound<'py, PyDict>;
+
+pub fn selection(keywords: Option<&Keywords<'_>>) -> PyResult<Selection> {
+    let mut selection = Selection::default();
+    for (key, value) in keywords.into_iter().flatten().filter(|(_, value)| !value.is_none()) {
+        match key.extract::<&str>()? {
+            "start" => selection.from = Some(time(&value)?),
+            "end" => selection.to = Some(time(&value)?),
+            "cpu" => selection.cpus = several(&value)?,
+            "cgroup" => selection.subject.cgroups = several(&value)?,
+            "pid" => selection.subject.pids = several(&value)?,
+            "tid" => selection.subject.tids = several(&value)?,
+            "name" => selection.subject.names = several(&value)?,
+            other => {
+                return Err(PyTypeError::new_err(format!("unexpected keyword argument {other:?}")));
+            }
+        }
+    }
+    Ok(selection)
+}
+
+pub fn events(
+    events: Vec<String>,
+    condition: Option<&str>,
+    keywords: Option<&Keywords<'_>>,
+) -> PyResult<Conversion> {
+    let condition = condition.map(str::parse).transpose().map_err(raised)?;
+    Ok(Conversion { events, condition, selection: selection(keywords)?, ..Default::default() })
+}
+
+pub fn group_by(name: &str) -> PyResult<GroupBy> {
+    serde_json::from_value(name.into())
+        .map_err(|error| PyValueError::new_err(format!("by: {error}")))
+}
+
+/// Nanoseconds, or text such as `1.5ms`.
+pub fn duration(value: &Bound<'_, PyAny>) -> PyResult<i64> {
+    parse_duration(&text(value)?).map_err(raised)
+}
+
+/// The same, for what must be longer than nothing.
+pub fn length(value: &Bound<'_, PyAny>) -> PyResult<u64> {
+    let ns = duration(value)?.try_into().ok().filter(|&ns| ns > 0);
+    ns.ok_or_else(|| PyValueError::new_err("a window must be longer than nothing"))
+}
+
+fn time(value: &Bound<'_, PyAny>) -> PyResult<Time> {
+    text(value)?.parse().map_err(raised)
+}
+
+/// Text as it is, and any integer, such as NumPy's, as so many nanoseconds.
+fn text(value: &Bound<'_, PyAny>) -> PyResult<String> {
+    value.extract().or_else(|_| Ok(format!("{}ns", value.extract::<i64>()?)))
+}
+
+/// One value, or any number. With none, the library would choose everything.
+fn several<'py, T: FromPyObjectOwned<'py>>(value: &Bound<'py, PyAny>) -> PyResult<Vec<T>> {
+    let one = |value: &Bound<'py, PyAny>| value.extract::<T>().map_err(Into::into);
+    let is_single = value.is_instance_of::<PyString>() || value.is_instance_of::<PyInt>();
+    let Some(all) = value.try_iter().ok().filter(|_| !is_single) else {
+        return Ok(vec![one(value)?]);
+    };
+    let all = all.map(|each| one(&each?)).collect::<PyResult<Vec<_>>>()?;
+    if all.is_empty() {
+        Err(PyValueError::new_err("an empty list chooses nothing"))
+    } else {
+        Ok(all)
+    }
+}
