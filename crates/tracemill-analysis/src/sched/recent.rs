@@ -12,11 +12,11 @@ const SLOTS: (usize, usize) = (1 << 10, 1 << 17);
 /// No field at an offset of one byte can leave a window of this size, which saves the checks.
 type Window = [u8; 256 + 16];
 
-/// The offsets in a payload that has little-endian ids and names of 16 or 32 bytes.
+/// The offsets in a payload that has little-endian ids, and names of 16 or 32 bytes or none.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Offsets {
-    Switch { prev: Thread, state: u8, next: Thread },
-    Wakeup { stage: Stage, thread: Thread, cpu: u8, flags: u8 },
+    Switch { prev: Thread, state: Narrow, next: Thread },
+    Wakeup { stage: Stage, thread: Thread, cpu: u8, flags: Narrow },
     Migration { thread: Thread, cpu: u8 },
 }
 
@@ -24,8 +24,18 @@ pub(super) enum Offsets {
 pub(super) struct Thread {
     tid: u8,
     name: u8,
-    /// Whether the name has 32 bytes.
-    is_long: bool,
+    name_length: u8,
+}
+
+/// The offset of a word, and those of its bits that are a field: none if the field is absent.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Narrow(u8, u32);
+
+impl Narrow {
+    #[inline(always)]
+    fn read(self, window: &Window) -> u32 {
+        word(window, self.0) & self.1
+    }
 }
 
 impl Offsets {
@@ -36,32 +46,34 @@ impl Offsets {
             length.set(length.get().max(range.end));
             u8::try_from(range.start).ok()
         };
-        let word = |PayloadInt { offset, int }| {
-            let is_plain = int.size >= 4 && int.order == ByteOrder::Little;
-            within(offset as usize..offset as usize + usize::from(int.size)).filter(|_| is_plain)
+        let narrow = |PayloadInt { offset, int }| {
+            let at = within(offset as usize..offset as usize + usize::from(int.size))?;
+            let mask = u32::MAX >> (32 - 8 * int.size.clamp(1, 4));
+            (int.order == ByteOrder::Little).then_some(Narrow(at, mask))
         };
+        let word = |field: PayloadInt| Some(narrow(field).filter(|_| field.int.size >= 4)?.0);
         let thread = |fields: &ThreadFields| {
-            let name = fields.name_in_payload().filter(|name| matches!(name.len(), 16 | 32))?;
-            Some(Thread { tid: word(fields.tid)?, is_long: name.len() == 32, name: within(name)? })
+            let name = fields.name_in_payload().filter(|name| matches!(name.len(), 0 | 16 | 32))?;
+            Some(Thread {
+                tid: word(fields.tid)?,
+                name_length: name.len() as u8,
+                name: within(name)?,
+            })
         };
         let offsets = match meaning {
             Meaning::Switch { prev, states, next } => Self::Switch {
                 prev: thread(prev)?,
-                state: word(states.field)?,
+                state: narrow(states.field)?,
                 next: thread(next)?,
             },
-            Meaning::Wakeup {
-                stage,
-                thread: fields,
-                cpu: Some(cpu),
-                succeeded: None,
-                flags: Some(flags),
-            } => Self::Wakeup {
-                stage: *stage,
-                thread: thread(fields)?,
-                cpu: word(*cpu)?,
-                flags: within(flags.offset as usize..flags.offset as usize + 1)?,
-            },
+            Meaning::Wakeup { stage, thread: fields, cpu: Some(cpu), succeeded: None, flags } => {
+                Self::Wakeup {
+                    stage: *stage,
+                    thread: thread(fields)?,
+                    cpu: word(*cpu)?,
+                    flags: flags.map_or(Some(Narrow::default()), narrow)?,
+                }
+            }
             Meaning::Migration { thread: fields, cpu } => {
                 Self::Migration { thread: thread(fields)?, cpu: word(*cpu)? }
             }
@@ -111,7 +123,7 @@ impl Recent {
         };
         match *offsets {
             Offsets::Switch { prev, state, next } => {
-                let (prev, number) = (slot(prev)?, word(window, state));
+                let (prev, number) = (slot(prev)?, state.read(window));
                 let (_, state) = self.states[number.leading_zeros() as usize]
                     .filter(|&(known, _)| known == number)?;
                 let prev = Some(prev.placed.filter(|_| prev.place == place(event))?);
@@ -122,7 +134,7 @@ impl Recent {
                 Some(Action::Migration { thread: slot(thread)?.named?, cpu }.pack(None))
             }
             Offsets::Wakeup { stage, thread, cpu, flags } => {
-                let is_in_interrupt = is_in_interrupt(window[usize::from(flags)]);
+                let is_in_interrupt = is_in_interrupt(flags.read(window) as u8);
                 let cpu = Some(word(window, cpu)).filter(|&cpu| cpu < MOST_CPUS);
                 Some(
                     Action::Wakeup { stage, is_in_interrupt, thread: slot(thread)?.named?, cpu }
@@ -139,7 +151,7 @@ impl Recent {
                 Offsets::Switch { prev, state, next },
                 Action::Switch { prev: placed, state: meant, next: named },
             ) => {
-                let (slot, number) = (self.claim(window, prev), word(window, state));
+                let (slot, number) = (self.claim(window, prev), state.read(window));
                 (slot.placed, slot.place) = (placed, place(event));
                 self.states[number.leading_zeros() as usize] = Some((number, meant));
                 self.claim(window, next).named = Some(named);
@@ -189,15 +201,13 @@ fn word(window: &Window, offset: u8) -> u32 {
 #[inline(always)]
 fn read(window: &Window, thread: Thread) -> (u32, u128) {
     let half = |at: usize| window[at..].first_chunk().map_or(0, |&half| u128::from_le_bytes(half));
-    let (tid, name) = (word(window, thread.tid), half(thread.name.into()));
-    (
-        tid,
-        if thread.is_long {
-            name ^ half(usize::from(thread.name) + 16).rotate_left(61)
-        } else {
-            name
-        },
-    )
+    let at = usize::from(thread.name);
+    let name = match thread.name_length {
+        16 => half(at),
+        0 => 0,
+        _ => half(at) ^ half(at + 16).rotate_left(61),
+    };
+    (word(window, thread.tid), name)
 }
 
 #[inline(always)]

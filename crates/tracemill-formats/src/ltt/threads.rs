@@ -1,8 +1,7 @@
 //! Who is running, and what each thread is called. No event says either: they follow from the
 //! switches, the state dump, forks and execs, once all channels are merged.
 
-use rustc_hash::FxHashMap;
-use tracemill_model::{ByteOrder, EventType, Kind, PayloadInt, Update, until_nul};
+use tracemill_model::{ByteOrder, EventType, IdMap, Kind, PayloadInt, Update, until_nul};
 
 /// The kernel keeps this much of a program's name.
 const LONGEST_NAME: usize = 15;
@@ -23,7 +22,7 @@ pub enum Role {
 pub struct Threads {
     cpus: Vec<Cpu>,
     /// The process of each thread.
-    pids: FxHashMap<u32, u32>,
+    pids: IdMap<u32>,
 }
 
 #[derive(Clone, Copy)]
@@ -103,23 +102,23 @@ impl Threads {
             }
             Role::Exists { tid, pid, name } => {
                 let (tid, pid) = (id(tid), pid.as_ref().map(id));
-                self.pids.extend(pid.map(|pid| (tid, pid)));
+                pid.inspect(|&pid| self.pids.insert(tid, pid));
                 (tid != 0).then(|| Update::Name { tid, pid, name: text(*name).into() })
             }
             Role::Fork { parent, tid, pid } => {
                 let (parent_tid, tid, pid) = (id(parent), id(tid), id(pid));
                 self.pids.insert(tid, pid);
-                let parent_pid = self.pids.get(&parent_tid).copied().unwrap_or(parent_tid);
+                let parent_pid = self.pids.get(parent_tid).unwrap_or(parent_tid);
                 Some(Update::Fork { tid, pid, parent_tid, parent_pid })
             }
             Role::Exec { path } => {
                 let name = text(*path).rsplit(|&byte| byte == b'/').next().unwrap_or_default();
                 let (tid, name) = (running as u32, name[..name.len().min(LONGEST_NAME)].into());
-                let pid = self.pids.get(&tid).copied();
+                let pid = self.pids.get(tid);
                 (tid != UNKNOWN && tid != 0).then_some(Update::Name { tid, pid, name })
             }
             Role::Free { tid } => {
-                self.pids.remove(&id(tid));
+                self.pids.remove(id(tid));
                 None
             }
         };
@@ -128,7 +127,7 @@ impl Threads {
 
     #[inline(always)]
     fn ids(&self, tid: u32) -> Ids {
-        let pid = if tid == 0 { 0 } else { self.pids.get(&tid).copied().unwrap_or(UNKNOWN) };
+        let pid = if tid == 0 { 0 } else { self.pids.get(tid).unwrap_or(UNKNOWN) };
         Ids::from(tid) | Ids::from(pid) << 32
     }
 

@@ -45,8 +45,13 @@ impl ThreadFields {
         Self { tid, name, is_idle: |_| false }
     }
 
+    /// Empty if there is no name.
     pub fn name_in_payload(&self) -> Option<Range<usize>> {
-        if let Name::InPayload(range) = &self.name { Some(range.clone()) } else { None }
+        match &self.name {
+            Name::InPayload(range) => Some(range.clone()),
+            Name::Absent => Some(0..0),
+            Name::Elsewhere(_) => None,
+        }
     }
 
     #[inline(always)]
