@@ -139,7 +139,9 @@ impl Declarations {
             }
             None => (index as u32, events::translated(event_type, declarer)),
         };
-        output.has_kernel_events |= declared.is_none() && lttng::event_name(event_type).is_some();
+        // Babeltrace 2.0 aborts on a trace that names LTTng and has no clock.
+        output.has_kernel_events |=
+            declared.is_none() && !event_type.untimed && lttng::event_name(event_type).is_some();
         let stream = output.metadata.streams.get_mut(&class).expect("the class was declared above");
         if declared
             .is_some_and(|class| class.scopes.contains(&tracemill_model::Scope::CommonContext))
