@@ -2,6 +2,7 @@
 
 mod commands;
 mod flags;
+mod html;
 mod outcome;
 mod progress;
 mod show;
@@ -14,7 +15,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use crate::commands::live::{monitor, record, replay};
 use crate::commands::{
     check, completions, convert, explain, info, latency, manual, map, pauses, print, record_rtems,
-    timehist, top,
+    report, timehist, top,
 };
 use crate::outcome::Outcome;
 
@@ -38,6 +39,8 @@ enum Command {
     Print(print::Flags),
     /// Write a trace, or a part of it, in another format
     Convert(convert::Flags),
+    /// One HTML page to attach to a ticket: the verdict, charts, a timeline and GC pauses
+    Report(report::Flags),
     /// Who waited for a CPU, and who used one
     #[command(subcommand, after_help = "Example:\n  tracemill sched latency perf.data")]
     Sched(Sched),
@@ -92,6 +95,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Explain(flags) => explain::run(flags, &mut outcome),
         Command::Check(flags) => check::run(flags, &mut outcome),
         Command::Convert(flags) => convert::run(flags, &mut outcome),
+        Command::Report(flags) => report::run(flags, &mut outcome),
         Command::Pauses(flags) => pauses::run(flags, &mut outcome),
         Command::Completions(flags) => completions::run(flags, Program::command()),
         Command::Manual(flags) => manual::run(flags, Program::command()),

@@ -21,8 +21,6 @@ const MISUSED: u8 = 2;
 const DAMAGED: u8 = 3;
 const OVER_LIMIT: u8 = 4;
 const INCONCLUSIVE: u8 = 5;
-/// More damaged places than this are only counted.
-const MOST_DAMAGE_SHOWN: usize = 5;
 
 /// What a command leaves for the end of the run.
 #[derive(Default)]
@@ -121,13 +119,7 @@ impl Outcome {
         {
             return self.verdict.unwrap_or(0);
         }
-        damage.iter().take(MOST_DAMAGE_SHOWN).for_each(say);
-        if let Some(more @ 1..) = damage.len().checked_sub(MOST_DAMAGE_SHOWN) {
-            say(format!("and {} more", counted(more as u64, "damaged place")));
-        }
-        for info in infos() {
-            info.warnings.iter().for_each(|warning| say(format!("{}: {warning}", info.path)));
-        }
+        crate::show::flaws(infos()).iter().for_each(say);
         let Err(error) = result else {
             for info in infos().filter(|info| !info.undescribed_types.is_empty()) {
                 say(format!(

@@ -33,7 +33,7 @@
 mod open;
 
 pub use open::{OpenOptions, open, read_symbols};
-pub use tracemill_analysis::{Bucket, Summary, Support, pauses, sched};
+pub use tracemill_analysis::{Activity, Bucket, Gap, Series, Summary, Support, pauses, sched};
 pub use tracemill_formats::{Input, convert, listing, rtems};
 /// The running kernel: capture, record, monitor and replay. Only on Linux.
 #[cfg(all(target_os = "linux", feature = "live"))]

@@ -141,6 +141,11 @@ impl Coverage {
         }
     }
 
+    /// The stretch.
+    pub fn window(&self) -> Window {
+        Window { from_ns: self.from_ns, to_ns: self.to_ns }
+    }
+
     /// The length of the stretch.
     pub fn duration_ns(&self) -> u64 {
         self.to_ns - self.from_ns

@@ -1,15 +1,14 @@
 //! `tracemill info`
 
-use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use clap::Args;
 use tracemill::text::{counted, duration, grouped, printable, seconds};
-use tracemill::{Result, Summary, TraceInfo, View};
+use tracemill::{Result, Summary};
 
 use crate::flags::Traces;
 use crate::outcome::Outcome;
-use crate::show::Table;
+use crate::show::{self, Table};
 
 #[derive(Args)]
 #[command(after_help = "Example:\n  tracemill info perf.data")]
@@ -36,7 +35,7 @@ pub fn run(flags: Flags, outcome: &mut Outcome) -> Result<()> {
 }
 
 fn show(summary: &Summary, out: &mut dyn Write) -> io::Result<()> {
-    let mut facts: Vec<_> = summary.traces.iter().flat_map(trace_facts).collect();
+    let mut facts: Vec<_> = summary.traces.iter().flat_map(show::trace_facts).collect();
     if let Some((first_ns, last_ns)) = summary.first_ns.zip(summary.last_ns) {
         let wall =
             summary.traces[0].clock.wall_time(first_ns).map(|wall| format!(", starting {wall:.6}"));
@@ -70,36 +69,4 @@ fn show(summary: &Summary, out: &mut dyn Write) -> io::Result<()> {
     let mut table = Table::new(&counts);
     table.right("COUNT", |&(_, &count)| grouped(count)).left("EVENT", |(name, _)| printable(name));
     write!(out, "{}{table}", if counts.is_empty() { "" } else { "\n" })
-}
-
-fn trace_facts(trace: &TraceInfo) -> Vec<(&'static str, String)> {
-    let listed = |counts: &BTreeMap<String, u64>| {
-        counts
-            .iter()
-            .map(|(kind, &count)| format!("{} {kind}", grouped(count)))
-            .collect::<Vec<_>>()
-            .join(", ")
-    };
-    let machine = &trace.machine;
-    let cpus = machine.cpus.map(|cpus| counted(cpus.into(), "CPU"));
-    let parts = [&machine.host, &machine.kernel, &machine.arch, &cpus];
-    let view = match &trace.view {
-        View::Machine => String::new(),
-        View::Cpus(cpus) => format!("only CPUs {cpus:?}"),
-        View::Cgroups => "only some cgroups".into(),
-        View::Program => "what one program says of itself".into(),
-        View::Threads => "only some threads".into(),
-    };
-    vec![
-        ("Trace", trace.path.clone()),
-        ("Format", format!("{} ({})", trace.format, trace.variant)),
-        ("Machine", parts.into_iter().flatten().cloned().collect::<Vec<_>>().join(", ")),
-        ("Recorder", machine.recorder.clone().unwrap_or_default()),
-        ("Command", machine.command.clone().unwrap_or_default()),
-        ("Recorded", view),
-        ("Clock", format!("{}: {}", trace.clock.name, trace.clock.description)),
-        ("Other records", listed(&trace.records)),
-        ("Not decoded", listed(&trace.skipped_records)),
-        ("Damaged", trace.damage.first().map(|damage| damage.problem.clone()).unwrap_or_default()),
-    ]
 }

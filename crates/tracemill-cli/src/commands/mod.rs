@@ -14,5 +14,6 @@ mod packets;
 pub mod pauses;
 pub mod print;
 pub mod record_rtems;
+pub mod report;
 pub mod timehist;
 pub mod top;

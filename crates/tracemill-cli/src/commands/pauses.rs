@@ -5,13 +5,13 @@ use std::io::{self, Write};
 
 use clap::Args;
 use tracemill::filter::parse_duration;
-use tracemill::pauses::{Goal, GoalReport, Lengths, Pauses, PausesOptions, Slice};
-use tracemill::text::{counted, duration, grouped, percent, printable, seconds};
+use tracemill::pauses::{Goal, Pauses, PausesOptions, Slice};
+use tracemill::text::{duration, percent, seconds};
 use tracemill::{Error, Result};
 
 use crate::flags::{Selection, Traces, limit};
 use crate::outcome::{Outcome, say};
-use crate::show::{self, Table};
+use crate::show::{self, Table, pauses};
 
 #[derive(Args)]
 #[command(
@@ -89,35 +89,13 @@ pub fn run(flags: Flags, outcome: &mut Outcome) -> Result<()> {
 }
 
 fn show(report: &Pauses, limit: usize, out: &mut dyn Write) -> io::Result<()> {
-    let span_ns = report.to_ns - report.from_ns;
-    if let Some(goal) = &report.goal {
-        verdict(goal, report, out)?;
+    let lines = pauses::verdict(report).into_iter().chain([pauses::summary(report)]);
+    lines.chain(pauses::notes(report)).try_for_each(|line| writeln!(out, "{line}"))?;
+    for (title, rows) in [("KIND", &report.kinds), ("NOT IN THE CURVE", &pauses::beside(report))] {
+        if !rows.is_empty() {
+            write!(out, "\n{}", pauses::lengths(title, rows))?;
+        }
     }
-    let count = report.pauses.len() as u64;
-    let what = match &report.thread {
-        Some(thread) => format!(
-            "{} ({}): {}",
-            show::name(thread.name.as_deref()),
-            show::id(thread.tid),
-            counted(count, "wait")
-        ),
-        None => counted(count, "pause"),
-    };
-    let share = |ns| percent(ns as f64 / span_ns.max(1) as f64, 1);
-    let what = report.pause_ns.map_or("No pause is recorded in".into(), |ns| {
-        format!("{what}, {} in all: {} of", duration(ns), share(ns))
-    });
-    let damaged = if report.complete { "" } else { ", the trace is damaged" };
-    writeln!(out, "{what} {}; {}{damaged}", duration(span_ns), report.losses)?;
-    report.caveats.iter().try_for_each(|caveat| writeln!(out, "Note: {caveat}."))?;
-
-    let beside: Vec<_> = [&report.time_to_safepoint, &report.safepoints, &report.allocation_stalls]
-        .into_iter()
-        .flatten()
-        .cloned()
-        .collect();
-    lengths("KIND", &report.kinds, out)?;
-    lengths("NOT IN THE CURVE", &beside, out)?;
 
     let mut table = Table::new(&report.mmu);
     table
@@ -130,7 +108,7 @@ fn show(report: &Pauses, limit: usize, out: &mut dyn Write) -> io::Result<()> {
                 worst.iter().map(|window| seconds(window.start_ns)).collect::<Vec<_>>().join("  ")
             }
         });
-    if count > 0 && !report.mmu.is_empty() {
+    if !report.pauses.is_empty() && !report.mmu.is_empty() {
         write!(out, "\n{table}")?;
     }
 
@@ -145,44 +123,6 @@ fn show(report: &Pauses, limit: usize, out: &mut dyn Write) -> io::Result<()> {
         )?;
     }
     show::hidden(violations.len().saturating_sub(limit), out)
-}
-
-fn verdict(goal: &GoalReport, report: &Pauses, out: &mut dyn Write) -> io::Result<()> {
-    let whose = if goal.is_own { "The recording's goal" } else { "The goal" };
-    let worst = duration(goal.worst.map_or(0, |worst| worst.gc_time_ns));
-    let result = match goal.violations.len() as u64 {
-        0 if !goal.met => "was missed through pauses that were not recorded".into(),
-        0 if report.complete && report.losses.is_empty() => "was met".into(),
-        0 => "was met by the pauses that were recorded".into(),
-        count => format!("was missed after {}", counted(count, "pause")),
-    };
-    writeln!(out, "{whose}, at most {}, {result}. The worst slice holds {worst}.", goal.goal)?;
-    let Some((own_ns, own_violations)) = goal.own_worst_ns.zip(goal.own_violations) else {
-        return Ok(());
-    };
-    let reason = goal.worst.and_then(|worst| match worst.own {
-        Some(own) => own.difference,
-        None => Some(tracemill::pauses::Difference::UncountedPauses),
-    });
-    let said = match own_violations {
-        0 => "met".into(),
-        count => format!("missed after {}", counted(count, "pause")),
-    };
-    let reason = reason.map(|reason| format!(" ({reason})")).unwrap_or_default();
-    writeln!(out, "By G1's own figures it was {said}, with {} at worst{reason}.", duration(own_ns))
-}
-
-fn lengths(title: &str, rows: &[Lengths], out: &mut dyn Write) -> io::Result<()> {
-    let mut table = Table::new(rows);
-    table
-        .left(title, |row| printable(&row.name))
-        .right("COUNT", |row| grouped(row.count))
-        .right("TOTAL", |row| duration(row.total_ns))
-        .right("P50", |row| duration(row.p50_ns))
-        .right("P90", |row| duration(row.p90_ns))
-        .right("P99", |row| duration(row.p99_ns))
-        .right("MAX", |row| duration(row.max_ns));
-    write!(out, "{}{table}", if rows.is_empty() { "" } else { "\n" })
 }
 
 fn slices(rows: &[Slice]) -> Table<'_, Slice> {

@@ -5,11 +5,10 @@ use std::io::{self, Write};
 use clap::{Args, ValueEnum};
 use tracemill::Result;
 use tracemill::sched::{Top, TopOptions, TopOrder};
-use tracemill::text::{duration, grouped, percent};
 
 use crate::flags::{By, Rows, Selection, Traces};
 use crate::outcome::Outcome;
-use crate::show::{self, Table, Trimmed};
+use crate::show::{self, Trimmed};
 
 #[derive(Args)]
 #[command(after_help = "Example:\n  tracemill sched top perf.data --by cgroup --from +1s --to +2s")]
@@ -56,18 +55,7 @@ pub fn run(flags: Flags, outcome: &mut Outcome) -> Result<()> {
 
 fn show(Trimmed { report, hidden_rows }: &Trimmed<Top>, out: &mut dyn Write) -> io::Result<()> {
     writeln!(out, "{}", show::coverage(&report.coverage, 0))?;
-    if let Some((cpu_ns, idle_ns)) = report.cpu_ns.zip(report.idle_ns) {
-        let share = |ns: u64| percent(ns as f64 / cpu_ns.max(1) as f64, 1);
-        let interrupts =
-            report.interrupt_ns.map(|ns| format!("; interrupts took {} out of the two", share(ns)));
-        let (busy, idle) = (share(cpu_ns - idle_ns), share(idle_ns));
-        writeln!(
-            out,
-            "{} of CPU time: {busy} busy, {idle} idle{}",
-            duration(cpu_ns),
-            interrupts.unwrap_or_default()
-        )?;
-    }
+    show::top::usage(report).iter().try_for_each(|line| writeln!(out, "{line}"))?;
     let absent = &report.coverage.absent;
     show::absences(
         &[
@@ -84,18 +72,6 @@ fn show(Trimmed { report, hidden_rows }: &Trimmed<Top>, out: &mut dyn Write) -> 
         );
     }
 
-    let mut table = Table::new(&report.rows);
-    show::group_columns(&mut table, report.by, |row| &row.group);
-    table
-        .right("RAN", |row| show::time(row.run_ns))
-        .right("LONGEST RUN", |row| show::time(row.longest_run_ns))
-        .right("OFF CPU", |row| show::time(row.off_cpu_ns))
-        .right("LONGEST OFF", |row| show::time(row.longest_off_cpu_ns))
-        .right("SWITCHES", |row| grouped(row.switches))
-        .right("IDLE", |row| show::time(row.idle_ns))
-        .right("INTERRUPTS", |row| show::time(row.interrupt_ns))
-        .right("SHARE", |row| show::or_absent(row.share, |share| percent(share, 1)))
-        .left("", |row| show::or_absent(row.share, |share| show::bar(share, 20)));
-    write!(out, "\n{table}")?;
+    write!(out, "\n{}", show::top::rows(report))?;
     show::hidden(*hidden_rows, out)
 }

@@ -2,11 +2,13 @@
 
 pub mod amounts;
 mod events;
+mod question;
 mod rows;
 mod selection;
 mod traces;
 
 pub use events::Events;
+pub use question::Question;
 pub use rows::{By, Rows, limit};
 pub use selection::Selection;
 pub use traces::{Kallsyms, Traces, until_signal};

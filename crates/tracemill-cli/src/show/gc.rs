@@ -2,61 +2,86 @@
 
 use std::io::{self, Write};
 
-use tracemill::sched::explain::{Cause, Gc, GcCause, GcChange, GcShare, MeanPause};
+use tracemill::sched::explain::{
+    Cause, Explanation, Gc, GcCause, GcChange, GcShare, MeanPause, SplitPause,
+};
 use tracemill::text::{counted, duration, grouped, percent, printable};
 
-use super::{Table, bar, cgroup};
+use super::explain::blamed;
+use super::{Table, cgroup};
 
 /// Less of the pause time than this is not worth a remark.
 const NOTABLE: f64 = 0.1;
 const ROWS: usize = 6;
 
 /// `time` writes a moment as the rest of the report does.
-pub fn gc(gc: &Gc, time: impl Fn(u64) -> String, out: &mut dyn Write) -> io::Result<()> {
-    let share = |ns: u64| ns as f64 / gc.pause_ns.max(1) as f64;
+pub fn write(gc: &Gc, time: impl Fn(u64) -> String, out: &mut dyn Write) -> io::Result<()> {
+    writeln!(out, "{}\n{}", headline(gc, &time), extent(gc).join("\n"))?;
+    write!(out, "\n{}", causes(gc))?;
+    if let hidden @ 1.. = gc.causes.len().saturating_sub(ROWS) {
+        writeln!(out, "and {}, in --json", counted(hidden as u64, "more cause"))?;
+    }
+    worker_waits(gc).iter().try_for_each(|line| writeln!(out, "\n{line}"))?;
+    idle_elsewhere(gc).iter().try_for_each(|line| writeln!(out, "{line}"))?;
+    writeln!(out, "\nLongest pauses:")?;
+    gc.worst.iter().try_for_each(|one| writeln!(out, "  {}", split_pause(one, &time)))
+}
+
+pub fn reason(report: &Explanation) -> Option<String> {
+    Some(format!("GC pauses are not explained: {}.", printable(report.gc_reason.as_ref()?)))
+}
+
+fn share(gc: &Gc, ns: u64) -> f64 {
+    ns as f64 / gc.pause_ns.max(1) as f64
+}
+
+pub fn headline(gc: &Gc, time: impl Fn(u64) -> String) -> String {
     let lost = gc.causes.iter().find(|cause| cause.cause != GcCause::Running);
-    match (&gc.change, lost.filter(|lost| share(lost.ns) >= NOTABLE)) {
-        (Some(change), _) => writeln!(out, "{}", headline(change, &time))?,
-        (None, Some(lost)) => writeln!(
-            out,
+    match (&gc.change, lost.filter(|lost| share(gc, lost.ns) >= NOTABLE)) {
+        (Some(change), _) => growth(change, time),
+        (None, Some(lost)) => format!(
             "{} of GC pause time was not GC work: {}.",
-            percent(share(lost.ns), 0),
+            percent(share(gc, lost.ns), 0),
             label(lost)
-        )?,
+        ),
         (None, None) => {
             let running_ns = part(&gc.causes, |cause| cause.cause == GcCause::Running);
-            writeln!(
-                out,
+            format!(
                 "GC pauses are GC work: its threads ran for {} of them.",
-                percent(share(running_ns), 0)
-            )?
+                percent(share(gc, running_ns), 0)
+            )
         }
     }
+}
+
+/// Which pauses are covered, and what limits the figures.
+pub fn extent(gc: &Gc) -> Vec<String> {
     let outside = match gc.pauses_outside {
         0 => String::new(),
         count => format!(" ({} outside the kernel's trace or the chosen times)", grouped(count)),
     };
-    writeln!(
-        out,
+    let mut lines = vec![format!(
         "{} of {} covered{outside}, {} in all",
         grouped(gc.pauses),
         counted(gc.pauses + gc.pauses_outside, "pause"),
         duration(gc.pause_ns)
-    )?;
+    )];
     if gc.clock_shift_ns != 0 {
-        writeln!(
-            out,
+        lines.push(format!(
             "Note: the JVM's clock was {} off the kernel's, which has been corrected.",
             duration(gc.clock_shift_ns.unsigned_abs())
-        )?;
+        ));
     }
-    gc.caveats.iter().try_for_each(|caveat| writeln!(out, "Note: {caveat}."))?;
+    lines.extend(gc.caveats.iter().map(|caveat| format!("Note: {caveat}.")));
+    lines
+}
 
+pub fn causes(gc: &Gc) -> Table<'_, GcShare> {
     let mut table = Table::new(&gc.causes[..gc.causes.len().min(ROWS)]);
     table
         .left("PAUSE TIME", label)
         .right("TOTAL", |cause| duration(cause.ns))
-        .right("SHARE", |cause| percent(share(cause.ns), 1));
+        .right("SHARE", |cause| percent(share(gc, cause.ns), 1));
     for (title, mean) in gc
         .change
         .iter()
@@ -64,47 +89,43 @@ pub fn gc(gc: &Gc, time: impl Fn(u64) -> String, out: &mut dyn Write) -> io::Res
     {
         table.right(title, |cause| duration(like(mean, cause)));
     }
-    write!(out, "\n{}", table.left("", |cause| bar(share(cause.ns), 20)))?;
-    if let hidden @ 1.. = gc.causes.len().saturating_sub(ROWS) {
-        writeln!(out, "and {}, in --json", counted(hidden as u64, "more cause"))?;
-    }
+    table.bars(|cause| Some(share(gc, cause.ns)));
+    table
+}
 
+pub fn worker_waits(gc: &Gc) -> Option<String> {
     let waited_ns = gc.worker_waits.iter().fold(0u64, |sum, wait| sum.saturating_add(wait.ns));
-    if share(waited_ns) >= NOTABLE {
-        let parts = gc.worker_waits.iter().take(3).filter(|wait| wait.ns >= waited_ns / 50);
-        let parts: Vec<_> = parts
-            .map(|wait| format!("{} {}", duration(wait.ns), blamed(wait.cause, &wait.by)))
-            .collect();
-        writeln!(
-            out,
-            "\nIn those pauses GC threads waited {} for a CPU, summed over threads: {}.",
+    let parts = gc.worker_waits.iter().take(3).filter(|wait| wait.ns >= waited_ns / 50);
+    let parts: Vec<_> = parts
+        .map(|wait| format!("{} {}", duration(wait.ns), blamed(wait.cause, &wait.by)))
+        .collect();
+    (share(gc, waited_ns) >= NOTABLE).then(|| {
+        format!(
+            "In those pauses GC threads waited {} for a CPU, summed over threads: {}.",
             duration(waited_ns),
             parts.join(", ")
-        )?;
-    }
-    if share(gc.idle_elsewhere_ns) >= NOTABLE {
-        writeln!(
-            out,
-            "Also: for {} of pause time a GC thread waited while another CPU was idle. Check the cpuset or affinity.",
-            percent(share(gc.idle_elsewhere_ns), 0)
-        )?;
-    }
-    writeln!(out, "\nLongest pauses:")?;
-    for one in &gc.worst {
-        let parts =
-            one.causes.iter().filter(|cause| cause.ns >= one.pause.duration_ns / 50).take(3);
-        let parts: Vec<_> =
-            parts.map(|cause| format!("{} {}", duration(cause.ns), short_label(cause))).collect();
-        let kind = printable(&**one.pause.collector.as_ref().unwrap_or(&one.pause.name));
-        writeln!(
-            out,
-            "  {}  {kind}  {}: {}",
-            time(one.pause.start_ns),
-            duration(one.pause.duration_ns),
-            parts.join(", ")
-        )?;
-    }
-    Ok(())
+        )
+    })
+}
+
+pub fn idle_elsewhere(gc: &Gc) -> Option<String> {
+    let share = share(gc, gc.idle_elsewhere_ns);
+    (share >= NOTABLE).then(|| format!("Also: for {} of pause time a GC thread waited while another CPU was idle. Check the cpuset or affinity.", percent(share, 0)))
+}
+
+pub fn split_pause(
+    SplitPause { pause, causes }: &SplitPause,
+    time: impl Fn(u64) -> String,
+) -> String {
+    let parts = causes.iter().filter(|cause| cause.ns >= pause.duration_ns / 50).take(3);
+    let parts: Vec<_> =
+        parts.map(|cause| format!("{} {}", duration(cause.ns), short_label(cause))).collect();
+    format!(
+        "{}  {}: {}",
+        time(pause.start_ns),
+        super::pauses::described(pause, "  "),
+        parts.join(", ")
+    )
 }
 
 fn part(causes: &[GcShare], is_it: impl Fn(&GcShare) -> bool) -> u64 {
@@ -116,7 +137,7 @@ fn like(mean: &MeanPause, other: &GcShare) -> u64 {
     part(&mean.causes, |cause| (cause.cause, &cause.by) == (other.cause, &other.by))
 }
 
-fn headline(GcChange { at_ns, before, after }: &GcChange, time: impl Fn(u64) -> String) -> String {
+fn growth(GcChange { at_ns, before, after }: &GcChange, time: impl Fn(u64) -> String) -> String {
     let growth = |cause: &GcShare| cause.ns.saturating_sub(like(before, cause));
     let most = after.causes.iter().max_by_key(|cause| growth(cause));
     let [work_before, work_after] =
@@ -143,10 +164,6 @@ fn headline(GcChange { at_ns, before, after }: &GcChange, time: impl Fn(u64) -> 
         duration(before.mean_ns),
         duration(after.mean_ns)
     )
-}
-
-fn blamed(cause: Cause, by: &Option<String>) -> String {
-    by.as_deref().map_or(cause.to_string(), |by| format!("{cause} {}", cgroup(Some(by))))
 }
 
 fn short_label(share: &GcShare) -> String {

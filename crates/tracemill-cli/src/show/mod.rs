@@ -1,17 +1,22 @@
 //! Pieces of reports for people. Whatever comes from a trace passes through `printable` here.
 
 mod coverage;
-mod gc;
+pub mod explain;
+mod facts;
+pub mod gc;
+pub mod pauses;
 pub mod stream;
 mod table;
+pub mod top;
 
 use serde::Serialize;
 use tracemill::sched::{Group, GroupBy, short_cgroup};
 use tracemill::text::{duration, grouped, printable};
 
 pub use coverage::{absences, coverage, stream_notes};
-pub use gc::gc;
-pub use table::Table;
+pub use explain::Wording;
+pub use facts::{flaws, trace_facts};
+pub use table::{Cell, Table};
 
 /// What stands for a figure that is absent.
 const ABSENT: &str = "-";

@@ -9,7 +9,7 @@ use crate::support::{MS, Scratch};
 const START: u64 = 1_700_000_000_000_000_000;
 
 /// Twelve pauses of 4 ms of work. From the seventh on, a hog takes the CPU for 8 ms of each.
-fn recordings(collector: &str, lost_bytes: Option<u64>) -> Scratch {
+pub fn recordings(collector: &str, lost_bytes: Option<u64>) -> Scratch {
     let mut t = Options::new().cpus(1).clock_data(START, 1000 * MS).record();
     t.thread(101, "VM Thread").cgroup("/jvm");
     t.thread(200, "hog").cgroup("/batch");

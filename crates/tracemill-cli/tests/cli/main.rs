@@ -15,5 +15,6 @@ mod output;
 mod parquet;
 mod perfetto;
 mod replay;
+mod report;
 mod rtems;
 mod support;

@@ -3,6 +3,7 @@
 mod causes;
 mod ctf;
 mod damage;
+mod exhibits;
 mod filters;
 mod ftrace;
 mod jvm;

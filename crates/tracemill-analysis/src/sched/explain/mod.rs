@@ -9,6 +9,7 @@
 mod advice;
 mod cast;
 mod change;
+mod exhibits;
 mod gc;
 mod journal;
 mod quota;
@@ -24,6 +25,7 @@ use tracemill_model::filter::{Selection, Subject};
 use tracemill_model::{Error, Result, Symbols, Trace};
 
 use self::change::Rates;
+pub use self::exhibits::{Exhibits, Holder, Lane, Profile, Slice, Stop, Stretch, Timeline};
 pub use self::gc::{Gc, GcCause, GcChange, GcShare, Match, MeanPause, SplitPause};
 pub use self::report::*;
 use self::study::Study;
@@ -60,9 +62,29 @@ impl Explanation {
         baseline: Option<&mut Trace>,
         options: &ExplainOptions,
     ) -> Result<Self> {
+        Self::read(trace, baseline, options, None)
+    }
+
+    /// The same, with what it takes to draw it. Every victim's stalls then have their causes.
+    pub fn with_exhibits(
+        trace: &mut Trace,
+        baseline: Option<&mut Trace>,
+        options: &ExplainOptions,
+    ) -> Result<(Self, Exhibits)> {
+        let mut exhibits = Exhibits::default();
+        Ok((Self::read(trace, baseline, options, Some(&mut exhibits))?, exhibits))
+    }
+
+    fn read(
+        trace: &mut Trace,
+        baseline: Option<&mut Trace>,
+        options: &ExplainOptions,
+        exhibits: Option<&mut Exhibits>,
+    ) -> Result<Self> {
         let subject = &options.selection.subject;
         let log = gc::read(trace)?;
-        let mut study = Study::read(trace, &options.selection, !subject.is_everyone())?;
+        let is_thorough = !subject.is_everyone() || exhibits.is_some();
+        let mut study = Study::read(trace, &options.selection, is_thorough)?;
         // A subject is looked for by the kernel's names, and failing that by the JVM's.
         let party = (!subject.is_everyone()).then(|| named(&study, subject).ok()).flatten();
         let accounts = party.as_ref().map(|party| &party.accounts[..]);
@@ -82,7 +104,7 @@ impl Explanation {
         };
         let counterparts: Vec<_> =
             parties.iter().map(|party| Counterparts::of(&party.accounts, &cast.who)).collect();
-        let mut victims = study.explain(cast, &parties, &options.symbols)?;
+        let mut victims = study.explain(cast, &parties, &options.symbols, exhibits)?;
         if let Some(baseline) = baseline {
             compare(&mut victims, &counterparts, baseline, &options.symbols)?;
         }
@@ -157,7 +179,7 @@ fn compare(
     };
     let parties: Vec<_> = counterparts.iter().map(party).collect();
     for ((victim, rates), (good, good_rates)) in
-        victims.iter_mut().zip(study.explain(cast, &parties, symbols)?)
+        victims.iter_mut().zip(study.explain(cast, &parties, symbols, None)?)
     {
         let reason = match (good.group.threads, study.coverage.absent.waits()) {
             (0, _) => Some("the baseline has no thread with the same cgroup and name".into()),

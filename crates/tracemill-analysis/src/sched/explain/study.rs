@@ -8,6 +8,7 @@ use tracemill_model::{Result, Symbols, Trace};
 
 use super::cast::{Blame, Cast};
 use super::change::{self, Rates};
+use super::exhibits::Exhibits;
 use super::quota::Throttles;
 use super::recorder::Recorder;
 use super::report::{Cause, Share, Stall, ThreadTime, TimeSplit, Victim, Waker};
@@ -47,15 +48,16 @@ impl<'a> Study<'a> {
 
     /// From the start of the report to its end.
     pub fn window(&self) -> Window {
-        Window { from_ns: self.coverage.from_ns, to_ns: self.coverage.to_ns }
+        self.coverage.window()
     }
 
-    /// Explains each of `parties`, which must have no account in common.
+    /// Explains each of `parties`, which must have no account in common, and fills `exhibits`.
     pub fn explain(
         &self,
         mut cast: Cast<'_>,
         parties: &[Party],
         symbols: &Symbols,
+        exhibits: Option<&mut Exhibits>,
     ) -> Result<Vec<(Victim, Rates)>> {
         let subjects = victims::by_account(parties, cast.who.len());
         let (journal, window) = (&self.recorder.journal, self.window());
@@ -69,12 +71,18 @@ impl<'a> Study<'a> {
             Some(_) => vec![Tab::default(); parties.len()],
         };
         let plights = Plight::of_each(parties, &self.recorder, &self.coverage);
-        let victim = |(((subject, party), tab), plight): (((u32, _), Tab), Plight)| {
-            let victim = self.victim(&scene, subject, party, &tab, &plight)?;
+        let victim = |(((subject, party), tab), plight): (((u32, _), &Tab), Plight)| {
+            let victim = self.victim(&scene, subject, party, tab, &plight)?;
             let rates = Rates::overall(&victim.causes, &tab.bins);
             Ok((victim, rates))
         };
-        (0..).zip(parties).zip(tabs).zip(plights).map(victim).collect()
+        let victims = (0..).zip(parties).zip(&tabs).zip(plights).map(victim);
+        let victims = victims.collect::<Result<Vec<_>>>()?;
+        if let Some(exhibits) = exhibits {
+            let victims: Vec<_> = victims.iter().map(|(victim, _)| victim).collect();
+            *exhibits = Exhibits::new(self, &scene, parties, &tabs, &victims)?;
+        }
+        Ok(victims)
     }
 
     fn victim(

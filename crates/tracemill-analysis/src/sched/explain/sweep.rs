@@ -11,8 +11,10 @@ use tracemill_model::Result;
 use tracemill_model::filter::Window;
 
 use super::cast::{Blame, Blocker, Cast};
+use super::exhibits::Stretch;
 use super::journal::{Happening, Journal};
 use super::quota::Throttles;
+use super::report::Cause;
 
 /// Into how many stretches the trace is cut, to see when waiting changed.
 const BINS: u64 = 200;
@@ -29,6 +31,8 @@ pub(super) struct Tab {
     pub held_ns: Vec<u64>,
     pub idle_elsewhere_ns: u64,
     pub bins: Vec<Bin>,
+    /// For each bin, all its waiting by cause.
+    pub stretches: Vec<Stretch>,
     /// The longest waits, the longest first.
     pub stalls: Vec<LongWait>,
     /// For each waking thread, its wakeups and the length of the sleeps that they ended.
@@ -253,9 +257,14 @@ impl Sweep<'_> {
             }
             let mut causes: Vec<_> = causes.into_iter().collect();
             let wait_ns = causes.iter().fold(0u64, |sum, &(_, ns)| sum.saturating_add(ns));
+            let mut by_cause = [0u64; Cause::None as usize];
+            for &((cause, _), ns) in &causes {
+                by_cause[cause as usize] = by_cause[cause as usize].saturating_add(ns);
+            }
             causes.sort_unstable_by_key(|&(blame, ns)| (Reverse(ns), blame));
             let causes = causes[..causes.len().min(CAUSES_IN_A_BIN)].to_vec();
             let start_ns = tab.bins.last().map_or(window.from_ns, |bin| bin.end_ns);
+            tab.stretches.push(Stretch { start_ns, end_ns: self.now_ns, by_cause });
             tab.bins.push(Bin {
                 start_ns,
                 end_ns: self.now_ns,

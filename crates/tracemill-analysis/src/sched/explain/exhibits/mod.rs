@@ -1,0 +1,86 @@
+//! What a picture of an explanation needs. Its size does not grow with the trace.
+
+mod timeline;
+
+use tracemill_model::Result;
+
+pub use self::timeline::{Holder, Lane, Slice, Stop, Timeline};
+use super::report::{Cause, Victim};
+use super::study::Study;
+use super::sweep::{Scene, Tab};
+use super::victims::Party;
+use crate::{Bucket, Histogram};
+
+/// The worst victim shows all its stalls, and each other one this many.
+const STALLS_OF_OTHERS: usize = 2;
+const MOST_STALLS: usize = 15;
+
+/// The figures behind an [`Explanation`](super::Explanation).
+#[derive(Clone, Debug, Default)]
+pub struct Exhibits {
+    /// One for each victim, in order.
+    pub profiles: Vec<Profile>,
+    /// The stalls that the timeline has in detail: the index of a victim, and of one of its worst.
+    pub stalls: Vec<(usize, usize)>,
+    /// Who held each CPU, if the trace shows that.
+    pub timeline: Option<Timeline>,
+}
+
+/// One victim's waits.
+#[derive(Clone, Debug)]
+pub struct Profile {
+    /// By time, in equal stretches from the start of the report to its end.
+    pub stretches: Vec<Stretch>,
+    /// The whole ones, by length.
+    pub histogram: Vec<Bucket>,
+}
+
+/// The waiting in one stretch of time.
+#[derive(Clone, Debug)]
+pub struct Stretch {
+    /// Its start.
+    pub start_ns: u64,
+    /// Its end.
+    pub end_ns: u64,
+    pub(super) by_cause: [u64; Cause::None as usize],
+}
+
+impl Stretch {
+    /// The part that has `cause`, summed over threads.
+    pub fn wait_ns(&self, cause: Cause) -> u64 {
+        self.by_cause.get(cause as usize).copied().unwrap_or(0)
+    }
+}
+
+impl Exhibits {
+    pub(super) fn new(
+        study: &Study<'_>,
+        scene: &Scene<'_>,
+        parties: &[Party],
+        tabs: &[Tab],
+        victims: &[&Victim],
+    ) -> Result<Self> {
+        let ledger = &study.recorder.ledger;
+        let profile = |(party, tab): (&Party, &Tab)| {
+            let mut histogram = Histogram::default();
+            for &account in &party.accounts {
+                histogram.merge(&ledger.accounts[account].totals.histogram);
+            }
+            Profile { stretches: tab.stretches.clone(), histogram: histogram.buckets() }
+        };
+        let shown = |(rank, victim): (usize, &&Victim)| {
+            let most = if rank == 0 { MOST_STALLS } else { STALLS_OF_OTHERS };
+            (0..victim.worst.len().min(most)).map(move |stall| (rank, stall))
+        };
+        let stalls: Vec<_> = victims.iter().enumerate().flat_map(shown).take(MOST_STALLS).collect();
+        let foci: Vec<_> =
+            stalls.iter().map(|&(rank, stall)| &victims[rank].worst[stall]).collect();
+        let timeline = (study.coverage.absent.idle_time.is_none())
+            .then(|| Timeline::new(scene, ledger.selection, &foci));
+        Ok(Self {
+            profiles: parties.iter().zip(tabs).map(profile).collect(),
+            stalls,
+            timeline: timeline.transpose()?,
+        })
+    }
+}

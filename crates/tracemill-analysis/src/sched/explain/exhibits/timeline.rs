@@ -1,0 +1,311 @@
+//! Who held each CPU, in a bounded number of slices.
+//!
+//! Time is cut into zones at the edges of the stalls' surroundings. Each CPU gets an allowance of
+//! slices in each zone, which is larger near a stall. Where it has more runs than that, short ones
+//! are summed up together; a long one always stays as it is.
+
+use std::cmp::Reverse;
+
+use rustc_hash::FxHashMap;
+use tracemill_model::Result;
+use tracemill_model::filter::{Selection, Window};
+
+use crate::sched::Group;
+use crate::sched::explain::cast::Blocker;
+use crate::sched::explain::journal::Happening;
+use crate::sched::explain::sweep::Scene;
+use crate::sched::explain::{Cause, Stall};
+
+const MOST_SLICES: usize = 140_000;
+/// Beyond this many threads and interrupts, those that ran least have no name.
+const MOST_HOLDERS: usize = 10_000;
+const MOST_STOPS: usize = 10_000;
+
+/// Who held each CPU from the start of a report to its end.
+#[derive(Clone, Debug)]
+pub struct Timeline {
+    /// What the slices refer to.
+    pub holders: Vec<Holder>,
+    /// The CPUs.
+    pub lanes: Vec<Lane>,
+}
+
+/// What can be on a CPU.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Holder {
+    /// The trace does not show.
+    Unknown,
+    /// Nothing.
+    Idle,
+    /// An interrupt, by its name.
+    Interrupt(String),
+    /// A thread.
+    Thread {
+        /// Who it is.
+        group: Group,
+        /// What it is called as a culprit, as in [`Share::by`](crate::sched::explain::Share::by).
+        culprit: String,
+        /// The index of the victim that it is part of.
+        victim: Option<u32>,
+    },
+    /// One of those that have no name here.
+    Other,
+}
+
+/// One CPU.
+#[derive(Clone, Debug, Default)]
+pub struct Lane {
+    /// Its number.
+    pub cpu: u32,
+    /// Each starts where the one before it ends.
+    pub slices: Vec<Slice>,
+    /// When quotas stopped victims here.
+    pub stops: Vec<Stop>,
+}
+
+/// One run, or several in sum.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Slice {
+    /// Its length.
+    pub length_ns: u64,
+    /// How many runs it stands for.
+    pub runs: u64,
+    /// The index of who held the CPU longest. That is [`Holder::Idle`] only if nobody else did.
+    pub holder: usize,
+    /// For how long they did.
+    pub held_ns: u64,
+    /// For how long the CPU was idle.
+    pub idle_ns: u64,
+}
+
+/// A stretch in which a cgroup had used up its quota.
+#[derive(Clone, Debug)]
+pub struct Stop {
+    /// When.
+    pub span: Window,
+    /// The cgroup.
+    pub cgroup: String,
+}
+
+/// The slices of one CPU, as they are being made.
+#[derive(Default)]
+struct Builder {
+    slices: Vec<Slice>,
+    /// The short runs since the last slice: their length and number, and each holder's part.
+    length_ns: u64,
+    runs: u64,
+    parts: FxHashMap<Blocker, u64>,
+}
+
+impl Timeline {
+    pub(super) fn new(scene: &Scene<'_>, selection: &Selection, stalls: &[&Stall]) -> Result<Self> {
+        let all = &scene.cast.machine.cpus;
+        let is_shown =
+            |&cpu: &u32| all[cpu as usize].latest_ns.is_some() && selection.has_cpu(Some(cpu));
+        let cpus: Vec<_> = (0..all.len() as u32).filter(is_shown).collect();
+        let mut lane_of = vec![None; all.len()];
+        cpus.iter().enumerate().for_each(|(lane, &cpu)| lane_of[cpu as usize] = Some(lane));
+
+        let zones = Zones::new(scene.window, stalls);
+        let mut counts = vec![vec![0; zones.edges.len()]; cpus.len()];
+        each_run(scene, &lane_of, |lane, span, _| counts[lane][zones.at(span.from_ns)] += 1)?;
+        let fits = counts.iter().flatten().sum::<usize>() <= MOST_SLICES;
+        let grains = |(counts, &cpu): (&Vec<usize>, &u32)| -> Vec<_> {
+            let grain = |zone| zones.grain_ns(zone, counts[zone], cpu, cpus.len());
+            (0..counts.len()).map(|zone| if fits { 0 } else { grain(zone) }).collect()
+        };
+        let grains: Vec<_> = counts.iter().zip(&cpus).map(grains).collect();
+
+        let idle = scene.cast.idle;
+        let mut builders: Vec<_> = cpus.iter().map(|_| Builder::default()).collect();
+        each_run(scene, &lane_of, |lane, span, blocker| {
+            let grain_ns = grains[lane][zones.at(span.from_ns)];
+            builders[lane].add(span.to_ns - span.from_ns, blocker, grain_ns, idle)
+        })?;
+        let lane = |(mut builder, &cpu): (Builder, &u32)| {
+            builder.close(idle);
+            Lane { cpu, slices: builder.slices, stops: Vec::new() }
+        };
+        let mut lanes: Vec<_> = builders.into_iter().zip(&cpus).map(lane).collect();
+        for (cpu, stop) in stops(scene, &zones) {
+            lane_of[cpu as usize].into_iter().for_each(|lane| lanes[lane].stops.push(stop.clone()));
+        }
+        Ok(Self { holders: name_holders(scene, &zones, &mut lanes), lanes })
+    }
+}
+
+/// Calls `take` with a lane and each of its runs that is within the report, in order.
+fn each_run(
+    scene: &Scene<'_>,
+    lane_of: &[Option<usize>],
+    mut take: impl FnMut(usize, Window, Blocker),
+) -> Result<()> {
+    let (cast, window) = (scene.cast, scene.window);
+    let mut open = vec![(window.from_ns, cast.unknown()); lane_of.len()];
+    let mut change = |time_ns: u64, cpu: usize, next: Option<Blocker>| {
+        let (from_ns, blocker) = open[cpu];
+        if let Some(lane) = lane_of[cpu].filter(|_| next != Some(blocker)) {
+            let to_ns = time_ns.clamp(from_ns, window.to_ns);
+            if to_ns > from_ns {
+                take(lane, Window { from_ns, to_ns }, blocker);
+            }
+            open[cpu] = (to_ns, next.unwrap_or(blocker));
+        }
+    };
+    scene.journal.replay(scene.subjects.len(), window.to_ns, |time_ns, happening| {
+        let (cpu, blocker) = match happening {
+            Happening::Held { cpu, account } => {
+                (cpu, account.map_or(cast.unknown(), |account| account as usize))
+            }
+            Happening::Interrupted { cpu, source } => (cpu, cast.interrupt(source)),
+            _ => return,
+        };
+        change(time_ns, cpu as usize, Some(blocker));
+    })?;
+    (0..lane_of.len()).for_each(|cpu| change(window.to_ns, cpu, None));
+    Ok(())
+}
+
+struct Zones {
+    window: Window,
+    /// Each stall's surroundings, and its CPU.
+    foci: Vec<(Window, Option<u32>)>,
+    /// The start of each zone.
+    edges: Vec<u64>,
+}
+
+impl Zones {
+    fn new(window: Window, stalls: &[&Stall]) -> Self {
+        let focus = |stall: &&Stall| {
+            let from_ns = stall.start_ns.saturating_sub(stall.wait_ns).max(window.from_ns);
+            let to_ns = stall.start_ns.saturating_add(stall.wait_ns.saturating_mul(2));
+            (Window { from_ns, to_ns: to_ns.min(window.to_ns) }, stall.group.cpu)
+        };
+        let foci: Vec<_> = stalls.iter().map(focus).collect();
+        let edges = foci.iter().flat_map(|(focus, _)| [focus.from_ns, focus.to_ns]);
+        let mut edges: Vec<_> = edges.chain([window.from_ns]).collect();
+        edges.sort_unstable();
+        edges.dedup();
+        Self { window, foci, edges }
+    }
+
+    fn at(&self, time_ns: u64) -> usize {
+        self.edges.partition_point(|&edge| edge <= time_ns) - 1
+    }
+
+    fn is_near_stall(&self, span: Window) -> bool {
+        self.foci.iter().any(|(focus, _)| focus.overlap(span.from_ns, span.to_ns) > 0)
+    }
+
+    /// Below what length the `runs` of a CPU in a zone must be summed up. A third of the slices go
+    /// to the whole, a third to the stalls' surroundings, and a third to the stalls' own CPUs.
+    fn grain_ns(&self, zone: usize, runs: usize, cpu: u32, cpus: usize) -> u64 {
+        let from_ns = self.edges[zone];
+        let to_ns = self.edges.get(zone + 1).copied().unwrap_or(self.window.to_ns);
+        let part =
+            |of: &Window| of.overlap(from_ns, to_ns) as f64 / (of.to_ns - of.from_ns).max(1) as f64;
+        let each = 1.0 / cpus as f64;
+        let near = self.foci.iter().map(|(focus, own)| {
+            part(focus) * (each + f64::from(*own == Some(cpu))) / self.foci.len() as f64
+        });
+        let allowance = MOST_SLICES as f64 / 3.0 * (part(&self.window) * each + near.sum::<f64>());
+        // Each grain's length can end two slices: some short runs, and then a long one.
+        if runs as f64 <= allowance {
+            0
+        } else {
+            (2.0 * (to_ns - from_ns) as f64 / allowance) as u64
+        }
+    }
+}
+
+impl Builder {
+    #[inline]
+    fn add(&mut self, length_ns: u64, holder: Blocker, grain_ns: u64, idle: Option<Blocker>) {
+        if length_ns >= grain_ns {
+            self.close(idle);
+        }
+        *self.parts.entry(holder).or_default() += length_ns;
+        (self.length_ns, self.runs) = (self.length_ns + length_ns, self.runs + 1);
+        if self.length_ns >= grain_ns {
+            self.close(idle);
+        }
+    }
+
+    fn close(&mut self, idle: Option<Blocker>) {
+        let idle_ns = idle.and_then(|idle| self.parts.get(&idle)).copied().unwrap_or(0);
+        let most =
+            self.parts.drain().max_by_key(|&(holder, ns)| (Some(holder) != idle, ns, holder));
+        if let Some((holder, held_ns)) = most {
+            let (length_ns, runs) =
+                (std::mem::take(&mut self.length_ns), std::mem::take(&mut self.runs));
+            self.slices.push(Slice { length_ns, runs, holder, held_ns, idle_ns });
+        }
+    }
+}
+
+/// The stops with their CPUs: those near a stall, and then the longest.
+fn stops(scene: &Scene<'_>, zones: &Zones) -> Vec<(u32, Stop)> {
+    let (mut open, mut found) = (FxHashMap::default(), Vec::new());
+    for turn in &scene.throttles.turns {
+        let key = (turn.cpu, turn.quota);
+        if turn.is_stop {
+            open.entry(key).or_insert(turn.time_ns);
+        } else if let Some(from_ns) = open.remove(&key) {
+            found.push((key, from_ns, turn.time_ns));
+        }
+    }
+    found.extend(open.into_iter().map(|(key, from_ns)| (key, from_ns, u64::MAX)));
+    let Window { from_ns: first_ns, to_ns: last_ns } = scene.window;
+    let clipped = |(key, from_ns, to_ns): (_, u64, u64)| {
+        let span = Window { from_ns: from_ns.max(first_ns), to_ns: to_ns.min(last_ns) };
+        (span.from_ns < span.to_ns).then_some((key, span))
+    };
+    let mut found: Vec<_> = found.into_iter().filter_map(clipped).collect();
+    found.sort_by_cached_key(|&(key, span)| {
+        (Reverse((zones.is_near_stall(span), span.to_ns - span.from_ns)), span.from_ns, key)
+    });
+    let stop = |((cpu, quota), span)| {
+        let cgroup = scene.cast.culprit(scene.cast.blame(quota, |_| false).1).unwrap_or_default();
+        (cpu, Stop { span, cgroup })
+    };
+    found.into_iter().take(MOST_STOPS).map(stop).collect()
+}
+
+/// Lists the holders of the slices, which until then are known as blockers.
+fn name_holders(scene: &Scene<'_>, zones: &Zones, lanes: &mut [Lane]) -> Vec<Holder> {
+    let cast = scene.cast;
+    // Whether each is seen near a stall, and for how long in all.
+    let mut weights = vec![(false, 0u64); cast.blockers()];
+    for lane in &*lanes {
+        let mut to_ns = scene.window.from_ns;
+        for slice in &lane.slices {
+            let span = Window { from_ns: to_ns, to_ns: to_ns + slice.length_ns };
+            let (is_near, ns) = &mut weights[slice.holder];
+            *is_near = *is_near || zones.is_near_stall(span) || cast.idle == Some(slice.holder);
+            (*ns, to_ns) = (ns.saturating_add(slice.held_ns), span.to_ns);
+        }
+    }
+    let mut used: Vec<_> = (0..weights.len()).filter(|&blocker| weights[blocker].1 > 0).collect();
+    used.sort_by_key(|&blocker| Reverse((blocker == cast.unknown(), weights[blocker])));
+    used.truncate(MOST_HOLDERS);
+    let mut indices = vec![used.len(); weights.len()];
+    used.iter().enumerate().for_each(|(index, &blocker)| indices[blocker] = index);
+    for slice in lanes.iter_mut().flat_map(|lane| &mut lane.slices) {
+        slice.holder = indices[slice.holder];
+    }
+    let holder = |blocker: Blocker| {
+        let (cause, by) = cast.blame(blocker, |_| false);
+        let culprit = cast.culprit(by).unwrap_or_default();
+        match cause {
+            Cause::Idle => Holder::Idle,
+            Cause::Interrupt => Holder::Interrupt(culprit),
+            Cause::Neighbour => Holder::Thread {
+                group: Group::of_thread(cast.who[blocker]),
+                culprit,
+                victim: scene.subjects[blocker],
+            },
+            _ => Holder::Unknown,
+        }
+    };
+    used.into_iter().map(holder).chain([Holder::Other]).collect()
+}

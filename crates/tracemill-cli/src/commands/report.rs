@@ -1,0 +1,99 @@
+//! `tracemill report`
+
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use tracemill::convert::Destination;
+use tracemill::filter::{Selection, Time};
+use tracemill::pauses::{Pauses, PausesOptions};
+use tracemill::sched::explain::Explanation;
+use tracemill::sched::{Top, TopOptions};
+use tracemill::{Activity, Error, Result, Trace, View};
+
+use crate::flags::Question;
+use crate::html::{self, Findings};
+use crate::outcome::{Outcome, say};
+
+const MOST_RUNNERS: usize = 20;
+
+#[derive(Args)]
+#[command(after_help = "Example:\n  tracemill report perf.data app.jfr -o report.html")]
+pub struct Flags {
+    /// Where to write, or - for standard output; an earlier report there is replaced
+    #[arg(short, long, value_name = "FILE.html", default_value = "report.html")]
+    output: PathBuf,
+    /// Replace the file whatever it holds
+    #[arg(long)]
+    force: bool,
+    #[command(flatten)]
+    question: Question,
+}
+
+pub fn run(flags: Flags, outcome: &mut Outcome) -> Result<()> {
+    let Flags { output, force, question } = &flags;
+    let options = question.options()?;
+    let mut baseline = question.baseline.as_ref().map(tracemill::open).transpose()?;
+    let trace = outcome.open_to_write(&question.traces, true)?;
+    let inputs = [trace.infos(), baseline.as_ref().map_or(&[], |trace| trace.infos())].concat();
+    let destination = (output.as_os_str() != "-")
+        .then(|| Destination::new(output, *force || is_expendable(output), &inputs))
+        .transpose()?;
+
+    let activity = Activity::of(trace, &options.selection)?;
+    // Later readings may stop early, or pass over events.
+    let infos = trace.infos().to_vec();
+    let is_asked = !options.selection.subject.is_everyone() || baseline.is_some();
+    let explained = match Explanation::with_exhibits(trace, baseline.as_mut(), &options) {
+        Err(error) if is_asked => return Err(error),
+        explained => or_reason(explained)?,
+    };
+    // A trace that cannot show waits may still show who ran.
+    let lacks_waits = explained.as_ref().is_ok_and(|(report, _)| {
+        report.victim.wait_ns.is_none() && report.coverage.absent.run_time.is_none()
+    });
+    let usage = TopOptions { selection: options.selection.clone(), ..TopOptions::default() };
+    let mut top = lacks_waits.then(|| Top::of(trace, &usage)).transpose()?;
+    top.iter_mut().for_each(|top| top.rows.truncate(MOST_RUNNERS));
+    let pauses = infos.iter().any(|info| info.view == View::Program).then(|| {
+        // The same times as the rest of the page, though a JVM's recording may start at another.
+        let window = options.selection.window(trace.start_ns()?, &infos)?;
+        let window = explained.as_ref().map_or(window, |(report, _)| report.coverage.window());
+        let from = options.selection.from.map(|_| Time::Clock(window.from_ns));
+        let to = options.selection.to.map(|_| Time::Clock(window.to_ns));
+        let selection = Selection { from, to, ..Selection::default() };
+        let options = PausesOptions { selection, goal: None, windows_ns: html::curve_windows_ns() };
+        or_reason(Pauses::of(trace, &options))
+    });
+    let pauses = pauses.transpose()?;
+    let page = html::page(&Findings { question, infos, activity, explained, top, pauses });
+    baseline.iter().flat_map(Trace::infos).for_each(|info| outcome.note(info.clone()));
+
+    let Some(destination) = destination else {
+        return io::stdout().write_all(page.as_bytes()).map_err(Error::Output);
+    };
+    let written = destination.scratch().join("page");
+    fs::write(&written, page).map_err(|cause| Error::io(output.display(), cause))?;
+    destination.publish(&written)?;
+    say(format!("{}: written", output.display()));
+    Ok(())
+}
+
+/// What the traces cannot answer costs a section, and not the page.
+fn or_reason<T>(result: Result<T>) -> Result<Result<T, String>> {
+    match result {
+        Err(error @ (Error::Invalid { .. } | Error::Unanswerable(_) | Error::Usage(_))) => {
+            Ok(Err(error.to_string()))
+        }
+        result => result.map(Ok),
+    }
+}
+
+/// Whether `path` is an empty file or an earlier report.
+fn is_expendable(path: &Path) -> bool {
+    let (mut head, most) = (Vec::new(), html::START.len() as u64);
+    path.is_file()
+        && File::open(path).and_then(|file| file.take(most).read_to_end(&mut head)).is_ok()
+        && (head.is_empty() || head == html::START.as_bytes())
+}

@@ -1,0 +1,56 @@
+//! What a trace says about itself.
+
+use std::collections::BTreeMap;
+
+use tracemill::text::{counted, grouped};
+use tracemill::{TraceInfo, View};
+
+/// More damaged places than this are only counted.
+const MOST_DAMAGE_SHOWN: usize = 5;
+
+/// Labels and facts. A fact that the trace lacks is empty.
+pub fn trace_facts(trace: &TraceInfo) -> Vec<(&'static str, String)> {
+    let listed = |counts: &BTreeMap<String, u64>| {
+        counts
+            .iter()
+            .map(|(kind, &count)| format!("{} {kind}", grouped(count)))
+            .collect::<Vec<_>>()
+            .join(", ")
+    };
+    let machine = &trace.machine;
+    let cpus = machine.cpus.map(|cpus| counted(cpus.into(), "CPU"));
+    let parts = [&machine.host, &machine.kernel, &machine.arch, &cpus];
+    let view = match &trace.view {
+        View::Machine => String::new(),
+        View::Cpus(cpus) => format!("only CPUs {cpus:?}"),
+        View::Cgroups => "only some cgroups".into(),
+        View::Program => "what one program says of itself".into(),
+        View::Threads => "only some threads".into(),
+    };
+    vec![
+        ("Trace", trace.path.clone()),
+        ("Format", format!("{} ({})", trace.format, trace.variant)),
+        ("Machine", parts.into_iter().flatten().cloned().collect::<Vec<_>>().join(", ")),
+        ("Recorder", machine.recorder.clone().unwrap_or_default()),
+        ("Command", machine.command.clone().unwrap_or_default()),
+        ("Recorded", view),
+        ("Clock", format!("{}: {}", trace.clock.name, trace.clock.description)),
+        ("Other records", listed(&trace.records)),
+        ("Not decoded", listed(&trace.skipped_records)),
+        ("Damaged", trace.damage.first().map(|damage| damage.problem.clone()).unwrap_or_default()),
+    ]
+}
+
+/// What is broken in the traces, and what makes their figures doubtful.
+pub fn flaws<'a>(infos: impl Iterator<Item = &'a TraceInfo> + Clone) -> Vec<String> {
+    let damage = infos.clone().flat_map(|info| &info.damage);
+    let mut lines: Vec<_> =
+        damage.clone().take(MOST_DAMAGE_SHOWN).map(ToString::to_string).collect();
+    if let Some(more @ 1..) = damage.count().checked_sub(MOST_DAMAGE_SHOWN) {
+        lines.push(format!("and {} more", counted(more as u64, "damaged place")));
+    }
+    for info in infos {
+        lines.extend(info.warnings.iter().map(|warning| format!("{}: {warning}", info.path)));
+    }
+    lines
+}
