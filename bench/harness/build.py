@@ -43,7 +43,7 @@ def generator() -> Path:
 
 @cache
 def python() -> Path:
-    """Debian's Python, which has Babeltrace's bindings, with pandas and a release of the package."""
+    """Debian's Python, which has Babeltrace's bindings, with a release of our package too."""
     call("/usr/bin/python3", "-m", "venv", "--system-site-packages", PYTHON.parents[1])
-    call(PYTHON, "-m", "pip", "install", "--quiet", ".[pandas]")
+    call(PYTHON, "-m", "pip", "install", "--quiet", ".[pandas,polars]")
     return PYTHON

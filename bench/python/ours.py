@@ -1,4 +1,4 @@
-"""ours.py frame|iterate TRACE: every event into a DataFrame, or the sum of one field."""
+"""ours.py pandas|polars|iterate TRACE: every event into a DataFrame, or the sum of one field."""
 
 import sys
 
@@ -6,7 +6,9 @@ import tracemill
 
 job, path = sys.argv[1:]
 trace = tracemill.open(path)
-if job == "frame":
+if job == "pandas":
     print(trace.events().to_pandas())
+elif job == "polars":
+    print(trace.events().to_polars())
 else:
     print(sum(event["seq"] for event in trace))

@@ -1,5 +1,6 @@
-"""peer.py frame|iterate TRACE: what ours.py does, with Babeltrace's bindings."""
+"""peer.py pandas|polars|iterate TRACE: what ours.py does, with Babeltrace's bindings."""
 
+import importlib
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -22,9 +23,7 @@ def row(message: Any) -> dict[str, Any]:
     return {"time_ns": message.default_clock_snapshot.ns_from_origin, "event": event.name, **fields}
 
 
-if job == "frame":
-    import pandas
-
-    print(pandas.DataFrame(map(row, messages())))
+if job != "iterate":
+    print(importlib.import_module(job).DataFrame(list(map(row, messages()))))
 else:
     print(sum(int(message.event.payload_field["seq"]) for message in messages()))

@@ -31,7 +31,8 @@ def python(job: str, times_faster: int) -> Row:
 ROWS = [
     Row("parquet, recorded", inputs.RECORDED, PARQUET, PERF, Target(times_faster=10, peak_mib=256)),
     Row("parquet, 10x long", inputs.LONG, PARQUET, None, LEAN),
-    Row("parquet, 256 CPUs", inputs.WIDE, PARQUET, None, LEAN),
-    python("frame", 50),
+    Row("parquet, 256 CPUs", inputs.WIDE, PARQUET, None, Target()),
+    python("pandas", 50),
+    python("polars", 50),
     python("iterate", 10),
 ]

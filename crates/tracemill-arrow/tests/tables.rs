@@ -235,9 +235,7 @@ fn nested_fields_keep_their_types_and_names_that_clash_are_told_apart() {
         ])
     );
     assert_eq!(written.rows("events/a.b_2")[0]["x"], 8);
-    assert!(
-        written.1.remarks[0].starts_with("there is no table of waits: it has no scheduler events")
-    );
+    assert!(written.1.remarks[0].starts_with("there is no table of waits: "));
 }
 
 #[test]

@@ -113,17 +113,27 @@ impl<S: Sink> EventTable<S> {
         })
     }
 
-    /// Adds a row for each of `run`, which are of one type and have the same `context`.
+    /// Adds a row for each of `events`, which are of one trace and have the same `context`. Each
+    /// comes after the index of its layout.
     pub fn fill(
         &mut self,
-        run: &[(usize, Event<'_>)],
-        layout: &Layout,
+        events: &[(usize, Event<'_>)],
+        layouts: &[Layout],
         origin: &Origin,
         context: &Context,
     ) {
-        let (start, end) = (self.table.rows, self.table.rows + run.len());
-        self.table.rows = end;
-        let (events, event_type) = (|| run.iter().map(|(_, event)| event), run[0].1.event_type());
+        self.fill_common(events, origin, context);
+        let payload = |(layout, event): &(usize, _)| Event::onward(event, layouts[*layout].reach);
+        let (payloads, first): (Vec<_>, _) =
+            (events.iter().map(payload).collect(), self.table.rows);
+        for run in events.chunk_by(|a, b| a.0 == b.0) {
+            self.fill_fields(run, &payloads[self.table.rows - first..], &layouts[run[0].0]);
+            self.table.rows += run.len();
+        }
+    }
+
+    fn fill_common(&mut self, run: &[(usize, Event<'_>)], origin: &Origin, context: &Context) {
+        let (events, end) = (|| run.iter().map(|(_, event)| event), self.table.rows + run.len());
         // Another core read the records. Asked for together, their bytes come many lines at a time.
         black_box(events().fold(0, |all, event| {
             let (payload, id) = (event.payload(), event.tid().unwrap_or(0) as u8);
@@ -138,7 +148,12 @@ impl<S: Sink> EventTable<S> {
         };
         host.fill_text(end, origin.host.as_deref());
         trace.fill_text(end, Some(&origin.trace));
-        name.fill_text(end, Some(&event_type.name));
+        match run.iter().all(|(layout, _)| *layout == run[0].0) {
+            true => name.fill_text(end, Some(run[0].1.name())),
+            false => name.extend_known(
+                run.iter().map(|(of, event)| (*of as u128, move || Some(event.name()))),
+            ),
+        }
         time_ns.extend(events().map(|event| event.time_ns()?.try_into().ok()));
         cpu.extend(events().map(|event| event.cpu().map(i64::from)));
         tid.extend(events().map(|event| event.tid().map(i64::from)));
@@ -152,8 +167,13 @@ impl<S: Sink> EventTable<S> {
             let id = event.cgroup_id();
             (epoch | id.map_or(0, u128::from), move || Some(context.cgroup_path(id?)?.as_bytes()))
         }));
+    }
 
-        let payloads: Vec<_> = events().map(|event| event.onward(layout.reach)).collect();
+    /// The events of `run` are of one type.
+    #[inline]
+    fn fill_fields(&mut self, run: &[(usize, Event<'_>)], payloads: &[&[u8]], layout: &Layout) {
+        let (events, event_type) = (|| run.iter().map(|(_, event)| event), run[0].1.event_type());
+        let start = self.table.rows;
         for &(column, source) in &layout.sources {
             let (column, fields) = (&mut self.table.columns[column], &event_type.fields);
             if column.words.len() < start {

@@ -156,11 +156,10 @@ impl<'a, S: Sink, F: FnMut(&str) -> S> EventTables<'a, S, F> {
         events: &mut Vec<(usize, Event<'_>)>,
         sieve: &Sieve,
     ) -> Result<()> {
-        // The layouts of a run are the same, and so are its traces, since no two share a type.
-        for run in events.chunk_by(|a, b| a.0 == b.0) {
-            let (layout, trace) = (&self.layouts[run[0].0], run[0].1.trace());
+        for run in events.chunk_by(|a, b| a.1.trace() == b.1.trace()) {
+            let trace = run[0].1.trace();
             self.counts[trace] += run.len() as u64;
-            self.tables[table].fill(run, layout, &self.origins[trace], sieve.context(trace));
+            self.tables[table].fill(run, &self.layouts, &self.origins[trace], sieve.context(trace));
         }
         events.clear();
         let bytes = self.tables[table].table.pass_on()?;

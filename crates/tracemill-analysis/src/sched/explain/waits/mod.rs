@@ -195,8 +195,9 @@ impl<'a> Waits<'a> {
             let (cause, by) = &self.blames[blame as usize];
             Part { cause: *cause, by: by.as_deref(), ns }
         }));
-        causes.sort_by_key(|part| std::cmp::Reverse(part.ns));
+        let order = |part: &Part<'_>| std::cmp::Reverse(part.ns);
         if causes.len() > MOST_CULPRITS {
+            causes.select_nth_unstable_by_key(MOST_CULPRITS, order);
             for Part { cause, ns, .. } in causes.split_off(MOST_CULPRITS) {
                 match causes[MOST_CULPRITS..].iter_mut().find(|part| part.cause == cause) {
                     Some(others) => others.ns += ns,
@@ -204,6 +205,7 @@ impl<'a> Waits<'a> {
                 }
             }
         }
+        causes[..times.len().min(MOST_CULPRITS)].sort_by_key(order);
     }
 }
 
