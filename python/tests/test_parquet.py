@@ -16,7 +16,7 @@ from support import CORPUS, EXAMPLE, PROGRAM, SCENARIOS, Case, recording, report
 # Of each table, so many rows are compared value by value.
 ROWS = 200
 SAMPLES = [
-    "perf/*.data*.zst",
+    "perf/*.data.zst",
     "foreign/*.zst",
     "ftrace/*.dat.zst",
     "ltt/v2.[56]*.tar.zst",
@@ -28,6 +28,8 @@ SAMPLES = [
     "jfr/jmc-flush*",
     "jfr/jfr-analytics-data-types*",
 ]
+# A vendor's own variant of the format.
+REFUSED = "ppc64be-3.3-pipe-vendor.perf.data.zst"
 
 
 def readable(scratch: Path) -> Iterator[tracemill.Trace]:
@@ -36,12 +38,8 @@ def readable(scratch: Path) -> Iterator[tracemill.Trace]:
         if path.name.endswith(".tar.zst"):
             run("tar", "--zstd", "-xf", path, f"--one-top-level={path.name}", cwd=scratch)
             path = scratch / path.name
-        try:
-            trace = tracemill.open(path)
-            trace.info()
-        except tracemill.InvalidTraceError:
-            continue
-        yield trace
+        if path.name != REFUSED:
+            yield tracemill.open(path)
 
 
 def is_same(cell: Any, value: Any) -> bool:

@@ -9,7 +9,9 @@ SPIN = 'taskset -c 1 sh -c "while :; do :; done"'
 
 
 def recordings(page):
-    found = re.findall(r"^    sudo .*tracemill\S* record (.*)", (ROOT / page).read_text(), re.MULTILINE)
+    found = re.findall(
+        r"^    sudo .*tracemill\S* record (.*)", (ROOT / page).read_text(), re.MULTILINE
+    )
     assert found, page
     return found
 
