@@ -3,7 +3,7 @@ import jdk.jfr.ValueDescriptor;
 import jdk.jfr.consumer.RecordedEvent;
 import jdk.jfr.consumer.RecordingFile;
 
-/** What the example every_field does, with the JDK's reader. */
+/** What the example fields does, with the JDK's reader. */
 public class EveryField {
     public static void main(String[] args) throws Exception {
         long events = 0, sum = 0;

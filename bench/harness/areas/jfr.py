@@ -23,8 +23,8 @@ EVERY_FIELD = f"java -cp '{CACHE / JFR.folder}' EveryField {{}}"
 
 ROWS = [
     Row("jfr info", JFR, "info {}", "jfr summary {}", Target(4, peak_mib=64)),
-    Row("jfr every field", JFR, "{}", EVERY_FIELD, Target(5, peak_mib=96), example="every_field"),
-    Row("jfr every field, 5x long", LONG, "{}", None, Target(peak_mib=96), example="every_field"),
+    Row("jfr every field", JFR, "{}", EVERY_FIELD, Target(5, peak_mib=96), example="fields"),
+    Row("jfr every field, 5x long", LONG, "{}", None, Target(peak_mib=96), example="fields"),
     Row("jfr print", JFR, "print {}", "jfr print {}", Target(30, peak_mib=128)),
     Row(
         "jfr print json",

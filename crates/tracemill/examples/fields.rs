@@ -25,6 +25,7 @@ fn checksum_of_parts(value: Value<'_>) -> u64 {
         Value::Struct(members) | Value::Variant(members) => {
             members.iter().map(|(_, member)| checksum(member)).fold(0, u64::wrapping_add)
         }
+        Value::Reference(reference) => reference.resolve().is_some().into(),
         _ => value.as_i128().unwrap_or(0) as u64,
     }
 }
