@@ -30,6 +30,7 @@ pub mod ltt;
 mod options;
 pub mod rtems;
 mod simulator;
+pub mod specimens;
 mod timeline;
 pub mod trace_dat;
 mod tracefs;

@@ -1,7 +1,7 @@
 //! Files with odd names, files that change while they are read, and runs that are cut short.
 #![cfg(unix)]
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{Read, Write};
 use std::os::unix::process::ExitStatusExt;
 use std::time::Duration;
@@ -11,11 +11,6 @@ use tracemill_testkit::{Options, Simulation};
 use crate::support::{Run, Scratch, shop};
 
 const OUTPUTS: [&str; 2] = ["convert -f ctf", "convert -f ctf2"];
-
-fn names(scratch: &Scratch) -> Vec<String> {
-    let entries = fs::read_dir(scratch.path("")).unwrap();
-    entries.map(|entry| entry.unwrap().file_name().to_string_lossy().into()).collect()
-}
 
 #[test]
 #[cfg(target_os = "linux")]
@@ -63,13 +58,13 @@ fn an_interrupted_output_leaves_nothing() {
         let mut child = scratch.command(&format!("{command} - -o out")).spawn().unwrap();
         let mut input = child.stdin.take().unwrap();
         input.write_all(&bytes).unwrap();
-        while names(&scratch).is_empty() {
+        while scratch.names().is_empty() {
             assert!(child.try_wait().unwrap().is_none());
             std::thread::sleep(Duration::from_millis(5));
         }
         scratch.shell(&format!("kill -TERM {}", child.id())).ok();
         let output = child.wait_with_output().unwrap();
-        assert_eq!((output.status.signal(), names(&scratch)), (Some(15), vec![]), "{output:?}");
+        assert_eq!((output.status.signal(), scratch.names()), (Some(15), vec![]), "{output:?}");
     }
 }
 
@@ -79,6 +74,6 @@ fn an_output_that_does_not_fit_leaves_nothing() {
     for command in OUTPUTS {
         let line = format!("trap '' XFSZ; ulimit -f 8; tracemill {command} -o out");
         scratch.shell(&line).ends(1, &["out", "too large"]);
-        assert_eq!(names(&scratch), ["perf.data"], "{command}");
+        assert_eq!(scratch.names(), ["perf.data"], "{command}");
     }
 }

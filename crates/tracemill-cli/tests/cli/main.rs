@@ -2,6 +2,7 @@
 
 mod check;
 mod convert;
+mod damage;
 mod docs;
 mod escapes;
 mod exits;

@@ -39,6 +39,12 @@ impl Scratch {
         self.0.path().join(name)
     }
 
+    /// The names of what the folder holds.
+    pub fn names(&self) -> Vec<String> {
+        let entries = fs::read_dir(&self.0).unwrap();
+        entries.map(|entry| entry.unwrap().file_name().to_string_lossy().into()).collect()
+    }
+
     /// The program, with arguments as a shell would split them.
     pub fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_tracemill"));
