@@ -6,6 +6,7 @@ mod html;
 mod outcome;
 mod progress;
 mod show;
+mod stop;
 
 use std::ffi::OsString;
 

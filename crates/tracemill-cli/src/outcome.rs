@@ -2,19 +2,14 @@
 
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use serde::Serialize;
-use signal_hook::consts::{SIGINT, SIGTERM};
-use signal_hook::flag;
-use signal_hook::low_level::emulate_default_handler;
 use tracemill::sched::Status;
 use tracemill::text::{Text, counted, printable};
 use tracemill::{Error, Result, Trace, TraceInfo};
 
 use crate::flags::Traces;
-use crate::progress;
+use crate::{progress, stop};
 
 const FAILED: u8 = 1;
 const MISUSED: u8 = 2;
@@ -35,8 +30,6 @@ pub struct Outcome {
     verdict: Option<u8>,
     /// Whether nothing goes to standard output while the traces are read.
     is_silent: bool,
-    /// The signal that stopped the reading, or 0.
-    signal: Arc<AtomicUsize>,
 }
 
 impl Outcome {
@@ -48,18 +41,13 @@ impl Outcome {
     }
 
     /// The same for a command that writes a file. A signal then stops the reading, so that no part
-    /// of the file is left behind. A second one ends the program at once.
+    /// of the file is left behind.
     pub fn open_to_write(&mut self, traces: &Traces, rewindable: bool) -> Result<&mut Trace> {
         self.is_silent = true;
-        let (stop, caught) = (Arc::<AtomicBool>::default(), self.signal.clone());
         let trace = self.open(traces, rewindable)?;
-        for signal in [SIGINT, SIGTERM].into_iter().filter(|_| !traces.is_live()) {
-            flag::register_conditional_default(signal, stop.clone())
-                .and_then(|_| flag::register_usize(signal, caught.clone(), signal as usize))
-                .and_then(|_| flag::register(signal, stop.clone()))
-                .map_err(|cause| Error::io("catching signals", cause))?;
+        if !traces.is_live() {
+            trace.stop_on(stop::on_signal());
         }
-        trace.stop_on(stop);
         Ok(trace)
     }
 
@@ -109,8 +97,7 @@ impl Outcome {
         progress::hide();
         if matches!(result, Err(Error::Stopped)) {
             say("stopped; nothing was written");
-            // A shell's loop ends only if the program dies of the signal.
-            let _ = emulate_default_handler(self.signal.load(Ordering::SeqCst) as i32);
+            stop::pass_signal_on();
             return FAILED;
         }
         let infos = || self.traces.iter().flat_map(Trace::infos).chain(&self.infos);

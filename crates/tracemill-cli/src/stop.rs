@@ -1,0 +1,31 @@
+//! Ctrl-C and `SIGTERM` as a request to stop reading, so that a command can clean up first.
+
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, LazyLock};
+
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::flag;
+use signal_hook::low_level::emulate_default_handler;
+
+static SIGNAL: LazyLock<Arc<AtomicUsize>> = LazyLock::new(Arc::default);
+
+static IS_ASKED: LazyLock<Arc<AtomicBool>> = LazyLock::new(|| {
+    let is_asked = Arc::<AtomicBool>::default();
+    for signal in [SIGINT, SIGTERM] {
+        flag::register_conditional_default(signal, is_asked.clone())
+            .and_then(|_| flag::register_usize(signal, SIGNAL.clone(), signal as usize))
+            .and_then(|_| flag::register(signal, is_asked.clone()))
+            .expect("these signals may be caught");
+    }
+    is_asked
+});
+
+/// From now on the first signal sets the result, and a second ends the program at once.
+pub fn on_signal() -> Arc<AtomicBool> {
+    IS_ASKED.clone()
+}
+
+/// Dies of the signal that was caught, since only that ends a shell's loop.
+pub fn pass_signal_on() {
+    let _ = emulate_default_handler(SIGNAL.load(Ordering::SeqCst) as i32);
+}
