@@ -1,4 +1,4 @@
-//! Ctrl-C and `SIGTERM` as a request to stop reading, so that a command can clean up first.
+//! Ctrl-C and `SIGTERM` as a request to stop reading, so that a command can finish or clean up.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, LazyLock};

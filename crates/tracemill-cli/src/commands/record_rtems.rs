@@ -11,9 +11,10 @@ use tracemill::rtems::{Target, Until};
 use tracemill::text::counted;
 use tracemill::{Damage, Error, Result, Summary, TraceInfo};
 
-use crate::flags::{amounts, until_signal};
+use crate::flags::amounts;
 use crate::outcome::{Outcome, say};
 use crate::show::quoted;
+use crate::stop;
 
 /// Save the event records of a running RTEMS target, as they come
 #[derive(Parser)]
@@ -48,7 +49,7 @@ impl Flags {
 
 pub fn run(flags: Flags, outcome: &mut Outcome) -> Result<()> {
     let (address, path) = (&flags.target, &flags.output);
-    let until = Until { duration: flags.duration, bytes: flags.max_size, ..until_signal()? };
+    let until = Until { duration: flags.duration, bytes: flags.max_size, flag: stop::on_signal() };
     let target = Target::connect(address, until)?;
     let (is_piped, failed) = (path == Path::new("-"), |cause| Error::io(path.display(), cause));
     let file = (!is_piped).then(|| create(path)).transpose().map_err(failed)?;

@@ -4,12 +4,12 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum};
-use signal_hook::consts::{SIGINT, SIGTERM};
 use tracemill::filter::parse_duration;
 use tracemill::rtems::{Target, Timebase, Until};
 use tracemill::{Error, OpenOptions, Result, Symbols, Trace};
 
 use crate::show::quoted;
+use crate::stop;
 
 #[derive(Args)]
 pub struct Traces {
@@ -40,16 +40,6 @@ enum Clock {
     Cycles,
 }
 
-/// Leaves a target at the first Ctrl-C or `SIGTERM`, so that what it has sent is still used.
-pub fn until_signal() -> Result<Until> {
-    let until = Until::default();
-    for signal in [SIGINT, SIGTERM] {
-        signal_hook::flag::register(signal, until.flag.clone())
-            .map_err(|cause| Error::io("catching signals", cause))?;
-    }
-    Ok(until)
-}
-
 impl Traces {
     pub fn are_several(&self) -> bool {
         self.input.len() + self.paths.len() > 1
@@ -74,7 +64,11 @@ impl Traces {
             } else {
                 Timebase::Monotonic
             },
-            until: if self.is_live() { until_signal()? } else { Until::default() },
+            // A target is left at Ctrl-C, and what it has sent is still used.
+            until: Until {
+                flag: self.is_live().then(stop::on_signal).unwrap_or_default(),
+                ..Until::default()
+            },
             formats_from,
             offsets_ns,
             rewindable,

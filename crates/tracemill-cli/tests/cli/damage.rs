@@ -39,7 +39,9 @@ fn edited(sound: &[u8], edits: &[(Index, Edit)]) -> Vec<u8> {
         let at = at.index(bytes.len());
         match *edit {
             Edit::Cut => bytes.truncate(at.max(1)),
-            Edit::Fill { byte, length } => bytes[at..].iter_mut().take(length).for_each(|b| *b = byte),
+            Edit::Fill { byte, length } => {
+                bytes[at..].iter_mut().take(length).for_each(|b| *b = byte)
+            }
             Edit::Flip { bit } => bytes[at] ^= 1 << bit,
         }
     }

@@ -10,7 +10,7 @@ use tracemill_testkit::{Options, Simulation};
 
 use crate::support::{Run, Scratch, shop};
 
-const OUTPUTS: [&str; 2] = ["convert -f ctf", "convert -f ctf2"];
+const OUTPUTS: [&str; 3] = ["convert -f ctf", "convert -f perfetto", "convert -f parquet"];
 
 #[test]
 #[cfg(target_os = "linux")]

@@ -36,6 +36,7 @@ const COMMANDS: &[&str] = &[
     "convert -f ctf -o out",
     "convert -f ctf2 -o out",
     "convert -f perfetto -o out",
+    "convert -f parquet -o out",
 ];
 
 /// A name that must stay text in every output.
@@ -99,7 +100,9 @@ pub fn specimens(parser: &str, folder: &Path, program: Program<'_>) -> Vec<Speci
         let convert = |(source, index): (Vec<u8>, u8)| {
             let copy = folder.join(index.to_string());
             let words = ["convert", "-f", format, "-o"].map(OsString::from);
-            program([&words[..], &[copy.clone().into(), write(folder, "source", &source)]].concat());
+            program(
+                [&words[..], &[copy.clone().into(), write(folder, "source", &source)]].concat(),
+            );
             Specimen::members(&copy, is_chosen)
         };
         sources.flat_map(convert).collect()
@@ -153,7 +156,8 @@ fn print_fmt(sound: &str) -> Specimen {
         let format = format_text("probe", 9, &fields, &String::from_utf8_lossy(text));
         let mut t = Options::new().tracepoints(&[]).custom("demo", &format).record();
         for n in [5, -1, i64::MIN] {
-            let payload = [&n.to_le_bytes()[..], &[20, 0, 8, 0], &[2; 20], HOSTILE.as_bytes(), &[0; 8]];
+            let payload =
+                [&n.to_le_bytes()[..], &[20, 0, 8, 0], &[2; 20], HOSTILE.as_bytes(), &[0; 8]];
             t.at(1).custom("probe", &payload.concat());
         }
         vec![write(folder, "trace", &t.bytes())]
