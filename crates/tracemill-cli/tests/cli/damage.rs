@@ -14,7 +14,7 @@ use tracemill_testkit::specimens::{Specimen, specimens};
 use crate::support::{Run, Scratch};
 
 /// About how many runs of the program each parser gets.
-const RUNS: usize = 600;
+const RUNS: usize = 900;
 
 #[derive(Clone, Debug)]
 enum Edit {
@@ -66,7 +66,8 @@ fn run_every_command(specimen: &Specimen, bytes: &[u8]) -> Option<i32> {
         for text in [&run.out, &run.err] {
             assert!(!text.contains(|c: char| c.is_control() && !"\n\t".contains(c)), "{command}");
         }
-        assert!(scratch.names().iter().all(|name| name == "trace" || name == "out"), "{command}");
+        let is_expected = |name: &String| ["trace", "symbols", "out"].contains(&name.as_str());
+        assert!(scratch.names().iter().all(is_expected), "{command}");
         if command == "info --json" {
             info = Some(run);
         } else if let Some(info) = info.as_ref().filter(|_| command == "print --json") {

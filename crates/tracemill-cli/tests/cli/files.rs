@@ -10,7 +10,8 @@ use tracemill_testkit::{Options, Simulation};
 
 use crate::support::{Run, Scratch, shop};
 
-const OUTPUTS: [&str; 3] = ["convert -f ctf", "convert -f perfetto", "convert -f parquet"];
+const OUTPUTS: [&str; 4] =
+    ["convert -f ctf", "convert -f perfetto", "convert -f parquet", "report"];
 
 #[test]
 #[cfg(target_os = "linux")]

@@ -25,7 +25,8 @@ impl Text {
         self.prefix(&text.to_le_bytes(), length);
     }
 
-    /// Appends text up to the first NUL as a string of C. Bytes above ASCII are left as they are.
+    /// Appends text up to the first NUL as a string of C. Bytes above ASCII are left as they are,
+    /// but for the control characters among them.
     #[inline(always)]
     pub fn c_string_to_nul(&mut self, bytes: &[u8]) {
         self.raw("\"");
@@ -46,9 +47,13 @@ impl Text {
     }
 
     fn c_escaped(&mut self, bytes: &[u8]) {
-        for &byte in bytes {
+        let mut bytes = bytes.iter().copied().peekable();
+        while let Some(byte) = bytes.next() {
             match byte {
                 0 => return,
+                0xc2 if let Some(control) = bytes.next_if(|next| (0x80..0xa0).contains(next)) => {
+                    self.display(format_args!("\\u{control:04x}"))
+                }
                 b'\\' | b'\'' | b'"' | b'?' => self.prefix(&[b'\\', byte], 2),
                 7..=13 => self.prefix(&[b'\\', b"abtnvfr"[usize::from(byte - 7)]], 2),
                 0x1b => self.raw("\\e"),

@@ -13,7 +13,7 @@ use crate::{Options, format_text};
 pub const PARSERS: [&str; 10] =
     ["perf", "ftrace", "ltt", "rtems", "jfr", "ctf", "tsdl", "ctf2", "print-fmt", "where"];
 
-/// Every command that reads a trace. Each writes any file to `out`.
+/// Every command that reads a trace. `out` and `symbols` stand for files.
 const COMMANDS: &[&str] = &[
     "info --json",
     "print --json",
@@ -23,8 +23,8 @@ const COMMANDS: &[&str] = &[
     "print -f perf",
     "print -f babeltrace",
     "print --all-fields --from +1us",
-    "explain",
-    "explain --name *",
+    "explain --kallsyms symbols",
+    "explain --name * --json",
     "check --max p99=1s",
     "pauses",
     "sched latency --histogram",
@@ -37,6 +37,7 @@ const COMMANDS: &[&str] = &[
     "convert -f ctf2 -o out",
     "convert -f perfetto -o out",
     "convert -f parquet -o out",
+    "report -o out",
 ];
 
 /// A name that must stay text in every output.
@@ -61,7 +62,11 @@ impl Specimen {
     /// Puts the trace in the empty `folder`, with `bytes` in place of the sound ones. Returns the
     /// arguments that have `command` read it.
     pub fn arguments(&self, command: &str, bytes: &[u8], folder: &Path) -> Vec<OsString> {
-        let word = |word: &str| if word == "out" { folder.join(word).into() } else { word.into() };
+        let word = |word: &str| match word {
+            "out" => folder.join(word).into(),
+            "symbols" => write(folder, word, traces::symbols().as_bytes()),
+            _ => word.into(),
+        };
         command.split(' ').map(word).chain((self.place)(bytes, folder)).collect()
     }
 

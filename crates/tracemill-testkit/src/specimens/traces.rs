@@ -9,6 +9,11 @@ use crate::trace_dat::TraceDat;
 use crate::{Options, Simulation, Truth};
 
 const MS: u64 = 1_000_000;
+const PERIOD_TIMER: u64 = 0xffff_ffff_8100_1000;
+
+pub fn symbols() -> String {
+    format!("{PERIOD_TIMER:x} t sched_cfs_period_timer\n")
+}
 
 pub fn perf(options: Options) -> Vec<u8> {
     let simulation = Simulation {
@@ -31,7 +36,7 @@ pub fn throttled() -> Vec<u8> {
     t.at(1_000 * MS).irq_entry(9, HOSTILE).wakeup(10).irq_exit(9).switch(20, Preempted, 10);
     for start_ns in (10..20).map(|period| period * 100 * MS) {
         t.at(start_ns + 20 * MS).switch(10, Preempted, 20);
-        t.at(start_ns + 100 * MS - 50_000).hrtimer_expire(0x5000, 0xffff_ffff_8100_1000);
+        t.at(start_ns + 100 * MS - 50_000).hrtimer_expire(0x5000, PERIOD_TIMER);
         t.at(start_ns + 100 * MS).switch(20, Preempted, 10);
     }
     t.bytes()

@@ -9,7 +9,6 @@ use tracemill_testkit::State::*;
 use tracemill_testkit::trace_dat::TraceDat;
 use tracemill_testkit::{Options, format_text};
 
-use crate::mutations::{mutate, mutations, survives};
 use crate::support::*;
 
 const SHAPES: [(u8, &str); 4] = [(6, "none"), (7, "none"), (7, "zstd"), (7, "zlib")];
@@ -276,20 +275,6 @@ fn a_cut_file_gives_the_events_before_the_cut() {
 
 proptest! {
     #![proptest_config(seeded(300))]
-
-    #[test]
-    fn no_damage_causes_a_panic_or_a_hang(
-        shape: Index,
-        edits in prop::collection::vec((any::<Index>(), mutations()), 1..12),
-    ) {
-        let t = shaped(*shape.get(&SHAPES), Options::new()).replaying_in("other", &plain_history(150));
-        let mut bytes = t.bytes();
-        for (at, mutation) in edits {
-            let at = at.index(bytes.len());
-            mutate(&mut bytes, at, &mutation);
-        }
-        prop_assert!(survives(move || open_all(OpenOptions::default(), &[&bytes])));
-    }
 
     #[test]
     fn a_file_cut_anywhere_is_never_complete(shape: Index, cut: Index) {

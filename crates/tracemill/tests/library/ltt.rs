@@ -1,7 +1,6 @@
 //! Legacy LTT, above all the rules that no real trace at hand needs.
 
 use proptest::prelude::*;
-use proptest::sample::Index;
 use tempfile::TempDir;
 use tracemill::listing::Listing;
 use tracemill::sched::{Latency, LatencyOptions};
@@ -9,7 +8,6 @@ use tracemill::{Item, LossUnit, Summary, Trace};
 use tracemill_testkit::ltt::Stored::{Int, Text};
 use tracemill_testkit::ltt::{Form, Ltt};
 
-use crate::mutations::{mutate, mutations, survives};
 use crate::support::*;
 
 const WRAP: u64 = 1 << 27;
@@ -310,24 +308,6 @@ fn what_cannot_be_read_is_refused_with_the_cause() {
 
 proptest! {
     #![proptest_config(seeded(300))]
-
-    #[test]
-    fn no_damage_causes_a_panic_or_a_hang(
-        shape: Index,
-        edits in prop::collection::vec((any::<(Index, Index)>(), mutations()), 1..8),
-    ) {
-        let mut t = Ltt { size: 512, ..shapes().nth(shape.index(20)).unwrap() }.replaying(&plain_history(300));
-        t.finish();
-        for ((file, at), mutation) in edits {
-            let file = file.index(t.files.len());
-            let bytes = &mut t.files.values_mut().nth(file).unwrap().bytes;
-            let at = at.index(bytes.len());
-            mutate(bytes, at, &mutation);
-        }
-        let folder = written(t);
-        let path = folder.path().to_owned();
-        prop_assert!(survives(move || tracemill::open(path)));
-    }
 
     #[test]
     fn a_file_cut_inside_a_sub_buffer_is_never_complete(cut in 1..8192_usize) {

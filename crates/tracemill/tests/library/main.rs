@@ -12,7 +12,6 @@ mod losses;
 mod ltt;
 mod merge;
 mod monitor;
-mod mutations;
 mod order;
 mod partial;
 mod reader;
