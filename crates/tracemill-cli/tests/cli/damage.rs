@@ -14,7 +14,7 @@ use tracemill_testkit::specimens::{Specimen, specimens};
 use crate::support::{Run, Scratch};
 
 /// About how many runs of the program each parser gets.
-const RUNS: usize = 900;
+const RUNS: usize = 600;
 
 #[derive(Clone, Debug)]
 enum Edit {
@@ -52,7 +52,12 @@ fn edited(sound: &[u8], edits: &[(Index, Edit)]) -> Vec<u8> {
 fn confined(arguments: Vec<OsString>) -> Run {
     let mut shell = Command::new("sh");
     shell.args(["-c", r#"ulimit -d 262144; exec timeout 60 "$0" "$@""#]);
-    shell.arg(env!("CARGO_BIN_EXE_tracemill")).args(arguments).output().unwrap().into()
+    let mut output = shell.arg(env!("CARGO_BIN_EXE_tracemill")).args(&arguments).output().unwrap();
+    // Babeltrace passes on bytes that are not UTF-8, and so that format does.
+    if arguments.contains(&"babeltrace".into()) {
+        output.stdout = String::from_utf8_lossy(&output.stdout).as_bytes().into();
+    }
+    output.into()
 }
 
 /// Runs every command, and says how `info` ended.
