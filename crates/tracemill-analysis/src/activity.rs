@@ -47,6 +47,18 @@ pub struct Gap {
     pub is_programs: bool,
 }
 
+impl Gap {
+    /// Whether switches may be among what is missing.
+    pub fn hides_switches(&self) -> bool {
+        !self.is_programs && !self.loss.spares_switches
+    }
+
+    /// Only gaps of one kind are joined.
+    fn kind(&self) -> impl Ord + use<> {
+        (self.is_programs, self.hides_switches(), self.loss.cpu)
+    }
+}
+
 impl Activity {
     /// Reads `trace` from its start. Of `selection`, only the times and the CPUs count.
     pub fn of(trace: &mut Trace, selection: &Selection) -> Result<Self> {
@@ -145,9 +157,9 @@ fn thin_out(gaps: &mut Vec<Gap>, closeness_ns: &mut u64) {
             gaps.iter_mut().for_each(|gap| gap.loss.cpu = None);
         }
         *closeness_ns = closeness_ns.saturating_mul(2).max(1);
-        gaps.sort_by_key(|gap| (gap.is_programs, gap.loss.cpu, gap.loss.from_ns));
+        gaps.sort_by_key(|gap| (gap.kind(), gap.loss.from_ns));
         gaps.dedup_by(|next, gap| {
-            let is_close = (gap.is_programs, gap.loss.cpu) == (next.is_programs, next.loss.cpu)
+            let is_close = gap.kind() == next.kind()
                 && next.loss.from_ns.saturating_sub(gap.loss.to_ns) <= *closeness_ns;
             if is_close {
                 gap.loss =

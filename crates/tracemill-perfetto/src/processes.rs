@@ -6,6 +6,9 @@ use crate::output::Output;
 use crate::proto::Proto;
 use crate::schema::{ftrace_event, packet, process, process_tree, sched, thread};
 
+/// An id, and its name if that is known.
+type Named = (u32, Option<String>);
+
 /// Tells of every thread that the scheduler has shown, as it was at `end_ns`.
 pub fn write_threads(narrator: &Narrator, (start_ns, end_ns): (u64, u64), out: &mut Output) {
     for Biography { who, process, succeeded } in narrator.threads() {
@@ -23,31 +26,27 @@ pub fn write_threads(narrator: &Narrator, (start_ns, end_ns): (u64, u64), out: &
         };
         let Some(pid) = who.pid else { continue };
         let process = if pid == tid { who.name.clone() } else { process };
-        tree(time_ns, out, |out| {
-            process.iter().for_each(|name| name_process(pid, name.as_bytes(), out));
-            out.message(process_tree::THREADS, |out| {
-                out.uint(thread::TID, tid);
-                out.uint(thread::TGID, pid);
-                who.name.iter().for_each(|name| out.text(thread::NAME, name));
-            });
-        });
+        write_thread(time_ns, (pid, process), (tid, who.name), out);
     }
 }
 
-pub fn write_process(time_ns: u64, pid: u32, name: &[u8], out: &mut Output) {
-    tree(time_ns, out, |out| name_process(pid, name, out));
-}
-
-fn tree(time_ns: u64, out: &mut Output, fill: impl FnOnce(&mut Proto)) {
+/// Names a process and one of its threads.
+pub fn write_thread(time_ns: u64, (pid, process): Named, (tid, name): Named, out: &mut Output) {
+    let tree = |out: &mut Proto| {
+        if let Some(process) = &process {
+            out.message(process_tree::PROCESSES, |out| {
+                out.uint(process::PID, pid);
+                out.text(process::CMDLINE, process);
+            });
+        }
+        out.message(process_tree::THREADS, |out| {
+            out.uint(thread::TID, tid);
+            out.uint(thread::TGID, pid);
+            name.iter().for_each(|name| out.text(thread::NAME, name));
+        });
+    };
     out.packet(|out| {
         out.uint(packet::TIMESTAMP, time_ns);
-        out.message(packet::PROCESS_TREE, fill);
-    });
-}
-
-fn name_process(pid: u32, name: &[u8], out: &mut Proto) {
-    out.message(process_tree::PROCESSES, |out| {
-        out.uint(process::PID, pid);
-        out.text(process::CMDLINE, name);
+        out.message(packet::PROCESS_TREE, tree);
     });
 }

@@ -1,6 +1,6 @@
 //! Slices and instants on tracks of their own: a program's events, pauses and losses.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use tracemill_model::Value;
 
@@ -101,6 +101,16 @@ impl Tracks {
         }
     }
 
+    /// The pid and the tid of each thread that has a track. Their names come last, with the
+    /// processes, since one in a track's description could not be changed.
+    pub fn threads(&self) -> BTreeSet<(u32, u32)> {
+        let ids = |track: &Track| match *track {
+            Track::Thread(pid, tid) => Some((pid, tid)),
+            _ => None,
+        };
+        self.lanes.keys().filter_map(ids).collect()
+    }
+
     /// The first lane on which a slice fits.
     fn place(
         &mut self,
@@ -159,7 +169,6 @@ impl Tracks {
                     out.message(track_descriptor::THREAD, |out| {
                         out.uint(thread_descriptor::PID, pid);
                         out.uint(thread_descriptor::TID, tid);
-                        thread.into_iter().for_each(|name| out.text(thread_descriptor::NAME, name));
                     })
                 }
                 _ => out.text(track_descriptor::NAME, &name),

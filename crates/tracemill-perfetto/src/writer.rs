@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use rustc_hash::FxHashMap;
 use tracemill_analysis::pauses::PauseFinder;
 use tracemill_analysis::sched::narration::{Fact, Narrator};
 use tracemill_formats::convert::{Place, Writer};
@@ -46,8 +45,8 @@ pub struct Perfetto {
     interrupts: Interrupts,
     tracepoints: Tracepoints,
     tracks: Tracks,
-    /// The processes that have tracks, and their names.
-    processes: FxHashMap<u32, Option<Vec<u8>>>,
+    /// By trace, for the last names of threads.
+    contexts: Vec<Context>,
     /// From the first event that was written to the last.
     span: Option<Window>,
     /// How many events each remark applies to.
@@ -73,7 +72,7 @@ impl Perfetto {
             scheduling: Scheduling::new(window),
             interrupts: Interrupts::default(),
             tracepoints: Tracepoints::default(),
-            processes: FxHashMap::default(),
+            contexts: vec![Context::default(); infos.len()],
             span: None,
             remarks: BTreeMap::new(),
         })
@@ -140,13 +139,7 @@ impl Perfetto {
                 Track::ProgramThread(trace, tid)
             }
             (Some(tid), cpu) => match event.pid().or_else(|| context.task(tid)?.pid) {
-                Some(pid) => {
-                    let name = self.processes.entry(pid).or_default();
-                    if name.as_deref() != context.name(pid) {
-                        *name = context.name(pid).map(Vec::from);
-                    }
-                    Track::Thread(pid, tid)
-                }
+                Some(pid) => Track::Thread(pid, tid),
                 // A made-up process would take the thread from the one that the scheduler shows.
                 None if self.narrator.shows_runs() => {
                     cpu.map_or(Track::Trace(trace), |cpu| Track::Cpu(trace, cpu))
@@ -156,9 +149,6 @@ impl Perfetto {
             (None, Some(cpu)) => Track::Cpu(trace, cpu),
             (None, None) => Track::Trace(trace),
         };
-        if let Track::Thread(pid @ FIRST_MADE_UP_PID.., _) = track {
-            self.processes.entry(pid).or_default();
-        }
         let fields = event.values().filter(|(field, _)| field.scope >= Scope::CommonContext);
         let cpu = event.cpu().filter(|_| event.event_type().field("cpu").is_none());
         let arguments = (fields.map(|(field, value)| (field.name.as_str(), value)))
@@ -259,6 +249,7 @@ impl Writer for Perfetto {
     }
 
     fn update(&mut self, update: &Update, trace: usize) {
+        self.contexts[trace].apply(update);
         self.narrator.take_aside(Item::Update { trace, update }, trace);
         self.follow(None, self.narrator.now_ns());
     }
@@ -294,14 +285,21 @@ impl Writer for Perfetto {
             }
         }
         self.scheduling.finish((&self.narrator, &mut self.out));
+        for (pid, tid) in self.tracks.threads() {
+            let made_up = pid.checked_sub(FIRST_MADE_UP_PID).and_then(|at| infos.get(at as usize));
+            let name = |id| {
+                Some(
+                    String::from_utf8_lossy(
+                        self.contexts.iter().find_map(|context| context.name(id))?,
+                    )
+                    .into_owned(),
+                )
+            };
+            let process = made_up.map(title).or_else(|| name(pid));
+            processes::write_thread(to_ns, (pid, process), (tid, name(tid)), &mut self.out);
+        }
         if self.scheduling.has_begun() {
             processes::write_threads(&self.narrator, (from_ns, to_ns), &mut self.out);
-        }
-        for (pid, name) in BTreeMap::from_iter(std::mem::take(&mut self.processes)) {
-            let made_up = pid.checked_sub(FIRST_MADE_UP_PID).and_then(|at| infos.get(at as usize));
-            if let Some(name) = made_up.map(|info| title(info).into_bytes()).or(name) {
-                processes::write_process(to_ns, pid, &name, &mut self.out);
-            }
         }
         self.write_pauses();
         for (trace, info) in infos.iter().enumerate() {

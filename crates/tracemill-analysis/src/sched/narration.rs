@@ -82,6 +82,7 @@ impl Narrator {
 
     /// Comes before the items of each batch.
     pub fn begin_batch(&mut self, batch: &Batch) {
+        self.pass.learn(batch.types());
         self.digesters.iter_mut().flatten().for_each(|digester| digester.learn(batch.types()));
     }
 

@@ -3,7 +3,7 @@
 use tracemill_model::filter::{Selection, Window};
 use tracemill_model::{
     Batch, Condensed, Condenser, Digest, Error, Item, Loss, LossUnit, Losses, Result, Step, Trace,
-    TraceInfo, Update, View,
+    TraceInfo, Types, Update, View,
 };
 
 use super::action::Action;
@@ -82,12 +82,15 @@ impl Pass {
         Ok((observer, machine, coverage))
     }
 
+    pub(super) fn learn(&mut self, types: &Types) {
+        if types.len() > self.types {
+            (self.types, self.tracker.hides_births) = (types.len(), !shows_births(types));
+        }
+    }
+
     pub fn feed(&mut self, batch: &Condensed, observer: &mut impl Observer) -> Result<()> {
         self.tracker.machine.extend_dictionary(&self.additions);
-        if batch.types().len() > self.types {
-            (self.types, self.tracker.hides_births) =
-                (batch.types().len(), !shows_births(batch.types()));
-        }
+        self.learn(batch.types());
         for step in batch.steps() {
             match step {
                 Step::Digest { time_ns, .. } if time_ns > self.window.to_ns => {
@@ -134,6 +137,9 @@ impl Pass {
         let Window { from_ns, to_ns } = self.window;
         match item {
             Item::Loss(loss) if loss.from_ns <= to_ns => {
+                // What another channel loses is counted, but hides no wait.
+                let loss =
+                    if loss.spares_switches { Loss { to_ns: loss.from_ns, ..loss } } else { loss };
                 self.tracker.lose(&loss, observer);
                 observer.lost(&loss);
                 if loss.to_ns >= from_ns {
@@ -177,7 +183,14 @@ impl Pass {
             }
             let from_ns = self.latest[1].1.min(time_ns);
             self.tracker.lose(
-                &Loss { from_ns, to_ns: time_ns, cpu: None, unit: LossUnit::Events, count: None },
+                &Loss {
+                    from_ns,
+                    to_ns: time_ns,
+                    cpu: None,
+                    unit: LossUnit::Events,
+                    count: None,
+                    spares_switches: false,
+                },
                 observer,
             );
             self.gaps_ns += time_ns - from_ns;

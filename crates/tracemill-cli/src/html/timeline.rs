@@ -90,7 +90,7 @@ pub fn section(waits: &Waits<'_>, pauses: Option<&Pauses>) -> Option<Html> {
     let gaps = waits
         .gaps
         .iter()
-        .filter(|gap| !gap.is_programs && is_shown(gap.loss.from_ns, gap.loss.to_ns));
+        .filter(|gap| gap.hides_switches() && is_shown(gap.loss.from_ns, gap.loss.to_ns));
     let losses: Vec<_> = gaps
         .map(|gap| {
             json!([

@@ -128,7 +128,7 @@ impl<'a> Waits<'a> {
                 chart.pin(x, self.badge(index, stall));
             }
         }
-        let has_losses = chart.losses(self.gaps.iter().filter(|gap| !gap.is_programs));
+        let has_losses = chart.losses(self.gaps.iter().filter(|gap| gap.hides_switches()));
         let mut entries: Vec<_> =
             CAUSES.into_iter().filter_map(|cause| key(victim, cause)).collect();
         entries.sort_by_key(|&(ns, _)| Reverse(ns));
@@ -148,10 +148,15 @@ impl<'a> Waits<'a> {
     pub fn stalls(&self) -> Option<Html> {
         let longest_ns = self.listed().map(|(_, stall)| stall.wait_ns).max()? as f64;
         let row = |(index, (rank, stall)): (usize, (usize, &Stall))| {
-            let parts = stall
-                .causes
-                .iter()
-                .map(|share| (colour(share.cause), share.ns as f64 / longest_ns));
+            let part = |cause| {
+                stall
+                    .causes
+                    .iter()
+                    .filter(|share| share.cause == cause)
+                    .map(|share| share.ns)
+                    .sum::<u64>()
+            };
+            let parts = CAUSES.map(|cause| (colour(cause), part(cause) as f64 / longest_ns));
             html!(
                 "<tr data-stall={}><td>{}</td><td>{}</td><td class=thread>{}</td><td class=figure>{}</td><td class=time>{}</td>\
                  <td class=figure>{}</td><td>{}</td><td>{}</td></tr>",
@@ -162,7 +167,7 @@ impl<'a> Waits<'a> {
                 show::id(stall.group.cpu),
                 self.words.time(stall.start_ns),
                 duration(stall.wait_ns),
-                bar(parts.take(MOST_CULPRITS * 4)),
+                bar(parts),
                 explain::stall_causes(stall),
             )
         };
@@ -188,6 +193,7 @@ impl<'a> Waits<'a> {
         let mut columns: Vec<_> = weights.into_iter().collect();
         columns.sort_by(|a, b| b.1.total_cmp(&a.1));
         let count = columns.iter().take(MOST_CULPRITS).filter(|column| column.1 >= 0.005).count();
+        let count = count.max(columns.len().min(3));
         let has_rest = count < columns.len();
         let columns: Vec<_> = columns[..count].iter().map(|column| column.0).collect();
         columns.first()?;
@@ -237,15 +243,9 @@ impl<'a> Waits<'a> {
     pub fn other_victims(&self) -> Option<Html> {
         let others = self.victims().iter().enumerate().take(MOST_DRAWN).skip(1);
         let one = |(rank, victim): (usize, &Victim)| {
-            // The reason for having no verdict is mostly that of the first victim.
-            let is_told = victim.verdict.is_none() && victim.reason == self.report.victim.reason;
-            let summary = match is_told {
-                true => printable(&victim.subject),
-                false => explain::verdict(victim),
-            };
             html!(
                 "<details class=victim><summary>{}</summary>{}{}{}{}<p><code>{}</code></p></details>",
-                summary,
+                explain::verdict(victim),
                 next(victim),
                 figures(victim),
                 self.chart(rank, "short"),

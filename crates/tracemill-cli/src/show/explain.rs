@@ -81,7 +81,11 @@ pub fn stall_causes(Stall { wait_ns, is_open, causes, .. }: &Stall) -> String {
         .map(|share| format!("{} {}", duration(share.ns), blamed_share(share)))
         .collect();
     let other_ns = wait_ns - main.map(|share| share.ns).sum::<u64>();
-    parts.extend((other_ns > wait_ns / 200).then(|| format!("{} other", duration(other_ns))));
+    let other = match parts.len() {
+        0 => format!("in {}", counted(causes.len() as u64, "small part")),
+        _ => "other".into(),
+    };
+    parts.extend((other_ns > wait_ns / 200).then(|| format!("{} {other}", duration(other_ns))));
     parts.join(" + ") + if *is_open { ", and still waiting" } else { "" }
 }
 

@@ -40,7 +40,7 @@ impl Stream {
     }
 
     pub fn loss(&mut self, loss: &Loss) -> io::Result<()> {
-        let Loss { from_ns, to_ns, cpu, unit, count } = *loss;
+        let Loss { from_ns, to_ns, cpu, unit, count, .. } = *loss;
         let is_json = self.is_json;
         let out = self.begin_row()?;
         if is_json {

@@ -68,7 +68,7 @@ impl Lines for JsonLines {
     }
 
     fn loss(&mut self, loss: &Loss, out: &mut Text) {
-        let Loss { from_ns, to_ns, cpu, unit, count } = *loss;
+        let Loss { from_ns, to_ns, cpu, unit, count, .. } = *loss;
         out.raw("{\"lost\":");
         number(count, out);
         out.display(format_args!(

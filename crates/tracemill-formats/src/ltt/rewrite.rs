@@ -90,7 +90,9 @@ impl Rewriter {
                         self.threads.lose(raw.cpu, until);
                     }
                 }
-                entries.push(Entry::aside(asides.len(), time_ns, raw.cpu()));
+                let payload =
+                    if raw.payload == TAKES_SWITCHES { 0 } else { Entry::SPARES_SWITCHES };
+                entries.push(Entry { payload, ..Entry::aside(asides.len(), time_ns, raw.cpu()) });
                 asides.push(loss);
                 continue;
             };

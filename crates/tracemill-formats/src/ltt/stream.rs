@@ -156,7 +156,7 @@ impl Stream {
 
     fn begin(&mut self, header: Header, items: &mut Items, shared: &mut Shared) {
         if let Some(from) = self.overwritten_from.take() {
-            self.add_loss(from..header.begin, LossUnit::Events, None, items, shared);
+            self.add_loss(from..header.begin, LossUnit::Events, None, items);
         }
         let since = |counter: fn(&Header) -> u32| {
             u64::from(counter(&header).wrapping_sub(self.before.as_ref().map_or(0, counter)))
@@ -167,7 +167,7 @@ impl Stream {
         let from = self.before.map_or(header.begin, |before| before.end.min(header.begin));
         for (unit, count) in [(LossUnit::Packets, packets), (LossUnit::Events, events)] {
             if count > 0 {
-                self.add_loss(from..header.end, unit, Some(count), items, shared);
+                self.add_loss(from..header.end, unit, Some(count), items);
             }
         }
         if let Some(all) = &mut shared.packets {
@@ -347,27 +347,12 @@ impl Stream {
         let count = bytes.end - bytes.start;
         self.note(bytes.start, format!("{problem}; {} lost", counted(count, "byte")), shared);
         let from = if self.before.is_some() { self.cycles } else { shared.main.begin };
-        self.add_loss(
-            from..until.unwrap_or(shared.main.end),
-            LossUnit::Bytes,
-            Some(count),
-            items,
-            shared,
-        );
+        self.add_loss(from..until.unwrap_or(shared.main.end), LossUnit::Bytes, Some(count), items);
     }
 
-    fn add_loss(
-        &self,
-        cycles: Range<u64>,
-        unit: LossUnit,
-        count: Option<u64>,
-        items: &mut Items,
-        shared: &Shared,
-    ) {
+    fn add_loss(&self, cycles: Range<u64>, unit: LossUnit, count: Option<u64>, items: &mut Items) {
         let takes_switches = self.file.channel == super::KERNEL;
-        // What another channel loses is counted, but hides no wait.
-        let is_instant = shared.is_for_analysis && !takes_switches;
-        let duration_ns = if is_instant { 0 } else { cycles.end.saturating_sub(cycles.start) };
+        let duration_ns = cycles.end.saturating_sub(cycles.start);
         let entry = Entry::aside(items.asides.len(), cycles.start, Some(self.file.cpu));
         items
             .entries

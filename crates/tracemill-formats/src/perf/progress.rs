@@ -163,7 +163,7 @@ impl Progress {
         unit: LossUnit,
         count: Option<u64>,
     ) {
-        let loss = Loss { from_ns, to_ns, cpu, unit, count };
+        let loss = Loss { from_ns, to_ns, cpu, unit, count, spares_switches: false };
         if from_ns == 0 { self.from_start.push(loss) } else { self.place(loss) }
     }
 
@@ -173,7 +173,7 @@ impl Progress {
         }
     }
 
-    fn place(&mut self, Loss { from_ns, to_ns, cpu, unit, count }: Loss) {
+    fn place(&mut self, Loss { from_ns, to_ns, cpu, unit, count, .. }: Loss) {
         let duration_ns = to_ns.saturating_sub(from_ns);
         self.losses.push_aside(Aside::Loss { duration_ns, unit, count }, from_ns.min(to_ns), cpu);
     }

@@ -108,6 +108,9 @@ impl Entry {
     /// The `cpu` of an item that names none.
     pub const NO_CPU: u32 = u32::MAX;
 
+    /// The `payload` of a loss that [spares switches](Loss::spares_switches).
+    pub const SPARES_SWITCHES: u32 = u32::MAX;
+
     /// The entry for the aside at `index` of its block.
     pub fn aside(index: usize, time_ns: u64, cpu: Option<u32>) -> Self {
         let cpu = cpu.unwrap_or(Self::NO_CPU);
@@ -232,7 +235,8 @@ impl Batch {
             Aside::Update(ref update) => Item::Update { trace: held.trace, update },
             Aside::Loss { duration_ns, unit, count } => {
                 let (from_ns, to_ns) = (entry.time_ns, entry.time_ns.saturating_add(duration_ns));
-                Item::Loss(Loss { from_ns, to_ns, cpu: entry.cpu(), unit, count })
+                let spares_switches = entry.payload == Entry::SPARES_SWITCHES;
+                Item::Loss(Loss { from_ns, to_ns, cpu: entry.cpu(), unit, count, spares_switches })
             }
         }
     }

@@ -16,6 +16,8 @@ pub struct Loss {
     pub unit: LossUnit,
     /// How much was lost, if that is known.
     pub count: Option<u64>,
+    /// Whether it is of a channel that holds no scheduler events, and so hides no wait.
+    pub spares_switches: bool,
 }
 
 /// What a loss is counted in.

@@ -24,7 +24,10 @@ fn an_overflow_lasts_from_its_cpus_last_record_and_stands_at_its_start() {
     t.at(30).cpu(1).lost(7).wakeup(3);
     let mut trace = open(&t.bytes());
     let (unit, count) = (LossUnit::Events, Some(7));
-    assert_eq!(losses(&mut trace), [Loss { from_ns: 10, to_ns: 30, cpu: Some(1), unit, count }]);
+    assert_eq!(
+        losses(&mut trace),
+        [Loss { from_ns: 10, to_ns: 30, cpu: Some(1), unit, count, spares_switches: false }]
+    );
     let order = collect(&mut trace, |item| match item {
         Item::Event(event) => Some(event.time_ns()),
         Item::Loss(_) => Some(None),

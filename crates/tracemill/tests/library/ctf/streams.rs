@@ -9,7 +9,7 @@ use super::support::{Folder, LTTNG, Packet, TICK, file};
 use crate::support::{collect, json_lines, losses, seeded, times};
 
 pub fn loss(from_ns: u64, to_ns: u64, unit: LossUnit, count: Option<u64>) -> Loss {
-    Loss { from_ns, to_ns, cpu: Some(0), unit, count }
+    Loss { from_ns, to_ns, cpu: Some(0), unit, count, spares_switches: false }
 }
 
 #[test]
