@@ -6,7 +6,7 @@
   const data = JSON.parse($("data").textContent);
   const canvas = document.querySelector("#stage canvas");
   const pen = canvas.getContext("2d");
-  const GUTTER = 92, AXIS = 24, TALL = 28, SHORTEST = 100;
+  const GUTTER = 120, AXIS = 24, TALL = 28, SHORTEST = 100;
   // In the order in which they are stacked, where one pixel has several.
   const ROLES = ["own", "neighbour", "interrupt", "other", "plain", "unknown"];
 
@@ -122,11 +122,12 @@
       fill(hatch, start, end, top, height);
       fill(colours.loss, start, end, top, Math.min(2, height));
     }
-    if (lane.cpu === stall?.cpu && stall.to > from && stall.from < to) {
-      const left = Math.max(x(stall.from), GUTTER);
+    for (const [start, end, cpu] of stall?.queuings ?? []) {
+      if (cpu !== lane.cpu || end < from || start > to) continue;
+      const left = Math.max(x(start), GUTTER);
       pen.strokeStyle = colours.ink;
       pen.lineWidth = 1.5;
-      pen.strokeRect(left, top - 0.5, Math.min(x(stall.to), width) - left, height + 1);
+      pen.strokeRect(left, top - 0.5, Math.min(x(end), width) - left, height + 1);
     }
   }
 
@@ -201,10 +202,11 @@
   function arrange() {
     const height = lanes.length <= 12 ? TALL : lanes.length <= 48 ? 14 : Math.max(Math.floor(768 / lanes.length), 1);
     const ofLane = (lane, height) => ({ label: `CPU ${lane.cpu}`, lane, height, gap: height >= 14 ? 7 : Number(height > 3), draw: drawLane });
-    const own = lanes.find((lane) => lane.cpu === stall?.cpu);
+    const [longest] = [...(stall?.queuings ?? [])].sort((a, b) => b[1] - b[0] - (a[1] - a[0]));
+    const own = lanes.find((lane) => lane.cpu === longest?.[2]);
     rows = [
       stall && { label: stall.thread, height: 22, gap: 7, draw: drawThread },
-      // Among many, the stall's own CPU is repeated at the top.
+      // Among many, the CPU that the thread waited for longest is repeated at the top.
       own && height < TALL && { ...ofLane(own, TALL), gap: 16 },
       data.pauses.length && { label: "GC pauses", height: 18, gap: 7, marks: data.pauses, draw: drawPauses },
       ...lanes.map((lane) => ofLane(lane, height)),
@@ -218,6 +220,7 @@
       stall ? ["other", "other threads"] : ["plain", "threads"],
       ["interrupt", has("interrupt") && "interrupts"],
       ["blank", "idle"],
+      ["queued", stall && "where it was queued"],
       ["throttled", lanes.some((lane) => lane.stops.length) && "quota used up"],
       ["faint", has("unknown") && "not shown"],
       ["lost", data.losses.length && "events lost"],

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 
 use serde_json::{Value, json};
+use tracemill::filter::Window;
 use tracemill::pauses::Pauses;
 use tracemill::sched::explain::{Cause, Holder, Lane, Slice, Stall};
 use tracemill::text::{duration, printable};
@@ -49,7 +50,7 @@ pub fn section(waits: &Waits<'_>, pauses: Option<&Pauses>) -> Option<Html> {
     let since = |time_ns: u64| time_ns.clamp(span.from_ns, span.to_ns) - span.from_ns;
     let is_shown = |from_ns, to_ns| from_ns <= span.to_ns && to_ns >= span.from_ns;
 
-    let stall = |(rank, stall): (usize, &Stall)| {
+    let stall = |((rank, stall), queuings): ((usize, &Stall), &Vec<(u32, Window)>)| {
         let neighbours = stall
             .causes
             .iter()
@@ -58,7 +59,7 @@ pub fn section(waits: &Waits<'_>, pauses: Option<&Pauses>) -> Option<Html> {
         json!({
             "from": since(stall.start_ns),
             "to": since(stall.start_ns + stall.wait_ns),
-            "cpu": stall.group.cpu,
+            "queuings": queuings.iter().map(|(cpu, span)| json!([since(span.from_ns), since(span.to_ns), cpu])).collect::<Value>(),
             "tid": stall.group.tid,
             "thread": explain::stalled(stall),
             "victim": rank,
@@ -67,7 +68,7 @@ pub fn section(waits: &Waits<'_>, pauses: Option<&Pauses>) -> Option<Html> {
             "command": waits.words.command_to_show(stall),
         })
     };
-    let stalls: Vec<_> = waits.listed().map(stall).collect();
+    let stalls: Vec<_> = waits.listed().zip(&timeline.queuings).map(stall).collect();
     let holder = |holder: &Holder| match holder {
         Holder::Unknown => json!(["unknown"]),
         Holder::Idle => json!(["idle"]),

@@ -38,6 +38,11 @@ proptest! {
             prop_assert_eq!(Some(counted), victim.waits);
         }
         let timeline = exhibits.timeline.unwrap();
+        for (&(rank, index), queuings) in exhibits.stalls.iter().zip(&timeline.queuings) {
+            let stall = &report.victims.as_ref().unwrap()[rank].worst[index];
+            let queued_ns: u64 = queuings.iter().map(|(_, span)| span.to_ns - span.from_ns).sum();
+            prop_assert_eq!((queued_ns, queuings.last().map(|last| last.0)), (stall.wait_ns, stall.group.cpu));
+        }
         for run in truth.slices.iter().filter(|run| run.end_state.is_some() && run.start_ns > truth.first_ns) {
             let lane = timeline.lanes.iter().find(|lane| lane.cpu == run.cpu).unwrap();
             let mut slices = spans(lane, report.coverage.from_ns).zip(&lane.slices);

@@ -1,6 +1,7 @@
 //! What a picture of an explanation needs. Its size does not grow with the trace.
 
 mod timeline;
+mod zones;
 
 use tracemill_model::Result;
 

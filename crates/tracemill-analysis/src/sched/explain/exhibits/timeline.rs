@@ -1,8 +1,7 @@
 //! Who held each CPU, in a bounded number of slices.
 //!
-//! Time is cut into zones at the edges of the stalls' surroundings. Each CPU gets an allowance of
-//! slices in each zone, which is larger near a stall. Where it has more runs than that, short ones
-//! are summed up together; a long one always stays as it is.
+//! Where a CPU has more runs than its allowance, short ones are summed up together. A long one
+//! always stays as it is.
 
 use std::cmp::Reverse;
 
@@ -10,15 +9,16 @@ use rustc_hash::FxHashMap;
 use tracemill_model::Result;
 use tracemill_model::filter::{Selection, Window};
 
+use super::zones::{MOST_SLICES, Zones};
 use crate::sched::Group;
 use crate::sched::explain::cast::Blocker;
 use crate::sched::explain::journal::Happening;
 use crate::sched::explain::sweep::Scene;
 use crate::sched::explain::{Cause, Stall};
 
-const MOST_SLICES: usize = 140_000;
 /// Beyond this many threads and interrupts, those that ran least have no name.
 const MOST_HOLDERS: usize = 10_000;
+const MOST_QUEUINGS: usize = 200;
 const MOST_STOPS: usize = 10_000;
 
 /// Who held each CPU from the start of a report to its end.
@@ -28,6 +28,8 @@ pub struct Timeline {
     pub holders: Vec<Holder>,
     /// The CPUs.
     pub lanes: Vec<Lane>,
+    /// For each stall, the CPUs that its thread was queued on, and when.
+    pub queuings: Vec<Vec<(u32, Window)>>,
 }
 
 /// What can be on a CPU.
@@ -106,7 +108,8 @@ impl Timeline {
         let mut lane_of = vec![None; all.len()];
         cpus.iter().enumerate().for_each(|(lane, &cpu)| lane_of[cpu as usize] = Some(lane));
 
-        let zones = Zones::new(scene.window, stalls);
+        let queuings = queuings(scene, stalls)?;
+        let zones = Zones::new(scene.window, stalls, &queuings);
         let mut counts = vec![vec![0; zones.edges.len()]; cpus.len()];
         each_run(scene, &lane_of, |lane, span, _| counts[lane][zones.at(span.from_ns)] += 1)?;
         let fits = counts.iter().flatten().sum::<usize>() <= MOST_SLICES;
@@ -130,8 +133,27 @@ impl Timeline {
         for (cpu, stop) in stops(scene, &zones) {
             lane_of[cpu as usize].into_iter().for_each(|lane| lanes[lane].stops.push(stop.clone()));
         }
-        Ok(Self { holders: name_holders(scene, &zones, &mut lanes), lanes })
+        Ok(Self { holders: name_holders(scene, &zones, &mut lanes), lanes, queuings })
     }
+}
+
+/// A thread may move from queue to queue in one wait.
+fn queuings(scene: &Scene<'_>, stalls: &[&Stall]) -> Result<Vec<Vec<(u32, Window)>>> {
+    let (window, mut all) = (scene.window, vec![Vec::<(u32, Window)>::new(); stalls.len()]);
+    scene.journal.replay(scene.subjects.len(), window.to_ns, |time_ns, happening| {
+        let Happening::Left { cpu, account, start_ns, .. } = happening else { return };
+        let is_it = |stall: &&Stall| {
+            stall.start_ns == start_ns.max(window.from_ns)
+                && stall.group.tid == scene.cast.who[account as usize].tid
+        };
+        if let Some(index) = stalls.iter().position(is_it).filter(|_| time_ns > window.from_ns) {
+            let from_ns = all[index].last().map_or(stalls[index].start_ns, |(_, span)| span.to_ns);
+            if all[index].len() < MOST_QUEUINGS {
+                all[index].push((cpu, Window { from_ns, to_ns: time_ns }));
+            }
+        }
+    })?;
+    Ok(all)
 }
 
 /// Calls `take` with a lane and each of its runs that is within the report, in order.
@@ -164,58 +186,6 @@ fn each_run(
     })?;
     (0..lane_of.len()).for_each(|cpu| change(window.to_ns, cpu, None));
     Ok(())
-}
-
-struct Zones {
-    window: Window,
-    /// Each stall's surroundings, and its CPU.
-    foci: Vec<(Window, Option<u32>)>,
-    /// The start of each zone.
-    edges: Vec<u64>,
-}
-
-impl Zones {
-    fn new(window: Window, stalls: &[&Stall]) -> Self {
-        let focus = |stall: &&Stall| {
-            let from_ns = stall.start_ns.saturating_sub(stall.wait_ns).max(window.from_ns);
-            let to_ns = stall.start_ns.saturating_add(stall.wait_ns.saturating_mul(2));
-            (Window { from_ns, to_ns: to_ns.min(window.to_ns) }, stall.group.cpu)
-        };
-        let foci: Vec<_> = stalls.iter().map(focus).collect();
-        let edges = foci.iter().flat_map(|(focus, _)| [focus.from_ns, focus.to_ns]);
-        let mut edges: Vec<_> = edges.chain([window.from_ns]).collect();
-        edges.sort_unstable();
-        edges.dedup();
-        Self { window, foci, edges }
-    }
-
-    fn at(&self, time_ns: u64) -> usize {
-        self.edges.partition_point(|&edge| edge <= time_ns) - 1
-    }
-
-    fn is_near_stall(&self, span: Window) -> bool {
-        self.foci.iter().any(|(focus, _)| focus.overlap(span.from_ns, span.to_ns) > 0)
-    }
-
-    /// Below what length the `runs` of a CPU in a zone must be summed up. A third of the slices go
-    /// to the whole, a third to the stalls' surroundings, and a third to the stalls' own CPUs.
-    fn grain_ns(&self, zone: usize, runs: usize, cpu: u32, cpus: usize) -> u64 {
-        let from_ns = self.edges[zone];
-        let to_ns = self.edges.get(zone + 1).copied().unwrap_or(self.window.to_ns);
-        let part =
-            |of: &Window| of.overlap(from_ns, to_ns) as f64 / (of.to_ns - of.from_ns).max(1) as f64;
-        let each = 1.0 / cpus as f64;
-        let near = self.foci.iter().map(|(focus, own)| {
-            part(focus) * (each + f64::from(*own == Some(cpu))) / self.foci.len() as f64
-        });
-        let allowance = MOST_SLICES as f64 / 3.0 * (part(&self.window) * each + near.sum::<f64>());
-        // Each grain's length can end two slices: some short runs, and then a long one.
-        if runs as f64 <= allowance {
-            0
-        } else {
-            (2.0 * (to_ns - from_ns) as f64 / allowance) as u64
-        }
-    }
 }
 
 impl Builder {
