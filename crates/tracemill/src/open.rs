@@ -37,7 +37,9 @@ pub struct OpenOptions {
 impl OpenOptions {
     /// Opens each of `paths` as [`open`] does, and merges them by time.
     pub fn open(&self, paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Trace> {
-        let files: Vec<PathBuf> = paths.into_iter().map(|path| path.as_ref().into()).collect();
+        // A path may own its file, as a temporary one does, so all are kept until they are open.
+        let paths: Vec<_> = paths.into_iter().collect();
+        let files: Vec<PathBuf> = paths.iter().map(|path| path.as_ref().into()).collect();
         let inputs = files.iter().map(|path| match path.to_str() {
             Some(address) if Target::is_address(address) => {
                 Input::connect(address, self.until.clone())
