@@ -2,16 +2,13 @@
 //! anything but text or anywhere but where it is told, or pass a short result off as whole.
 #![cfg(target_os = "linux")]
 
-use std::ffi::OsString;
-use std::process::Command;
-
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 use serde_json::Value;
 use tracemill_testkit::specimens::{Specimen, specimens};
 
-use crate::support::{Run, Scratch};
+use crate::support::{Run, Scratch, confined};
 
 /// About how many runs of the program each parser gets.
 const RUNS: usize = 600;
@@ -46,18 +43,6 @@ fn edited(sound: &[u8], edits: &[(Index, Edit)]) -> Vec<u8> {
         }
     }
     bytes
-}
-
-/// Runs the program in 256 MiB, and for at most a minute.
-fn confined(arguments: Vec<OsString>) -> Run {
-    let mut shell = Command::new("sh");
-    shell.args(["-c", r#"ulimit -d 262144; exec timeout 60 "$0" "$@""#]);
-    let mut output = shell.arg(env!("CARGO_BIN_EXE_tracemill")).args(&arguments).output().unwrap();
-    // Babeltrace passes on bytes that are not UTF-8, and so that format does.
-    if arguments.contains(&"babeltrace".into()) {
-        output.stdout = String::from_utf8_lossy(&output.stdout).as_bytes().into();
-    }
-    output.into()
 }
 
 /// Runs every command, and says how `info` ended.

@@ -11,6 +11,7 @@ mod files;
 mod help;
 mod input;
 mod jvm;
+mod limits;
 mod live;
 mod output;
 mod parquet;

@@ -112,6 +112,19 @@ impl Run {
     }
 }
 
+/// Runs the program in 256 MiB, and for at most a minute.
+#[cfg(target_os = "linux")]
+pub fn confined(arguments: Vec<std::ffi::OsString>) -> Run {
+    let mut shell = Command::new("sh");
+    shell.args(["-c", r#"ulimit -d 262144; exec timeout 60 "$0" "$@""#]);
+    let mut output = shell.arg(env!("CARGO_BIN_EXE_tracemill")).args(&arguments).output().unwrap();
+    // Babeltrace passes on bytes that are not UTF-8, and so that format does.
+    if arguments.contains(&"babeltrace".into()) {
+        output.stdout = String::from_utf8_lossy(&output.stdout).as_bytes().into();
+    }
+    output.into()
+}
+
 /// A path from the repository's root.
 pub fn committed(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)

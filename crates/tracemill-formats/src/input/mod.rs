@@ -1,6 +1,7 @@
 //! Where a trace's bytes come from: a file, a folder or a stream, compressed or not.
 
 mod slice;
+mod unpack;
 
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -9,6 +10,7 @@ use std::sync::Arc;
 
 use tracemill_model::{Damage, Error, Result, temporary_file, temporary_file_error};
 
+use self::unpack::{Packed, Unpacked};
 use crate::rtems::{Target, Until};
 
 pub(crate) use slice::FileSlice;
@@ -84,18 +86,25 @@ impl Input {
     }
 
     fn unpacked(self) -> Result<Self> {
-        let name = self.name.clone();
         match self.head[..] {
             // A zstd file starts with a frame of data, or with one to be skipped.
             [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
-                let decoder = zstd::Decoder::new(self.into_reader());
-                Self::stream(name.clone(), decoder.map_err(|cause| Error::io(name, cause))?)
+                self.through(zstd::Decoder::new)
             }
             [0x1f, 0x8b, ..] => {
-                Self::stream(name, flate2::read::MultiGzDecoder::new(self.into_reader()))
+                self.through(|packed| Ok(flate2::read::MultiGzDecoder::new(packed)))
             }
             _ => Ok(self),
         }
+    }
+
+    fn through<D>(self, decoder: impl FnOnce(Packed) -> io::Result<D>) -> Result<Self>
+    where
+        D: Read + Send + 'static,
+    {
+        let name = self.name.clone();
+        let unpacked = Unpacked::new(self.into_reader(), decoder);
+        Self::stream(name.clone(), unpacked.map_err(|cause| Error::io(name, cause))?)
     }
 
     /// Whether the bytes can be read only once, unless [`Input::duplicate`] copies them.

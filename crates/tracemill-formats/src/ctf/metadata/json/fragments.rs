@@ -11,6 +11,9 @@ use crate::ctf::metadata::{
     with_offset,
 };
 
+/// Parsed, JSON can take 80 times its size.
+const LARGEST_FRAGMENT: usize = 2 << 20;
+
 #[derive(Default)]
 struct Parser {
     metadata: Metadata,
@@ -27,6 +30,9 @@ pub fn parse(text: &str) -> Result<Metadata, Flaw> {
         next = start + fragment.len() + 1;
         if fragment.trim().is_empty() {
             continue;
+        } else if fragment.len() > LARGEST_FRAGMENT {
+            let problem = format!("a fragment is past the limit of {LARGEST_FRAGMENT} bytes");
+            return Err(Position(start).flaw(problem));
         }
         let value = serde_json::from_str(fragment).map_err(|error| {
             let lines = fragment.split_inclusive('\n').take(error.line().saturating_sub(1));

@@ -29,6 +29,8 @@ pub fn parse(text: &str, packets: Option<ByteOrder>) -> Result<Metadata, Flaw> {
         parser.tokens.advance()?;
         let block = Attributes { position, ..parser.attributes()? };
         parser.tokens.expect(";")?;
+        // A block is kept until the end, so it costs what some classes would.
+        parser.budget.spend(2 + block.entries.len() / 2).map_err(|over| position.flaw(over))?;
         match kind {
             "trace" if std::mem::replace(&mut has_trace, true) => {
                 return Err(position.flaw("there is a `trace` block already"));

@@ -10,6 +10,9 @@ use crate::ctf::metadata::{
     Budget, Class, Encoding, Flaw, Length, Meaning, Member, Position, Reference, SCOPES, Start,
 };
 
+/// An `env` has a few for each cgroup of the machine.
+const MOST_ENTRIES: usize = 200_000;
+
 impl Parser<'_> {
     /// Runs `parse` on each entry between a pair of braces.
     pub(super) fn braces(
@@ -48,6 +51,10 @@ impl Parser<'_> {
                     parser.tokens.expect("=").and_then(|()| Value::parse(&mut parser.tokens))?
                 }
             };
+            if attributes.entries.len() == MOST_ENTRIES {
+                let problem = format!("a block has more than the limit of {MOST_ENTRIES} entries");
+                return Err(position.flaw(problem));
+            }
             attributes.entries.push((name, position, value));
             parser.tokens.expect(";")
         })?;

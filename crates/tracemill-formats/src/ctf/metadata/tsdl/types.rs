@@ -179,6 +179,7 @@ impl Parser<'_> {
                     "the values of `{name}` do not fit the enumeration's integer"
                 )));
             }
+            self.budget.spend(1).map_err(|over| position.flaw(over))?;
             labels.push(Label { name, values: low..=high });
             next = high + 1;
             if !tokens.take(",")? || tokens.is("}") {
