@@ -11,6 +11,9 @@ pub(crate) struct Choice {
     pub window: Window,
     /// A subject is looked for to the end, to tell a quiet one from a mistyped one.
     may_stop: bool,
+    /// Whether a chosen time may come anywhere, so that the extremes are known only at the end.
+    is_unordered: bool,
+    first_ns: Option<u64>,
     last_ns: Option<u64>,
 }
 
@@ -34,14 +37,20 @@ impl Choice {
                 selection.subject.resolved(context.cgroup_paths().collect::<Vec<_>>())?;
             trace.rewind()?;
         }
-        let window = selection.window(trace.start_ns()?, trace.infos())?;
-        let may_stop = selection.subject.is_everyone();
+        let first_ns = trace.start_ns()?;
+        let window = selection.unchecked_window(first_ns, trace.infos())?;
+        let is_unordered =
+            window != Window::ALL && trace.infos().iter().any(|info| info.may_step_back);
+        if !is_unordered {
+            window.check_begun(first_ns.unwrap_or(0))?;
+        }
+        let may_stop = selection.subject.is_everyone() && !is_unordered;
         if may_stop {
             trace.skip_to(window.from_ns)?;
         }
         let filter = EventFilter::new(events.to_vec(), condition.clone(), selection, window);
         let (losses, types, last_ns) = (Losses::default(), trace.types(), None);
-        Ok(Self { filter, losses, types, window, may_stop, last_ns })
+        Ok(Self { filter, losses, types, window, may_stop, is_unordered, first_ns, last_ns })
     }
 
     /// The next batch of `trace`, unless all of it is after the chosen times.
@@ -50,6 +59,12 @@ impl Choice {
         self.types = trace.types();
         let Some(batch) = batch else { return Ok(None) };
         self.last_ns = self.last_ns.max(batch.last_ns());
+        for item in batch.items().take_while(|_| self.is_unordered) {
+            if let Item::Event(event) = item {
+                self.first_ns = self.first_ns.into_iter().chain(event.time_ns()).min();
+                self.last_ns = self.last_ns.max(event.time_ns());
+            }
+        }
         let is_after = |item: Item<'_>| match item {
             Item::Event(event) => event.time_ns() > Some(self.window.to_ns),
             Item::Loss(loss) => loss.from_ns > self.window.to_ns,
@@ -71,6 +86,7 @@ impl Choice {
     /// After the last batch: fails if something was asked for that the traces do not have.
     pub fn check(&self, contexts: &[Context]) -> Result<()> {
         self.filter.check(&self.types, contexts)?;
+        self.window.check_begun(self.first_ns.unwrap_or(0))?;
         self.last_ns.map_or(Ok(()), |last_ns| self.window.check_reached(last_ns))
     }
 }

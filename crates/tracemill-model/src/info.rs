@@ -26,6 +26,9 @@ pub struct TraceInfo {
     pub clock: Clock,
     /// How much of the machine the recording could see.
     pub view: View,
+    /// Whether an event may be listed after one with a later time, as after a reboot.
+    #[serde(skip)]
+    pub may_step_back: bool,
     /// How many records of each kind there are besides events.
     pub records: BTreeMap<String, u64>,
     /// Those of `records` that hold data which is not decoded.

@@ -24,7 +24,7 @@ pub struct Selection {
     #[arg(short, long, value_delimiter = ',', help_heading = "Selection")]
     pid: Vec<u32>,
     /// Only these threads
-    #[arg(short, long, value_delimiter = ',', help_heading = "Selection")]
+    #[arg(short, long, value_delimiter = ',', value_parser = thread_id, help_heading = "Selection")]
     tid: Vec<u32>,
     /// Only threads with this name, in which * and ? are wildcards
     #[arg(long, value_name = "GLOB", help_heading = "Selection")]
@@ -47,6 +47,11 @@ impl From<Selection> for filter::Selection {
         let cpus = cpu.into_iter().flatten().map(u32::from).collect();
         Self { from, to, cpus, subject: Subject { tids, pids, names, cgroups } }
     }
+}
+
+/// RTEMS ids are printed in hexadecimal.
+fn thread_id(text: &str) -> Result<u32, std::num::ParseIntError> {
+    text.strip_prefix("0x").map_or_else(|| text.parse(), |digits| u32::from_str_radix(digits, 16))
 }
 
 fn cpu_range(text: &str) -> Result<RangeInclusive<u16>, &'static str> {

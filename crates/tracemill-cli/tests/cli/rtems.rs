@@ -56,7 +56,7 @@ fn record_saves_the_stream_and_keeps_an_earlier_file() {
     let scratch = Scratch::new(b"earlier");
     scratch
         .run(&format!("record {} -o perf.data", serve(records())))
-        .ends(0, &["wrote perf.data: 9 events, 12 events lost"]);
+        .ends(0, &["wrote perf.data: 9 events, 12 items lost"]);
     let read = |name| std::fs::read(scratch.path(name)).unwrap();
     assert_eq!((read("perf.data"), read("perf.data.old")), (records(), b"earlier".into()));
     assert_eq!(scratch.run(&format!("print {}", serve(records()))).ok(), scratch.run("print").ok());
@@ -67,6 +67,13 @@ fn record_saves_the_stream_and_keeps_an_earlier_file() {
     assert_eq!(read("rtems.bin"), records()[..99]);
     scratch.run(&format!("record {}", serve(Vec::new()))).ends(1, &["closed the connection"]);
     assert_eq!(read("rtems.bin").len(), 99);
+}
+
+#[test]
+fn a_thread_is_chosen_by_its_id_as_printed() {
+    let scratch = Scratch::new(&records());
+    let decimal = format!("print --tid {TASK}");
+    assert_eq!(scratch.run("print --tid 0x0a010001").ok(), scratch.run(&decimal).ok());
 }
 
 #[test]

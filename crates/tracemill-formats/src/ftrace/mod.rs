@@ -15,6 +15,7 @@ mod options;
 mod page;
 mod ring;
 mod salvage;
+mod survey;
 mod types;
 
 use std::sync::{Arc, OnceLock};
@@ -29,6 +30,7 @@ use self::clock::Timing;
 use self::data::Data;
 use self::layout::{Layout, Section};
 use self::ring::{Ring, Shared};
+use self::survey::Survey;
 use self::types::Types;
 use crate::Input;
 use crate::interleave::{Interleave, Run};
@@ -59,7 +61,7 @@ impl Reader {
             None => Error::invalid(&input.name, problem),
         };
         let layout = Layout::read(&file).map_err(invalid)?;
-        let all = Data::all(&file, &layout).map_err(invalid)?;
+        let survey = Survey::new(Data::all(&file, &layout).map_err(invalid)?, &layout);
         let Layout { options, instances, .. } = &layout;
 
         let mut used = instances.iter().filter(|instance| instance.has_data());
@@ -79,6 +81,7 @@ impl Reader {
             variant: layout.variant(),
             machine: options.machine(),
             clock: timing.clock(),
+            view: survey.view(),
             records: options.others.clone(),
             damage: input.damage.into_iter().collect(),
             warnings,
@@ -90,14 +93,15 @@ impl Reader {
         let mut updates: Vec<_> = names::saved(&layout.command_lines).collect();
         updates.push(Update::SymbolTable(symbols.clone()));
         let types = Types::new(&layout, &timing, symbols, registry.clone());
-        let rings: Vec<_> = all.iter().map(|data| Ring::new(data.clone(), &layout)).collect();
+        let rings: Vec<_> =
+            survey.all.iter().map(|data| Ring::new(data.clone(), &layout)).collect();
         Ok(Self {
             info,
             registry: registry.clone(),
             updates,
             interleave: Interleave::new(rings.len()),
             rings,
-            shared: Shared::new(layout, all, timing, types),
+            shared: Shared::new(layout, survey, timing, types),
             condenser: None,
             bad_symbols,
         })

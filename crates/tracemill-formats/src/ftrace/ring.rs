@@ -12,6 +12,7 @@ use super::layout::Layout;
 use super::names::Told;
 use super::options::Statistics;
 use super::page::PageFormat;
+use super::survey::Survey;
 use super::types::Types;
 use crate::buffers::Buffers;
 use crate::interleave::Run;
@@ -31,9 +32,8 @@ pub struct Shared {
     timing: Timing,
     buffers: Buffers,
     unpacker: Unpacker,
-    /// Every ring from its start, and when the first event and the last of them all are. Only a
-    /// loss at either end needs those.
-    all: Vec<Data>,
+    survey: Survey,
+    /// When the first event and the last of all rings are. Only a loss at either end needs those.
     first_ns: OnceCell<u64>,
     last_ns: OnceCell<u64>,
 }
@@ -65,7 +65,7 @@ struct Items {
 }
 
 impl Shared {
-    pub fn new(layout: Layout, all: Vec<Data>, timing: Timing, types: Types) -> Self {
+    pub fn new(layout: Layout, survey: Survey, timing: Timing, types: Types) -> Self {
         let (packets, unpacker, first_ns, last_ns) = Default::default();
         let (format, order, damage) = (layout.page, layout.abi.order, layout.damage);
         let buffers = Buffers::new(MOST_SPARE_BUFFERS);
@@ -78,7 +78,7 @@ impl Shared {
             timing,
             buffers,
             unpacker,
-            all,
+            survey,
             first_ns,
             last_ns,
         }
@@ -88,14 +88,14 @@ impl Shared {
         let first = |data: &Data| {
             Some(self.timing.time_ns(data.page_times(self.format).next()?.0, data.cpu))
         };
-        *self.first_ns.get_or_init(|| self.all.iter().filter_map(first).min().unwrap_or(0))
+        *self.first_ns.get_or_init(|| self.survey.all.iter().filter_map(first).min().unwrap_or(0))
     }
 
     fn last_ns(&self) -> u64 {
         let last = |data: &Data| {
             Some(self.timing.time_ns(data.page_times(self.format).last()?.1, data.cpu))
         };
-        *self.last_ns.get_or_init(|| self.all.iter().filter_map(last).max().unwrap_or(0))
+        *self.last_ns.get_or_init(|| self.survey.all.iter().filter_map(last).max().unwrap_or(0))
     }
 }
 
@@ -267,7 +267,11 @@ impl Ring {
     ) {
         let from_ns = self.latest_ns.unwrap_or_else(|| shared.first_ns());
         let duration_ns = if shared.timing.is_timed() { to_ns.saturating_sub(from_ns) } else { 0 };
-        items.entries.push(Entry::aside(items.asides.len(), from_ns, Some(self.data.cpu)));
+        let mut entry = Entry::aside(items.asides.len(), from_ns, Some(self.data.cpu));
+        if shared.survey.is_unrelated(self.data.instance) {
+            entry.payload = Entry::SPARES_SWITCHES;
+        }
+        items.entries.push(entry);
         items.asides.push(Aside::Loss { duration_ns, unit, count });
     }
 }

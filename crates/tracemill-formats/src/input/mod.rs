@@ -7,6 +7,7 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use tracemill_model::{Damage, Error, Result, temporary_file, temporary_file_error};
 
@@ -27,8 +28,8 @@ pub struct Input {
     pub(crate) content: Content,
     /// Why a spooled stream ended early, if it did.
     pub(crate) damage: Option<Damage>,
-    /// Whether the bytes come as things happen.
-    pub(crate) is_live: bool,
+    /// If the bytes come as things happen: whether they have been stopped on purpose.
+    pub(crate) live: Option<Arc<AtomicBool>>,
 }
 
 pub(crate) enum Content {
@@ -46,7 +47,7 @@ impl Input {
         let name = path.display().to_string();
         if path.is_dir() {
             let content = Content::Folder(path.into());
-            return Ok(Self { name, head: Vec::new(), content, damage: None, is_live: false });
+            return Ok(Self { name, head: Vec::new(), content, damage: None, live: None });
         }
         let opened = File::open(path).and_then(|file| Ok((file.metadata()?, file)));
         let (metadata, file) = opened.map_err(|cause| Error::io(&name, cause))?;
@@ -55,20 +56,15 @@ impl Input {
         }
         let file = FileSlice::new(Arc::new(file), 0..metadata.len());
         let head = read_head(&name, &mut file.clone())?;
-        Self { name, head, content: Content::File(file), damage: None, is_live: false }.unpacked()
+        Self { name, head, content: Content::File(file), damage: None, live: None }.unpacked()
     }
 
     /// Reads the RTEMS target at `rtems://HOST[:PORT]`, until it disconnects or `until` says.
     pub fn connect(address: &str, until: Until) -> Result<Self> {
         let target = Target::connect(address, until)?;
         let (name, head) = (address.into(), target.head().into());
-        Ok(Self {
-            name,
-            head,
-            content: Content::Stream(Box::new(target)),
-            damage: None,
-            is_live: true,
-        })
+        let live = Some(target.was_stopped.clone());
+        Ok(Self { name, head, content: Content::Stream(Box::new(target)), damage: None, live })
     }
 
     /// Reads from `reader`, under `name` in messages. A gzip or zstd stream is unpacked.
@@ -82,7 +78,7 @@ impl Input {
     fn stream(name: String, mut reader: impl Read + Send + 'static) -> Result<Self> {
         let head = read_head(&name, &mut reader)?;
         let content = Content::Stream(Box::new(io::Cursor::new(head.clone()).chain(reader)));
-        Ok(Self { name, head, content, damage: None, is_live: false })
+        Ok(Self { name, head, content, damage: None, live: None })
     }
 
     fn unpacked(self) -> Result<Self> {
@@ -119,7 +115,7 @@ impl Input {
             _ => Content::File(self.seekable()?),
         };
         let (name, head, damage) = (self.name.clone(), self.head.clone(), self.damage.clone());
-        Ok(Self { name, head, content, damage, is_live: false })
+        Ok(Self { name, head, content, damage, live: None })
     }
 
     /// The content as a file. A stream is first copied to an unnamed temporary one.

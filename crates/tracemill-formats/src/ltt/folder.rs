@@ -42,6 +42,19 @@ impl ChannelFile {
         Some(Self { path, channel, cpu, is_flight, length, has_magic, first })
     }
 
+    /// When its last sub-buffer was closed, or the last before a bad header.
+    pub(super) fn last_cycles(&self, main: &Header) -> Option<u64> {
+        let file = FileSlice::new(Arc::new(File::open(&self.path).ok()?), 0..self.length);
+        let (mut offset, mut bytes) = (0, Vec::new());
+        let next_end = || {
+            file.part(offset, header::SIZE as u64).read_after(0, &mut bytes).ok()?;
+            let header = Header::parse(&bytes).ok().filter(|header| header.is_like(main))?;
+            offset += u64::from(header.size);
+            Some(header.end)
+        };
+        std::iter::from_fn(next_end).last()
+    }
+
     /// Puts in `out` as much as it has of the `length` bytes at `offset`. It is open only for this,
     /// so there can be any number of files.
     pub(super) fn read(&self, offset: u64, length: usize, out: &mut Vec<u8>) -> io::Result<()> {
@@ -71,7 +84,7 @@ pub(crate) fn files(root: &Path) -> io::Result<Vec<ChannelFile>> {
     Ok(files)
 }
 
-/// The first header of the metadata, which speaks for the whole trace.
+/// The first header of the metadata, which speaks for the whole trace, with the trace's end.
 pub fn main_header(files: &[ChannelFile]) -> Result<Header, String> {
     let metadata = || files.iter().filter(|file| file.channel == METADATA);
     let folders = metadata().filter(|file| file.has_magic).filter_map(|file| file.path.parent());
@@ -83,7 +96,10 @@ pub fn main_header(files: &[ChannelFile]) -> Result<Header, String> {
         || metadata().chain(files).filter(|file| file.has_magic).map(|file| file.first.clone());
     let header = all().find(Result::is_ok).or_else(|| all().next()).ok_or("it is empty")??;
     match metadata().next() {
-        Some(_) => Ok(header),
+        Some(_) => {
+            let ends = files.iter().filter_map(|file| file.last_cycles(&header));
+            Ok(Header { end: ends.fold(header.end, u64::max), ..header })
+        }
         None => Err("it has no metadata_0, without which no LTT event can be read".into()),
     }
 }

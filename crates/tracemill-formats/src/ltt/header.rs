@@ -113,6 +113,11 @@ impl Header {
         })
     }
 
+    /// Whether the two can be of one trace.
+    pub fn is_like(&self, other: &Self) -> bool {
+        (self.order, self.minor) == (other.order, other.minor)
+    }
+
     /// That of its events' headers.
     pub fn event_alignment(&self) -> Alignment {
         Alignment::new(self.alignment, self.minor).unwrap_or(Alignment(1))

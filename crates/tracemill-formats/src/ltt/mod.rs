@@ -62,15 +62,23 @@ impl Reader {
         let cpus = |channel: &str| -> BTreeSet<_> {
             files.iter().filter(|file| file.channel == channel).map(|file| file.cpu).collect()
         };
-        let (all, recorded) = (cpus(METADATA), cpus(KERNEL));
-        let missing = all.difference(&recorded).filter(|_| !recorded.is_empty());
-        let damage: Vec<_> = missing
+        let (all, present) = (&cpus(METADATA) | &cpus(KERNEL), cpus(KERNEL));
+        let (empty, filled): (Vec<_>, Vec<_>) = files.iter().partition(|file| file.length == 0);
+        let recorded: BTreeSet<_> =
+            filled.iter().filter(|file| file.channel == KERNEL).map(|file| file.cpu).collect();
+        let missing = all.difference(&present).filter(|_| !present.is_empty());
+        let mut damage: Vec<_> = missing
             .map(|cpu| Damage {
                 path: root.join(format!("{KERNEL}_{cpu}")).display().to_string(),
                 offset: 0,
                 problem: format!("the file is missing, and with it the switches on CPU {cpu}"),
             })
             .collect();
+        damage.extend(empty.iter().map(|file| Damage {
+            path: file.path.display().to_string(),
+            offset: 0,
+            problem: format!("the file is empty, so its events on CPU {} are lost", file.cpu),
+        }));
         let order = if header.order == ByteOrder::Big { "big" } else { "little" };
         let info = TraceInfo {
             path: root.display().to_string(),
@@ -83,15 +91,13 @@ impl Reader {
                 counted(files.len() as u64, "file"),
                 if files.iter().any(|file| file.is_flight) { ", flight recorder" } else { "" },
             ),
-            machine: Machine {
-                cpus: Some(all.union(&recorded).count() as u32),
-                ..Machine::default()
-            },
+            machine: Machine { cpus: Some(all.len() as u32), ..Machine::default() },
             clock: cycles.clock(&header),
-            view: match damage.is_empty() {
+            view: match recorded.is_empty() || recorded == all {
                 true => View::Machine,
                 false => View::Cpus(recorded.into_iter().collect()),
             },
+            may_step_back: header.pointer_size == 4,
             ..TraceInfo::default()
         };
         let stream = |file: &ChannelFile| {
@@ -146,7 +152,8 @@ impl Source for Reader {
         if self.shared.has_slipped {
             info.warnings.push(format!(
                 "its counter slips back at times, which the format takes for a wrap, so the events \
-                 that follow are listed {} late. Analyses correct that",
+                 that follow are listed {} late. Analyses of the LTT folder correct that, but those of \
+                 a conversion do not",
                 tracemill_model::words::duration(self.cycles.time_ns(1 << event::LOW_BITS))
             ));
         }

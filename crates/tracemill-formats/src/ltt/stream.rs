@@ -19,6 +19,8 @@ use crate::interleave::Run;
 /// A step this close to a whole wrap is the counter slipping back, on a 32-bit machine. The
 /// tracer there writes the whole counter at each wrap.
 const LONGEST_SLIP: u64 = 1 << 20;
+/// The tracer closes all files together, within a second divided by this.
+const CLOSINGS_PER_SECOND: u64 = 10;
 /// What an entry's `payload` is for a loss that may have taken switches.
 pub const TAKES_SWITCHES: u32 = 1;
 
@@ -54,6 +56,8 @@ pub struct Stream {
     /// Where the loss of its oldest sub-buffers is taken to start.
     overwritten_from: Option<u64>,
     cycles: u64,
+    /// Whether a loss reaches to the end of the trace.
+    has_lost_end: bool,
 }
 
 /// A run in the making.
@@ -90,7 +94,16 @@ impl Shared {
 
 impl Stream {
     pub fn new(file: ChannelFile, channel: Arc<Channel>, overwritten_from: Option<u64>) -> Self {
-        Self { file, channel, start: 0, open: None, before: None, overwritten_from, cycles: 0 }
+        Self {
+            file,
+            channel,
+            start: 0,
+            open: None,
+            before: None,
+            overwritten_from,
+            cycles: 0,
+            has_lost_end: false,
+        }
     }
 
     /// The next items, which may be none, or `None` at the end.
@@ -107,16 +120,33 @@ impl Stream {
             self.lose(self.start..self.file.length, None, unreadable(&cause), &mut items, shared);
             self.start = self.file.length;
         }
+        if self.start >= self.file.length && !self.has_lost_end {
+            self.check_end(&mut items, shared);
+        }
         let Items { bytes, entries, asides } = items;
         Some(Run { blocks: vec![shared.buffers.block(bytes, asides)], entries })
+    }
+
+    /// Only its early end shows that a file was cut between two sub-buffers.
+    fn check_end(&self, items: &mut Items, shared: &mut Shared) {
+        let Header { end, frequency, frequency_scale, .. } = shared.main;
+        let closed = self.before.map_or(end, |last| last.end.max(self.cycles));
+        let margin = frequency / u64::from(frequency_scale.max(1)) / CLOSINGS_PER_SECOND;
+        if end.saturating_sub(closed) > margin {
+            let problem = "the file is cut short: it ends long before the trace does";
+            self.note(self.file.length, problem.into(), shared);
+            self.add_loss(closed..end, LossUnit::Bytes, None, items);
+        }
     }
 
     fn header_at(&self, offset: u64, main: &Header) -> io::Result<Result<Header, String>> {
         let mut bytes = Vec::new();
         self.file.read(offset, header::SIZE, &mut bytes)?;
         Ok(Header::parse(&bytes).and_then(|header| {
-            let is_alike = (header.order, header.minor) == (main.order, main.minor);
-            is_alike.then_some(header).ok_or_else(|| "a sub-buffer is of another trace".into())
+            header
+                .is_like(main)
+                .then_some(header)
+                .ok_or_else(|| "a sub-buffer is of another trace".into())
         }))
     }
 
@@ -337,7 +367,7 @@ impl Stream {
 
     /// Reports `bytes` of the file as damaged. Events resume at the cycle `until`, if ever.
     fn lose(
-        &self,
+        &mut self,
         bytes: Range<u64>,
         until: Option<u64>,
         problem: String,
@@ -345,6 +375,7 @@ impl Stream {
         shared: &mut Shared,
     ) {
         let count = bytes.end - bytes.start;
+        self.has_lost_end |= until.is_none();
         self.note(bytes.start, format!("{problem}; {} lost", counted(count, "byte")), shared);
         let from = if self.before.is_some() { self.cycles } else { shared.main.begin };
         self.add_loss(from..until.unwrap_or(shared.main.end), LossUnit::Bytes, Some(count), items);

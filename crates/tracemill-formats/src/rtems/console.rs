@@ -98,6 +98,8 @@ impl Console {
             self.is_inside = false;
             self.foreign_lines += dump.lines.foreign;
             let last = dump.lines.finish();
+            // A bad last line must not cost those before it.
+            dump.decode(out)?;
             // What is whole of a line that was cut is still good.
             dump.characters.extend(&last[..last.len() / 4 * 4]);
             dump.decode(out)?;

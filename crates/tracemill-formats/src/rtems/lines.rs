@@ -37,8 +37,13 @@ impl Base64Lines {
 
     /// The characters that `line` completes, or what is wrong with it.
     pub fn take(&mut self, line: &[u8]) -> Result<Vec<u8>, &'static str> {
+        let (bare, width) = (line.trim_ascii(), self.width.unwrap_or(WIDTH));
+        if self.width.is_none() && bare.len() == width && bare.iter().all(is_base64) {
+            // What stood before the mark was other output that had not ended its line.
+            self.prefix.clear();
+        }
         let line = after_prefix(&self.prefix, line).unwrap_or(line).trim_ascii();
-        let (mut characters, width) = (line.to_vec(), self.width.unwrap_or(WIDTH));
+        let mut characters = line.to_vec();
         if !line.iter().fold(true, |all, byte| all & is_base64(byte)) {
             characters.retain(|byte| !byte.is_ascii_whitespace());
             let is_clean = characters.iter().all(is_base64);
@@ -59,6 +64,15 @@ impl Base64Lines {
             return Ok(characters);
         }
         self.words.clear();
+        // A word or a rule of other output may be all base64, but does not fit where it stands.
+        let is_padded = self.partial.ends_with(b"=") && self.partial.len().is_multiple_of(4);
+        if characters.starts_with(b"===") || is_padded && characters.len() < TELLING_RUN {
+            self.foreign += 1;
+            return Ok(Vec::new());
+        } else if characters.len() == width && (1..TELLING_RUN).contains(&self.partial.len()) {
+            self.foreign += 1;
+            self.partial.clear();
+        }
         let (before, length) = (self.partial.len(), characters.len());
         self.partial.append(&mut characters);
         // Some program has wrapped the text anew if its first two lines agree on another width.

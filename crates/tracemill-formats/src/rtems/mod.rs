@@ -21,6 +21,9 @@ mod timeline;
 mod types;
 mod warnings;
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use tracemill_model::words::counted;
 use tracemill_model::{Batch, Condenser, Damage, Error, Registry, Result, Source, TraceInfo};
 
@@ -47,7 +50,8 @@ pub(crate) struct Reader {
     /// All but what the present stream and the batches have to add.
     info: TraceInfo,
     clock: Timebase,
-    is_live: bool,
+    /// For a running target, whether the reading has been stopped on purpose.
+    live: Option<Arc<AtomicBool>>,
     feed: Feed,
     stream: Option<Stream>,
     streams: u64,
@@ -59,8 +63,8 @@ pub(crate) struct Reader {
 impl Reader {
     /// Anything may be a console log, so this reads other input up to a dump. `None` if it has none.
     pub fn open(mut input: Input, registry: &Registry, clock: Timebase) -> Result<Option<Self>> {
-        let (path, is_live, spool_damage) =
-            (input.name.clone(), input.is_live, input.damage.take());
+        let (path, live, spool_damage) =
+            (input.name.clone(), input.live.take(), input.damage.take());
         let feed = if Layout::of(&input.head).is_some() {
             Feed::raw(input.into_reader())
         } else {
@@ -73,10 +77,12 @@ impl Reader {
                 _ => return Err(Error::invalid(path, HEADLESS)),
             }
         };
-        let info = TraceInfo { path, format: FORMAT, ..TraceInfo::default() };
+        // A reboot ends a connection, and `--to` must be able to end the reading of one.
+        let may_step_back = live.is_none();
+        let info = TraceInfo { path, format: FORMAT, may_step_back, ..TraceInfo::default() };
         let batches = Batches::new(registry);
         let mut reader =
-            Self { info, clock, is_live, feed, stream: None, streams: 0, spool_damage, batches };
+            Self { info, clock, live, feed, stream: None, streams: 0, spool_damage, batches };
         reader.begin_stream()?;
         // What the times mean must be known from the start.
         while reader
@@ -122,7 +128,7 @@ impl Reader {
         }
         self.streams += 1;
         self.batches.begin_stream(header.cpus);
-        self.stream = Some(Stream::new(header, self.clock, self.is_live));
+        self.stream = Some(Stream::new(header, self.clock, self.live.is_some()));
         Ok(())
     }
 
@@ -154,9 +160,10 @@ impl Reader {
         self.feed.consume(taken);
         let mut problem = stream.problem.take();
         if taken == 0 {
-            stream.finish()?;
-            let (rest, is_spool_cut) = (self.feed.bytes(), self.spool_damage.is_some());
+            let (rest, mut is_spool_cut) = (self.feed.bytes(), false);
             if Layout::of(rest).is_none() {
+                // A dump that the cut has reached says so itself.
+                is_spool_cut = self.spool_damage.is_some() && self.feed.console().is_none();
                 let cut = || {
                     format!(
                         "the stream is cut short, {} into an item",
@@ -166,6 +173,10 @@ impl Reader {
                 let cut = (!rest.is_empty() && !is_spool_cut).then(cut);
                 problem = self.feed.problem.take().or(cut);
             }
+            let short_chunk = stream.end_chunk().map(|(_, problem)| problem);
+            stream.finish(problem.is_some() || is_spool_cut || short_chunk.is_some())?;
+            let was_stopped = self.live.as_ref().is_some_and(|flag| flag.load(Ordering::Relaxed));
+            problem = problem.or(short_chunk.filter(|_| !was_stopped && !is_spool_cut));
         }
         problem.into_iter().for_each(|problem| self.damage(problem));
         Ok(())

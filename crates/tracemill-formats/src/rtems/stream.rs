@@ -14,6 +14,8 @@ use super::threads::Threads;
 
 /// Allows for the CPUs' times to disagree, and for an item that was being written during a visit.
 const QUIET_MARGIN_NS: u64 = 10_000_000;
+/// A CPU that has missed this many anchors at the end of a stream has lost its last chunk.
+const MOST_MISSED_ANCHORS: u64 = 4;
 
 pub struct Stream {
     pub header: Header,
@@ -137,16 +139,17 @@ impl Stream {
         Ok(())
     }
 
+    /// Ends the chunk. If it has not had the items that it announced, gives its CPU and says so.
+    pub fn end_chunk(&mut self) -> Option<(usize, String)> {
+        let (cpu, end) = self.cpu.zip(self.chunk_end.take().filter(|&end| end != self.items))?;
+        let amount = counted(end.abs_diff(self.items), "item");
+        let side = if end < self.items { "many" } else { "few" };
+        Some((cpu, format!("a chunk of CPU {cpu} ends here with {amount} too {side}")))
+    }
+
     fn begin_chunk(&mut self, cpu: u64) -> Result<()> {
-        if let Some((before, end)) =
-            self.cpu.zip(self.chunk_end.take().filter(|&end| end != self.items))
-        {
-            let (amount, side) =
-                (end.abs_diff(self.items), if end < self.items { "many" } else { "few" });
-            self.problem = Some(format!(
-                "a chunk of CPU {before} ends here with {} too {side}",
-                counted(amount, "item")
-            ));
+        if let Some((before, problem)) = self.end_chunk() {
+            self.problem = Some(problem);
             self.lose_on(before)?;
         }
         let (cpus, before) = (self.lanes.len(), self.cpu);
@@ -184,7 +187,7 @@ impl Stream {
     }
 
     /// Gives a time to all that is still held back.
-    pub fn finish(&mut self) -> Result<()> {
+    pub fn finish(&mut self, is_cut: bool) -> Result<()> {
         self.has_ended = true;
         let mut shared =
             Shared { numbering: &self.header.numbering, first_anchor: &mut self.first_anchor };
@@ -197,7 +200,26 @@ impl Stream {
             // So that none of them starts before zero.
             end_ticks = end_ticks.wrapping_add(WRAP);
         }
-        self.lanes.iter_mut().try_for_each(|lane| lane.timeline.finish(anchor, end_ticks))
+        self.lanes.iter_mut().try_for_each(|lane| lane.timeline.finish(anchor, end_ticks))?;
+        self.lose_ends(is_cut)
+    }
+
+    /// Without a loss, the last thread of a CPU whose items end early would seem to run on.
+    fn lose_ends(&mut self, is_cut: bool) -> Result<()> {
+        let timelines = self.lanes.iter().map(|lane| &lane.timeline);
+        let heard = timelines.clone().filter(|timeline| timeline.first_ns.is_some());
+        let Some(end_ns) = heard.map(|timeline| timeline.last_ns).max() else { return Ok(()) };
+        let period_ns = timelines
+            .map(|timeline| timeline.anchor_period_ns)
+            .fold(self.scale.wrap_ns(), u64::max);
+        let due_ns = end_ns.saturating_sub(period_ns.saturating_mul(MOST_MISSED_ANCHORS));
+        for Lane { timeline, .. } in &mut self.lanes {
+            let is_early = timeline.last_ns.max(timeline.quiet_ns) < due_ns;
+            if is_cut || is_early && timeline.anchor.is_some() {
+                timeline.lose_end(end_ns)?;
+            }
+        }
+        Ok(())
     }
 
     /// Adds the items that were no events, by name.

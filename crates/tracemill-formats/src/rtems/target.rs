@@ -34,6 +34,8 @@ pub struct Until {
 /// The stream of a running RTEMS target. It ends with a whole item, unless the target breaks off.
 #[derive(Debug)]
 pub struct Target {
+    /// Whether the stream ends because it was asked to.
+    pub(crate) was_stopped: Arc<AtomicBool>,
     socket: TcpStream,
     until: Until,
     start: Instant,
@@ -58,9 +60,17 @@ impl Target {
         let socket = connect(host_and_port(address).ok_or_else(usage)?).map_err(|cause| {
             Error::invalid(address, format!("cannot connect: {cause}. The target must have called rtems_record_start_server()"))
         })?;
-        let (received, passed_on, end) = Default::default();
-        let mut target =
-            Self { socket, until, start: Instant::now(), item_size: 1, received, passed_on, end };
+        let (received, passed_on, end, was_stopped) = Default::default();
+        let mut target = Self {
+            socket,
+            until,
+            start: Instant::now(),
+            item_size: 1,
+            received,
+            passed_on,
+            end,
+            was_stopped,
+        };
         while target.received.len() < PREAMBLE
             && target.end.is_none()
             && target.start.elapsed() < PATIENCE
@@ -157,6 +167,7 @@ impl Read for Target {
                 self.passed_on += length as u64;
                 return Ok(length);
             }
+            self.was_stopped.store(self.is_over(), Ordering::Relaxed);
             match &mut self.end {
                 Some(end) => return std::mem::replace(end, Ok(())).map(|()| 0),
                 None => self.receive(),

@@ -48,6 +48,8 @@ pub struct Timeline {
     last_ticks: u64,
     /// The CPU is known to have recorded nothing more up to this time.
     pub quiet_ns: u64,
+    /// The longest time between two anchors with no loss between them.
+    pub anchor_period_ns: u64,
     pub doubts: Doubts,
 }
 
@@ -69,6 +71,7 @@ impl Timeline {
             last_ns: 0,
             last_ticks: 0,
             quiet_ns: 0,
+            anchor_period_ns: 0,
             doubts: Doubts::default(),
         }
     }
@@ -130,6 +133,9 @@ impl Timeline {
             _ => u64::MAX,
         };
         if self.is_anchored {
+            let before_ns = self.line.time_ns(self.anchor_ticks());
+            let period_ns = line.time_ns(anchor.ticks).saturating_sub(before_ns);
+            self.anchor_period_ns = self.anchor_period_ns.max(period_ns);
             self.doubts.counter_steps += u64::from(wraps < 0);
             self.doubts.missed_wraps += u64::from(
                 wraps > 0 && self.last_ticks.max(self.held_ticks()) > self.anchor_ticks(),
@@ -171,6 +177,12 @@ impl Timeline {
             })?;
         }
         self.end_loss(self.last_ns, self.last_ticks)
+    }
+
+    /// After [`Timeline::finish`]: what the CPU recorded up to `end_ns` is missing.
+    pub fn lose_end(&mut self, end_ns: u64) -> Result<()> {
+        self.loss = Some(0);
+        self.end_loss(end_ns, self.last_ticks)
     }
 
     fn release_by_old_anchor(&mut self) -> Result<()> {

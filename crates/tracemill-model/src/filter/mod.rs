@@ -30,6 +30,12 @@ pub struct Selection {
 impl Selection {
     /// The times from `from` to `to` in traces whose first event is at `start_ns`.
     pub fn window(&self, start_ns: Option<u64>, infos: &[TraceInfo]) -> Result<Window> {
+        let window = self.unchecked_window(start_ns, infos)?;
+        window.check_begun(start_ns.unwrap_or(0)).map(|()| window)
+    }
+
+    /// The same, though it may end before the first event.
+    pub fn unchecked_window(&self, start_ns: Option<u64>, infos: &[TraceInfo]) -> Result<Window> {
         let clock = infos.first().map(|info| info.clock.clone()).unwrap_or_default();
         Window::resolve(self.from, self.to, start_ns.unwrap_or(0), &clock)
     }

@@ -109,12 +109,6 @@ impl Window {
         if from_ns > to_ns {
             let (from, to) = (seconds(from_ns), seconds(to_ns));
             return Err(Error::Usage(format!("--from ({from}) is after --to ({to})")));
-        } else if to_ns < start_ns {
-            let (to, start) = (seconds(to_ns), seconds(start_ns));
-            let advice = "For a time from the start, write it as +1.5s";
-            return Err(Error::Unanswerable(format!(
-                "--to ({to}) is before the first event ({start}). {advice}"
-            )));
         }
         Ok(Self { from_ns, to_ns })
     }
@@ -134,6 +128,18 @@ impl Window {
     /// The least window that holds both.
     pub fn hull(self, other: Self) -> Self {
         Self { from_ns: self.from_ns.min(other.from_ns), to_ns: self.to_ns.max(other.to_ns) }
+    }
+
+    /// Fails if the window ends before `first_ns`, the time of a trace's first event.
+    pub fn check_begun(&self, first_ns: u64) -> Result<()> {
+        if first_ns <= self.to_ns {
+            return Ok(());
+        }
+        let (to, first) = (seconds(self.to_ns), seconds(first_ns));
+        let advice = "For a time from the start, write it as +1.5s";
+        Err(Error::Unanswerable(format!(
+            "--to ({to}) is before the first event ({first}). {advice}"
+        )))
     }
 
     /// Fails if the window starts after `last_ns`, the time of a trace's last event.

@@ -21,6 +21,9 @@ pub struct Losses {
     pub uncounted_losses: u64,
     /// The time during which at least one CPU was losing data.
     pub lost_ns: u64,
+    /// The part of `lost_events` that is items.
+    #[serde(skip)]
+    lost_items: u64,
     #[serde(skip)]
     until_ns: u64,
 }
@@ -34,6 +37,9 @@ impl Losses {
             LossUnit::Bytes => &mut self.lost_bytes,
         };
         *sum = sum.saturating_add(loss.count.unwrap_or(0));
+        if loss.unit == LossUnit::Items {
+            self.lost_items = self.lost_items.saturating_add(loss.count.unwrap_or(0));
+        }
         self.losses += 1;
         self.uncounted_losses += u64::from(loss.count.is_none());
         self.lost_ns += loss.to_ns.saturating_sub(loss.from_ns.max(self.until_ns));
@@ -49,6 +55,7 @@ impl Losses {
             losses: self.losses - earlier.losses,
             uncounted_losses: self.uncounted_losses - earlier.uncounted_losses,
             lost_ns: self.lost_ns - earlier.lost_ns,
+            lost_items: self.lost_items - earlier.lost_items,
             until_ns: self.until_ns,
         }
     }
@@ -61,8 +68,12 @@ impl Losses {
 
 impl fmt::Display for Losses {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let sums =
-            [(self.lost_events, "event"), (self.lost_packets, "packet"), (self.lost_bytes, "byte")];
+        let sums = [
+            (self.lost_events.saturating_sub(self.lost_items), "event"),
+            (self.lost_items, "item"),
+            (self.lost_packets, "packet"),
+            (self.lost_bytes, "byte"),
+        ];
         let counted = sums.into_iter().filter(|&(count, _)| count > 0);
         let mut parts: Vec<_> =
             counted.map(|(count, noun)| crate::words::counted(count, noun)).collect();

@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use proptest::sample::Index;
 use tracemill::listing::Listing;
 use tracemill::sched::{Latency, LatencyOptions};
-use tracemill::{Item, LossUnit, OpenOptions, Summary, Trace};
+use tracemill::{Item, LossUnit, OpenOptions, Summary, Trace, View};
 use tracemill_testkit::State::*;
 use tracemill_testkit::trace_dat::TraceDat;
 use tracemill_testkit::{Options, format_text};
@@ -109,6 +109,29 @@ fn instances_merge_and_a_tracepoint_in_two_is_followed_once() {
             instances.len() > 500 && instances.chunks(2).all(|pair| pair == ["first", "second"])
         );
     }
+}
+
+#[test]
+fn a_cpu_with_no_data_was_idle_unless_a_thread_was_woken_there() {
+    for (target, view) in [(1, View::Machine), (0, View::Cpus(vec![1]))] {
+        for shape in SHAPES {
+            let mut t = shaped(shape, Options::new());
+            let wakeup = t.wakeup(0, 7, target);
+            t.ring("", 1).event(1, &wakeup);
+            assert_eq!(open(&t.bytes()).infos()[0].view, view);
+        }
+    }
+}
+
+#[test]
+fn only_a_loss_in_an_instance_with_scheduler_events_hides_switches() {
+    let mut t = TraceDat::new(Options::new());
+    let (switch, other) = (t.switch(0, Runnable, 0), t.payload(999, 1, &[0; 4]));
+    t.ring("", 0).event(1, &switch).lose(Some(1)).event(9, &switch);
+    t.ring("net", 0).event(2, &other).lose(Some(2)).event(8, &other);
+    let all = losses(&mut open(&t.bytes()));
+    let spared: Vec<_> = all.iter().map(|loss| (loss.count, loss.spares_switches)).collect();
+    assert_eq!(spared, [(Some(1), false), (Some(2), true)]);
 }
 
 #[test]

@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use tempfile::TempDir;
 use tracemill::listing::Listing;
 use tracemill::sched::{Latency, LatencyOptions};
-use tracemill::{Item, LossUnit, Summary, Trace};
+use tracemill::{Item, LossUnit, Summary, Trace, View};
 use tracemill_testkit::ltt::Stored::{Int, Text};
 use tracemill_testkit::ltt::{Form, Ltt};
 
@@ -269,6 +269,31 @@ fn reading_resumes_after_a_bad_header() {
     let (mut trace, _folder) = opened(t);
     assert_eq!(events(&mut trace), ["10 a.tick", "30 a.tick"]);
     assert_eq!((losses(&mut trace)[0].count, trace.infos()[0].damage[0].offset), (Some(256), 256));
+}
+
+#[test]
+fn a_cpu_whose_file_is_empty_was_not_recorded() {
+    let mut t = Ltt::default().with_scheduler();
+    wait(&mut t, "kernel_0", 100, 150);
+    t.file("kernel_1");
+    let (trace, _folder) = opened(t);
+    assert_eq!(trace.infos()[0].view, View::Cpus(vec![0]));
+    assert!(trace.infos()[0].damage[0].problem.contains("the file is empty"));
+}
+
+#[test]
+fn a_cut_file_is_lost_up_to_the_latest_end_of_any() {
+    for (length, from_ns) in [(256, 15), (260, 10)] {
+        let mut t = with_tick();
+        t.close("metadata_0", 5);
+        t.event("a_0", 10, 0, &[]);
+        t.close("a_0", 15);
+        ["a_0", "metadata_0"].iter().for_each(|file| t.close(file, 900 * MS));
+        t.file("a_0").bytes.truncate(length);
+        let (mut trace, _folder) = opened(t);
+        let gaps: Vec<_> = losses(&mut trace).iter().map(|it| (it.from_ns, it.to_ns)).collect();
+        assert_eq!((gaps, trace.infos()[0].damage.len()), (vec![(from_ns, 900 * MS)], 1));
+    }
 }
 
 #[test]

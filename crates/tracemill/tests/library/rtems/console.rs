@@ -32,6 +32,14 @@ fn a_log_reads_the_same_however_a_terminal_saved_it() {
             log.replace(' ', "\u{a0}"),
             log.replace('\n', " \n\0\n\t"),
             log.replace("booting\n", "SHLL [/] # "),
+            log.replace("booting\n", "Booting"),
+            log.replace("booting\n", "test 1"),
+            log.replacen("***\n", "***\nready\n", 1),
+            by_line(&log, |n, line| match n {
+                9 => format!("tick\n{line}"),
+                12 => format!("{}\n{line}", "=".repeat(40)),
+                _ => line.into(),
+            }),
             format!("\u{feff}{}", block.trim_end()),
             format!("{begin}\n{}\n*{end}", wrapped(&body, 64)),
             format!("{begin}\n{body}\n*{end}"),
@@ -73,6 +81,14 @@ fn a_log_reads_the_same_however_a_terminal_saved_it() {
 fn events(log: &str) -> (u64, tracemill::Trace) {
     let mut trace = open(log.as_bytes());
     (Summary::of(&mut trace).unwrap().events, trace)
+}
+
+#[test]
+fn a_word_after_the_last_line_is_other_output() {
+    let mut s = Header::default().start();
+    s.cpu(0).anchor(0, 1);
+    let log = dump(&s.bytes, false).replace("=\n", "=\ndone\n");
+    assert!(log.contains("done") && items_of(log) == items_of(&s.bytes));
 }
 
 #[test]

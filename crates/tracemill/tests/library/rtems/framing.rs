@@ -144,7 +144,7 @@ fn chunks_after_a_damaged_one_are_read() {
     let mut trace = open(&s.bytes);
     assert_eq!(
         (marks(&mut trace), lost(&mut trace)),
-        (vec![(S + US, 1), (S + 3 * US, 3)], vec![None])
+        (vec![(S + US, 1), (S + 3 * US, 3)], vec![None, None])
     );
     assert_says(&trace, "a chunk is of CPU 9");
     assert_says(&trace, "5 bytes into an item");
@@ -154,6 +154,31 @@ fn chunks_after_a_damaged_one_are_read() {
     let mut trace = open(&s.bytes);
     assert_eq!(marks(&mut trace).len(), 2);
     assert_says(&trace, "2 items too few");
+}
+
+#[test]
+fn a_stream_that_is_cut_inside_a_chunk_is_damaged() {
+    let mut s = Header { version: 9, ..Header::default() }.start();
+    s.chunk(0, 0, 3).item("USER_0", 1, 1);
+    let mut trace = open(&s.bytes);
+    assert_eq!(lost(&mut trace), [None]);
+    assert_says(&trace, "2 items too few");
+}
+
+#[test]
+fn a_cpu_whose_items_end_early_has_lost_the_rest() {
+    for (seconds, is_cut, wanted) in [(2, false, false), (2, true, true), (30, false, true)] {
+        let mut s = Header { cpus: 2, ..Header::default() }.start();
+        s.cpu(1).anchor(0, S).switch(5, IDLE + 1, TASK).cpu(0);
+        (0..seconds).for_each(|second| _ = s.anchor(second * 1_000_000, (1 + second) * S));
+        s.bytes.extend(is_cut.then_some(0));
+        let all = losses(&mut open(&s.bytes));
+        let loss = all.iter().find(|loss| loss.cpu == Some(1));
+        assert_eq!(
+            loss.map(|loss| (loss.from_ns, loss.to_ns, loss.count)),
+            wanted.then_some((S + 5 * US, seconds * S, None))
+        );
+    }
 }
 
 #[test]

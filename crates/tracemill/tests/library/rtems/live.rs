@@ -67,6 +67,18 @@ fn a_disconnect_inside_an_item_is_damage() {
 }
 
 #[test]
+fn an_end_inside_a_chunk_is_damage_unless_it_was_asked_for() {
+    let mut s = Header { version: 9, ..Header::default() }.start();
+    s.chunk(0, 0, 3).anchor(0, S);
+    for bytes in [None, Some(s.bytes.len() as u64)] {
+        let until = Until { bytes, ..Until::default() };
+        let options = OpenOptions { until, ..OpenOptions::default() };
+        let summary = Summary::of(&mut options.open([sending(&s.bytes)]).unwrap()).unwrap();
+        assert_eq!(summary.complete, bytes.is_some());
+    }
+}
+
+#[test]
 fn a_stream_is_saved_as_it_is_and_up_to_a_size() {
     let (bytes, _) = Board::default().record();
     let save = |sent: &[u8], limit| {

@@ -1,12 +1,14 @@
 //! Stamps, anchors and the two clocks. The counter runs at 1 MHz.
 
 use tracemill::convert::Conversion;
+use tracemill::filter::Selection;
+use tracemill::listing::Listing;
 use tracemill::rtems::Timebase;
 use tracemill::{Item, OpenOptions};
 use tracemill_testkit::rtems::{Header, Stream, WRAP};
 
 use super::{S, US, assert_says, marks};
-use crate::support::{collect, open, open_all};
+use crate::support::{collect, listed, open, open_all, time};
 
 fn stream() -> Stream {
     Header::default().start()
@@ -129,4 +131,16 @@ fn cycles_are_the_counter_unwrapped_and_the_metadata_says_which_clock() {
         let metadata = std::fs::read_to_string(folder.path().join("metadata")).unwrap();
         assert!(said.iter().all(|part| metadata.contains(part)), "{metadata}");
     }
+}
+
+#[test]
+fn chosen_times_are_looked_for_after_time_starts_again() {
+    let boot = |second| stream().cpu(0).anchor(0, second * S).item("USER_0", 1, 0).bytes.clone();
+    let bytes = [5, 9, 2].map(boot).concat();
+    let up_to = |second| {
+        let selection = Selection { to: time(second * S), ..Selection::default() };
+        let text = listed(&mut open(&bytes), &Listing { selection, ..Listing::default() });
+        text.ok().map(|text| text.matches("USER_0").count())
+    };
+    assert_eq!([6, 3, 1].map(up_to), [Some(2), Some(1), None]);
 }
