@@ -17,7 +17,8 @@ from .row import Row
 
 # Quick commands are repeated until a row has taken this long, to steady their median.
 SHORTEST_ROW_S = 1.0
-OUTPUT = CACHE / "output"
+# A file or a folder, in a folder that each run starts without.
+OUTPUT = CACHE / "scratch/output"
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,9 @@ def measure(row: Row, tracemill: str, runs: int) -> Result:
 def wall_s(command: list[str], feed: Path | None) -> float:
     with ExitStack() as stack:
         errors = stack.enter_context(tempfile.TemporaryFile())
-        stack.callback(shutil.rmtree, OUTPUT, ignore_errors=True)
+        shutil.rmtree(OUTPUT.parent, ignore_errors=True)
+        OUTPUT.parent.mkdir()
+        stack.callback(shutil.rmtree, OUTPUT.parent)
         start = time.perf_counter()
         cat = feed and stack.enter_context(subprocess.Popen(["cat", feed], stdout=subprocess.PIPE))
         stdin = cat.stdout if cat else subprocess.DEVNULL
