@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use rustc_hash::FxHashMap;
 use tracemill_model::filter::{Selection, Window};
 use tracemill_model::{Result, Symbols, Trace};
 
@@ -23,6 +24,9 @@ use crate::sched::{Coverage, Group, LatencyOptions, LatencyRow, Pass};
 /// A thread is named beside its cgroup if it accounts for this much of the cgroup's share.
 const NAMED_FROM: f64 = 0.1;
 const MOST_NAMES: usize = 3;
+
+/// The causes of single waits, by account and start.
+type Splits = FxHashMap<(u32, u64), Tab>;
 
 pub(super) struct Study<'a> {
     pub recorder: Recorder<'a>,
@@ -71,13 +75,14 @@ impl<'a> Study<'a> {
             Some(_) => vec![Tab::default(); parties.len()],
         };
         let plights = Plight::of_each(parties, &self.recorder, &self.coverage);
+        let splits =
+            if self.is_thorough { split_stalls(&scene, &tabs)? } else { Splits::default() };
         let victim = |(((subject, party), tab), plight): (((u32, _), &Tab), Plight)| {
-            let victim = self.victim(&scene, subject, party, tab, &plight)?;
+            let victim = self.victim(&scene, subject, party, tab, &plight, &splits);
             let rates = Rates::overall(&victim.causes, &tab.bins);
-            Ok((victim, rates))
+            (victim, rates)
         };
-        let victims = (0..).zip(parties).zip(&tabs).zip(plights).map(victim);
-        let victims = victims.collect::<Result<Vec<_>>>()?;
+        let victims: Vec<_> = (0..).zip(parties).zip(&tabs).zip(plights).map(victim).collect();
         if let Some(exhibits) = exhibits {
             let victims: Vec<_> = victims.iter().map(|(victim, _)| victim).collect();
             *exhibits = Exhibits::new(self, &scene, parties, &tabs, &victims)?;
@@ -92,7 +97,8 @@ impl<'a> Study<'a> {
         party: &Party,
         tab: &Tab,
         plight: &Plight,
-    ) -> Result<Victim> {
+        splits: &Splits,
+    ) -> Victim {
         let (cast, absent) = (scene.cast, &self.coverage.absent);
         let shares =
             |times: &[u64]| shares(cast, times, |account| scene.subjects[account] == Some(subject));
@@ -108,17 +114,7 @@ impl<'a> Study<'a> {
         );
         let is_known = absent.waits().is_none();
 
-        let stall_of = |account, start_ns| {
-            tab.stalls
-                .iter()
-                .position(|stall| (stall.account, stall.start_ns) == (account, start_ns))
-        };
-        let splits = if self.is_thorough && !tab.stalls.is_empty() {
-            scene.sweep(tab.stalls.len(), stall_of)?
-        } else {
-            Vec::new()
-        };
-        let worst = tab.stalls.iter().enumerate().map(|(index, stall)| Stall {
+        let worst = tab.stalls.iter().map(|stall| Stall {
             group: Group {
                 cpu: Some(stall.cpu),
                 ..Group::of_thread(cast.who[stall.account as usize])
@@ -130,7 +126,8 @@ impl<'a> Study<'a> {
                     && (cut.account as u32, cut.end_ns) == (stall.account, stall.end_ns)
             }),
             run_end_ns: stall.run_end_ns,
-            causes: splits.get(index).map(|split| shares(&split.caused_ns)).unwrap_or_default(),
+            causes: (splits.get(&(stall.account, stall.start_ns)))
+                .map_or_else(Vec::new, |split| shares(&split.caused_ns)),
         });
         let mut quotas: Vec<_> = scene
             .throttles
@@ -188,7 +185,7 @@ impl<'a> Study<'a> {
             Ok(verdict) => victim.verdict = Some(verdict),
             Err(reason) => victim.reason = Some(reason),
         }
-        Ok(victim)
+        victim
     }
 
     fn by_thread(&self, party: &Party) -> Vec<ThreadTime> {
@@ -224,6 +221,19 @@ impl<'a> Study<'a> {
         wakers.sort_by_key(|waker| Reverse(waker.slept_ns));
         wakers
     }
+}
+
+/// One sweep finds the causes of the worst stalls of all the victims.
+fn split_stalls(scene: &Scene<'_>, tabs: &[Tab]) -> Result<Splits> {
+    let stalls = tabs.iter().flat_map(|tab| &tab.stalls);
+    let keys: Vec<_> = stalls.map(|stall| (stall.account, stall.start_ns)).collect();
+    if keys.is_empty() {
+        return Ok(Splits::default());
+    }
+    let places: FxHashMap<_, _> = keys.iter().copied().zip(0..).collect();
+    let place_of = |account, start_ns| places.get(&(account, start_ns)).copied();
+    let splits = scene.sweep(keys.len(), place_of)?;
+    Ok(keys.into_iter().zip(splits).collect())
 }
 
 /// Times by blocker as times by cause and culprit, the largest first.
