@@ -17,20 +17,31 @@ def main() -> None:
 
     # In production each host does this itself: tracemill convert --format parquet
     arguments.tables.mkdir(exist_ok=True)
+    written = []
     for host, trace, symbols in recordings.find(arguments.recordings):
         folder = arguments.tables / f"{host}-{Path(trace).name}"
-        tracemill.open(trace, kallsyms=symbols, host=host).to_parquet(folder, force=True)
+        try:
+            tracemill.open(trace, kallsyms=symbols, host=host).to_parquet(folder, force=True)
+            written.append(folder)
+        except (tracemill.Error, OSError) as error:
+            recordings.leave_out([(trace, error)])
 
-    for table in ("waits", "traces"):
-        duckdb.read_parquet(f"{arguments.tables}/*/{table}.parquet").create_view(table)
+    def create_view(table: str) -> None:
+        files = [str(file) for folder in written for file in folder.glob(f"{table}.parquet")]
+        if not files:
+            sys.exit("no recording shows waits")
+        duckdb.read_parquet(files).create_view(table)
+
+    create_view("traces")
     unusable = "SELECT trace, why_no_waits FROM traces WHERE why_no_waits IS NOT NULL"
-    for trace, why in duckdb.sql(unusable).fetchall():
-        print(f"left out {trace}: {why}", file=sys.stderr)
+    recordings.leave_out(duckdb.sql(unusable).fetchall())
+    create_view("waits")
     duckdb.sql("""
         CREATE VIEW fleet AS
         SELECT waits.*, to_ns - from_ns AS recorded_ns, covered
         FROM waits JOIN traces USING (host, trace)
     """)
+    recordings.leave_out(duckdb.sql(recordings.UNRANKED).fetchall())
     ranking = duckdb.sql(recordings.RANK)
     recordings.show(ranking.columns, ranking.fetchall())
 

@@ -1,7 +1,6 @@
 """Ranks a fleet's containers with Spark. The executors read the recordings themselves."""
 
 import argparse
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -24,7 +23,7 @@ def waits_of(host: str, trace: str, symbols: str | None) -> pyarrow.Table:
     """The waits of one recording, or one row that says why it has none."""
     try:
         waits = tracemill.open(trace, kallsyms=symbols, host=host).waits()
-    except tracemill.Error as error:
+    except (tracemill.Error, OSError) as error:
         return pyarrow.Table.from_pylist([{"trace": trace, "why_no_waits": str(error)}], SCHEMA)
     table, report = pyarrow.table(waits), waits.report
     for name, value in {
@@ -51,9 +50,10 @@ def main() -> None:
     spark = SparkSession.builder.appName("worst containers").getOrCreate()
     paths = spark.createDataFrame(found, "host string, trace string, symbols string")
     fleet = paths.mapInArrow(read, from_arrow_schema(SCHEMA)).cache()
-    for row in fleet.where("why_no_waits IS NOT NULL").collect():
-        print(f"left out {row.trace}: {row.why_no_waits}", file=sys.stderr)
+    unusable = fleet.where("why_no_waits IS NOT NULL").select("trace", "why_no_waits")
+    recordings.leave_out(unusable.collect())
     fleet.createOrReplaceTempView("fleet")
+    recordings.leave_out(spark.sql(recordings.UNRANKED).collect())
     ranking = spark.sql(recordings.RANK)
     recordings.show(ranking.columns, ranking.collect())
 

@@ -61,7 +61,12 @@ fn time(value: &Bound<'_, PyAny>) -> PyResult<Time> {
 
 /// Text as it is, and any integer, such as NumPy's, as so many nanoseconds.
 fn text(value: &Bound<'_, PyAny>) -> PyResult<String> {
-    value.extract().or_else(|_| Ok(format!("{}ns", value.extract::<i64>()?)))
+    let ns = || value.extract::<i128>().map(|ns| format!("{ns}ns"));
+    value.extract::<String>().or_else(|_| ns()).map_err(|_| {
+        PyTypeError::new_err(format!(
+            "{value:?} is not a time: give an integer of nanoseconds, or text such as \"6.8s\""
+        ))
+    })
 }
 
 /// One value, or any number. With none, the library would choose everything.

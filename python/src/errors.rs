@@ -8,6 +8,8 @@ use pyo3::{PyTypeInfo, create_exception};
 use tracemill::text::printable;
 use tracemill::{Losses, TraceInfo};
 
+use crate::advice::in_python;
+
 create_exception!(tracemill, Error, PyException, "A trace could not be read or analysed.");
 create_exception!(tracemill, InvalidTraceError, Error, "A file is not what it should be.");
 create_exception!(tracemill, UnanswerableError, Error, "The trace lacks what was asked for.");
@@ -17,7 +19,7 @@ create_exception!(tracemill, DamageWarning, TraceWarning, "Only part of a trace 
 
 pub fn raised(error: tracemill::Error) -> PyErr {
     use tracemill::Error::{Invalid, Io, Output, Unanswerable, Usage};
-    let message = error.to_string();
+    let message = in_python(&error.to_string());
     match error {
         // Given a number, Python picks the subclass, such as FileNotFoundError.
         Io { path, cause } if let Some(number) = cause.raw_os_error() => {
@@ -60,5 +62,5 @@ impl Doubts {
 }
 
 fn warn<W: PyTypeInfo>(py: Python<'_>, message: String) -> PyResult<()> {
-    PyErr::warn(py, &py.get_type::<W>(), &CString::new(printable(message))?, 1)
+    PyErr::warn(py, &py.get_type::<W>(), &CString::new(printable(in_python(&message)))?, 1)
 }

@@ -1,5 +1,6 @@
 //! The native part of the Python package: arguments in, library calls, objects out.
 
+mod advice;
 mod arguments;
 mod errors;
 mod event;

@@ -46,7 +46,13 @@ pub fn open(
     label: Option<String>,
 ) -> PyResult<Trace> {
     let offsets_ns = offsets.iter().map(arguments::duration).collect::<PyResult<_>>()?;
-    let options = OpenOptions { formats_from, offsets_ns, rewindable: true, ..Default::default() };
+    let options = OpenOptions {
+        formats_from,
+        offsets_ns,
+        rewindable: true,
+        pins_paths: true,
+        ..Default::default()
+    };
     let opened = worker::run(py, &Arc::default(), move || {
         let symbols = kallsyms.map(tracemill::read_symbols).transpose()?.unwrap_or_default();
         let trace = options.open([path].into_iter().chain(more))?;
@@ -164,8 +170,12 @@ impl Trace {
             let latency =
                 Latency::of(trace, &LatencyOptions { selection, by, ..Default::default() })?;
             let frame = Frame::of_latency(&latency, &opened.origins)?;
-            let doubts =
-                Doubts::new(latency.coverage.losses, latency.coverage.absent.waits().cloned());
+            let coverage = &latency.coverage;
+            let remarks = match coverage.absent.waits() {
+                Some(reason) => vec![reason.clone()],
+                None => coverage.omissions(latency.discarded_waits),
+            };
+            let doubts = Doubts::new(coverage.losses, remarks);
             Ok((Table::new(frame, &latency), doubts))
         })
     }
@@ -196,7 +206,7 @@ impl Trace {
         self.read(py, move |trace, opened| {
             let waits = Waits::of(trace, &selection, &opened.symbols)?;
             let (frame, scope) = (Frame::of_waits(&waits, &opened.origins)?, waits.scope());
-            Ok((Table::new(frame, &scope), Doubts::new(scope.coverage.losses, scope.blind_spot())))
+            Ok((Table::new(frame, &scope), Doubts::new(scope.coverage.losses, scope.remarks())))
         })
     }
 

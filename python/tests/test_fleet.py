@@ -4,6 +4,7 @@ import csv
 import os
 import runpy
 import shutil
+import struct
 import sys
 from contextlib import redirect_stderr, redirect_stdout
 from io import StringIO
@@ -16,6 +17,23 @@ from pyspark.sql import SparkSession
 from support import ROOT, SCENARIOS, Case, recording, report
 
 FLEET = ROOT / "examples/fleet"
+PLAIN = """/* CTF 1.8 */
+    typealias integer { size = 32; align = 8; signed = true; } := int;
+    trace { major = 1; minor = 8; byte_order = le; };
+    env { domain = "kernel"; tracer_name = "lttng-modules"; };
+    clock { name = monotonic; };
+    stream {
+        packet.context := struct { integer { size = 32; align = 8; } cpu_id; };
+        event.header := struct {
+            integer { size = 8; align = 8; } id;
+            integer { size = 64; align = 8; map = clock.monotonic.value; } timestamp;
+        };
+    };
+    event {
+        name = sched_switch; id = 0;
+        fields := struct { int prev_tid; int prev_state; int next_tid; };
+    };
+"""
 
 
 def example(script: str, *arguments: Path) -> tuple[list[dict[str, str]], str]:
@@ -36,9 +54,19 @@ class Fleet(Case):
         shutil.copytree(SCENARIOS, hosts)
         (hosts / "partial").mkdir()
         shutil.copy(ROOT / "tests/partial-views/cgroup.data.zst", hosts / "partial/perf.data")
+        shutil.copy(hosts / "healthy/perf.data.zst", hosts / "partial/perf.data.old")
+        (hosts / "empty").mkdir()
+        (hosts / "empty/perf.data").touch()
+        # A trace with a wait and no cgroups. Its format is told by its content.
+        plain = hosts / "plain/perf.data"
+        plain.mkdir(parents=True)
+        (plain / "metadata").write_text(PLAIN)
+        events = [(0, 1000, 7, 0, 8), (0, 2000, 8, 0, 7), (0, 3000, 7, 0, 8)]
+        packed = (struct.pack("<BQ3i", *event) for event in events)
+        (plain / "stream").write_bytes(bytes(4) + b"".join(packed))
 
         ranking, messages = example("with_duckdb.py", hosts, tables)
-        self.assertRegex(messages, "left out .*partial.*only a cgroup was recorded")
+        self.assert_left_out(messages)
         self.assertEqual(len({row["host"] for row in ranking}), len(list(SCENARIOS.glob("*/"))))
         healthy = [index for index, row in enumerate(ranking) if row["host"] == "healthy"]
         self.assertGreater(min(healthy), len(ranking) / 2)
@@ -53,7 +81,7 @@ class Fleet(Case):
         spark = self.local_spark()
         on_spark, messages = example("with_spark.py", hosts)
         self.assertEqual(on_spark, ranking)
-        self.assertRegex(messages, "left out .*partial.*only a cgroup was recorded")
+        self.assert_left_out(messages)
 
         tracemill.open(recording()).to_parquet(tables / "jvm")
         for table, query in {
@@ -70,6 +98,10 @@ class Fleet(Case):
             # DuckDB counts from 1, and Spark from 0.
             theirs = spark.sql(f"SELECT {query.replace('[1]', '[0]')} FROM files GROUP BY ALL")
             self.assertCountEqual(map(tuple, theirs.collect()), ours)
+
+    def assert_left_out(self, messages: str) -> None:
+        for words in ("partial.*only a cgroup was", "empty.*it is empty", "plain.*no container"):
+            self.assertRegex(messages, f"left out .*{words}")
 
     def local_spark(self) -> SparkSession:
         environment = {"PYSPARK_PYTHON": sys.executable, "SPARK_LOCAL_IP": "127.0.0.1"}

@@ -1,5 +1,6 @@
 """The package, against what the program prints."""
 
+import contextlib
 import json
 import os
 import re
@@ -130,7 +131,10 @@ class Trouble(Case):
             (ValueError, "cgroup", lambda: trace.latency(by="colour")),
             (ValueError, "nothing", lambda: trace.waits(tid=[])),
             (TypeError, "colour", lambda: trace.waits(colour=1)),
-            (tracemill.Error, "exists", lambda: trace.to_parquet(__file__)),
+            (TypeError, "6.8 is not a time.*nanoseconds", lambda: trace.waits(start=6.8)),
+            (tracemill.Error, "`start` .* integer is nano", lambda: trace.waits(start=10**12)),
+            (tracemill.Error, "matches `name` nobody", lambda: trace.waits(name="nobody")),
+            (tracemill.Error, "exists.*`force=True`", lambda: trace.to_parquet(__file__)),
         ):
             with self.subTest(words), self.assertRaisesRegex(kind, words):
                 call()
@@ -146,6 +150,25 @@ class Trouble(Case):
         with self.assertWarns(tracemill.LossWarning):
             self.assertGreater(len(trace.losses()), 0)
         self.assertFalse(trace.events().report["complete"])
+
+    def test_waits_that_are_left_out_are_a_warning(self) -> None:
+        some_switches = "next_pid != 0 or cpu != 0 or prev_state != 1"
+        run(PROGRAM, "convert", EXAMPLE, "-o", self.folder, "--where", some_switches)
+        trace = tracemill.open(self.folder)
+        for read in (trace.waits, trace.latency):
+            for words in (r"left out [\d,]+ waits?", "missing though no loss"):
+                with self.assertWarnsRegex(tracemill.TraceWarning, words):
+                    read()
+
+    def test_a_folder_is_still_read_from_another_directory(self) -> None:
+        run(PROGRAM, "convert", EXAMPLE, "-o", self.folder / "ctf")
+        with contextlib.chdir(self.folder):
+            trace = tracemill.open("ctf")
+            before = trace.info()
+        self.assertEqual(trace.info(), before)
+        trace.to_parquet(self.folder / "out")
+        names = polars.read_parquet(self.folder / "out/traces.parquet")["trace"]
+        self.assertEqual(list(names), ["ctf"])
 
     def test_other_threads_run_meanwhile(self) -> None:
         """With the lock held, nobody could feed the pipe."""

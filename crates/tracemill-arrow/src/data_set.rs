@@ -7,7 +7,6 @@ use tracemill::convert::{Conversion, Converted, Destination};
 use tracemill::filter::{Selection, Sieve};
 use tracemill::pauses::{Pauses, PausesOptions};
 use tracemill::sched::explain::{Waits, WaitsScope};
-use tracemill::text::counted;
 use tracemill::{Error, Losses, Result, Symbols, Trace, TraceInfo};
 
 use crate::events::{EventTables, Split};
@@ -60,16 +59,11 @@ impl DataSet {
             (tallies, derived.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
         });
         let (tallies, (waits, pauses)) = (tallies?, derived?);
-        write_traces(folder, trace.infos(), &origins, &tallies, &waits)?;
+        write_traces(folder, trace.infos(), &origins, &tallies, &waits, &pauses)?;
 
         let mut remarks = Vec::new();
         match waits {
-            Some(Ok(scope)) => {
-                remarks.extend(scope.blind_spot());
-                let left_out = counted(scope.discarded_waits, "wait");
-                let remark = format!("left out {left_out} of unknown length");
-                remarks.extend((scope.discarded_waits > 0).then_some(remark));
-            }
+            Some(Ok(scope)) => remarks.extend(scope.remarks()),
             Some(Err(reason)) => remarks.push(format!("there is no table of waits: {reason}")),
             None => {}
         }
@@ -161,9 +155,12 @@ fn write_traces(
     origins: &[Origin],
     tallies: &[(u64, Losses)],
     waits: &Option<Derived<WaitsScope>>,
+    pauses: &Option<Derived<Vec<String>>>,
 ) -> Result<()> {
     let waits = |trace: usize| waits.as_ref().filter(|_| !origins[trace].is_program);
     let measured = |trace| waits(trace)?.as_ref().ok();
+    let pauses = |trace: usize| pauses.as_ref().filter(|_| origins[trace].is_program);
+    let lost = |trace: usize| &tallies[trace].1;
     let problems = Column::list("problems", Column::new("", Kind::Text));
     let sheet = Sheet::new(file(folder, "traces"), origins, |&trace: &usize| trace)
         .text("format", |&trace| Some(infos[trace].format))
@@ -172,13 +169,22 @@ fn write_traces(
         .text("clock", |&trace| Some(&infos[trace].clock.name))
         .int("origin_ns", |_| infos[0].clock.origin_ns)
         .int("events", |&trace| Some(tallies[trace].0))
-        .int("losses", |&trace| Some(tallies[trace].1.losses))
-        .int("lost_events", |&trace| Some(tallies[trace].1.lost_events))
+        .int("losses", |&trace| Some(lost(trace).losses))
+        .int("uncounted_losses", |&trace| Some(lost(trace).uncounted_losses))
+        .int("lost_events", |&trace| {
+            Some(lost(trace).lost_events).filter(|&events| events > 0 || lost(trace).is_empty())
+        })
+        .int("lost_packets", |&trace| Some(lost(trace).lost_packets))
+        .int("lost_bytes", |&trace| Some(lost(trace).lost_bytes))
         .flag("complete", |&trace| infos[trace].damage.is_empty())
         .column(problems, |&trace, list| {
             let TraceInfo { damage, warnings, .. } = &infos[trace];
-            list.push(Some((damage.len() + warnings.len()) as i64));
-            let all = damage.iter().map(ToString::to_string).chain(warnings.iter().cloned());
+            let caveats = pauses(trace).and_then(|pauses| pauses.as_deref().ok()).unwrap_or(&[]);
+            list.push(Some((damage.len() + warnings.len() + caveats.len()) as i64));
+            let all = damage
+                .iter()
+                .map(ToString::to_string)
+                .chain(warnings.iter().chain(caveats).cloned());
             all.for_each(|problem| list.children[0].push_text(Some(problem)));
         })
         .int("from_ns", |&trace| Some(measured(trace)?.coverage.from_ns))
@@ -189,7 +195,11 @@ fn write_traces(
             Some(waits) => waits.as_ref().err().map(String::as_str),
             None => Some("a program's recording does not show the scheduler"),
         })
-        .text("why_no_quotas", |&trace| measured(trace)?.why_no_quotas.as_deref());
+        .text("why_no_quotas", |&trace| measured(trace)?.why_no_quotas.as_deref())
+        .text("why_no_pauses", |&trace| match pauses(trace) {
+            Some(pauses) => pauses.as_ref().err().map(String::as_str),
+            None => Some("it is not a JVM's recording"),
+        });
     File::finish(sheet.with(0..infos.len())?)
 }
 

@@ -23,8 +23,7 @@ use tracemill_testkit::{Options, Simulation, Tracepoint};
 const START: u64 = 1_700_000_000_000_000_000;
 
 fn open(bytes: &[u8]) -> Trace {
-    let input = Input::from_reader("test", Cursor::new(bytes.to_vec())).unwrap();
-    OpenOptions { rewindable: true, ..Default::default() }.open_inputs([input]).unwrap()
+    open_all(&[bytes])
 }
 
 struct Written(TempDir, Converted);
@@ -193,6 +192,57 @@ fn a_jvm_gives_pauses_and_entries_as_text_though_chunks_reuse_their_keys() {
     assert_eq!(pauses.len(), 2);
     assert!(!written.0.path().join("waits.parquet").exists());
     assert!(written.rows("traces")[0]["why_no_waits"].is_string());
+}
+
+fn jvm(has_pause: bool) -> Vec<u8> {
+    let mut chunk = Chunk::new(START);
+    chunk.event("test.Values", START, |fields| {
+        fields.int(0).int(7).raw(&1.5f64.to_be_bytes()).text("").int(2)
+    });
+    if has_pause {
+        chunk.thread(7, "VM Thread").pause(7, 0, "G1New", START + 500, 2_000);
+    }
+    chunk.bytes()
+}
+
+fn open_all(all: &[&[u8]]) -> Trace {
+    let input = |bytes: &&[u8]| Input::from_reader("test", Cursor::new(bytes.to_vec())).unwrap();
+    let options = OpenOptions { rewindable: true, ..Default::default() };
+    options.open_inputs(all.iter().map(input)).unwrap()
+}
+
+#[test]
+fn a_jvm_is_on_the_host_of_the_kernel_beside_it_and_an_unknown_host_still_joins() {
+    let kernel = |host| Options::new().hostname(host).clock_data(START, 0).record().bytes();
+    let hosts = |all: &[&[u8]]| {
+        Vec::from_iter(Labels::default().origins(&open_all(all)).into_iter().map(|it| it.host))
+    };
+    assert_eq!(hosts(&[&kernel("a"), &jvm(true)]), ["a", "a"]);
+    assert_eq!(hosts(&[&kernel("a"), &kernel("b"), &jvm(true)]), ["a", "b", ""]);
+    let folder = TempDir::new().unwrap();
+    let converted = DataSet::default().write(&mut open(&jvm(true)), &folder).unwrap();
+    let written = Written(folder, converted);
+    for table in ["pauses", "traces", "events/test.Values"] {
+        assert_eq!(written.rows(table)[0]["host"], "");
+    }
+}
+
+#[test]
+fn a_row_of_traces_says_what_is_wrong_with_its_pauses() {
+    let row = |all: &[&[u8]]| Written::new(&mut open_all(all)).rows("traces").remove(0);
+    let columns = ["problems", "why_no_pauses", "lost_events"];
+    assert_eq!(pick(&row(&[&jvm(true)]), columns), json!([[], null, 0]));
+    assert!(row(&[&jvm(false)])["problems"].to_string().contains("no collection ran"));
+    assert!(row(&[&jvm(true), &jvm(true)])["why_no_pauses"].is_string());
+}
+
+#[test]
+fn a_loss_of_unknown_size_is_not_zero_events() {
+    let simulation = Simulation { events: 2_000, ..Simulation::default() };
+    let bytes = simulation.record(Options::new().pipe()).0;
+    let rows = Written::new(&mut open(&bytes[..bytes.len() - 30])).rows("traces");
+    let columns = ["losses", "uncounted_losses", "lost_events", "lost_bytes"];
+    assert_eq!(pick(&rows[0], columns), json!([simulation.cpus, simulation.cpus, null, 0]));
 }
 
 /// Three types of two names, which a file system may not tell apart.

@@ -8,6 +8,10 @@ use serde::Serialize;
 
 use crate::filter::Window;
 
+/// Two recordings of one boot disagree on when their clock began by as much as the wall clock
+/// was adjusted between them. A reboot moves that origin by far more.
+const SAME_BOOT_NS: u128 = 1_000_000_000;
+
 /// Everything about one trace but its items. It is complete once the last batch has been read.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct TraceInfo {
@@ -84,6 +88,12 @@ pub struct Clock {
 }
 
 impl Clock {
+    /// Whether `other` is known to be this clock counting from another moment, as after a reboot.
+    pub fn was_restarted(&self, other: &Self) -> bool {
+        let origins = self.origin_ns.zip(other.origin_ns).filter(|_| self.name == other.name);
+        origins.is_some_and(|(one, other)| one.abs_diff(other) >= SAME_BOOT_NS)
+    }
+
     /// The wall-clock time of a reading of this clock, if its origin is known.
     pub fn wall_time(&self, time_ns: u64) -> Option<jiff::Timestamp> {
         jiff::Timestamp::from_nanosecond(self.origin_ns? + i128::from(time_ns)).ok()

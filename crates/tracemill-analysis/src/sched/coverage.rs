@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 use tracemill_model::filter::Window;
-use tracemill_model::words::{grouped, percent};
+use tracemill_model::words::{counted, grouped, percent};
 use tracemill_model::{Error, HOW_TO_RECORD, Losses, TraceInfo, View};
 
 use super::dialect::Limits;
@@ -21,6 +21,8 @@ pub struct Coverage {
     pub to_ns: u64,
     /// How many CPUs have events.
     pub cpus: usize,
+    /// How many of those never show who ran on them, so that no figure rests on them.
+    pub unshown_cpus: usize,
     /// The share of the stretch, from 0 to 1, in which no CPU lost anything.
     pub covered: f64,
     /// What the trace says was lost.
@@ -128,10 +130,14 @@ impl Coverage {
         let to_ns = tracker.machine.now_ns;
         let uncovered =
             losses.lost_ns.saturating_add(gaps_ns) as f64 / (to_ns - from_ns).max(1) as f64;
+        let cpus = || tracker.machine.cpus.iter().filter(|cpu| cpu.latest_ns.is_some());
+        // A recording that follows threads has no holders, and its absent figures say so.
+        let follows_cpus = tracker.seen.switches > 0;
         Self {
             from_ns,
             to_ns,
-            cpus: tracker.machine.cpus.iter().filter(|cpu| cpu.latest_ns.is_some()).count(),
+            cpus: cpus().count(),
+            unshown_cpus: cpus().filter(|cpu| follows_cpus && !cpu.has_had_holder()).count(),
             covered: (1.0 - uncovered).max(0.0),
             losses,
             missed_switches: tracker.seen.missed_switches,
@@ -139,6 +145,21 @@ impl Coverage {
             complete,
             absent: Absent::new(&tracker.seen, &info.view, tracker.machine.dictionary.limits),
         }
+    }
+
+    /// What a table of waits lacks besides the recorded losses, a phrase each.
+    pub fn omissions(&self, discarded_waits: u64) -> Vec<String> {
+        let (missed, unshown) = (self.missed_switches, self.unshown_cpus as u64);
+        let switches = if missed == 1 { "switch is" } else { "switches are" };
+        let all = [
+            (
+                discarded_waits,
+                format!("left out {} of unknown length", counted(discarded_waits, "wait")),
+            ),
+            (missed, format!("{} {switches} missing though no loss is recorded", grouped(missed))),
+            (unshown, format!("the trace never shows who ran on {}", counted(unshown, "CPU"))),
+        ];
+        all.into_iter().filter(|&(count, _)| count > 0).map(|(_, phrase)| phrase).collect()
     }
 
     /// The stretch.

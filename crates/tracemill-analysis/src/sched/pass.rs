@@ -181,6 +181,18 @@ impl Pass {
                      machine at different times. Analyse them one at a time"
                 )));
             }
+            // Ids of threads and cgroups start afresh at each boot.
+            let kernels = one.machine.kernel.as_ref().zip(other.machine.kernel.as_ref());
+            if kernels.is_some_and(|(one, other)| one != other)
+                || one.clock.was_restarted(&other.clock)
+            {
+                let (one, other) = (&one.path, &other.path);
+                return Err(Error::Unanswerable(format!(
+                    "{one} and {other} seem to be from different boots, so one id may mean two \
+                     threads or cgroups. Analyse them one at a time, or compare them with \
+                     `tracemill explain --baseline`"
+                )));
+            }
             let from_ns = self.latest[1].1.min(time_ns);
             self.tracker.lose(
                 &Loss {

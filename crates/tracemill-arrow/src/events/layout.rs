@@ -146,7 +146,7 @@ impl<S: Sink> EventTable<S> {
         else {
             unreachable!("a table starts with the common columns")
         };
-        host.fill_text(end, origin.host.as_deref());
+        host.fill_text(end, Some(origin.host.as_str()));
         trace.fill_text(end, Some(&origin.trace));
         match run.iter().all(|(layout, _)| *layout == run[0].0) {
             true => name.fill_text(end, Some(run[0].1.name())),

@@ -18,7 +18,7 @@ impl<'a, R, S: Sink> Sheet<'a, R, S> {
     /// A table that starts with the columns of each row's origin, whose index `trace` gives.
     pub fn new(sink: S, origins: &'a [Origin], trace: impl Fn(&R) -> usize + Copy + 'a) -> Self {
         Self { table: Table::new(Vec::new(), sink), fillers: Vec::new() }
-            .text("host", move |row| origins[trace(row)].host.as_deref())
+            .text("host", move |row| Some(&origins[trace(row)].host))
             .text("trace", move |row| Some(&origins[trace(row)].trace))
     }
 

@@ -1,6 +1,7 @@
 //! `tracemill convert`
 
-use std::path::PathBuf;
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum};
 use tracemill::convert::{self, Conversion};
@@ -21,9 +22,9 @@ pub struct Flags {
     /// Where to write; it gets this name only when it is complete
     #[arg(short, long, value_name = "OUT")]
     output: PathBuf,
-    /// The format to write
-    #[arg(short, long, value_enum, default_value_t = Format::Ctf)]
-    format: Format,
+    /// The format to write [default: by OUT's .parquet, .pftrace or .perfetto-trace, or else ctf]
+    #[arg(short, long, value_enum)]
+    format: Option<Format>,
     /// Replace OUT if it is a file or a trace
     #[arg(long)]
     force: bool,
@@ -53,9 +54,29 @@ enum Format {
     Parquet,
 }
 
+impl Format {
+    fn implied_by(output: &Path) -> Self {
+        match output.extension().and_then(OsStr::to_str) {
+            Some("parquet") => Self::Parquet,
+            Some("pftrace" | "perfetto-trace") => Self::Perfetto,
+            _ => Self::Ctf,
+        }
+    }
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Ctf => "CTF 1.8",
+            Self::Ctf2 => "CTF 2",
+            Self::Perfetto => "a Perfetto trace",
+            Self::Parquet => "Parquet tables",
+        }
+    }
+}
+
 pub fn run(flags: Flags, outcome: &mut Outcome) -> Result<()> {
+    let format = flags.format.unwrap_or_else(|| Format::implied_by(&flags.output));
     let conversion = Conversion {
-        format: match flags.format {
+        format: match format {
             Format::Ctf2 => convert::Format::Ctf2,
             _ => convert::Format::Ctf,
         },
@@ -64,22 +85,23 @@ pub fn run(flags: Flags, outcome: &mut Outcome) -> Result<()> {
         selection: flags.selection.into(),
         force: flags.force,
     };
-    let is_parquet = matches!(flags.format, Format::Parquet);
+    let is_parquet = matches!(format, Format::Parquet);
     if !is_parquet && (flags.host.is_some() || flags.label.is_some()) {
         return Err(Error::Usage("--host and --label apply only to --format parquet".into()));
     }
     let (symbols, labels) =
         (flags.kallsyms.read()?, Labels { host: flags.host, trace: flags.label });
     let trace = outcome.open_to_write(&flags.traces, is_parquet || conversion.reads_twice())?;
-    let converted = match flags.format {
+    let converted = match format {
         Format::Perfetto => tracemill::perfetto::write(&conversion, trace, &flags.output)?,
         Format::Parquet => DataSet { conversion, symbols, labels }.write(trace, &flags.output)?,
         _ => conversion.write(trace, &flags.output)?,
     };
     let output = flags.output.display();
     say(format!(
-        "{output}: {} written; {} in the source",
+        "{output}: {} written as {}; {} in the source",
         counted(converted.events, "event"),
+        format.name(),
         converted.losses
     ));
     converted.remarks.iter().for_each(|remark| say(format!("{output}: {remark}")));

@@ -115,6 +115,8 @@
     for (const slice of height < 14 ? [] : throughInterrupts(slices)) {
       if (slice.runs > 1 || slice.holder.kind === "idle" || x(slice.to) - x(slice.from) < 5) continue;
       if (slice.from > from) fill(colours.page, slice.from, slice.from, top, height);
+      const isHatched = ([start, end]) => start < slice.to && end > slice.from;
+      if (slice.holder.kind === "unknown" && lane.losses.some(isHatched)) continue;
       caption(slice.holder.name, slice.from, slice.to, row, colours[`on-${role(slice.holder)}`]);
     }
     for (const [start, end] of lane.stops) fill(colours.throttled, start, end, top + height, row.gap * 0.7);

@@ -67,6 +67,7 @@ impl<'a> Waits<'a> {
         let is_whole = coverage.covered >= 1.0
             && coverage.complete
             && coverage.losses.is_empty()
+            && coverage.unshown_cpus == 0
             && coverage.missed_switches == 0;
         let body = html!(
             "{}{}{}{}{}{}",

@@ -10,8 +10,11 @@ use crate::outcome::say;
 /// `4.48 s, 2 CPUs, no events lost`, and whatever else limits the figures.
 pub fn coverage(coverage: &Coverage, discarded_waits: u64) -> String {
     let Coverage { cpus, covered, losses, missed_switches, out_of_order, complete, .. } = *coverage;
-    let mut parts =
-        vec![duration(coverage.duration_ns()), counted(cpus as u64, "CPU"), losses.to_string()];
+    let cpus = match coverage.unshown_cpus {
+        0 => counted(cpus as u64, "CPU"),
+        unshown => format!("{} of {} shown", cpus - unshown, counted(cpus as u64, "CPU")),
+    };
+    let mut parts = vec![duration(coverage.duration_ns()), cpus, losses.to_string()];
     if covered < 1.0 {
         parts.push(format!("{} of the time covered", percent(covered, 1)));
     }

@@ -18,12 +18,26 @@ fn names(scratch: &Scratch) -> Vec<String> {
 #[test]
 fn every_analysis_says_the_same_of_the_copy() {
     let scratch = Scratch::new(&shop(Options::default()));
-    scratch.run("convert -o copy").ends(0, &["copy: 11 events written; no events lost"]);
+    scratch.run("convert -o copy").ends(0, &["copy: 11 events written as CTF 1.8; no events lost"]);
     for command in ["sched latency", "sched top", "sched timehist", "sched map", "explain"] {
         assert_eq!(
             scratch.run(&format!("{command} copy")).ok(),
             scratch.run(&format!("{command} perf.data")).ok().replace("perf.data", "copy")
         );
+    }
+}
+
+#[test]
+fn the_name_of_the_output_implies_a_format_unless_one_is_given() {
+    let scratch = Scratch::new(&shop(Options::default()));
+    for (flags, format, file) in [
+        ("a.parquet", "as Parquet tables", "a.parquet/traces.parquet"),
+        ("a.pftrace", "as a Perfetto trace", "a.pftrace"),
+        ("a.perfetto-trace", "as a Perfetto trace", "a.perfetto-trace"),
+        ("b.parquet -f ctf2", "as CTF 2", "b.parquet/metadata"),
+    ] {
+        scratch.run(&format!("convert -o {flags}")).ends(0, &[format]);
+        assert!(scratch.path(file).is_file(), "{file}");
     }
 }
 

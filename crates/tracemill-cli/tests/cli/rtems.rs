@@ -82,3 +82,13 @@ fn misuse_is_2() {
     scratch.run("convert --clock cycles -o ctf").ends(2, &["--clock is for RTEMS"]);
     scratch.run("info rtems://").ends(2, &["rtems://HOST:PORT"]);
 }
+
+#[test]
+fn a_cpu_that_never_shows_who_ran_is_not_counted_as_shown() {
+    let mut s = Header { cpus: 2, ..Header::default() }.start();
+    s.cpu(0).anchor(0, 1_000_000_000).switch(10, IDLE, TASK).switch(50, TASK, IDLE);
+    s.cpu(1).anchor(0, 1_000_000_000).item("CALLER", 30, 0x4000_1234);
+    let scratch = Scratch::new(&s.bytes);
+    assert!(scratch.run("sched top").ok().contains("1 of 2 CPUs shown"));
+    assert_eq!(scratch.run("sched top --json").json()["unshown_cpus"], 1);
+}

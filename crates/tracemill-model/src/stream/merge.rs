@@ -7,10 +7,6 @@ use super::{Batch, Condenser, Entry, Source};
 use crate::filter::Window;
 use crate::{Error, EventType, Packet, Registry, Result, TraceInfo};
 
-/// Two recordings of one boot disagree on when their clock began by as much as the wall clock
-/// was adjusted between them. A reboot moves that origin by far more.
-const SAME_BOOT_NS: u128 = 1_000_000_000;
-
 /// Merges traces by time. Order within a trace never changes, and ties go to the earlier trace.
 pub struct Merge {
     pub(super) registry: Registry,
@@ -22,6 +18,8 @@ struct Input {
     /// Set if the source leaves the condensing to us.
     condenser: Option<Condenser>,
     file: Option<PathBuf>,
+    /// In place of the path that the source gives.
+    name: Option<String>,
     shift_ns: i128,
     batch: Batch,
     next: usize,
@@ -73,6 +71,7 @@ impl Merge {
                 source,
                 condenser: None,
                 file: None,
+                name: None,
                 shift_ns,
                 batch: Batch::default(),
                 next: 0,
@@ -83,16 +82,23 @@ impl Merge {
         Ok(Self { registry, inputs })
     }
 
-    /// What is known of each trace so far.
     /// Notes the paths by which the sources were opened.
     pub fn of_files(mut self, files: &[PathBuf]) -> Self {
         self.inputs.iter_mut().zip(files).for_each(|(input, file)| input.file = Some(file.clone()));
         self
     }
 
+    /// Calls each source that has a name here by it, and not by the path that opened it.
+    pub fn named(mut self, names: &[Option<String>]) -> Self {
+        self.inputs.iter_mut().zip(names).for_each(|(input, name)| input.name.clone_from(name));
+        self
+    }
+
+    /// What is known of each trace so far.
     pub(super) fn infos(&self) -> Vec<TraceInfo> {
         let info = |input: &Input| {
             let mut info = TraceInfo { file: input.file.clone(), ..input.source.info() };
+            info.path = input.name.clone().unwrap_or(info.path);
             let shifted = |ns| (i128::from(ns) + input.shift_ns).clamp(0, u64::MAX.into()) as u64;
             if let Some(Window { from_ns, to_ns }) = &mut info.passed_over.span {
                 (*from_ns, *to_ns) = (shifted(*from_ns), shifted(*to_ns));
@@ -189,10 +195,13 @@ fn shift_between(first: &TraceInfo, other: &TraceInfo) -> Result<i128> {
             first.path, other.path, lacking.path
         )));
     };
-    let shift = other_origin - first_origin;
     let same_clock =
         first.machine.host == other.machine.host && first.clock.name == other.clock.name;
-    Ok(if same_clock && shift.unsigned_abs() < SAME_BOOT_NS { 0 } else { shift })
+    Ok(if same_clock && !first.clock.was_restarted(&other.clock) {
+        0
+    } else {
+        other_origin - first_origin
+    })
 }
 
 fn before_zero(info: &TraceInfo) -> Error {

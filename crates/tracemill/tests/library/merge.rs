@@ -85,3 +85,18 @@ fn the_schedulers_of_two_machines_are_not_mixed() {
     let error = Latency::of(&mut trace, &LatencyOptions::default()).unwrap_err();
     assert!(error.to_string().contains("one at a time"), "{error}");
 }
+
+#[test]
+fn two_boots_of_one_machine_are_not_mixed() {
+    let first = one_wait(Options::new().clock_data(5_000 * MS, 0), MS);
+    let read = |options: Options| {
+        let later = one_wait(options, 100 * MS);
+        Latency::of(&mut merged(&[&first, &later], &[]).unwrap(), &LatencyOptions::default())
+    };
+    let same_boot = || Options::new().clock_data(5_020 * MS, 0);
+    assert!(read(same_boot()).unwrap().coverage.to_ns > 100 * MS);
+    for other in [Options::new().clock_data(90_000 * MS, 0), same_boot().os_release("6.1.1")] {
+        let error = read(other).unwrap_err().to_string();
+        assert!(error.contains("different boots") && error.contains("--baseline"), "{error}");
+    }
+}

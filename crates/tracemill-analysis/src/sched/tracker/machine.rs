@@ -32,6 +32,15 @@ pub struct Cpu {
     pub(super) doubt_ns: u64,
     /// A thread that has turned up elsewhere since this CPU's latest event, with no switch here.
     pub(super) escaped: Option<ThreadId>,
+    /// Whether a holder was known and then forgotten.
+    pub(super) has_forgotten: bool,
+}
+
+impl Cpu {
+    /// Whether it has ever been known who was running.
+    pub fn has_had_holder(&self) -> bool {
+        self.holder.is_some() || self.has_forgotten
+    }
 }
 
 #[derive(Debug)]

@@ -169,6 +169,7 @@ impl Tracker {
         let forgotten = self.change(cpu, observer);
         forgotten.since_ns = forgotten.since_ns.max(until_ns);
         forgotten.switched_ns = None;
+        forgotten.has_forgotten |= forgotten.holder.is_some();
         forgotten.interrupts.clear();
         if let Some(holder) = forgotten.holder.take().filter(|&holder| holder != ThreadId::IDLE) {
             let now_ns = self.machine.now_ns;

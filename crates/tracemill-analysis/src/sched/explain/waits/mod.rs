@@ -85,10 +85,11 @@ pub struct WaitsScope {
 }
 
 impl WaitsScope {
-    /// `why_no_quotas` as a sentence.
-    pub fn blind_spot(&self) -> Option<String> {
-        let why = self.why_no_quotas.as_ref()?;
-        Some(format!("the trace cannot tell a CPU quota from contention: {why}"))
+    /// All that may make the waits mislead besides the recorded losses, a phrase each.
+    pub fn remarks(&self) -> Vec<String> {
+        let quotas = (self.why_no_quotas.iter())
+            .map(|why| format!("the trace cannot tell a CPU quota from contention: {why}"));
+        quotas.chain(self.coverage.omissions(self.discarded_waits)).collect()
     }
 }
 
