@@ -27,7 +27,7 @@ class Emulated(Scenario):
         def loop_us(recorder):
             return float(re.search(r"(\S+) usecs/op", self.sh(f"{recorder} {PIPE}").stdout)[1])
 
-        bare, theirs, ours = medians(loop_us, "", f"{PERF} --", f"{OURS} --")
+        bare, theirs, ours = medians(loop_us, "", f"{PERF} --", f"{OURS} --", runs=9)
         show(f"a loop of perf bench sched pipe (alone {bare:.1f}), us", ours, theirs)
         events = self.json("info")["events"]
         print(f"added for each of our events, us: {(ours - bare) * LOOPS / events:.2f}")
