@@ -8,7 +8,8 @@ from pathlib import Path
 
 from test_scenarios import Scenario, for_each_scenario
 
-LOOPS = 5000
+# Enough that the rest of a recorder's start does not count.
+LOOPS = 25_000
 PIPE = f"taskset -c 1 perf bench sched pipe -l {LOOPS}"
 OURS, PERF = "taskset -c 0 tracemill record -a", "taskset -c 0 perf sched record -N -o theirs.data"
 
@@ -27,7 +28,7 @@ class Emulated(Scenario):
         def loop_us(recorder):
             return float(re.search(r"(\S+) usecs/op", self.sh(f"{recorder} {PIPE}").stdout)[1])
 
-        bare, theirs, ours = medians(loop_us, "", f"{PERF} --", f"{OURS} --", runs=9)
+        bare, theirs, ours = medians(loop_us, "", f"{PERF} --", f"{OURS} --", runs=5)
         show(f"a loop of perf bench sched pipe (alone {bare:.1f}), us", ours, theirs)
         events = self.json("info")["events"]
         print(f"added for each of our events, us: {(ours - bare) * LOOPS / events:.2f}")
