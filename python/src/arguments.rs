@@ -3,8 +3,7 @@
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyInt, PyString};
-use tracemill::convert::Conversion;
-use tracemill::filter::{Selection, Time, parse_duration};
+use tracemill::filter::{Query, Selection, Time, parse_duration};
 use tracemill::sched::GroupBy;
 
 use crate::errors::raised;
@@ -34,9 +33,9 @@ pub fn events(
     events: Vec<String>,
     condition: Option<&str>,
     keywords: Option<&Keywords<'_>>,
-) -> PyResult<Conversion> {
+) -> PyResult<Query> {
     let condition = condition.map(str::parse).transpose().map_err(raised)?;
-    Ok(Conversion { events, condition, selection: selection(keywords)?, ..Default::default() })
+    Ok(Query { events, condition, selection: selection(keywords)? })
 }
 
 pub fn group_by(name: &str) -> PyResult<GroupBy> {

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use pyo3::prelude::*;
 use tracemill::convert::Conversion;
-use tracemill::filter::Sieve;
+use tracemill::filter::{Query, Sieve};
 use tracemill::pauses::{Pauses, PausesOptions};
 use tracemill::sched::explain::{ExplainOptions, Explanation, Waits};
 use tracemill::sched::{Latency, LatencyOptions};
@@ -90,21 +90,17 @@ impl Trace {
     fn sift(
         &self,
         py: Python<'_>,
-        wanted: Conversion,
+        wanted: Query,
         frame: fn(&mut tracemill::Trace, &mut Sieve, &[Origin]) -> Result<Frame>,
     ) -> PyResult<Table> {
         self.read(py, move |trace, opened| {
-            let mut sieve = sieve(&wanted, trace)?;
+            let mut sieve = Sieve::new(&wanted, trace)?;
             let frame = frame(trace, &mut sieve, &opened.origins)?;
             let mut report = serde_json::json!(sieve.losses());
             report["complete"] = trace.is_complete().into();
             Ok((Table::new(frame, &report), Doubts::new(sieve.losses(), [])))
         })
     }
-}
-
-fn sieve(wanted: &Conversion, trace: &mut tracemill::Trace) -> Result<Sieve> {
-    Sieve::new(&wanted.events, &wanted.condition, &wanted.selection, trace)
 }
 
 #[pymethods]
@@ -129,7 +125,7 @@ impl Trace {
         let (opened, stop) = (self.0.clone(), Arc::<AtomicBool>::default());
         let events = worker::run(py, &stop.clone(), move || {
             let mut trace = opened.reading(stop.clone())?;
-            let sieve = sieve(&wanted, &mut trace)?;
+            let sieve = Sieve::new(&wanted, &mut trace)?;
             Ok(Events::new(trace, sieve, stop))
         });
         events?.map_err(raised)
@@ -242,7 +238,8 @@ impl Trace {
         force: bool,
         selection: Option<&Keywords<'_>>,
     ) -> PyResult<()> {
-        let conversion = Conversion { force, ..arguments::events(events, r#where, selection)? };
+        let query = arguments::events(events, r#where, selection)?;
+        let conversion = Conversion { query, force, ..Conversion::default() };
         self.read(py, move |trace, opened| {
             let (symbols, labels) = (opened.symbols.clone(), opened.labels.clone());
             let written = DataSet { conversion, symbols, labels }.write(trace, path)?;

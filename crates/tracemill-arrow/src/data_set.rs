@@ -45,10 +45,9 @@ impl DataSet {
 
     fn fill(&self, folder: &Path, trace: &mut Trace) -> Result<Converted> {
         fs::create_dir_all(folder.join("events")).map_err(Error::Output)?;
-        let Conversion { events, condition, selection, .. } = &self.conversion;
         trace.rewind()?;
         let (mut sieve, mut again) =
-            (Sieve::new(events, condition, selection, trace)?, trace.duplicate()?);
+            (Sieve::new(&self.conversion.query, trace)?, trace.duplicate()?);
         let origins = self.labels.origins(trace);
         let (tallies, derived) = std::thread::scope(|scope| {
             let derived = scope.spawn(|| -> Result<_> {
@@ -86,7 +85,7 @@ impl DataSet {
         if origins.iter().all(|origin| origin.is_program) {
             return Ok(None);
         }
-        derive(Waits::of(trace, &self.conversion.selection, &self.symbols), |waits| {
+        derive(Waits::of(trace, &self.conversion.query.selection, &self.symbols), |waits| {
             File::finish(sheets::waits(&waits, origins, file(folder, "waits"))?)?;
             Ok(waits.scope())
         })
@@ -102,7 +101,7 @@ impl DataSet {
         if !origins.iter().any(|origin| origin.is_program) {
             return Ok(None);
         }
-        let Selection { from, to, .. } = self.conversion.selection;
+        let Selection { from, to, .. } = self.conversion.query.selection;
         let selection = Selection { from, to, ..Selection::default() };
         derive(Pauses::of(trace, &PausesOptions { selection, ..Default::default() }), |pauses| {
             File::finish(sheets::pauses(&pauses, origins, file(folder, "pauses"))?)?;

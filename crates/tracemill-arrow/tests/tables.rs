@@ -11,7 +11,7 @@ use parquet::record::{Field, Row};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tracemill::convert::Converted;
-use tracemill::filter::{Selection, Sieve};
+use tracemill::filter::{Query, Sieve};
 use tracemill::listing::{self, Listing};
 use tracemill::sched::{Latency, LatencyOptions};
 use tracemill::{Input, OpenOptions, Trace};
@@ -293,7 +293,7 @@ fn a_frame_has_the_columns_of_all_its_types_even_with_no_rows() {
     let folder = TempDir::new().unwrap();
     let frame = |condition: &str| {
         let (mut trace, condition) = (awkward_ctf(folder.path()), condition.parse().ok());
-        let mut sieve = Sieve::new(&[], &condition, &Selection::default(), &mut trace).unwrap();
+        let mut sieve = Sieve::new(&Query { condition, ..Query::default() }, &mut trace).unwrap();
         let origins = Labels::default().origins(&trace);
         Frame::of_events(&mut trace, &mut sieve, &origins).unwrap()
     };

@@ -1,7 +1,6 @@
 //! Readers and writers, one folder a format. [`open`] picks the reader by content.
 
 mod buffers;
-mod choice;
 pub mod convert;
 mod ctf;
 mod cursor;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use tracemill_analysis::pauses::PauseFinder;
 use tracemill_analysis::sched::narration::{Fact, Narrator};
-use tracemill_formats::convert::{Place, Writer};
+use tracemill_formats::convert::{Ending, Place, Writer};
 use tracemill_model::filter::Window;
 use tracemill_model::words::counted;
 use tracemill_model::{
@@ -45,8 +45,6 @@ pub struct Perfetto {
     interrupts: Interrupts,
     tracepoints: Tracepoints,
     tracks: Tracks,
-    /// By trace, for the last names of threads.
-    contexts: Vec<Context>,
     /// From the first event that was written to the last.
     span: Option<Window>,
     /// How many events each remark applies to.
@@ -72,7 +70,6 @@ impl Perfetto {
             scheduling: Scheduling::new(window),
             interrupts: Interrupts::default(),
             tracepoints: Tracepoints::default(),
-            contexts: vec![Context::default(); infos.len()],
             span: None,
             remarks: BTreeMap::new(),
         })
@@ -249,7 +246,6 @@ impl Writer for Perfetto {
     }
 
     fn update(&mut self, update: &Update, trace: usize) {
-        self.contexts[trace].apply(update);
         self.narrator.take_aside(Item::Update { trace, update }, trace);
         self.follow(None, self.narrator.now_ns());
     }
@@ -266,11 +262,8 @@ impl Writer for Perfetto {
         Ok(())
     }
 
-    fn finish(
-        mut self,
-        infos: &[TraceInfo],
-        _: &[(usize, &EventType)],
-    ) -> Result<(PathBuf, Vec<String>)> {
+    fn finish(mut self, ending: Ending<'_>) -> Result<(PathBuf, Vec<String>)> {
+        let Ending { infos, contexts, .. } = ending;
         let Window { from_ns, to_ns } = self.span.unwrap_or(Window { from_ns: 0, to_ns: 0 });
         // The waits that are still open have no event to be chosen by.
         let is_whole = !self.has_left_out && self.scheduling.has_begun();
@@ -288,12 +281,8 @@ impl Writer for Perfetto {
         for (pid, tid) in self.tracks.threads() {
             let made_up = pid.checked_sub(FIRST_MADE_UP_PID).and_then(|at| infos.get(at as usize));
             let name = |id| {
-                Some(
-                    String::from_utf8_lossy(
-                        self.contexts.iter().find_map(|context| context.name(id))?,
-                    )
-                    .into_owned(),
-                )
+                let name = contexts.iter().find_map(|context| context.name(id))?;
+                Some(String::from_utf8_lossy(name).into_owned())
             };
             let process = made_up.map(title).or_else(|| name(pid));
             processes::write_thread(to_ns, (pid, process), (tid, name(tid)), &mut self.out);

@@ -51,7 +51,8 @@ pub use tracemill_perfetto as perfetto;
 pub mod filter {
     pub use tracemill_formats::Sieve;
     pub use tracemill_model::filter::{
-        Expression, Identity, Selection, Subject, Time, Window, parse_duration, resolve_cgroup,
+        Expression, Identity, Query, Selection, Subject, Time, Window, parse_duration,
+        resolve_cgroup,
     };
 }
 

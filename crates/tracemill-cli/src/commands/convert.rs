@@ -80,9 +80,7 @@ pub fn run(flags: Flags, outcome: &mut Outcome) -> Result<()> {
             Format::Ctf2 => convert::Format::Ctf2,
             _ => convert::Format::Ctf,
         },
-        condition: flags.events.condition()?,
-        events: flags.events.event,
-        selection: flags.selection.into(),
+        query: flags.events.within(flags.selection)?,
         force: flags.force,
     };
     let is_parquet = matches!(format, Format::Parquet);
@@ -91,7 +89,8 @@ pub fn run(flags: Flags, outcome: &mut Outcome) -> Result<()> {
     }
     let (symbols, labels) =
         (flags.kallsyms.read()?, Labels { host: flags.host, trace: flags.label });
-    let trace = outcome.open_to_write(&flags.traces, is_parquet || conversion.reads_twice())?;
+    let trace =
+        outcome.open_to_write(&flags.traces, is_parquet || conversion.query.reads_twice())?;
     let converted = match format {
         Format::Perfetto => tracemill::perfetto::write(&conversion, trace, &flags.output)?,
         Format::Parquet => DataSet { conversion, symbols, labels }.write(trace, &flags.output)?,

@@ -52,14 +52,12 @@ pub fn run(mut flags: Flags, outcome: &mut Outcome) -> Result<()> {
             Format::Perf => listing::Format::Perf,
             Format::Babeltrace => listing::Format::Babeltrace,
         },
-        condition: flags.events.condition()?,
-        events: flags.events.event,
-        selection: flags.selection.into(),
+        query: flags.events.within(flags.selection)?,
         symbols: flags.kallsyms.read()?,
         all_fields: flags.all_fields,
     };
     flags.traces.rounds_as_babeltrace = listing.format == listing::Format::Babeltrace;
-    let trace = outcome.open(&flags.traces, listing.reads_twice())?;
+    let trace = outcome.open(&flags.traces, listing.query.reads_twice())?;
     let listed = listing.write(trace, &mut std::io::stdout())?;
     if !listed.losses.is_empty() {
         say(format!("{} in {}", listed.losses, counted(listed.losses.losses, "place")));
@@ -73,7 +71,7 @@ pub fn run(mut flags: Flags, outcome: &mut Outcome) -> Result<()> {
             ));
         }
         if listed.events == 0
-            && listing.events.is_empty()
+            && listing.query.events.is_empty()
             && info.records.keys().any(|kind| kind.starts_with("SWITCH"))
         {
             say(format!(

@@ -1,17 +1,16 @@
 //! A trace written out in another format, whole or filtered.
 
 mod destination;
+mod writer;
 
 use std::path::{Path, PathBuf};
 
-use tracemill_model::filter::{Expression, Selection, Window};
-use tracemill_model::{
-    Batch, Context, Event, EventType, Item, Loss, Losses, Result, Trace, TraceInfo, Update, View,
-};
+use tracemill_model::filter::{Query, Selection, Window};
+use tracemill_model::{Item, Losses, Result, Trace, TraceInfo, View};
 
 pub use self::destination::Destination;
-use crate::choice::{self, Choice};
-use crate::ctf;
+pub use self::writer::{Ending, Place, Writer};
+use crate::{Sieve, ctf};
 
 /// A format that can be written.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -29,12 +28,8 @@ pub enum Format {
 pub struct Conversion {
     /// The format.
     pub format: Format,
-    /// Only events whose names match one of these globs, unless there are none.
-    pub events: Vec<String>,
-    /// Only events that meet this.
-    pub condition: Option<Expression>,
-    /// Only these times, CPUs and running threads.
-    pub selection: Selection,
+    /// The events to write.
+    pub query: Query,
     /// Replace a file or a trace that is in the way.
     pub force: bool,
 }
@@ -48,37 +43,6 @@ pub struct Converted {
     pub losses: Losses,
     /// What the format could not carry as it was, a sentence each.
     pub remarks: Vec<String>,
-}
-
-/// Where in a batch an item is.
-#[derive(Clone, Copy)]
-pub struct Place<'a> {
-    /// The batch.
-    pub batch: &'a Batch,
-    /// The index of the item's block.
-    pub block: usize,
-}
-
-/// One of the formats. It is given a scratch folder, and the chosen items in time order.
-pub trait Writer {
-    /// Comes before the items of each batch.
-    fn begin_batch(&mut self, batch: &Batch);
-    /// A chosen event, and what is known of its trace so far.
-    fn event(&mut self, event: &Event<'_>, place: Place<'_>, context: &Context) -> Result<()>;
-    /// A loss that may have taken chosen events.
-    fn loss(&mut self, loss: &Loss, place: Place<'_>) -> Result<()>;
-    /// An update of the trace with this index.
-    fn update(&mut self, update: &Update, trace: usize);
-    /// An event or a loss that was read and not chosen.
-    fn left_out(&mut self, _item: Item<'_>, _place: Place<'_>) -> Result<()> {
-        Ok(())
-    }
-    /// Gives the path of what it wrote, and its remarks. `types` are those that were chosen by name.
-    fn finish(
-        self,
-        infos: &[TraceInfo],
-        types: &[(usize, &EventType)],
-    ) -> Result<(PathBuf, Vec<String>)>;
 }
 
 impl Conversion {
@@ -96,6 +60,7 @@ impl Conversion {
 
     /// The same for a format that is kept in another crate, whatever `self.format` is. `make` is
     /// given the scratch folder, the traces and the chosen times.
+    #[doc(hidden)]
     pub fn write_with<W: Writer>(
         &self,
         trace: &mut Trace,
@@ -103,67 +68,50 @@ impl Conversion {
         make: impl FnOnce(&Path, &[TraceInfo], Window) -> Result<W>,
     ) -> Result<Converted> {
         let destination = Destination::new(path.as_ref(), self.force, trace.infos())?;
-        let choice = Choice::new(&self.events, &self.condition, &self.selection, trace)?;
-        let (written, converted) = make(destination.scratch(), trace.infos(), choice.window)
-            .and_then(|writer| self.run(writer, choice, trace))
+        let mut sieve = Sieve::new(&self.query, trace)?;
+        sieve.filter.takes_auxiliary = true;
+        let (written, converted) = make(destination.scratch(), trace.infos(), sieve.filter.window)
+            .and_then(|writer| self.run(writer, sieve, trace))
             .map_err(|error| destination.blame(error))?;
         destination.publish(&written).map(|()| converted)
-    }
-
-    /// Whether [`Conversion::write`] rewinds its trace.
-    pub fn reads_twice(&self) -> bool {
-        choice::reads_twice(&self.selection)
     }
 
     fn run(
         &self,
         mut writer: impl Writer,
-        mut choice: Choice,
+        mut sieve: Sieve,
         trace: &mut Trace,
     ) -> Result<(PathBuf, Converted)> {
-        choice.filter.include_auxiliary();
-        let (mut contexts, mut events) = (vec![Context::default(); trace.infos().len()], 0);
-        while let Some(batch) = choice.next_batch(trace)? {
+        let mut events = 0;
+        while let Some(batch) = sieve.next_batch(trace)? {
             writer.begin_batch(&batch);
             for (block, item) in batch.items_with_blocks() {
                 let place = Place { batch: &batch, block };
-                match item {
-                    Item::Event(event)
-                        if choice.filter.passes(&event, &contexts[event.trace()]) =>
-                    {
-                        writer.event(&event, place, &contexts[event.trace()])?;
+                match (sieve.admits(&item), item) {
+                    (true, Item::Event(event)) => {
+                        writer.event(&event, place, sieve.context(event.trace()))?;
                         events += u64::from(!event.event_type().auxiliary);
                     }
-                    Item::Loss(loss) if choice.filter.is_touched_by(&loss) => {
-                        writer.loss(&loss, place)?
-                    }
-                    Item::Update { trace, update } => {
-                        contexts[trace].apply(update);
-                        writer.update(update, trace);
-                    }
+                    (true, Item::Loss(loss)) => writer.loss(&loss, place)?,
+                    (_, Item::Update { trace, update }) => writer.update(update, trace),
                     _ => writer.left_out(item, place)?,
                 }
             }
         }
-        choice.check(&contexts)?;
-        let infos: Vec<_> = trace
-            .infos()
-            .iter()
-            .map(|info| TraceInfo { view: self.narrowed(&info.view), ..info.clone() })
-            .collect();
-        let types = choice
-            .types
-            .iter()
-            .map(|of| &**of)
-            .enumerate()
-            .filter(|(_, of)| choice.filter.names(of));
-        let (written, remarks) = writer.finish(&infos, &types.collect::<Vec<_>>())?;
-        Ok((written, Converted { events, losses: choice.losses, remarks }))
+        let narrowed = |of: &TraceInfo| TraceInfo { view: self.narrowed(&of.view), ..of.clone() };
+        let all_types = trace.types();
+        let types = all_types.iter().map(|of| &**of).enumerate();
+        let (written, remarks) = writer.finish(Ending {
+            infos: trace.infos().iter().map(narrowed).collect(),
+            contexts: &sieve.filter.contexts,
+            types: types.filter(|(_, of)| sieve.names(of)).collect(),
+        })?;
+        Ok((written, Converted { events, losses: sieve.losses(), remarks }))
     }
 
     /// How much of the machine the output shows, so that no analysis takes it for more.
     fn narrowed(&self, view: &View) -> View {
-        let Selection { cpus, subject, .. } = &self.selection;
+        let Selection { cpus, subject, .. } = &self.query.selection;
         match view {
             View::Cgroups | View::Threads | View::Program => view.clone(),
             _ if !subject.is_everyone() => View::Threads,

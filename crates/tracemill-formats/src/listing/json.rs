@@ -108,7 +108,7 @@ fn thread(event: &Event<'_>, around: &Surroundings<'_>, out: &mut Text) {
         out.raw(",\"cgroup\":");
         string(around.context.cgroup_path(id).map(|path| path.as_bytes()), out);
     }
-    if around.has_several_traces {
+    if around.infos.len() > 1 {
         out.raw(",\"trace\":");
         out.unsigned(event.trace() as u64);
     }

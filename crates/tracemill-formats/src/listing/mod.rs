@@ -1,4 +1,4 @@
-//! Events as lines: text, JSON, or the columns of `perf script`.
+//! Events as lines: text, JSON, or the layouts of `perf script` and `babeltrace2`.
 
 mod babeltrace;
 mod columns;
@@ -13,12 +13,10 @@ mod turns;
 
 use std::io::Write;
 
-use tracemill_model::filter::{Expression, Selection};
+use tracemill_model::filter::Query;
 use tracemill_model::{
     Context, Event, Loss, Losses, Result, Symbols, Text, Trace, TraceInfo, Types,
 };
-
-use crate::choice::{self, Choice};
 
 /// The layout of a line.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -30,8 +28,8 @@ pub enum Format {
     Json,
     /// The default columns of `perf script`, which has no line for a loss.
     Perf,
-    /// The default text of `babeltrace2`, which has no line for a loss either. See
-    /// [`Options::rounds_as_babeltrace`](crate::Options::rounds_as_babeltrace).
+    /// The default text of `babeltrace2`, which has no line for a loss either. To match it byte
+    /// for byte, open the trace with `rounds_as_babeltrace`.
     Babeltrace,
 }
 
@@ -40,12 +38,8 @@ pub enum Format {
 pub struct Listing {
     /// The layout.
     pub format: Format,
-    /// Only events whose names match one of these globs, unless there are none.
-    pub events: Vec<String>,
-    /// Only events that meet this.
-    pub condition: Option<Expression>,
-    /// Only these times, CPUs and running threads.
-    pub selection: Selection,
+    /// The events to list.
+    pub query: Query,
     /// Names for kernel addresses.
     pub symbols: Symbols,
     /// Show every field as `name=value`, not only the payload as its producer lays it out.
@@ -67,7 +61,6 @@ struct Surroundings<'a> {
     context: &'a Context,
     types: &'a Types,
     infos: &'a [TraceInfo],
-    has_several_traces: bool,
 }
 
 impl Surroundings<'_> {
@@ -91,22 +84,14 @@ trait Lines: Default + Send {
 }
 
 impl Listing {
-    /// Writes the rest of `trace` to `out`, formatting on every core. A cgroup that is named by
-    /// a part of its path takes a first pass to find, so the trace must then be able to rewind.
+    /// Writes the rest of `trace` to `out`, formatting on every core.
     pub fn write(&self, trace: &mut Trace, out: &mut (dyn Write + Send)) -> Result<Listed> {
-        let choice = Choice::new(&self.events, &self.condition, &self.selection, trace)?;
-        match self.format {
-            Format::Text => pipeline::run::<text::TextLines>(self, choice, trace, out),
-            Format::Json => pipeline::run::<json::JsonLines>(self, choice, trace, out),
-            Format::Babeltrace => {
-                pipeline::run::<babeltrace::BabeltraceLines>(self, choice, trace, out)
-            }
-            Format::Perf => pipeline::run::<perf_script::PerfLines>(self, choice, trace, out),
-        }
-    }
-
-    /// Whether [`Listing::write`] rewinds its trace.
-    pub fn reads_twice(&self) -> bool {
-        choice::reads_twice(&self.selection)
+        let run = match self.format {
+            Format::Text => pipeline::run::<text::TextLines>,
+            Format::Json => pipeline::run::<json::JsonLines>,
+            Format::Babeltrace => pipeline::run::<babeltrace::BabeltraceLines>,
+            Format::Perf => pipeline::run::<perf_script::PerfLines>,
+        };
+        run(self, trace, out)
     }
 }

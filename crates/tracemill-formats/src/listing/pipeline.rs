@@ -8,12 +8,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, sync_channel};
 
-use tracemill_model::filter::EventFilter;
 use tracemill_model::{Batch, Context, Error, Item, Result, Text, Trace, TraceInfo, Types};
 
 use super::turns::Turns;
 use super::{Format, Lines, Listed, Listing, Surroundings};
-use crate::choice::Choice;
+use crate::sieve::{Filter, Sieve};
 
 /// With more than this, the one thread that reads cannot keep up.
 const MOST_WORKERS: usize = 6;
@@ -29,8 +28,7 @@ type Job = Arc<(Batch, AtomicBool)>;
 struct Worker<'a, L> {
     listing: &'a Listing,
     infos: &'a [TraceInfo],
-    filter: EventFilter,
-    contexts: Vec<Context>,
+    filter: Filter,
     lines: L,
     text: Text,
     events: u64,
@@ -38,27 +36,27 @@ struct Worker<'a, L> {
 
 pub(super) fn run<L: Lines>(
     listing: &Listing,
-    mut choice: Choice,
     trace: &mut Trace,
     out: &mut (dyn Write + Send),
 ) -> Result<Listed> {
     let count = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_WORKERS);
-    let context =
-        if listing.format == Format::Json { Context::default() } else { Context::with_mappings() };
-    let contexts = vec![context; trace.infos().len()];
+    let mut sieve = Sieve::new(&listing.query, trace)?;
+    if listing.format != Format::Json {
+        sieve.filter.contexts.fill(Context::with_mappings());
+    }
     let infos = &trace.infos().to_vec();
     let turns = Turns::new(out);
 
     let workers = std::thread::scope(|scope| {
         let start = |_| {
             let (lines, text, turns) = (L::default(), Text::default(), &turns);
-            let (filter, contexts) = (choice.filter.clone(), contexts.clone());
-            let worker = Worker { listing, infos, filter, contexts, lines, text, events: 0 };
+            let filter = sieve.filter.clone();
+            let worker = Worker { listing, infos, filter, lines, text, events: 0 };
             let (sender, jobs) = sync_channel(BACKLOG);
             (sender, scope.spawn(move || worker.run(jobs, turns)))
         };
         let (senders, workers): (Vec<_>, Vec<_>) = (0..count).map(start).unzip();
-        while let Some(batch) = choice.next_batch(trace)? {
+        while let Some(batch) = sieve.read(trace)? {
             let job = Job::new((batch, AtomicBool::new(false)));
             if !senders.iter().all(|sender| sender.send(job.clone()).is_ok()) {
                 break;
@@ -72,9 +70,9 @@ pub(super) fn run<L: Lines>(
     })?;
     turns.into_result().map_err(Error::Output)?;
 
-    workers.iter().for_each(|worker| choice.filter.absorb(&worker.filter));
-    choice.check(&workers[0].contexts)?;
-    Ok(Listed { events: workers.iter().map(|worker| worker.events).sum(), losses: choice.losses })
+    let events = workers.iter().map(|worker| worker.events).sum();
+    workers.into_iter().for_each(|worker| sieve.filter.absorb(worker.filter));
+    sieve.check(trace).map(|()| Listed { events, losses: sieve.losses() })
 }
 
 impl<L: Lines> Worker<'_, L> {
@@ -82,7 +80,7 @@ impl<L: Lines> Worker<'_, L> {
         for (number, job) in jobs.into_iter().enumerate() {
             let (batch, is_taken) = &*job;
             if is_taken.swap(true, Ordering::Relaxed) {
-                batch.asides().for_each(|item| self.follow(item));
+                batch.asides().for_each(|item| _ = self.filter.admits(&item));
                 continue;
             }
             let mut items = batch.items();
@@ -96,36 +94,20 @@ impl<L: Lines> Worker<'_, L> {
         self
     }
 
-    fn follow(&mut self, item: Item<'_>) {
-        if let Item::Update { trace, update } = item {
-            self.contexts[trace].apply(update);
-        }
-    }
-
     /// False if it stopped because the text is long, and not because the items ended.
     fn format<'a>(&mut self, items: &mut impl Iterator<Item = Item<'a>>, types: &Types) -> bool {
-        let (listing, has_several_traces) = (self.listing, self.contexts.len() > 1);
+        let (listing, infos) = (self.listing, self.infos);
         while self.text.position() < MOST_HELD_BYTES {
             let Some(item) = items.next() else { return true };
-            match item {
-                Item::Event(event) => {
-                    let context = &self.contexts[event.trace()];
-                    if self.filter.passes(&event, context) {
-                        let around = Surroundings {
-                            listing,
-                            context,
-                            types,
-                            infos: self.infos,
-                            has_several_traces,
-                        };
-                        self.lines.event(&event, &around, &mut self.text);
-                        self.events += 1;
-                    }
+            match (self.filter.admits(&item), item) {
+                (true, Item::Event(event)) => {
+                    let context = &self.filter.contexts[event.trace()];
+                    let around = Surroundings { listing, context, types, infos };
+                    self.lines.event(&event, &around, &mut self.text);
+                    self.events += 1;
                 }
-                Item::Loss(loss) if self.filter.is_touched_by(&loss) => {
-                    self.lines.loss(&loss, &mut self.text)
-                }
-                _ => self.follow(item),
+                (true, Item::Loss(loss)) => self.lines.loss(&loss, &mut self.text),
+                _ => {}
             }
         }
         false

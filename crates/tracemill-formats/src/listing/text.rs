@@ -20,7 +20,7 @@ impl Lines for TextLines {
             columns::time(time_ns, 5, 9, out);
             out.raw(" ");
         }
-        if around.has_several_traces {
+        if around.infos.len() > 1 {
             out.raw("#");
             out.unsigned(event.trace() as u64);
             out.raw(" ");

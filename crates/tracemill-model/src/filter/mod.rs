@@ -1,18 +1,42 @@
 //! Choosing events, threads and times.
 
 mod cgroup;
-mod events;
 mod expression;
 mod subject;
 mod time;
 
 pub use cgroup::{ancestors, is_within, resolve_cgroup};
-pub use events::EventFilter;
 pub use expression::Expression;
 pub use subject::{Identity, Matcher, Subject};
 pub use time::{Time, Window, parse_duration};
 
 use crate::{Result, TraceInfo};
+
+/// Which events are wanted. The default is all of them.
+#[derive(Clone, Debug, Default)]
+pub struct Query {
+    /// Only events whose names match one of these globs, with or without their subsystem, unless
+    /// there are none.
+    pub events: Vec<String>,
+    /// Only events that meet this.
+    pub condition: Option<Expression>,
+    /// Only these times, CPUs and running threads.
+    pub selection: Selection,
+}
+
+impl Query {
+    /// Whether the trace must be able to rewind: a cgroup that is named by a part of its path
+    /// takes a first pass to find.
+    pub fn reads_twice(&self) -> bool {
+        self.selection.subject.cgroups.iter().any(|cgroup| !cgroup.starts_with('/'))
+    }
+}
+
+impl From<Selection> for Query {
+    fn from(selection: Selection) -> Self {
+        Self { selection, ..Self::default() }
+    }
+}
 
 /// The part of a trace that a command looks at. The default is all of it.
 #[derive(Clone, Debug, Default)]

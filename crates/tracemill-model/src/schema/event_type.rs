@@ -3,6 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
+use wildmatch::WildMatch;
+
 use super::{Accesses, Anchor, ByteOrder, EventClass, Field, Int, Kind, Scope};
 use crate::{Event, Symbols, Text};
 
@@ -106,6 +108,12 @@ impl EventType {
     /// The fields of the payload.
     pub fn payload(&self) -> impl Iterator<Item = &Field> {
         self.fields.iter().filter(|field| field.scope == Scope::Payload)
+    }
+
+    /// Whether `glob` matches the name, with or without its subsystem or its Java package.
+    pub fn is_named(&self, glob: &str) -> bool {
+        let (glob, last) = (WildMatch::new(glob), self.name.rsplit('.').next().unwrap_or_default());
+        [&self.name, self.short_name(), last].into_iter().any(|name| glob.matches(name))
     }
 
     /// The name without its subsystem: `sched_switch` for `sched:sched_switch`.

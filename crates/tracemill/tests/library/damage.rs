@@ -8,7 +8,7 @@ use tracemill_testkit::State::*;
 use tracemill_testkit::{Options, Simulation};
 
 use crate::support::{
-    MS, file, json_lines, latency, losses, one_wait, open, open_all, text, times,
+    MS, file, json_lines, latency, listing_of, losses, one_wait, open, open_all, text, times,
 };
 
 fn simulated(options: Options) -> Vec<u8> {
@@ -114,7 +114,7 @@ fn damage_before_the_end_of_a_window_makes_its_report_incomplete() {
     assert!(coverage.losses.lost_bytes > 0 && !coverage.complete, "{coverage:?}");
 
     let mut trace = open(&bytes);
-    json_lines(&mut trace, Listing { selection, ..Listing::default() }).unwrap();
+    json_lines(&mut trace, listing_of(selection)).unwrap();
     assert!(!trace.is_complete());
 }
 

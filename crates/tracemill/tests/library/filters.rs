@@ -7,7 +7,7 @@ use tracemill::{Result, Trace};
 use tracemill_testkit::Options;
 use tracemill_testkit::State::*;
 
-use crate::support::{MS, json_lines, open};
+use crate::support::{MS, json_lines, listing_meeting, listing_named, listing_of, open};
 
 /// An event each millisecond, from 1 to 9. The wall clock is at 2001-09-09T01:46:40Z at 0.
 fn trace() -> Trace {
@@ -34,7 +34,7 @@ fn chosen(listing: Listing) -> Result<Vec<u64>> {
 }
 
 fn selected(selection: &Selection) -> Result<Vec<u64>> {
-    chosen(Listing { selection: selection.clone(), ..Listing::default() })
+    chosen(listing_of(selection.clone()))
 }
 
 /// The threads that have a wait.
@@ -57,7 +57,7 @@ fn window(from: &str, to: &str) -> Selection {
 
 #[test]
 fn events_are_chosen_by_name_with_or_without_their_subsystem() {
-    let named = |glob: &str| chosen(Listing { events: vec![glob.into()], ..Listing::default() });
+    let named = |glob: &str| chosen(listing_named(glob));
     assert_eq!(named("sched_wakeup").unwrap(), [1, 3, 4]);
     assert_eq!(named("sched:*migrate*").unwrap(), [8]);
     assert!(named("sched_swich").unwrap_err().to_string().contains("Nearest: sched:sched_switch"));
@@ -65,8 +65,7 @@ fn events_are_chosen_by_name_with_or_without_their_subsystem() {
 
 #[test]
 fn events_are_chosen_by_their_fields() {
-    let meeting =
-        |text: &str| chosen(Listing { condition: Some(text.parse()?), ..Default::default() });
+    let meeting = |text: &str| chosen(listing_meeting(text));
     assert_eq!(meeting(r#"prev_state == "D""#).unwrap(), [6]);
     assert_eq!(meeting("next_comm ~ web-* && cpu == 0 || orig_cpu > dest_cpu").unwrap(), [2, 8]);
     assert!(meeting("prev_pdi == 1").unwrap_err().to_string().contains("Nearest: prev_pid"));

@@ -2,7 +2,6 @@
 
 use proptest::prelude::*;
 use tempfile::TempDir;
-use tracemill::listing::Listing;
 use tracemill::sched::{Latency, LatencyOptions};
 use tracemill::{Item, LossUnit, Summary, Trace, View};
 use tracemill_testkit::ltt::Stored::{Int, Text};
@@ -316,8 +315,7 @@ fn names_pass_through_forks_and_change_at_execs() {
         [8, 9].map(|tid| row(&latency, tid).group.name.as_deref()),
         [Some("ls"), Some("sh")]
     );
-    let exec =
-        json_lines(&mut trace, Listing { events: vec!["fs.exec".into()], ..Listing::default() });
+    let exec = json_lines(&mut trace, listing_named("fs.exec"));
     assert_eq!(exec.unwrap()[0]["tid"], 8);
 }
 

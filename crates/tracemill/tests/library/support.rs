@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::Value;
 use tempfile::NamedTempFile;
-use tracemill::filter::{Selection, Subject, Time};
+use tracemill::filter::{Query, Selection, Subject, Time};
 use tracemill::listing::{Format, Listing};
 use tracemill::sched::explain::{Cause, ExplainOptions, Explanation, Victim};
 use tracemill::sched::{Latency, LatencyOptions, LatencyRow};
@@ -154,4 +154,17 @@ pub fn assert_has_the_waits_of(truth: &Truth, trace: &mut Trace) {
         let row = row(&latency, thread.tid);
         assert_eq!((waits(row), row.group.name.as_ref()), (wanted, Some(&thread.name)));
     }
+}
+
+pub fn listing_of(selection: Selection) -> Listing {
+    Listing { query: selection.into(), ..Listing::default() }
+}
+
+pub fn listing_named(glob: &str) -> Listing {
+    Listing { query: Query { events: vec![glob.into()], ..Query::default() }, ..Listing::default() }
+}
+
+pub fn listing_meeting(condition: &str) -> Listing {
+    let condition = Some(condition.parse().unwrap());
+    Listing { query: Query { condition, ..Query::default() }, ..Listing::default() }
 }

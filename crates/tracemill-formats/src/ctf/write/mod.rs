@@ -36,7 +36,7 @@ use self::trace::OutputTrace;
 use super::conventions::{STATE_SETTING, environment};
 use super::folder::METADATA;
 use super::metadata::Version;
-use crate::convert::{self, Place};
+use crate::convert::{self, Ending, Place};
 
 pub(crate) struct Writer {
     declarations: Declarations,
@@ -255,15 +255,11 @@ impl convert::Writer for Writer {
         self.declarations.settings[trace].extend(environment::of_update(update));
     }
 
-    fn finish(
-        mut self,
-        infos: &[TraceInfo],
-        types: &[(usize, &EventType)],
-    ) -> Result<(PathBuf, Vec<String>)> {
+    fn finish(mut self, Ending { infos, types, .. }: Ending<'_>) -> Result<(PathBuf, Vec<String>)> {
         let missing = self.routes.finish().map_err(Error::Output)?;
         let auxiliary: Vec<_> =
             types.iter().filter(|(_, of)| of.auxiliary).map(|(_, of)| of.name.as_str()).collect();
-        for &(index, event_type) in types {
+        for (index, event_type) in types {
             self.plans.resize_with(self.plans.len().max(index + 1), Default::default);
             // That a type was recorded and never happened is worth knowing too.
             if infos.len() == 1 && self.plans[index].iter().all(Option::is_none) {

@@ -3,7 +3,7 @@
 use proptest::prelude::*;
 use serde_json::Value;
 use tracemill::convert::Conversion;
-use tracemill::filter::Selection;
+use tracemill::filter::{Query, Selection};
 use tracemill::sched::{Latency, LatencyOptions};
 use tracemill::{Trace, View};
 use tracemill_testkit::Options;
@@ -94,11 +94,9 @@ fn time_that_steps_back_starts_a_stream() {
 #[test]
 fn a_filtered_copy_says_how_little_it_shows() {
     let folder = Folder::ticks(&[&[Packet::ticks(0, 0, &[1, 3])], &[Packet::ticks(1, 0, &[2, 4])]]);
-    let conversion = Conversion {
-        selection: Selection { cpus: vec![1], ..Selection::default() },
-        condition: Some("n > 2".parse().unwrap()),
-        ..Conversion::default()
-    };
+    let selection = Selection { cpus: vec![1], ..Selection::default() };
+    let query = Query { condition: Some("n > 2".parse().unwrap()), ..selection.into() };
+    let conversion = Conversion { query, ..Conversion::default() };
     let copy = converted(&mut folder.open(), &conversion);
     assert_eq!(
         (times(&mut copy.open()), &copy.open().infos()[0].view),

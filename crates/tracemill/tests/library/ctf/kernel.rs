@@ -1,10 +1,9 @@
 //! Kernel traces from LTTng and from perf's own converter.
 
-use tracemill::listing::Listing;
 use tracemill::sched::{Latency, LatencyOptions, Top, TopOptions};
 
 use super::support::{Folder, LTTNG, Packet};
-use crate::support::{MS, json_lines, row, waits};
+use crate::support::{MS, json_lines, listing_meeting, row, waits};
 
 const EVENTS: &str = r#"
 event { name = sched_switch; id = 0; fields := struct {
@@ -64,8 +63,7 @@ fn the_state_dump_gives_processes_and_interrupts_are_followed() {
     let top =
         serde_json::to_value(Top::of(&mut folder.open(), &TopOptions::default()).unwrap()).unwrap();
     assert_eq!(top["interrupt_ns"], MS, "{top}");
-    let listing =
-        Listing { condition: Some("prev_state == D".parse().unwrap()), ..Listing::default() };
+    let listing = listing_meeting("prev_state == D");
     assert_eq!(json_lines(&mut folder.open(), listing).unwrap()[0]["time_ns"], 6 * MS);
 }
 

@@ -6,7 +6,7 @@ use tracemill::listing::Listing;
 use tracemill::{Loss, LossUnit, OpenOptions};
 
 use super::support::{Folder, LTTNG, Packet, TICK, file};
-use crate::support::{collect, json_lines, losses, seeded, times};
+use crate::support::{collect, json_lines, listing_meeting, listing_of, losses, seeded, times};
 
 pub fn loss(from_ns: u64, to_ns: u64, unit: LossUnit, count: Option<u64>) -> Loss {
     Loss { from_ns, to_ns, cpu: Some(0), unit, count, spares_switches: false }
@@ -133,11 +133,8 @@ fn an_event_may_be_larger_than_what_is_read_at_a_time() {
 fn a_delta_is_right_across_batches_and_filters() {
     let all: Vec<_> = (1..40_000).map(|n| 7 * n).collect();
     let folder = Folder::ticks(&[&[Packet::ticks(0, 0, &all)]]);
-    let listing = Listing {
-        format: tracemill::listing::Format::Babeltrace,
-        condition: Some("n & 1".parse().unwrap()),
-        ..Listing::default()
-    };
+    let listing =
+        Listing { format: tracemill::listing::Format::Babeltrace, ..listing_meeting("n & 1") };
     let text = crate::support::listed(&mut folder.open(), &listing).unwrap();
     assert!(
         text.lines()
@@ -170,12 +167,7 @@ fn seeking_does_not_read_what_it_passes_over() {
     let mut folder = Folder::ticks(&[&packets]);
     for _ in 0..2 {
         let mut opened = folder.open();
-        assert_eq!(
-            json_lines(&mut opened, Listing { selection: selection.clone(), ..Listing::default() })
-                .unwrap()
-                .len(),
-            1
-        );
+        assert_eq!(json_lines(&mut opened, listing_of(selection.clone())).unwrap().len(), 1);
         assert!(opened.is_complete());
         assert!(times(&mut opened).len() == 19_999 && !opened.is_complete());
         folder = folder.with("index/chan_0.idx", index(&packets, 0));
@@ -206,7 +198,7 @@ proptest! {
             time("from_ns") <= to_ns && from_ns <= time("to_ns")
         };
         let selection = Selection { from: Some(Time::Clock(from_ns)), to: Some(Time::Clock(to_ns)), ..Selection::default() };
-        let sought = json_lines(&mut folder.open(), Listing { selection, ..Listing::default() }).unwrap();
+        let sought = json_lines(&mut folder.open(), listing_of(selection)).unwrap();
         prop_assert_eq!(sought, folder.json().into_iter().filter(is_inside).collect::<Vec<_>>());
     }
 }

@@ -10,7 +10,9 @@ use tracemill::{Item, LossUnit, OpenOptions, Summary, Trace};
 use tracemill_testkit::jfr::{Chunk, Wire};
 
 use super::{SECOND, START};
-use crate::support::{MS, collect, json_lines, losses, open, open_all, seeded, text};
+use crate::support::{
+    MS, collect, json_lines, listing_named, losses, open, open_all, seeded, text,
+};
 
 fn lines(bytes: &[u8]) -> Vec<Value> {
     json_lines(&mut open(bytes), Listing::default()).unwrap()
@@ -262,7 +264,7 @@ proptest! {
 fn events_are_chosen_with_or_without_their_package() {
     let bytes = marked(0).pause(7, 1, "G1New", START, MS).bytes();
     for name in ["GCPhasePause", "jdk.GCPhasePause", "Mark"] {
-        let listing = Listing { events: vec![name.into()], ..Listing::default() };
+        let listing = listing_named(name);
         assert_eq!(json_lines(&mut open(&bytes), listing).unwrap().len(), 1);
     }
 }

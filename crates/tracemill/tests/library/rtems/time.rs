@@ -2,13 +2,12 @@
 
 use tracemill::convert::Conversion;
 use tracemill::filter::Selection;
-use tracemill::listing::Listing;
 use tracemill::rtems::Timebase;
 use tracemill::{Item, OpenOptions};
 use tracemill_testkit::rtems::{Header, Stream, WRAP};
 
 use super::{S, US, assert_says, marks};
-use crate::support::{collect, listed, open, open_all, time};
+use crate::support::{collect, listed, listing_of, open, open_all, time};
 
 fn stream() -> Stream {
     Header::default().start()
@@ -139,7 +138,7 @@ fn chosen_times_are_looked_for_after_time_starts_again() {
     let bytes = [5, 9, 2].map(boot).concat();
     let up_to = |second| {
         let selection = Selection { to: time(second * S), ..Selection::default() };
-        let text = listed(&mut open(&bytes), &Listing { selection, ..Listing::default() });
+        let text = listed(&mut open(&bytes), &listing_of(selection));
         text.ok().map(|text| text.matches("USER_0").count())
     };
     assert_eq!([6, 3, 1].map(up_to), [Some(2), Some(1), None]);
