@@ -1,6 +1,6 @@
 //! Perfetto's own interrupt events, with an exit for every entry.
 
-use tracemill_analysis::sched::narration::Narrator;
+use tracemill_analysis::followers::Narrator;
 use tracemill_model::Event;
 
 use crate::output::Output;

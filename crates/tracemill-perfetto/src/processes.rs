@@ -1,6 +1,6 @@
 //! The names of threads and processes, and which belongs to which.
 
-use tracemill_analysis::sched::narration::{Biography, Narrator};
+use tracemill_analysis::followers::{Biography, Narrator};
 
 use crate::output::Output;
 use crate::proto::Proto;

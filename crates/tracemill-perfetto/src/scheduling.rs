@@ -3,7 +3,7 @@
 //! Perfetto expects each switch to take a CPU from the thread that the one before gave it to. So
 //! wherever the holder is not known, or was not chosen, a stand-in thread holds the CPU.
 
-use tracemill_analysis::sched::narration::{Narrator, Run, Switch, ThreadId, Wakeup};
+use tracemill_analysis::followers::{Narrator, Run, Switch, ThreadId, Wakeup};
 use tracemill_model::filter::Window;
 
 use crate::output::Output;

@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use tracemill_analysis::pauses::PauseFinder;
-use tracemill_analysis::sched::narration::{Fact, Narrator};
+use tracemill_analysis::followers::{Fact, Narrator, PauseFinder};
 use tracemill_formats::convert::{Ending, Place, Writer};
 use tracemill_model::filter::Window;
 use tracemill_model::words::counted;

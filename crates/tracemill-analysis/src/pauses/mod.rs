@@ -9,7 +9,7 @@
 mod curve;
 mod dialect;
 mod goal;
-mod log;
+pub(crate) mod log;
 mod report;
 mod tracker;
 
@@ -23,7 +23,6 @@ use tracemill_model::{Error, Result, Trace};
 pub use self::curve::{Curve, Point, Stretch};
 pub(crate) use self::dialect::{is_worker, tells_of_pauses};
 pub(crate) use self::log::Log;
-pub use self::log::PauseFinder;
 pub use self::report::*;
 pub use self::tracker::{Goal, MmuEvent, MmuTracker};
 use crate::sched::ThreadWaits;

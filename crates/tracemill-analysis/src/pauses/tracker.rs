@@ -92,7 +92,7 @@ impl<R: FnMut(MmuEvent)> MmuTracker<R> {
     }
 
     /// Counts only the latest `pauses` pauses, to reproduce a runtime that does so.
-    pub fn remembering(self, pauses: usize) -> Self {
+    pub(super) fn remembering(self, pauses: usize) -> Self {
         Self { most_pauses: pauses.max(1), ..self }
     }
 

@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use tracemill_model::filter::{Selection, Window};
 
 use super::tracker::{Machine, Observer, Run, Switch, ThreadId, Wait, WaitKind};
-use crate::Histogram;
+use crate::histogram::Histogram;
 
 /// The waits of one kind.
 #[derive(Clone, Copy, Debug, Default)]

@@ -4,8 +4,7 @@ use tracemill_model::{Batch, Event, Item, Result, TraceInfo, View, until_nul};
 
 use super::dialect::{Meaning, id};
 use super::digester::Digester;
-use super::tracker::{Machine, Observer, State, Wait, WaitKind};
-pub use super::tracker::{Run, Switch, ThreadId};
+use super::tracker::{Machine, Observer, Run, State, Switch, ThreadId, Wait, WaitKind};
 use super::{Group, Pass};
 
 /// Something that the latest item has shown. It is the same in every format.

@@ -5,7 +5,8 @@ mod server;
 
 use std::time::Duration;
 
-use tracemill_analysis::sched::{Figures, Meter, MeterOptions};
+use tracemill_analysis::followers::Meter;
+use tracemill_analysis::sched::{Figures, MeterOptions};
 use tracemill_formats::{Input, Options};
 use tracemill_model::{Error, Registry, Result, TraceInfo, View};
 

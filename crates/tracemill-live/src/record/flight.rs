@@ -8,7 +8,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use tracemill_analysis::sched::{Stall, StallWatch};
+use tracemill_analysis::followers::StallWatch;
+use tracemill_analysis::sched::Stall;
 use tracemill_formats::perf_writer::{Records, Writer};
 use tracemill_model::filter::Subject;
 use tracemill_model::{Error, Registry, Result};

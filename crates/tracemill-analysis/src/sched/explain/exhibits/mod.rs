@@ -10,7 +10,7 @@ use super::report::{Cause, Victim};
 use super::study::Study;
 use super::sweep::{Scene, Tab};
 use super::victims::Party;
-use crate::{Bucket, Histogram};
+use crate::histogram::{Bucket, Histogram};
 
 /// The worst victim shows all its stalls, and each other one this many.
 const STALLS_OF_OTHERS: usize = 2;
