@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 
-use tracemill_model::{Aside, Block};
+use tracemill_model::{Aside, Block, Pools};
 
 pub(crate) struct Buffers {
     recycler: SyncSender<Vec<u8>>,
@@ -22,7 +22,16 @@ impl Buffers {
     }
 
     pub fn block(&self, bytes: Vec<u8>, asides: Vec<Aside>) -> Arc<Block> {
+        self.pooled_block(bytes, asides, None)
+    }
+
+    pub fn pooled_block(
+        &self,
+        bytes: Vec<u8>,
+        asides: Vec<Aside>,
+        pools: Option<Arc<dyn Pools>>,
+    ) -> Arc<Block> {
         let recycler = Some(self.recycler.clone());
-        Arc::new(Block { bytes, asides, pools: None, stream: None, recycler })
+        Arc::new(Block { bytes, asides, pools, stream: None, recycler })
     }
 }

@@ -43,6 +43,7 @@ pub enum Error {
     Stopped,
 }
 
+#[doc(hidden)]
 impl Error {
     /// An [`Error::Io`] about `path`.
     pub fn io(path: impl ToString, cause: io::Error) -> Self {

@@ -3,6 +3,9 @@
 //! A [`Source`] yields [`Batch`]es of [`Item`]s in time order. An [`Event`] is a view of bytes
 //! that its batch owns; its [`EventType`] says where each [`Field`] lies, so nothing is decoded
 //! until it is asked for.
+//!
+//! Programs use the crate `tracemill`, which shows some of these types. What only readers, writers
+//! and analyses need of them is `#[doc(hidden)]`.
 
 mod context;
 mod error;
@@ -23,8 +26,8 @@ pub use ids::IdMap;
 pub use info::{Clock, Damage, Machine, Packet, PassedOver, TraceInfo, View};
 pub use pools::{Detail, PoolEntry, Pools, Reference};
 pub use schema::{
-    Accesses, Anchor, ByteOrder, EventType, Extent, Field, FieldHandle, Int, Kind, Label, Locate,
-    PayloadInt, PerType, Radix, Registry, Roles, Scope, ShortCuts, Template, Types, Word,
+    Access, Accesses, Anchor, ByteOrder, EventType, Extent, Field, FieldHandle, Int, Kind, Label,
+    Locate, PayloadInt, PerType, Radix, Registry, Roles, Scope, ShortCuts, Template, Types, Word,
 };
 pub use schema::{Counter, EventClass, Link, Location, Part, Setting, Stream, StreamClass, Tracer};
 pub use stream::{

@@ -51,6 +51,7 @@ pub enum Detail {
 #[derive(Clone, Copy, Debug)]
 pub struct Reference<'a> {
     /// The pools, if the block has any. The same pool and key in them always name the same value.
+    #[doc(hidden)]
     pub pools: Option<&'a Arc<dyn Pools>>,
     /// Which pool.
     pub pool: u64,
@@ -76,6 +77,7 @@ impl<'a> Reference<'a> {
     }
 
     /// Appends the entry for people to read.
+    #[doc(hidden)]
     #[inline]
     pub fn write(self, detail: Detail, out: &mut Text) {
         match self.pools {

@@ -83,6 +83,7 @@ impl<'a> Value<'a> {
     }
 
     /// Appends the value for people to read.
+    #[doc(hidden)]
     pub fn write(&self, out: &mut Text) {
         match *self {
             Self::Null => out.raw("null"),

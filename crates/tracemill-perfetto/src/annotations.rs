@@ -1,7 +1,6 @@
 //! Values as the arguments of a slice, and the strings that are written only once.
 
-use std::collections::HashMap;
-
+use rustc_hash::FxHashMap;
 use tracemill_model::{Text, Value};
 
 use crate::proto::Proto;
@@ -25,7 +24,7 @@ pub enum Table {
 
 #[derive(Default)]
 pub struct Strings {
-    tables: [HashMap<Box<[u8]>, u64>; 3],
+    tables: [FxHashMap<Box<[u8]>, u64>; 3],
     kept: usize,
     /// The entries that the next packet must carry.
     pub fresh: Proto,

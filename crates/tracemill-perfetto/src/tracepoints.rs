@@ -1,7 +1,7 @@
 //! A kernel's events under their own names, as Perfetto keeps those that it has no message for:
 //! each type is described once, and its events are then as short as its own.
 
-use tracemill_model::{Event, EventType, Field, Kind, PerType, Text, Value, Word};
+use tracemill_model::{Access, Event, EventType, Field, Kind, PerType, Text, Value};
 
 use crate::output::{MOST_SHORT, Output};
 use crate::proto::{Proto, Tag};
@@ -12,20 +12,12 @@ const MOST_FIELDS: usize = 31;
 /// So many fields are sure to fit a short event, since none takes more than 18 bytes.
 const MOST_QUICK: usize = MOST_SHORT / 18;
 
-/// The quick way to a field.
-#[derive(Clone, Copy)]
-enum Column {
-    Number(Word),
-    /// The offset of 16 bytes of text.
-    Name(usize),
-}
-
 struct Layout {
     id: u32,
     tag: Tag,
     fields: Vec<Field>,
     /// If there is a quick way to every field: those, and the length of payload that they need.
-    quick: Option<(Vec<Column>, usize)>,
+    quick: Option<(Vec<Access>, usize)>,
 }
 
 #[derive(Default)]
@@ -78,7 +70,7 @@ impl Layout {
             })
         });
         let fields: Vec<_> = fields.into_iter().cloned().collect();
-        Some(Self { id, tag: Tag::of(id), quick: columns(&fields), fields })
+        Some(Self { id, tag: Tag::of(id), quick: accesses(&fields), fields })
     }
 
     #[inline(always)]
@@ -88,19 +80,22 @@ impl Layout {
         at: (u64, u32, u32),
         out: &mut Output,
     ) -> Option<()> {
-        let (columns, reach) = self.quick.as_ref()?;
+        let (accesses, reach) = self.quick.as_ref()?;
         let bytes = event.onward(*reach);
         out.short_kernel_event(
             at,
             self.tag,
             #[inline(always)]
             |out| {
-                for (number, column) in (1..).zip(columns) {
-                    match *column {
-                        Column::Number(word) => out.uint(number % 16, word.read(bytes)? as u64),
-                        Column::Name(at) => {
-                            out.name(number % 16, bytes.get(at..)?.first_chunk()?)?
+                for (number, access) in (1..).zip(accesses) {
+                    match *access {
+                        Access::Signed(word) | Access::Unsigned(word, _) => {
+                            out.uint(number % 16, word.read(bytes)? as u64)
                         }
+                        Access::Text { offset, .. } => {
+                            out.name(number % 16, bytes.get(offset as usize..)?.first_chunk()?)?
+                        }
+                        _ => return None,
                     }
                 }
                 Some(())
@@ -133,14 +128,11 @@ fn own_name(event_type: &EventType) -> String {
     format!("{}{}", if has_prefix { "" } else { "kernel:" }, event_type.name)
 }
 
-fn columns(fields: &[Field]) -> Option<(Vec<Column>, usize)> {
-    let column = |field: &Field| match (&field.kind, field.as_payload_range()?) {
-        (Kind::Int(_), place) => {
-            Some((Column::Number(Word::new(field.as_payload_int()?)?), place.end))
-        }
-        (Kind::Text, place) if place.len() == 16 => Some((Column::Name(place.start), place.end)),
-        _ => None,
+fn accesses(fields: &[Field]) -> Option<(Vec<Access>, usize)> {
+    let all: Vec<_> = fields.iter().map(Access::new).collect();
+    let is_short = |access: &Access| {
+        matches!(access, Access::Signed(_) | Access::Unsigned(..) | Access::Text { length: 16, .. })
     };
-    let (columns, ends): (Vec<_>, Vec<_>) = fields.iter().map(column).collect::<Option<_>>()?;
-    (columns.len() <= MOST_QUICK).then(|| (columns, ends.into_iter().max().unwrap_or(0)))
+    let reach = all.iter().map(|access| access.reach()).max().unwrap_or(0);
+    (all.len() <= MOST_QUICK && all.iter().all(is_short)).then_some((all, reach))
 }

@@ -1,7 +1,8 @@
 //! Slices and instants on tracks of their own: a program's events, pauses and losses.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 
+use rustc_hash::FxHashMap;
 use tracemill_model::Value;
 
 use crate::annotations::{Strings, Table};
@@ -47,7 +48,7 @@ pub struct Mark<'a> {
 pub struct Tracks {
     /// By trace.
     titles: Vec<String>,
-    lanes: HashMap<Track, Vec<Lane>>,
+    lanes: FxHashMap<Track, Vec<Lane>>,
     uuids: u64,
     strings: Strings,
 }
@@ -55,7 +56,7 @@ pub struct Tracks {
 impl Tracks {
     pub fn new(titles: Vec<String>, out: &mut Output) -> Self {
         out.packet(|out| out.uint(packet::SEQUENCE_FLAGS, STATE_IS_CLEARED));
-        Self { titles, lanes: HashMap::new(), uuids: 0, strings: Strings::default() }
+        Self { titles, lanes: FxHashMap::default(), uuids: 0, strings: Strings::default() }
     }
 
     /// Writes a slice, or an instant if it has no length. `thread` is the name of a thread's track.

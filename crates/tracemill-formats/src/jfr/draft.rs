@@ -1,17 +1,17 @@
 //! A batch in the making.
 
 use std::sync::Arc;
-use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 
 use rustc_hash::FxHashMap;
 use tracemill_model::filter::Window;
-use tracemill_model::{Aside, Batch, Block, ByteOrder, Entry, LossUnit, Reference, Types, Update};
+use tracemill_model::{Aside, Batch, ByteOrder, Entry, LossUnit, Reference, Types, Update};
 
 use super::plan::Out;
 use super::pools;
 use super::schema::{EventPlan, PREAMBLE};
 use super::shelf::Decoding;
 use super::wire::{Record, Wire};
+use crate::buffers::Buffers;
 
 const MOST_ENTRIES: usize = 2048;
 const MOST_BYTES: usize = 1 << 20;
@@ -29,7 +29,7 @@ struct Page {
 pub struct Draft {
     pages: Vec<Page>,
     entries: Vec<Entry>,
-    spares: (SyncSender<Vec<u8>>, Receiver<Vec<u8>>),
+    buffers: Buffers,
     /// The latest name given to each tid.
     names: FxHashMap<u32, Arc<[u8]>>,
     /// The tid of each thread key that this chunk's events have had.
@@ -48,7 +48,7 @@ pub struct Pen<'a> {
 impl Draft {
     pub fn new() -> Self {
         let (pages, entries, names, tids) = Default::default();
-        Self { pages, entries, spares: sync_channel(32), names, tids }
+        Self { pages, entries, buffers: Buffers::new(32), names, tids }
     }
 
     pub fn is_full(&self) -> bool {
@@ -60,7 +60,7 @@ impl Draft {
     pub fn pen(&mut self, decoding: &Decoding) -> Pen<'_> {
         let found = self.pages.iter().position(|page| page.decoding.chunk == decoding.chunk);
         let block = found.unwrap_or_else(|| {
-            let out = Out { bytes: self.spares.1.try_recv().unwrap_or_default(), length: 0 };
+            let out = Out { bytes: self.buffers.take(), length: 0 };
             self.pages.push(Page { decoding: decoding.clone(), out, asides: Vec::new() });
             self.pages.len() - 1
         });
@@ -74,10 +74,7 @@ impl Draft {
     /// What has been added, unless that is nothing.
     pub fn take(&mut self, types: Types) -> Option<Batch> {
         let block = |Page { decoding, out, asides }| {
-            let mut block = Block::of_asides(asides);
-            (block.bytes, block.pools) = (out.bytes, Some(decoding.pools));
-            block.recycler = Some(self.spares.0.clone());
-            Arc::new(block)
+            self.buffers.pooled_block(out.bytes, asides, Some(decoding.pools))
         };
         let blocks = self.pages.drain(..).map(block).collect();
         let entries = std::mem::replace(&mut self.entries, Vec::with_capacity(MOST_ENTRIES));

@@ -29,7 +29,7 @@ use tracemill_model::{Batch, Clock, Error, EventType, Registry, Result, Source, 
 
 use self::chunk::{Chunk, MAGIC, Store};
 use self::draft::Draft;
-use self::run::{Buffers, Run, Wanted};
+use self::run::{Memory, Run, Wanted};
 use self::schema::Catalog;
 use self::shelf::Shelf;
 use self::wire::Record;
@@ -57,7 +57,7 @@ pub(crate) struct Reader {
     /// Whether a loss stands for the damage.
     has_told_damage: bool,
     runs: Vec<Run>,
-    spare: Buffers,
+    spare: Memory,
     draft: Draft,
 }
 
@@ -159,7 +159,7 @@ impl Reader {
             self.shelf
                 .damage
                 .extend(run.broken.map(|(at, count)| chunk.damage(at, undecodable(count))));
-            self.spare = run.buffers;
+            self.spare = run.memory;
         }
     }
 

@@ -1,6 +1,7 @@
 //! A chunk's constant pools: threads, classes, methods, stack traces and strings.
 
 use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use rustc_hash::FxHashMap;
@@ -12,11 +13,18 @@ use super::schema::Schema;
 use super::show;
 use super::wire::{Record, Wire};
 
+/// The most text of one chunk's entries that is kept.
+const MOST_SHOWN_BYTES: usize = 16 << 20;
+
+#[derive(Clone, Copy)]
 struct Slot {
     offset: u32,
-    /// The entry as it is shown in brief, once it has been.
-    shown: OnceLock<Box<str>>,
+    /// Its number among the entries of all pools.
+    index: u32,
 }
+
+/// An entry in brief and whole, each once it has been shown.
+type Shown = [OnceLock<Box<str>>; 2];
 
 struct Pool {
     layout: Field,
@@ -28,6 +36,10 @@ struct Pool {
 pub struct Table {
     pools: Vec<Option<Pool>>,
     block: Block,
+    slots: u32,
+    /// By slot. Many events share a stack, and many stacks a method.
+    shown: OnceLock<Box<[Shown]>>,
+    shown_bytes: AtomicUsize,
 }
 
 /// A chunk's table, and that of the chunk before, which has a few entries that it lacks.
@@ -79,7 +91,8 @@ impl Table {
             for _ in 0..count {
                 let (key, at) = (wire.varint()?, out.reserve(of.plan.size as usize)?);
                 of.plan.run(&mut wire, &chunk.clock, out, at)?;
-                pool.slots.insert(key, Slot { offset: at as u32, shown: OnceLock::new() });
+                pool.slots.insert(key, Slot { offset: at as u32, index: self.slots });
+                self.slots += 1;
             }
         }
         Some(())
@@ -98,9 +111,24 @@ impl Table {
     }
 
     #[inline]
-    fn slot(&self, pool: u64, key: u64) -> Option<(&Field, &Slot)> {
+    fn slot(&self, pool: u64, key: u64) -> Option<(&Field, Slot)> {
         let pool = self.pool(pool)?;
-        Some((&pool.layout, pool.slots.get(&key)?))
+        Some((&pool.layout, *pool.slots.get(&key)?))
+    }
+
+    fn show(&self, slot: Slot, reference: Reference<'_>, detail: Detail, out: &mut Text) {
+        let all = self.shown.get_or_init(|| vec![Shown::default(); self.slots as usize].into());
+        let shown = &all[slot.index as usize][usize::from(detail == Detail::Whole)];
+        if let Some(text) = shown.get() {
+            return out.raw(text);
+        }
+        let start = out.position();
+        show::entry(Value::Reference(reference), detail, out);
+        let text = &out.as_bytes()[start..];
+        if self.shown_bytes.load(Ordering::Relaxed) < MOST_SHOWN_BYTES {
+            self.shown_bytes.fetch_add(text.len(), Ordering::Relaxed);
+            shown.get_or_init(|| String::from_utf8_lossy(text).into());
+        }
     }
 }
 
@@ -114,14 +142,9 @@ impl Pools for Tables {
     }
 
     fn write(&self, reference: Reference<'_>, detail: Detail, out: &mut Text) {
-        let write = |out: &mut Text| show::entry(Value::Reference(reference), detail, out);
-        match self.own.slot(reference.pool, reference.key).filter(|_| detail == Detail::Brief) {
-            Some((_, slot)) => out.raw(slot.shown.get_or_init(|| {
-                let mut text = Text::default();
-                write(&mut text);
-                text.into_string().into()
-            })),
-            None => write(out),
+        match self.own.slot(reference.pool, reference.key) {
+            Some((_, slot)) => self.own.show(slot, reference, detail, out),
+            None => Reference { pools: self.earlier.as_ref(), ..reference }.write(detail, out),
         }
     }
 }

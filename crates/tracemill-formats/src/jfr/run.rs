@@ -11,9 +11,9 @@ use super::wire::{CHECKPOINT, Record};
 
 pub type Wanted = fn(&EventType) -> bool;
 
-/// Memory that passes from one run to the next.
+/// It passes from one run to the next.
 #[derive(Default)]
-pub struct Buffers {
+pub struct Memory {
     bytes: Vec<u8>,
     /// The time and offset of each event.
     keys: Vec<(u64, u32)>,
@@ -21,7 +21,7 @@ pub struct Buffers {
 
 pub struct Run {
     pub decoding: Decoding,
-    pub buffers: Buffers,
+    pub memory: Memory,
     next: usize,
     /// The offset of the first record that did not hold its fields, and how many did not.
     pub broken: Option<(usize, u64)>,
@@ -50,9 +50,9 @@ impl<'a> Plans<'a> {
 }
 
 impl Run {
-    pub fn new(decoding: Decoding, mut buffers: Buffers) -> Self {
-        buffers.keys.clear();
-        Self { decoding, buffers, next: 0, broken: None }
+    pub fn new(decoding: Decoding, mut memory: Memory) -> Self {
+        memory.keys.clear();
+        Self { decoding, memory, next: 0, broken: None }
     }
 
     /// Reads the chunk, if it has anything that is wanted, and puts its losses in `pen`.
@@ -63,8 +63,8 @@ impl Run {
         is_wanted: Wanted,
         pen: &mut Pen<'_>,
     ) -> Result<(), Damage> {
-        let (Buffers { bytes, keys }, mut plans) =
-            (&mut self.buffers, Plans::new(&self.decoding.schema));
+        let (Memory { bytes, keys }, mut plans) =
+            (&mut self.memory, Plans::new(&self.decoding.schema));
         let wanted = survey.counts.iter().filter(|(id, _)| plans.get(**id, is_wanted).is_some());
         let count @ 1.. = wanted.map(|(_, &count)| count as usize).sum() else { return Ok(()) };
         chunk.read(0..chunk.size, bytes)?;
@@ -90,13 +90,12 @@ impl Run {
     }
 
     pub fn next_ns(&self) -> Option<u64> {
-        Some(self.buffers.keys.get(self.next)?.0)
+        Some(self.memory.keys.get(self.next)?.0)
     }
 
     /// Adds events up to `until_ns`, while there is room.
     pub fn write(&mut self, until_ns: u64, pen: &mut Pen<'_>) {
-        let (Buffers { bytes, keys }, mut plans) =
-            (&self.buffers, Plans::new(&self.decoding.schema));
+        let (Memory { bytes, keys }, mut plans) = (&self.memory, Plans::new(&self.decoding.schema));
         for &(time_ns, at) in &keys[self.next..] {
             if time_ns > until_ns || !pen.has_room() {
                 break;

@@ -97,6 +97,8 @@ impl Writer {
         let value = value.resolved();
         if out.position() > self.end {
             out.raw("...");
+        } else if is_method(value) {
+            method(value, out);
         } else if let Some(tid) = value.member("osThreadId") {
             out.text(thread_name(value).unwrap_or(b"?"));
             out.display(format_args!("({})", tid.as_i64().unwrap_or(0)));
@@ -113,8 +115,6 @@ impl Writer {
             {
                 out.raw("\n\t...");
             }
-        } else if value.member("descriptor").is_some() {
-            method(value, out);
         } else if value.member("modifiers").is_some() {
             class(value, out);
         } else if let Some(name) = text(value, "name") {
@@ -150,11 +150,21 @@ impl Writer {
 
 fn frame(frame: Value<'_>, out: &mut Text) {
     out.raw("\n\t");
-    method(frame.member("method").unwrap_or(Value::Null), out);
+    match frame.member("method").unwrap_or(Value::Null) {
+        // Its pool keeps its text. Anything else might lead back to this stack.
+        called @ Value::Reference(reference) if is_method(called) => {
+            reference.write(Detail::Brief, out)
+        }
+        called => method(called, out),
+    }
     if let Some(line @ 1..) = frame.member("lineNumber").and_then(|line| line.as_u64()) {
         out.raw(" line ");
         out.unsigned(line);
     }
+}
+
+fn is_method(value: Value<'_>) -> bool {
+    value.member("descriptor").is_some()
 }
 
 /// `java.lang.Object.wait(J)V`.

@@ -1,12 +1,7 @@
-//! The quickest way to each field's text. Most are numbers or text, which need no
+//! The fields of a line. Most are numbers or text, which need no
 //! [`Value`](tracemill_model::Value) to be made.
 
-use std::ops::Range;
-
-use tracemill_model::{
-    Anchor, ByteOrder, Event, Extent, Field, Int, Kind, Literal, Part, PayloadInt, Radix, Text,
-    Word,
-};
+use tracemill_model::{Access, Event, Field, Kind, Literal, Part, Radix, Text};
 
 /// How one format writes values.
 pub(super) trait Style {
@@ -20,97 +15,61 @@ pub(super) trait Style {
     fn other(part: Part<'_>, out: &mut Text) -> Option<()>;
 }
 
-#[repr(u8)]
-enum Way {
-    Signed(Word),
-    Unsigned(Word),
-    Double(Word),
-    Text(Range<usize>),
-    /// The offset and the length of text in the block.
-    IndirectText(Word),
-    UnsignedElsewhere(Int),
-    Other,
-}
-
 /// Fields, each after the text that leads up to it.
 #[derive(Default)]
 pub(super) struct Readings {
-    all: Vec<(Literal, Way, Field)>,
-    /// The ways hold for a payload of this many bytes or more.
+    all: Vec<(Literal, Access, Field)>,
+    /// The accesses hold for a payload of this many bytes or more.
     reach: usize,
-}
-
-impl Way {
-    fn new<S: Style>(field: &Field) -> Option<Self> {
-        let is_decimal = matches!(field.kind, Kind::Int(Int { radix: Radix::Decimal, .. }));
-        let word = |int| Word::new(PayloadInt { offset: field.offset, int });
-        Some(match (&field.anchor, &field.kind) {
-            (Anchor::Payload, &(Kind::Int(int) | Kind::Enum(int, _)))
-                if is_decimal || S::IS_ALL_DECIMAL =>
-            {
-                if int.signed {
-                    Self::Signed(word(int)?)
-                } else {
-                    Self::Unsigned(word(int)?)
-                }
-            }
-            (Anchor::Payload, &Kind::Float(int @ Int { size: 8, .. })) => Self::Double(word(int)?),
-            (Anchor::Payload, Kind::Text) if field.extent == Extent::Indirect => {
-                Self::IndirectText(word(Int::new(8, false, ByteOrder::Little))?)
-            }
-            (_, Kind::Text) => Self::Text(field.as_payload_range()?),
-            (_, &Kind::Int(int)) if is_decimal && !int.signed => Self::UnsignedElsewhere(int),
-            _ => return None,
-        })
-    }
-
-    /// `None`, with nothing written, if this way does not lead to the field.
-    #[inline(always)]
-    fn write<S: Style>(
-        &self,
-        field: &Field,
-        event: &Event<'_>,
-        onward: &[u8],
-        out: &mut Text,
-    ) -> Option<()> {
-        match self {
-            Self::Signed(word) => out.signed(word.read(onward)?),
-            Self::Unsigned(word) => out.unsigned(word.read(onward)? as u64),
-            Self::Double(word) => S::float(f64::from_bits(word.read(onward)? as u64), out),
-            Self::Text(range) => S::text_to_nul(onward.get(range.clone())?, out),
-            Self::IndirectText(word) => S::text_to_nul(word.follow(onward, event.block())?, out),
-            Self::UnsignedElsewhere(int) => out.unsigned(Part::new(field, event).int(*int)? as u64),
-            Self::Other => return None,
-        }
-        Some(())
-    }
 }
 
 impl Readings {
     pub fn push<S: Style>(&mut self, before: Literal, field: &Field) {
-        let way = Way::new::<S>(field).unwrap_or(Way::Other);
-        self.reach = self.reach.max(match &way {
-            Way::Signed(word)
-            | Way::Unsigned(word)
-            | Way::Double(word)
-            | Way::IndirectText(word) => word.end(),
-            Way::Text(range) => range.end,
-            Way::UnsignedElsewhere(_) | Way::Other => 0,
-        });
-        self.all.push((before, way, field.clone()));
+        let access = match field.kind {
+            Kind::Enum(int, _) if S::IS_ALL_DECIMAL => {
+                Access::new(&Field { kind: Kind::Int(int), ..field.clone() })
+            }
+            Kind::Int(int) if int.radix != Radix::Decimal && !S::IS_ALL_DECIMAL => Access::Other,
+            _ => Access::new(field),
+        };
+        self.reach = self.reach.max(access.reach());
+        self.all.push((before, access, field.clone()));
     }
 
     #[inline(always)]
     pub fn write<S: Style>(&self, event: &Event<'_>, out: &mut Text) {
-        #[inline(never)]
-        fn slowly<S: Style>(field: &Field, event: &Event<'_>, out: &mut Text) {
-            S::other(Part::new(field, event), out).unwrap_or_else(|| out.raw(S::MISSING));
-        }
         let onward = event.onward(self.reach);
-        for (before, way, field) in &self.all {
+        for (before, access, field) in &self.all {
             out.literal(before);
-            way.write::<S>(field, event, onward, out)
+            quickly::<S>(access, event, onward, out)
                 .unwrap_or_else(|| slowly::<S>(field, event, out));
         }
     }
+}
+
+/// `None`, with nothing written, if `access` does not lead to the field.
+#[inline(always)]
+fn quickly<S: Style>(
+    access: &Access,
+    event: &Event<'_>,
+    onward: &[u8],
+    out: &mut Text,
+) -> Option<()> {
+    match *access {
+        Access::Signed(word) => out.signed(word.read(onward)?),
+        Access::Unsigned(word, _) => out.unsigned(word.read(onward)? as u64),
+        Access::InBlock(word, _) => out.unsigned(word.read(event.block())? as u64),
+        Access::Double(word) => S::float(f64::from_bits(word.read(onward)? as u64), out),
+        Access::Text { offset, .. } => {
+            S::text_to_nul(onward.get(offset as usize..access.reach())?, out)
+        }
+        Access::IndirectText(word) => S::text_to_nul(word.follow(onward, event.block())?, out),
+        _ => return None,
+    }
+    Some(())
+}
+
+#[inline(never)]
+fn slowly<S: Style>(field: &Field, event: &Event<'_>, out: &mut Text) {
+    S::other(Part::new(field, event), out).unwrap_or_else(|| out.raw(S::MISSING));
 }

@@ -188,26 +188,6 @@ impl Context {
         }
     }
 
-    /// Forgets all threads, and the cgroups `ids`. An endless stream needs that now and then.
-    pub fn forget(&mut self, ids: impl IntoIterator<Item = u64>) {
-        self.revision += 1;
-        self.tasks.clear();
-        let known = self.cgroups.len();
-        ids.into_iter().for_each(|id| drop(self.cgroups.remove(&id)));
-        if self.cgroups.len() < known {
-            // A path may have passed to a newer cgroup.
-            let paths: HashSet<_> = self.cgroups.values().collect();
-            self.quotas.retain(|path, _| paths.contains(path));
-            self.throttling.retain(|path, _| paths.contains(path));
-        }
-    }
-
-    /// A number that changes whenever the name of a thread or a cgroup may have.
-    #[inline]
-    pub fn revision(&self) -> u64 {
-        self.revision
-    }
-
     /// What is known of the thread `tid`.
     #[inline]
     pub fn task(&self, tid: u32) -> Option<&Task> {
@@ -218,14 +198,6 @@ impl Context {
     #[inline]
     pub fn name(&self, tid: u32) -> Option<&[u8]> {
         self.shared_name(tid).map(|name| &**name)
-    }
-
-    /// The same, for keeping.
-    #[inline]
-    pub fn shared_name(&self, tid: u32) -> Option<&Arc<[u8]>> {
-        static IDLE: LazyLock<Arc<[u8]>> = LazyLock::new(|| b"swapper"[..].into());
-        let name = self.task(tid).and_then(|task| task.name.as_ref());
-        name.or_else(|| (tid == 0).then(|| &*IDLE))
     }
 
     /// The path of the cgroup `id`.
@@ -260,16 +232,47 @@ impl Context {
         self.all_symbols().unwrap_or(&self.symbols)
     }
 
-    /// The same if they are all that the kernel has, so that they can name any address.
-    #[inline]
-    pub fn all_symbols(&self) -> Option<&Symbols> {
-        self.symbol_table.as_deref()
-    }
-
     /// The mapping that holds `address` in the process `pid`, or in the kernel for `None`.
     pub fn mapping(&self, pid: Option<u32>, address: u64) -> Option<&Mapping> {
         let (_, mapping) = self.spaces.as_ref()?.get(&pid)?.range(..=address).next_back()?;
         (address < mapping.end).then_some(mapping)
+    }
+}
+
+#[doc(hidden)]
+impl Context {
+    /// Forgets all threads, and the cgroups `ids`. An endless stream needs that now and then.
+    pub fn forget(&mut self, ids: impl IntoIterator<Item = u64>) {
+        self.revision += 1;
+        self.tasks.clear();
+        let known = self.cgroups.len();
+        ids.into_iter().for_each(|id| drop(self.cgroups.remove(&id)));
+        if self.cgroups.len() < known {
+            // A path may have passed to a newer cgroup.
+            let paths: HashSet<_> = self.cgroups.values().collect();
+            self.quotas.retain(|path, _| paths.contains(path));
+            self.throttling.retain(|path, _| paths.contains(path));
+        }
+    }
+
+    /// A number that changes whenever the name of a thread or a cgroup may have.
+    #[inline]
+    pub fn revision(&self) -> u64 {
+        self.revision
+    }
+
+    /// The same, for keeping.
+    #[inline]
+    pub fn shared_name(&self, tid: u32) -> Option<&Arc<[u8]>> {
+        static IDLE: LazyLock<Arc<[u8]>> = LazyLock::new(|| b"swapper"[..].into());
+        let name = self.task(tid).and_then(|task| task.name.as_ref());
+        name.or_else(|| (tid == 0).then(|| &*IDLE))
+    }
+
+    /// The same if they are all that the kernel has, so that they can name any address.
+    #[inline]
+    pub fn all_symbols(&self) -> Option<&Symbols> {
+        self.symbol_table.as_deref()
     }
 }
 

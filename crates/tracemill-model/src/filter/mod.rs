@@ -51,6 +51,7 @@ pub struct Selection {
     pub subject: Subject,
 }
 
+#[doc(hidden)]
 impl Selection {
     /// The times from `from` to `to` in traces whose first event is at `start_ns`.
     pub fn window(&self, start_ns: Option<u64>, infos: &[TraceInfo]) -> Result<Window> {

@@ -47,7 +47,10 @@ impl Subject {
     pub fn is_everyone(&self) -> bool {
         *self == Self::default()
     }
+}
 
+#[doc(hidden)]
+impl Subject {
     /// The same subject with each cgroup by its whole path, chosen from `known`.
     pub fn resolved<'a>(&self, known: impl IntoIterator<Item = &'a str> + Clone) -> Result<Self> {
         let cgroups = self.cgroups.iter().map(|wanted| resolve_cgroup(wanted, known.clone()));

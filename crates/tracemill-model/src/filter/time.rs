@@ -129,7 +129,10 @@ impl Window {
     pub fn hull(self, other: Self) -> Self {
         Self { from_ns: self.from_ns.min(other.from_ns), to_ns: self.to_ns.max(other.to_ns) }
     }
+}
 
+#[doc(hidden)]
+impl Window {
     /// Fails if the window ends before `first_ns`, the time of a trace's first event.
     pub fn check_begun(&self, first_ns: u64) -> Result<()> {
         if first_ns <= self.to_ns {

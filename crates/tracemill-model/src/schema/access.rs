@@ -40,23 +40,34 @@ impl Word {
     }
 }
 
+/// The quick way to a field. Its words are in the payload, unless it says otherwise.
 #[derive(Clone, Copy, Debug)]
 #[repr(u8)]
-pub(crate) enum Access {
+pub enum Access {
+    /// A signed integer.
     Signed(Word),
+    /// An unsigned integer.
     Unsigned(Word, Radix),
-    /// Among the fields of the packet.
+    /// The same among the fields of the packet.
     InBlock(Word, Radix),
+    /// The bits of an `f64`.
     Double(Word),
+    /// Text in place.
     Text {
+        /// Where it starts.
         offset: u32,
+        /// Its bytes, padding included.
         length: u32,
     },
+    /// The place of text in the block.
     IndirectText(Word),
+    /// True unless zero.
     Bool(Word),
-    /// These two have their pool, if its number is small enough to keep an access short.
+    /// A [`Kind::String`], with its pool.
     String(Option<u32>),
+    /// A key, and its pool.
     Reference(Word, u32),
+    /// There is no quick way.
     Other,
 }
 
@@ -71,24 +82,32 @@ pub struct Accesses {
 
 impl Accesses {
     pub(super) fn new(fields: &[Field]) -> Self {
-        let all: Vec<_> =
-            fields.iter().map(|field| Access::new(field).unwrap_or(Access::Other)).collect();
-        let end = |access: &Access| match *access {
-            Access::Signed(word)
-            | Access::Unsigned(word, _)
-            | Access::Double(word)
-            | Access::Bool(word)
-            | Access::Reference(word, _)
-            | Access::IndirectText(word) => word.end(),
-            Access::Text { offset, length } => offset as usize + length as usize,
-            Access::InBlock(..) | Access::String(_) | Access::Other => 0,
-        };
-        Self { reach: all.iter().map(end).max().unwrap_or(0), all }
+        let all: Vec<_> = fields.iter().map(Access::new).collect();
+        Self { reach: all.iter().map(|access| access.reach()).max().unwrap_or(0), all }
     }
 }
 
 impl Access {
-    fn new(field: &Field) -> Option<Self> {
+    /// The way to `field`.
+    pub fn new(field: &Field) -> Self {
+        Self::quick(field).unwrap_or(Self::Other)
+    }
+
+    /// How long a payload must be for this way to hold.
+    pub fn reach(self) -> usize {
+        match self {
+            Self::Signed(word)
+            | Self::Unsigned(word, _)
+            | Self::Double(word)
+            | Self::Bool(word)
+            | Self::Reference(word, _)
+            | Self::IndirectText(word) => word.end(),
+            Self::Text { offset, length } => offset as usize + length as usize,
+            Self::InBlock(..) | Self::String(_) | Self::Other => 0,
+        }
+    }
+
+    fn quick(field: &Field) -> Option<Self> {
         let word = |int| Word::new(PayloadInt { offset: field.offset, int });
         Some(match (&field.anchor, &field.kind, field.extent) {
             (Anchor::Payload, &Kind::Int(int), _) if int.signed => Self::Signed(word(int)?),
@@ -119,7 +138,7 @@ impl Access {
     /// Gives the value to `take`, if this way leads there. `onward` is the part of the event's
     /// block from the payload on. Each arm has its own call, so that no value is copied.
     #[inline(always)]
-    pub fn read<'a, T>(
+    pub(crate) fn read<'a, T>(
         self,
         field: &Field,
         event: &Event<'a>,

@@ -16,8 +16,10 @@ pub struct EventType {
     /// The named fields, in the trace's order.
     pub fields: Vec<Field>,
     /// The fields that mean the same in every format.
+    #[doc(hidden)]
     pub roles: Roles,
     /// How the producer wants the payload shown, if it says and that can be done.
+    #[doc(hidden)]
     pub template: Option<Arc<dyn Template>>,
     /// Whether these events carry no time.
     pub untimed: bool,
@@ -25,8 +27,10 @@ pub struct EventType {
     /// them, but they are not counted as events, and are listed only when asked for by name.
     pub auxiliary: bool,
     /// What else the trace declares of it, in a format that describes itself.
+    #[doc(hidden)]
     pub class: Option<EventClass>,
     /// Short cuts to the fields.
+    #[doc(hidden)]
     pub accesses: Accesses,
 }
 

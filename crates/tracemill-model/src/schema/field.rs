@@ -20,14 +20,18 @@ pub struct Field {
     /// The part of the event that it belongs to.
     pub scope: Scope,
     /// What `offset` counts from.
+    #[doc(hidden)]
     pub anchor: Anchor,
     /// Bytes from the anchor.
+    #[doc(hidden)]
     pub offset: u32,
     /// How to find the bytes of text, a blob, an array or a structure.
+    #[doc(hidden)]
     pub extent: Extent,
     /// What the bytes mean.
     pub kind: Kind,
     /// Where its length or choice came from, if the trace declares that.
+    #[doc(hidden)]
     pub link: Option<Arc<Link>>,
 }
 
@@ -186,31 +190,6 @@ impl Region<'_> {
 }
 
 impl Field {
-    /// A payload field of `extent` bytes at `offset`.
-    pub fn new(name: impl Into<String>, offset: u32, extent: Extent, kind: Kind) -> Self {
-        let name = name.into();
-        Self {
-            name,
-            scope: Scope::Payload,
-            anchor: Anchor::Payload,
-            offset,
-            extent,
-            kind,
-            link: None,
-        }
-    }
-
-    /// A payload integer at `offset`.
-    pub fn integer(name: impl Into<String>, offset: u32, int: Int) -> Self {
-        Self::new(name, offset, Extent::Fixed(int.size.into()), Kind::Int(int))
-    }
-
-    /// A payload array of integers at `offset`.
-    pub fn integers(name: impl Into<String>, offset: u32, extent: Extent, int: Int) -> Self {
-        let element = Box::new(Self::integer("", 0, int));
-        Self::new(name, offset, extent, Kind::Array { element, stride: int.size.into() })
-    }
-
     /// The field's value in `event`, which must be of the type that the field came from.
     /// `None` if the record is too short to hold it.
     #[inline]
@@ -233,24 +212,6 @@ impl Field {
     pub fn bytes<'a>(&self, event: &Event<'a>) -> Option<&'a [u8]> {
         let region = event.region();
         region.block.bytes.get(self.range_in(region)?)
-    }
-
-    /// The field as an integer at a fixed place in the payload, if that is what it is.
-    pub fn as_payload_int(&self) -> Option<PayloadInt> {
-        match (&self.anchor, &self.kind) {
-            (Anchor::Payload, &(Kind::Int(int) | Kind::Enum(int, _))) => {
-                Some(PayloadInt { offset: self.offset, int })
-            }
-            _ => None,
-        }
-    }
-
-    /// The field's bytes in the payload, if they are at a fixed place there.
-    pub fn as_payload_range(&self) -> Option<Range<usize>> {
-        let (Anchor::Payload, Extent::Fixed(length)) = (&self.anchor, self.extent) else {
-            return None;
-        };
-        Some(self.offset as usize..self.offset as usize + length as usize)
     }
 
     /// The part of the block that the field's offset counts into.
@@ -348,6 +309,52 @@ impl Field {
             },
             _ => None,
         }
+    }
+}
+
+#[doc(hidden)]
+impl Field {
+    /// A payload field of `extent` bytes at `offset`.
+    pub fn new(name: impl Into<String>, offset: u32, extent: Extent, kind: Kind) -> Self {
+        let name = name.into();
+        Self {
+            name,
+            scope: Scope::Payload,
+            anchor: Anchor::Payload,
+            offset,
+            extent,
+            kind,
+            link: None,
+        }
+    }
+
+    /// A payload integer at `offset`.
+    pub fn integer(name: impl Into<String>, offset: u32, int: Int) -> Self {
+        Self::new(name, offset, Extent::Fixed(int.size.into()), Kind::Int(int))
+    }
+
+    /// A payload array of integers at `offset`.
+    pub fn integers(name: impl Into<String>, offset: u32, extent: Extent, int: Int) -> Self {
+        let element = Box::new(Self::integer("", 0, int));
+        Self::new(name, offset, extent, Kind::Array { element, stride: int.size.into() })
+    }
+
+    /// The field as an integer at a fixed place in the payload, if that is what it is.
+    pub fn as_payload_int(&self) -> Option<PayloadInt> {
+        match (&self.anchor, &self.kind) {
+            (Anchor::Payload, &(Kind::Int(int) | Kind::Enum(int, _))) => {
+                Some(PayloadInt { offset: self.offset, int })
+            }
+            _ => None,
+        }
+    }
+
+    /// The field's bytes in the payload, if they are at a fixed place there.
+    pub fn as_payload_range(&self) -> Option<Range<usize>> {
+        let (Anchor::Payload, Extent::Fixed(length)) = (&self.anchor, self.extent) else {
+            return None;
+        };
+        Some(self.offset as usize..self.offset as usize + length as usize)
     }
 }
 

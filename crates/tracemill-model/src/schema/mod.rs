@@ -9,8 +9,7 @@ mod link;
 mod part;
 mod registry;
 
-pub(crate) use access::Access;
-pub use access::{Accesses, Word};
+pub use access::{Access, Accesses, Word};
 pub use class::{Counter, EventClass, Setting, Stream, StreamClass, Tracer};
 pub use event_type::{EventType, Roles, ShortCuts, Template};
 pub(crate) use field::Region;

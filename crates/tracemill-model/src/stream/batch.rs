@@ -141,36 +141,11 @@ pub struct Batch {
 }
 
 impl Batch {
-    /// A batch of `entries`, whose indices must be valid for `types` and `blocks`.
-    pub fn new(types: Types, blocks: Vec<Arc<Block>>, entries: Vec<Entry>) -> Self {
-        let blocks = blocks.into_iter().map(|block| Held { block, trace: 0 }).collect();
-        Self { types, blocks, entries, needs_sorting: false }
-    }
-
-    /// The same for entries that are still to be sorted by time, ties in their present order. A
-    /// [`Trace`](crate::Trace) does that on whichever of its threads has time for it.
-    pub fn unsorted(types: Types, blocks: Vec<Arc<Block>>, entries: Vec<Entry>) -> Self {
-        Self { needs_sorting: true, ..Self::new(types, blocks, entries) }
-    }
-
-    /// The batch with its entries in order, as a [`Trace`](crate::Trace) yields it.
-    pub fn sorted(mut self) -> Self {
-        if std::mem::take(&mut self.needs_sorting) {
-            self.entries.sort_by_key(|entry| entry.time_ns);
-        }
-        self
-    }
-
     pub(super) fn may_have_loss(&self) -> bool {
         self.blocks
             .iter()
             .flat_map(|held| &held.block.asides)
             .any(|aside| matches!(aside, Aside::Loss { .. }))
-    }
-
-    /// What [`Batch::new`] was given, apart from the types.
-    pub fn into_parts(self) -> (Vec<Arc<Block>>, Vec<Entry>) {
-        (self.blocks.into_iter().map(|held| held.block).collect(), self.entries)
     }
 
     /// The items in time order.
@@ -183,17 +158,6 @@ impl Batch {
     #[inline]
     pub fn get(&self, index: usize) -> Option<Item<'_>> {
         Some(self.item(self.entries.get(index)?))
-    }
-
-    /// The items in time order, each with the index of the block that holds it.
-    #[inline]
-    pub fn items_with_blocks(&self) -> impl Iterator<Item = (usize, Item<'_>)> {
-        self.entries.iter().map(|entry| (entry.block as usize, self.item(entry)))
-    }
-
-    /// The block at `index`, after the index of the trace that it was read from.
-    pub fn block(&self, index: usize) -> (usize, &Block) {
-        (self.blocks[index].trace, &self.blocks[index].block)
     }
 
     /// The events in time order. This passes over losses; [`Batch::items`] has them.
@@ -239,5 +203,44 @@ impl Batch {
                 Item::Loss(Loss { from_ns, to_ns, cpu: entry.cpu(), unit, count, spares_switches })
             }
         }
+    }
+}
+
+#[doc(hidden)]
+impl Batch {
+    /// A batch of `entries`, whose indices must be valid for `types` and `blocks`.
+    pub fn new(types: Types, blocks: Vec<Arc<Block>>, entries: Vec<Entry>) -> Self {
+        let blocks = blocks.into_iter().map(|block| Held { block, trace: 0 }).collect();
+        Self { types, blocks, entries, needs_sorting: false }
+    }
+
+    /// The same for entries that are still to be sorted by time, ties in their present order. A
+    /// [`Trace`](crate::Trace) does that on whichever of its threads has time for it.
+    pub fn unsorted(types: Types, blocks: Vec<Arc<Block>>, entries: Vec<Entry>) -> Self {
+        Self { needs_sorting: true, ..Self::new(types, blocks, entries) }
+    }
+
+    /// The batch with its entries in order, as a [`Trace`](crate::Trace) yields it.
+    pub fn sorted(mut self) -> Self {
+        if std::mem::take(&mut self.needs_sorting) {
+            self.entries.sort_by_key(|entry| entry.time_ns);
+        }
+        self
+    }
+
+    /// What [`Batch::new`] was given, apart from the types.
+    pub fn into_parts(self) -> (Vec<Arc<Block>>, Vec<Entry>) {
+        (self.blocks.into_iter().map(|held| held.block).collect(), self.entries)
+    }
+
+    /// The items in time order, each with the index of the block that holds it.
+    #[inline]
+    pub fn items_with_blocks(&self) -> impl Iterator<Item = (usize, Item<'_>)> {
+        self.entries.iter().map(|entry| (entry.block as usize, self.item(entry)))
+    }
+
+    /// The block at `index`, after the index of the trace that it was read from.
+    pub fn block(&self, index: usize) -> (usize, &Block) {
+        (self.blocks[index].trace, &self.blocks[index].block)
     }
 }

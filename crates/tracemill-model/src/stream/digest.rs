@@ -58,13 +58,14 @@ pub enum Step<'a> {
     Aside(Item<'a>),
 }
 
+#[doc(hidden)]
 impl Batch {
     /// Replaces each event by what `digest` makes of it, and drops those of which it makes nothing.
     /// It is also shown the event's entry and the next one.
     ///
     /// `is_needless` is asked first about each entry but the first, the last and those after an
-    /// aside or another CPU's, and is shown the next one too. If it has no branches, dropping an event that way
-    /// costs next to nothing.
+    /// aside or another CPU's, and is shown the next one too. If it has no branches, dropping an
+    /// event that way costs next to nothing.
     #[inline(always)]
     pub fn condense(
         mut self,

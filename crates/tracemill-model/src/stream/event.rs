@@ -139,39 +139,11 @@ impl<'a> Event<'a> {
         field.value(&self).unwrap_or(Value::Null)
     }
 
-    /// The bytes of its whole block.
-    #[inline(always)]
-    pub fn block(&self) -> &'a [u8] {
-        &self.held.block.bytes
-    }
-
-    /// The payload and all that follows it in memory; or nothing, if the payload is shorter than
-    /// `length`. It is what a [`Word`](crate::Word) is read from.
-    #[inline(always)]
-    pub fn onward(&self, length: usize) -> &'a [u8] {
-        let Entry { payload, end, .. } = *self.entry;
-        let onward = self.held.block.bytes.get(payload as usize..).unwrap_or_default();
-        if payload as usize + length <= end as usize { onward } else { &[] }
-    }
-
     /// The payload as it is stored.
     #[inline(always)]
     pub fn payload(&self) -> &'a [u8] {
         let range = self.entry.payload as usize..self.entry.end as usize;
         self.held.block.bytes.get(range).unwrap_or_default()
-    }
-
-    /// The payload and whatever follows it in memory, for reading with fewer checks of bounds.
-    #[inline(always)]
-    pub fn window<const N: usize>(&self) -> Option<&'a [u8; N]> {
-        let start = self.entry.payload as usize;
-        self.held.block.bytes.get(start..start + N)?.as_array()
-    }
-
-    /// The index of the event's type in [`Batch::types`](crate::Batch::types).
-    #[inline(always)]
-    pub fn type_index(&self) -> usize {
-        self.entry.type_index as usize
     }
 
     #[inline(always)]
@@ -203,5 +175,36 @@ impl<'a> Event<'a> {
         let Entry { record, payload, end, .. } = *self.entry;
         let block = &*self.held.block;
         Region { block, pools: block.pools.as_ref(), record, payload, end }
+    }
+}
+
+#[doc(hidden)]
+impl<'a> Event<'a> {
+    /// The bytes of its whole block.
+    #[inline(always)]
+    pub fn block(&self) -> &'a [u8] {
+        &self.held.block.bytes
+    }
+
+    /// The payload and all that follows it in memory; or nothing, if the payload is shorter than
+    /// `length`. It is what a [`Word`](crate::Word) is read from.
+    #[inline(always)]
+    pub fn onward(&self, length: usize) -> &'a [u8] {
+        let Entry { payload, end, .. } = *self.entry;
+        let onward = self.held.block.bytes.get(payload as usize..).unwrap_or_default();
+        if payload as usize + length <= end as usize { onward } else { &[] }
+    }
+
+    /// The payload and whatever follows it in memory, for reading with fewer checks of bounds.
+    #[inline(always)]
+    pub fn window<const N: usize>(&self) -> Option<&'a [u8; N]> {
+        let start = self.entry.payload as usize;
+        self.held.block.bytes.get(start..start + N)?.as_array()
+    }
+
+    /// The index of the event's type in [`Batch::types`](crate::Batch::types).
+    #[inline(always)]
+    pub fn type_index(&self) -> usize {
+        self.entry.type_index as usize
     }
 }

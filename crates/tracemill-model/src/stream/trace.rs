@@ -56,11 +56,6 @@ enum Reading {
 }
 
 impl Trace {
-    /// The trace that `open` gives. [`Trace::rewind`] calls it again.
-    pub fn new(open: impl FnMut() -> Result<Merge> + Send + 'static) -> Result<Self> {
-        Self::opened_by(Arc::new(Mutex::new(open)), Watch::default())
-    }
-
     /// The same trace from its start, to be read independently. That fails for a stream that was
     /// not opened to be rewound.
     pub fn duplicate(&self) -> Result<Self> {
@@ -134,19 +129,6 @@ impl Trace {
         }
         self.has_skipped = true;
         Ok(())
-    }
-
-    /// Reads from the start in condensed form. `condenser` makes the condenser for each trace.
-    pub fn digests(
-        &mut self,
-        condenser: impl FnMut(&TraceInfo) -> Condenser,
-    ) -> Result<Digests<'_>> {
-        self.rewind()?;
-        if let Reading::Unstarted(merge) = &mut self.reading {
-            merge.condense_with(condenser);
-        }
-        self.is_condensed = true;
-        Ok(Digests(self))
     }
 
     /// Shows `visit` each packet, after the index of its trace, stream by stream. That fails for a
@@ -240,6 +222,27 @@ impl Trace {
             self.watch.read_ns.store(last.time_ns.saturating_sub(start_ns), Ordering::Relaxed);
         }
         Some(batch)
+    }
+}
+
+#[doc(hidden)]
+impl Trace {
+    /// The trace that `open` gives. [`Trace::rewind`] calls it again.
+    pub fn new(open: impl FnMut() -> Result<Merge> + Send + 'static) -> Result<Self> {
+        Self::opened_by(Arc::new(Mutex::new(open)), Watch::default())
+    }
+
+    /// Reads from the start in condensed form. `condenser` makes the condenser for each trace.
+    pub fn digests(
+        &mut self,
+        condenser: impl FnMut(&TraceInfo) -> Condenser,
+    ) -> Result<Digests<'_>> {
+        self.rewind()?;
+        if let Reading::Unstarted(merge) = &mut self.reading {
+            merge.condense_with(condenser);
+        }
+        self.is_condensed = true;
+        Ok(Digests(self))
     }
 }
 

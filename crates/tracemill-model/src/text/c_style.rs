@@ -1,6 +1,8 @@
 //! Values as C writes them, for formats that must match a program in C byte for byte.
 
-use super::{HIGHS, ONES, Text, hex_digits, special};
+use super::escapes::special;
+use super::numbers::hex_digits;
+use super::{HIGHS, ONES, Text};
 
 /// The powers of ten that a double holds exactly.
 const POWERS: [f64; 23] = {

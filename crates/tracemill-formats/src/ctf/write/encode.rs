@@ -42,6 +42,7 @@ pub struct Encoded {
     pub spare: (usize, u8),
     /// How many fields were missing from their records, and so were written as zeros.
     pub missing: u64,
+    described: Text,
 }
 
 impl Encoded {
@@ -63,6 +64,23 @@ impl Encoded {
     #[inline(always)]
     pub fn string(&mut self, text: &[u8]) {
         self.bytes.extend_from_slice(until_nul(text));
+        self.bytes.push(0);
+    }
+
+    fn describe(&mut self, value: Value<'_>) {
+        match value.resolved() {
+            Value::Null => {}
+            Value::Text(text) if text.contains(&0) => {
+                let pieces: Vec<_> = text.split(|&byte| byte == 0).collect();
+                self.bytes.extend(pieces.join("\u{fffd}".as_bytes()));
+            }
+            Value::Text(text) => self.bytes.extend_from_slice(text),
+            _ => {
+                self.described.rewind(0);
+                value.write(&mut self.described);
+                self.bytes.extend_from_slice(self.described.as_bytes());
+            }
+        }
         self.bytes.push(0);
     }
 
@@ -97,26 +115,7 @@ impl Encoded {
                 let text = self.or_missing(part.and_then(Part::bytes));
                 self.string(text);
             }
-            Shape::Described => {
-                let (value, mut shown) = (part.and_then(Part::value), Text::default());
-                let text = match value.map(Value::resolved) {
-                    None | Some(Value::Null) => &[],
-                    Some(Value::Text(text)) => text,
-                    Some(_) => {
-                        value.into_iter().for_each(|value| value.write(&mut shown));
-                        shown.as_bytes()
-                    }
-                };
-                for (index, piece) in text.split(|&byte| byte == 0).enumerate() {
-                    self.bytes.extend_from_slice(if index > 0 {
-                        "\u{fffd}".as_bytes()
-                    } else {
-                        &[]
-                    });
-                    self.bytes.extend_from_slice(piece);
-                }
-                self.bytes.push(0);
-            }
+            Shape::Described => self.describe(part.and_then(Part::value).unwrap_or(Value::Null)),
             &Shape::Bytes { is_counted } => {
                 let bytes = self.or_missing(part.and_then(Part::bytes));
                 if is_counted {

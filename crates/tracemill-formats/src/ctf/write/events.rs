@@ -2,7 +2,7 @@
 
 use tracemill_model::{ByteOrder, EventType, Field, Int, Kind, Scope};
 
-use super::declare::{Declarer, structure};
+use super::fields::{Declarer, structure};
 use super::lttng;
 use super::record::{Recipe, Step};
 use crate::ctf::conventions::{CALL_CHAIN, CGROUP, NAME, PID, TID};

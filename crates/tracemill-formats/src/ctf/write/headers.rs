@@ -3,7 +3,7 @@
 
 use tracemill_model::{Radix, Scope};
 
-use super::declare::unsigned;
+use super::fields::unsigned;
 use crate::ctf::conventions::CPU;
 use crate::ctf::metadata::{Class, Length, Member, Number, Role};
 

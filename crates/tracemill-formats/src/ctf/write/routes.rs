@@ -10,10 +10,10 @@ use rustc_hash::FxHashMap;
 use tracemill_model::words::counted;
 use tracemill_model::{Counter, Error, Event, Loss, LossUnit, Part, Result};
 
+use super::declarations::{Declarations, Origin};
 use super::encode::Encoded;
 use super::names::unique;
 use super::stream::{PacketFields, StreamFile};
-use super::{Declarations, Origin};
 use crate::convert::Place;
 use crate::ctf::folder::METADATA;
 

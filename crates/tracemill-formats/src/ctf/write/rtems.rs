@@ -6,7 +6,7 @@ use tracemill_model::{
     ByteOrder, Clock, Counter, EventType, Extent, Field, Int, Kind, Scope, Setting, until_nul,
 };
 
-use super::declare::{Declarer, structure};
+use super::fields::{Declarer, structure};
 use super::record::{Recipe, Step};
 use crate::ctf::conventions::STATE_SETTING;
 use crate::ctf::metadata::EventClass;

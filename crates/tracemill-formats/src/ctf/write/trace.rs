@@ -7,9 +7,9 @@ use std::sync::Arc;
 
 use tracemill_model::{Clock, Counter, Field, Scope, Setting, TraceInfo, Tracer};
 
-use super::declare::{Declarer, structure};
 use super::encode::Shape;
 use super::events::fields_of;
+use super::fields::{Declarer, structure};
 use super::names::{unique, word};
 use super::{headers, lttng, preface};
 use crate::ctf::conventions::environment;

@@ -81,6 +81,7 @@ impl Expression {
 
     /// The names to the left of an operator that are not built in and that none of `types` has.
     /// They are probably misspelt.
+    #[doc(hidden)]
     pub fn unknown_names(&self, types: &[Arc<EventType>]) -> Vec<&str> {
         let mut unknown = Vec::new();
         for name in self.comparisons.iter().map(|comparison| comparison.left.name.as_str()) {
