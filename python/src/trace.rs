@@ -46,13 +46,7 @@ pub fn open(
     label: Option<String>,
 ) -> PyResult<Trace> {
     let offsets_ns = offsets.iter().map(arguments::duration).collect::<PyResult<_>>()?;
-    let options = OpenOptions {
-        formats_from,
-        offsets_ns,
-        rewindable: true,
-        pins_paths: true,
-        ..Default::default()
-    };
+    let options = OpenOptions { formats_from, offsets_ns, rewindable: true, ..Default::default() };
     let opened = worker::run(py, &Arc::default(), move || {
         let symbols = kallsyms.map(tracemill::read_symbols).transpose()?.unwrap_or_default();
         let trace = options.open([path].into_iter().chain(more))?;

@@ -3,11 +3,27 @@
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 
-use tracemill_model::{Aside, Block, Pools};
+use tracemill_model::{Aside, Block, Entry};
+
+use crate::interleave::Run;
 
 pub(crate) struct Buffers {
     recycler: SyncSender<Vec<u8>>,
     spare: Receiver<Vec<u8>>,
+}
+
+/// The items of one block, in the making.
+#[derive(Default)]
+pub(crate) struct Items {
+    pub entries: Vec<Entry>,
+    pub asides: Vec<Aside>,
+}
+
+impl Items {
+    pub fn push_aside(&mut self, aside: Aside, time_ns: u64, cpu: Option<u32>) -> &mut Entry {
+        self.asides.push(aside);
+        self.entries.push_mut(Entry::aside(self.asides.len() - 1, time_ns, cpu))
+    }
 }
 
 impl Buffers {
@@ -21,17 +37,14 @@ impl Buffers {
         self.spare.try_iter().find(|spare| spare.capacity() > 0).unwrap_or_default()
     }
 
-    pub fn block(&self, bytes: Vec<u8>, asides: Vec<Aside>) -> Arc<Block> {
-        self.pooled_block(bytes, asides, None)
+    /// A block that gives `bytes` back.
+    pub fn block(&self, bytes: Vec<u8>, asides: Vec<Aside>) -> Block {
+        let mut block = Block::of_asides(asides);
+        (block.bytes, block.recycler) = (bytes, Some(self.recycler.clone()));
+        block
     }
 
-    pub fn pooled_block(
-        &self,
-        bytes: Vec<u8>,
-        asides: Vec<Aside>,
-        pools: Option<Arc<dyn Pools>>,
-    ) -> Arc<Block> {
-        let recycler = Some(self.recycler.clone());
-        Arc::new(Block { bytes, asides, pools, stream: None, recycler })
+    pub fn run(&self, bytes: Vec<u8>, Items { entries, asides }: Items) -> Run {
+        Run { blocks: vec![Arc::new(self.block(bytes, asides))], entries }
     }
 }

@@ -1,11 +1,13 @@
 //! Any number of streams of one trace as one sequence in time order.
 //!
 //! Order within a stream never changes, even where its time steps back, and ties go to the
-//! earlier stream. A tree of losers finds the next item with one comparison a level.
+//! earlier stream.
 
 use std::sync::Arc;
 
 use tracemill_model::{Aside, Batch, Block, Condenser, Entry, Registry, Result, Types, Update};
+
+use crate::tournament::Tournament;
 
 const MOST_ENTRIES: usize = 4096;
 /// A batch ends once it has had this much read for it, however few items that made.
@@ -39,10 +41,6 @@ impl Run {
     }
 }
 
-/// A time, and below it the index of a stream.
-type Key = u128;
-const ENDED: Key = Key::MAX;
-
 #[derive(Default)]
 struct Lane {
     run: Run,
@@ -53,29 +51,29 @@ struct Lane {
 
 pub(crate) struct Interleave {
     lanes: Vec<Lane>,
-    /// The winner, then the loser at each inner node. Stream n is the leaf `lanes.len() + n`.
-    tree: Vec<Key>,
+    /// Between batches, once the first has been made.
+    tournament: Option<Tournament>,
     batches: u64,
 }
 
 impl Lane {
     #[inline(always)]
-    fn key(&self, index: usize) -> Option<Key> {
-        Some(Key::from(self.run.entries.get(self.next)?.time_ns) << 64 | index as Key)
+    fn head(&self) -> Option<u64> {
+        Some(self.run.entries.get(self.next)?.time_ns)
     }
 
-    /// The key of the stream's next item, once the run is used up.
+    /// The time of the stream's next item, once the run is used up.
     fn refill(
         &mut self,
         index: usize,
         read: &mut impl FnMut(usize) -> Result<Option<Run>>,
-    ) -> Result<Key> {
+    ) -> Result<Option<u64>> {
         loop {
             *self = Self::default();
-            let Some(run) = read(index)? else { return Ok(ENDED) };
+            let Some(run) = read(index)? else { return Ok(None) };
             self.run = run;
-            if let Some(key) = self.key(index) {
-                return Ok(key);
+            if let head @ Some(_) = self.head() {
+                return Ok(head);
             }
         }
     }
@@ -85,21 +83,12 @@ impl Interleave {
     pub fn new(streams: usize) -> Self {
         Self {
             lanes: (0..streams).map(|_| Lane::default()).collect(),
-            tree: Vec::new(),
+            tournament: None,
             batches: 0,
         }
     }
 
     /// The next items. `read` gives the next run of the stream with an index, or `None` at its end.
-    pub fn next_batch(
-        &mut self,
-        types: &Types,
-        read: impl FnMut(usize) -> Result<Option<Run>>,
-    ) -> Result<Option<Batch>> {
-        Ok(self.next_run(read)?.map(|run| run.into_batch(types.clone())))
-    }
-
-    /// The same for a reader that may meet new types as it reads.
     pub fn next_run(
         &mut self,
         mut read: impl FnMut(usize) -> Result<Option<Run>>,
@@ -111,31 +100,22 @@ impl Interleave {
         })
     }
 
-    fn start(&mut self, read: &mut impl FnMut(usize) -> Result<Option<Run>>) -> Result<()> {
-        let count = self.lanes.len();
-        let mut winners = vec![ENDED; count];
-        for (index, lane) in self.lanes.iter_mut().enumerate() {
-            winners.push(lane.refill(index, read)?);
-        }
-        self.tree = vec![ENDED; count];
-        for node in (1..count).rev() {
-            let (left, right) = (winners[2 * node], winners[2 * node + 1]);
-            (winners[node], self.tree[node]) = (left.min(right), left.max(right));
-        }
-        self.tree[0] = winners[1];
-        Ok(())
-    }
-
     fn merge(&mut self, read: &mut impl FnMut(usize) -> Result<Option<Run>>) -> Result<Run> {
-        if self.tree.is_empty() {
-            self.start(read)?;
-        }
+        let mut tournament = match self.tournament.take() {
+            Some(tournament) => tournament,
+            None => {
+                let heads =
+                    self.lanes.iter_mut().enumerate().map(|(index, lane)| lane.refill(index, read));
+                Tournament::new(&heads.collect::<Result<Vec<_>>>()?)
+            }
+        };
         self.batches += 1;
         let (mut blocks, mut entries) = (Vec::new(), Vec::with_capacity(MOST_ENTRIES));
-        let (lanes, tree) = (&mut self.lanes[..], &mut self.tree[..]);
-        let (mut winner, mut bytes) = (tree[0], 0);
-        while winner != ENDED && entries.len() < MOST_ENTRIES && bytes < MOST_BYTES {
-            let index = winner as usize;
+        let (lanes, mut bytes) = (&mut self.lanes[..], 0);
+        while let Some(index) = tournament.winner()
+            && entries.len() < MOST_ENTRIES
+            && bytes < MOST_BYTES
+        {
             let lane = &mut lanes[index];
             if lane.taken_by.0 != self.batches {
                 lane.taken_by = (self.batches, blocks.len() as u32);
@@ -144,22 +124,15 @@ impl Interleave {
             let entry = &lane.run.entries[lane.next];
             entries.push(Entry { block: entry.block + lane.taken_by.1, ..*entry });
             lane.next += 1;
-            winner = match lane.key(index) {
-                Some(key) => key,
+            tournament.advance(match lane.head() {
                 None => {
                     bytes += lane.run.blocks.iter().map(|block| block.bytes.len()).sum::<usize>();
                     lane.refill(index, read)?
                 }
-            };
-            let mut node = (tree.len() + index) / 2;
-            while node > 0 {
-                let (other, is_beaten) = (tree[node], tree[node] < winner);
-                tree[node] = std::hint::select_unpredictable(is_beaten, winner, other);
-                winner = std::hint::select_unpredictable(is_beaten, other, winner);
-                node /= 2;
-            }
+                head => head,
+            });
         }
-        tree[0] = winner;
+        self.tournament = Some(tournament);
         Ok(Run { blocks, entries })
     }
 }
@@ -199,8 +172,7 @@ mod tests {
                 Run { blocks: vec![Arc::new(block)], entries: times.iter().map(entry).collect() }
             }));
             let (mut interleave, mut merged) = (Interleave::new(streams.len()), Vec::new());
-            while let Some(batch) = interleave.next_batch(&Types::default(), &mut read).unwrap() {
-                let (blocks, entries) = batch.into_parts();
+            while let Some(Run { blocks, entries }) = interleave.next_run(&mut read).unwrap() {
                 let stream = |entry: &Entry| u32::from(blocks[entry.block as usize].bytes[0]);
                 merged.extend(entries.iter().map(|entry| (entry.time_ns, stream(entry))));
             }

@@ -4,6 +4,7 @@ mod buffers;
 pub mod convert;
 mod ctf;
 mod cursor;
+mod damage;
 mod ftrace;
 mod input;
 mod interleave;
@@ -13,6 +14,7 @@ mod ltt;
 mod perf;
 pub mod rtems;
 mod sieve;
+mod tournament;
 mod tracefs;
 
 use tracemill_model::{Error, Registry, Result, Source};
@@ -34,6 +36,16 @@ pub struct Options {
 
 /// Opens `input` with the reader for its format. Its event types go into `registry`.
 pub fn open(input: Input, registry: &Registry, options: &Options) -> Result<Box<dyn Source>> {
+    let info = input.info("");
+    reader(input, registry, options).map_err(|mut error| {
+        if let Error::Io { path, .. } | Error::Invalid { path, .. } = &mut error {
+            *path = input::as_named(path, &info);
+        }
+        error
+    })
+}
+
+fn reader(input: Input, registry: &Registry, options: &Options) -> Result<Box<dyn Source>> {
     if perf::recognises(&input) {
         return Ok(Box::new(perf::Reader::open(input, registry, options.formats.as_ref())?));
     }
@@ -46,11 +58,11 @@ pub fn open(input: Input, registry: &Registry, options: &Options) -> Result<Box<
     if let input::Content::Folder(root) = &input.content {
         let folders = ctf::trace_folders(root).map_err(|cause| Error::io(&input.name, cause))?;
         if !folders.is_empty() {
-            return Ok(Box::new(ctf::Reader::open(root, folders, registry, options)?));
+            return Ok(Box::new(ctf::Reader::open(&input, root, folders, registry, options)?));
         }
         let files = ltt::files(root).map_err(|cause| Error::io(&input.name, cause))?;
         if !files.is_empty() {
-            return Ok(Box::new(ltt::Reader::open(root, files, registry)?));
+            return Ok(Box::new(ltt::Reader::open(&input, root, files, registry)?));
         }
     }
     let refusal = not_a_trace(&input);

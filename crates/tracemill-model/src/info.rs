@@ -17,7 +17,7 @@ const SAME_BOOT_NS: u128 = 1_000_000_000;
 pub struct TraceInfo {
     /// The file or folder, as the user named it.
     pub path: String,
-    /// The same exactly, if it was opened by its path. That need not be text.
+    /// Its absolute path, if it was opened by one. That need not be text.
     #[serde(skip)]
     pub file: Option<PathBuf>,
     /// The format's short name, such as `perf`.
@@ -41,6 +41,8 @@ pub struct TraceInfo {
     pub undescribed_types: Vec<String>,
     /// What is broken or missing. Empty means that the trace is whole.
     pub damage: Vec<Damage>,
+    /// How many more places are damaged than `damage` has room for.
+    pub unlisted_damage: u64,
     /// What makes its figures doubtful, though it is whole.
     pub warnings: Vec<String>,
     /// The events that were left out because of [`Trace::narrow`](crate::Trace::narrow).

@@ -24,9 +24,6 @@ pub struct OpenOptions {
     /// Copy pipes and compressed files to an unnamed temporary file, so that [`Trace::rewind`]
     /// works on them as it always does on plain files.
     pub rewindable: bool,
-    /// Keep to the same files if the working directory changes. A trace is still called by the
-    /// path that was given, but the files within a folder are named by their absolute paths.
-    pub pins_paths: bool,
     /// Turn the ticks of a CTF clock into nanoseconds in floating point, as Babeltrace does, and
     /// not exactly. A time may then be a little out, and simultaneous events change places, so
     /// it takes this for a listing to match Babeltrace's byte for byte.
@@ -42,34 +39,17 @@ impl OpenOptions {
     pub fn open(&self, paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Trace> {
         // A path may own its file, as a temporary one does, so all are kept until they are open.
         let paths: Vec<_> = paths.into_iter().collect();
-        let (mut inputs, mut files, mut names) = (Vec::new(), Vec::new(), Vec::new());
-        for path in paths.iter().map(AsRef::<Path>::as_ref) {
-            let pinned = self.pins_paths.then(|| std::path::absolute(path).ok()).flatten();
-            // A file is held open, but those of a folder are opened for each reading.
-            let folder = pinned.as_deref().filter(|pinned| pinned.is_dir());
-            inputs.push(match path.to_str() {
-                Some(address) if Target::is_address(address) => {
-                    Input::connect(address, self.until.clone())?
-                }
-                _ => Input::open(folder.unwrap_or(path))?,
-            });
-            names.push(folder.map(|_| path.display().to_string()));
-            files.push(pinned.unwrap_or_else(|| path.into()));
-        }
-        self.merge(inputs, files, names)
+        let open = |path: &Path| match path.to_str() {
+            Some(address) if Target::is_address(address) => {
+                Input::connect(address, self.until.clone())
+            }
+            _ => Input::open(path),
+        };
+        self.open_inputs(paths.iter().map(|path| open(path.as_ref())).collect::<Result<Vec<_>>>()?)
     }
 
     /// The same for inputs that are open already, such as those of [`Input::from_reader`].
     pub fn open_inputs(&self, inputs: impl IntoIterator<Item = Input>) -> Result<Trace> {
-        self.merge(inputs.into_iter().collect(), Vec::new(), Vec::new())
-    }
-
-    fn merge(
-        &self,
-        inputs: Vec<Input>,
-        files: Vec<PathBuf>,
-        names: Vec<Option<String>>,
-    ) -> Result<Trace> {
         let formats = self.formats_from.as_deref().map(|path| Formats::read(Input::open(path)?));
         let Self { offsets_ns, rewindable, rounds_as_babeltrace, timebase, .. } = self.clone();
         let options = Options { formats: formats.transpose()?, rounds_as_babeltrace, timebase };
@@ -86,7 +66,7 @@ impl OpenOptions {
                 tracemill_formats::open(input, &registry, &options)
             };
             let sources = inputs.iter_mut().map(open).collect::<Result<_>>()?;
-            Ok(Merge::new(registry, sources, &offsets_ns)?.of_files(&files).named(&names))
+            Merge::new(registry, sources, &offsets_ns)
         })
     }
 }

@@ -72,7 +72,6 @@ impl Traces {
             formats_from,
             offsets_ns,
             rewindable,
-            pins_paths: false,
             rounds_as_babeltrace: self.rounds_as_babeltrace,
         }
         .open(paths)?;

@@ -46,8 +46,9 @@ pub fn flaws<'a>(infos: impl Iterator<Item = &'a TraceInfo> + Clone) -> Vec<Stri
     let damage = infos.clone().flat_map(|info| &info.damage);
     let mut lines: Vec<_> =
         damage.clone().take(MOST_DAMAGE_SHOWN).map(ToString::to_string).collect();
-    if let Some(more @ 1..) = damage.count().checked_sub(MOST_DAMAGE_SHOWN) {
-        lines.push(format!("and {} more", counted(more as u64, "damaged place")));
+    let unlisted: u64 = infos.clone().map(|info| info.unlisted_damage).sum();
+    if let more @ 1.. = (damage.count() - lines.len()) as u64 + unlisted {
+        lines.push(format!("and {} more", counted(more, "damaged place")));
     }
     for info in infos {
         lines.extend(info.warnings.iter().map(|warning| format!("{}: {warning}", info.path)));

@@ -6,13 +6,14 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use tracemill_model::{Damage, Error, Result, Stream};
+use tracemill_model::{Error, Result, Stream};
 
 use super::metadata::{Metadata, Role};
 use super::plan::TracePlan;
 use super::stream::packet::{HEAD, Heads, Packet};
 use super::stream::window::{DataFile, Window};
 use super::stream::{Cursor, head_problem};
+use crate::damage::Damages;
 use crate::input::unreadable;
 
 pub const METADATA: &str = "metadata";
@@ -90,7 +91,7 @@ pub fn traces(folders: Vec<PathBuf>) -> Result<Vec<Found>> {
 pub fn streams(
     folders: &[PathBuf],
     plan: &Arc<TracePlan>,
-    damage: &mut Vec<Damage>,
+    damage: &mut Damages,
 ) -> Result<Vec<Cursor>> {
     let (mut window, mut registers) = (Window::default(), vec![0; plan.registers]);
     let mut heads = Heads { plan, window: &mut window, registers: &mut registers };
@@ -109,8 +110,7 @@ pub fn streams(
                 streams.entry((packet.class, id, alone)).or_default().push((order, file));
             }
             Err(problem) => {
-                let problem = format!("{problem}; the whole file is lost");
-                damage.push(Damage { path: file.path.display().to_string(), offset: 0, problem });
+                damage.add(file.path.display(), 0, format!("{problem}; the whole file is lost"))
             }
         }
     }
@@ -137,7 +137,7 @@ fn first_packet(heads: &mut Heads<'_>, file: &mut DataFile) -> io::Result<Result
     })
 }
 
-fn data_files(folders: &[PathBuf], damage: &mut Vec<Damage>) -> Result<Vec<DataFile>> {
+fn data_files(folders: &[PathBuf], damage: &mut Damages) -> Result<Vec<DataFile>> {
     let mut files = Vec::new();
     for folder in folders {
         for entry in fs::read_dir(folder).map_err(|cause| Error::io(folder.display(), cause))? {
@@ -150,10 +150,7 @@ fn data_files(folders: &[PathBuf], damage: &mut Vec<Damage>) -> Result<Vec<DataF
                     files.push(DataFile::new(path, found.len()));
                 }
                 Ok(_) => {}
-                Err(cause) => {
-                    let (path, problem) = (path.display().to_string(), unreadable(&cause));
-                    damage.push(Damage { path, offset: 0, problem });
-                }
+                Err(cause) => damage.add(path.display(), 0, unreadable(&cause)),
             }
         }
     }

@@ -17,8 +17,9 @@ mod write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use tracemill_model::filter::Window;
 use tracemill_model::{
-    Batch, Condenser, Error, Packet, Registry, Result, Source, TraceInfo, Tracer, Types, Update,
+    Batch, Condenser, Error, Packet, Registry, Result, Source, TraceInfo, Tracer, Update,
 };
 
 use self::conventions::{Notes, environment};
@@ -27,6 +28,8 @@ pub use self::metadata::Version;
 use self::plan::TracePlan;
 use self::stream::{Cursor, Shared};
 pub(crate) use self::write::Writer;
+use crate::Input;
+use crate::damage::Damages;
 use crate::interleave::{Interleave, Run};
 
 /// What each packet starts with.
@@ -47,12 +50,14 @@ pub(crate) struct Reader {
     shared: Shared,
     interleave: Interleave,
     condenser: Option<Condenser>,
-    can_skip: bool,
+    /// Whether early events name the threads of later ones, so that they cannot be passed over.
+    needs_history: bool,
 }
 
 impl Reader {
-    /// Opens the traces in `folders`, which are at or below `root`.
+    /// Opens the traces in `folders`, which are at or below `root`, the folder of `input`.
     pub fn open(
+        input: &Input,
         root: &Path,
         folders: Vec<PathBuf>,
         registry: &Registry,
@@ -62,7 +67,7 @@ impl Reader {
         let clock = clocks::align(&mut traces, options.rounds_as_babeltrace)
             .map_err(|problem| Error::invalid(root.display(), problem))?;
         let (mut cursors, mut damage, mut tracers, mut plans) =
-            (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+            (Vec::new(), Damages::default(), Vec::new(), Vec::new());
         for folder::Found { metadata, folders, .. } in &traces {
             let below = folders[0].strip_prefix(root).unwrap_or(Path::new(""));
             let folder =
@@ -83,8 +88,8 @@ impl Reader {
         let notes = || {
             plans.iter().flat_map(|plan| plan.streams.values()).flat_map(|stream| stream.notes())
         };
-        let can_skip =
-            !(notes().any(|notes| notes.needs_history) && notes().any(Notes::makes_history));
+        let needs_history =
+            notes().any(|notes| notes.needs_history) && notes().any(Notes::makes_history);
         let is_kernel = |tracer: &&Arc<Tracer>| tracer.text("domain") == Some("kernel");
         let main = tracers.iter().find(is_kernel).unwrap_or(&tracers[0]);
         let version = if traces.iter().any(|trace| trace.metadata.version == Version::V2) {
@@ -94,8 +99,6 @@ impl Reader {
         };
         let count = |number: usize, noun| tracemill_model::words::counted(number as u64, noun);
         let info = TraceInfo {
-            path: root.display().to_string(),
-            format: "ctf",
             variant: format!(
                 "CTF {version}, {} in {}",
                 count(cursors.len(), "stream"),
@@ -104,7 +107,8 @@ impl Reader {
             machine: environment::machine(main),
             clock,
             view: environment::view(main),
-            ..TraceInfo::default()
+            may_step_back: true,
+            ..input.info("ctf")
         };
         Ok(Self {
             info,
@@ -114,21 +118,21 @@ impl Reader {
             interleave: Interleave::new(cursors.len()),
             cursors,
             condenser: None,
-            can_skip,
+            needs_history,
         })
     }
 }
 
 impl Source for Reader {
     fn next_batch(&mut self) -> Result<Option<Batch>> {
-        let types: Types = self.registry.types();
-        if !self.updates.is_empty() {
-            return Ok(Some(Run::of_updates(std::mem::take(&mut self.updates)).into_batch(types)));
-        }
-        self.interleave.next_batch(&types, |index| {
-            let run = self.cursors[index].next_run(&mut self.shared);
-            Ok(run.map(|run| run.condensed(&mut self.condenser, &self.registry)))
-        })
+        let run = match self.updates.is_empty() {
+            false => Some(Run::of_updates(std::mem::take(&mut self.updates))),
+            true => self.interleave.next_run(|index| {
+                let run = self.cursors[index].next_run(&mut self.shared);
+                Ok(run.map(|run| run.condensed(&mut self.condenser, &self.registry)))
+            })?,
+        };
+        Ok(run.map(|run| run.into_batch(self.registry.types())))
     }
 
     fn each_packet(&mut self, visit: &mut dyn FnMut(Packet) -> Result<()>) -> Result<()> {
@@ -148,16 +152,24 @@ impl Source for Reader {
     }
 
     fn can_skip(&self) -> bool {
-        self.can_skip
+        true
     }
 
-    fn skip_to(&mut self, from_ns: u64) {
+    fn confine_to(&mut self, Window { from_ns, to_ns }: Window) {
         for cursor in &mut self.cursors {
-            cursor.skip_to(from_ns, &mut self.shared.window);
+            if from_ns > 0 && !self.needs_history {
+                for (index, problem) in cursor.skip_to(from_ns, &mut self.shared.window) {
+                    let index = crate::input::as_named(&index.display().to_string(), &self.info);
+                    self.info.warnings.push(format!("the index {index} is not used: {problem}"));
+                }
+            }
+            if to_ns < u64::MAX {
+                cursor.end_after(to_ns, &mut self.shared.window);
+            }
         }
     }
 
     fn info(&self) -> TraceInfo {
-        TraceInfo { damage: self.shared.damage.clone(), ..self.info.clone() }
+        self.shared.damage.added_to(self.info.clone())
     }
 }

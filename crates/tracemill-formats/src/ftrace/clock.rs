@@ -4,6 +4,7 @@ use tracemill_model::Clock;
 
 use super::options::Options;
 use crate::cursor::Cursor;
+use crate::tracefs::what_clock_counts;
 
 const GIGAHERTZ: u64 = 1_000_000_000;
 
@@ -80,26 +81,19 @@ impl GuestShift {
 impl Timing {
     /// For the kernel's clock `name`.
     pub fn new(name: &str, options: &Options) -> Self {
-        let nanoseconds = Some((1, 0));
-        let (name, counts, scale) = match name {
-            "local" | "" => {
-                ("local", "each CPU's scheduler clock, from about the time of boot", nanoseconds)
-            }
-            "global" => (name, "the scheduler clock, kept in order across CPUs", nanoseconds),
-            "perf" => {
-                (name, "the kernel's scheduler clock, from about the time of boot", nanoseconds)
-            }
-            "mono" => ("CLOCK_MONOTONIC", "time since boot, suspension left out", nanoseconds),
-            "mono_raw" => (
-                "CLOCK_MONOTONIC_RAW",
-                "time since boot, with no adjustment of its rate",
-                nanoseconds,
-            ),
-            "boot" => ("CLOCK_BOOTTIME", "time since boot, suspension included", nanoseconds),
-            "tai" => ("CLOCK_TAI", "atomic time, from the Unix epoch", nanoseconds),
-            "uptime" => (name, "time since boot, by the timer tick", Some((10_000_000, 0))),
-            "counter" => (name, "a count of events", None),
-            _ => (name, "a counter of the processor's", None),
+        let name = match name {
+            "" => "local",
+            "mono" => "CLOCK_MONOTONIC",
+            "mono_raw" => "CLOCK_MONOTONIC_RAW",
+            "boot" => "CLOCK_BOOTTIME",
+            "tai" => "CLOCK_TAI",
+            _ => name,
+        };
+        let (counts, scale) = match (name, what_clock_counts(name)) {
+            (_, Some(counts)) => (counts, Some((1, 0))),
+            ("uptime", _) => ("time since boot, by the timer tick", Some((10_000_000, 0))),
+            ("counter", _) => ("a count of events", None),
+            _ => ("a counter of the processor's", None),
         };
         let (guest_shift, scale) = (options.guest_shift.clone(), options.scale.or(scale));
         let Options { offset_ns, origin_ns, .. } = *options;

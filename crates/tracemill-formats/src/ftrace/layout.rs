@@ -328,10 +328,9 @@ impl Layout {
     }
 
     pub fn variant(&self) -> String {
-        let order = if self.abi.order == ByteOrder::Big { "big" } else { "little" };
         let mut parts = vec![
             format!("trace.dat version {}", self.version),
-            format!("{}-bit {order}-endian", 8 * self.abi.long_size),
+            format!("{}-bit {}", 8 * self.abi.long_size, self.abi.order),
         ];
         parts.extend(self.codec.map(|codec| codec.name().into()));
         let named =

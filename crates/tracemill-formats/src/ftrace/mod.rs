@@ -22,8 +22,8 @@ use std::sync::{Arc, OnceLock};
 
 use tracemill_model::words::counted;
 use tracemill_model::{
-    Batch, Condenser, Damage, Error, Packet, Registry, Result, Source, SymbolTable, Symbols,
-    TraceInfo, Update,
+    Batch, Condenser, Error, Packet, Registry, Result, Source, SymbolTable, Symbols, TraceInfo,
+    Update,
 };
 
 use self::clock::Timing;
@@ -33,6 +33,7 @@ use self::ring::{Ring, Shared};
 use self::survey::Survey;
 use self::types::Types;
 use crate::Input;
+use crate::damage::Damages;
 use crate::interleave::{Interleave, Run};
 
 /// A trace.dat starts as perf's tracing data does.
@@ -67,7 +68,8 @@ impl Reader {
         let mut used = instances.iter().filter(|instance| instance.has_data());
         let clock = used.next().or(instances.first()).map_or("", |instance| &instance.clock);
         let timing = Timing::new(clock, options);
-        let mut warnings = options.warnings();
+        let latency = "the text of a latency tracer is left out; `trace-cmd report` prints it";
+        let mut warnings = Vec::from_iter(options.has_latency_text.then(|| latency.into()));
         warnings.extend(used.filter(|other| other.clock != clock).map(|other| {
             format!(
                 "the instance `{}` has the clock {}, not {clock}, so its times cannot be compared \
@@ -76,17 +78,19 @@ impl Reader {
             )
         }));
         let info = TraceInfo {
-            path: input.name.clone(),
-            format: "ftrace",
             variant: layout.variant(),
             machine: options.machine(),
             clock: timing.clock(),
             view: survey.view(),
             records: options.others.clone(),
-            damage: input.damage.into_iter().collect(),
             warnings,
-            ..TraceInfo::default()
+            ..input.info("ftrace")
         };
+        let mut damage = Damages::from_iter(input.damage);
+        layout
+            .damage
+            .iter()
+            .for_each(|(offset, problem)| damage.add(&input.name, *offset, problem));
 
         let bad_symbols = Arc::default();
         let symbols = symbol_table(layout.symbols.clone(), Arc::clone(&bad_symbols));
@@ -101,7 +105,7 @@ impl Reader {
             updates,
             interleave: Interleave::new(rings.len()),
             rings,
-            shared: Shared::new(layout, survey, timing, types),
+            shared: Shared::new(input.name, damage, &layout, survey, timing, types),
             condenser: None,
             bad_symbols,
         })
@@ -160,14 +164,11 @@ impl Source for Reader {
     }
 
     fn info(&self) -> TraceInfo {
-        let mut info = self.info.clone();
-        let found = self.shared.damage.iter().chain(self.bad_symbols.get()).cloned();
-        let path = &self.info.path;
-        info.damage.extend(found.map(|(offset, problem)| Damage {
-            path: path.clone(),
-            offset,
-            problem,
-        }));
+        let mut damage = self.shared.damage.clone();
+        if let Some((offset, problem)) = self.bad_symbols.get() {
+            damage.add(&self.info.path, *offset, problem);
+        }
+        let mut info = damage.added_to(self.info.clone());
         let Types { undescribed, repeated, .. } = &self.shared.types;
         if !undescribed.is_empty() {
             info.warnings.push(format!(

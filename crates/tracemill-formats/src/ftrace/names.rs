@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 use tracemill_model::{Aside, ByteOrder, Entry, EventType, Extent, PayloadInt, Update, until_nul};
 
 use super::types::Types;
+use crate::buffers::Items;
 
 /// The threads that all rings together remember having named.
 const MOST_REMEMBERED: usize = 1 << 17;
@@ -95,13 +96,7 @@ impl Told {
     }
 
     /// Puts an update before each of `entries` that has news.
-    pub fn tell(
-        &mut self,
-        types: &Types,
-        block: &[u8],
-        entries: &mut Vec<Entry>,
-        asides: &mut Vec<Aside>,
-    ) {
+    pub fn tell(&mut self, types: &Types, block: &[u8], Items { entries, asides }: &mut Items) {
         let mut news = Vec::new();
         for (index, entry) in entries.iter().enumerate() {
             for naming in types.extra(entry).map_or(&[][..], |extra| &extra.naming) {

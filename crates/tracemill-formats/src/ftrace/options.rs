@@ -172,11 +172,6 @@ impl Options {
             command: None,
         }
     }
-
-    pub fn warnings(&self) -> Vec<String> {
-        let latency = "the text of a latency tracer is left out; `trace-cmd report` prints it";
-        self.has_latency_text.then(|| latency.into()).into_iter().collect()
-    }
 }
 
 /// A number as C writes one. In hexadecimal, it is two's complement.

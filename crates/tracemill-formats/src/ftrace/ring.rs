@@ -14,17 +14,17 @@ use super::options::Statistics;
 use super::page::PageFormat;
 use super::survey::Survey;
 use super::types::Types;
-use crate::buffers::Buffers;
+use crate::buffers::{Buffers, Items};
+use crate::damage::Damages;
 use crate::interleave::Run;
 
-const MOST_DAMAGE: usize = 1000;
 const MOST_SPARE_BUFFERS: usize = 64;
 
 /// What the rings of one file share.
 pub struct Shared {
     pub types: Types,
-    /// What is wrong, and where.
-    pub damage: Vec<(u64, String)>,
+    pub damage: Damages,
+    path: String,
     /// The pages that have been read, if they are to be listed.
     pub packets: Option<Vec<Packet>>,
     format: PageFormat,
@@ -57,21 +57,22 @@ pub struct Ring {
     has_ended: bool,
 }
 
-/// A run in the making.
-#[derive(Default)]
-struct Items {
-    entries: Vec<Entry>,
-    asides: Vec<Aside>,
-}
-
 impl Shared {
-    pub fn new(layout: Layout, survey: Survey, timing: Timing, types: Types) -> Self {
+    pub fn new(
+        path: String,
+        damage: Damages,
+        layout: &Layout,
+        survey: Survey,
+        timing: Timing,
+        types: Types,
+    ) -> Self {
         let (packets, unpacker, first_ns, last_ns) = Default::default();
-        let (format, order, damage) = (layout.page, layout.abi.order, layout.damage);
+        let (format, order) = (layout.page, layout.abi.order);
         let buffers = Buffers::new(MOST_SPARE_BUFFERS);
         Self {
             types,
             damage,
+            path,
             packets,
             format,
             order,
@@ -153,10 +154,9 @@ impl Ring {
                 self.has_ended = true;
             }
         }
-        let Items { mut entries, mut asides } = items;
-        shared.types.complete(&mut bytes, &mut entries, &shared.timing);
-        self.told.tell(&shared.types, &bytes, &mut entries, &mut asides);
-        Some(Run { blocks: vec![shared.buffers.block(bytes, asides)], entries })
+        shared.types.complete(&mut bytes, &mut items.entries, &shared.timing);
+        self.told.tell(&shared.types, &bytes, &mut items);
+        Some(shared.buffers.run(bytes, items))
     }
 
     /// Reads the page at `start` of `block`. Its entries have ticks for times.
@@ -247,10 +247,12 @@ impl Ring {
     }
 
     fn lose(&mut self, Fault { offset, problem, bytes }: Fault, shared: &mut Shared) {
-        if shared.damage.len() < MOST_DAMAGE {
-            let cost = bytes.map_or("the rest".into(), |bytes| counted(bytes, "byte"));
-            shared.damage.push((offset, format!("{problem}; {cost} of {} lost", self.name)));
-        }
+        let cost = bytes.map_or("the rest".into(), |bytes| counted(bytes, "byte"));
+        shared.damage.add(
+            &shared.path,
+            offset,
+            format_args!("{problem}; {cost} of {} lost", self.name),
+        );
         match self.gaps.last_mut() {
             Some((LossUnit::Bytes, sum)) => *sum = sum.zip(bytes).map(|(a, b)| a.saturating_add(b)),
             _ => self.gaps.push((LossUnit::Bytes, bytes)),
@@ -267,11 +269,13 @@ impl Ring {
     ) {
         let from_ns = self.latest_ns.unwrap_or_else(|| shared.first_ns());
         let duration_ns = if shared.timing.is_timed() { to_ns.saturating_sub(from_ns) } else { 0 };
-        let mut entry = Entry::aside(items.asides.len(), from_ns, Some(self.data.cpu));
+        let entry = items.push_aside(
+            Aside::Loss { duration_ns, unit, count },
+            from_ns,
+            Some(self.data.cpu),
+        );
         if shared.survey.is_unrelated(self.data.instance) {
             entry.payload = Entry::SPARES_SWITCHES;
         }
-        items.entries.push(entry);
-        items.asides.push(Aside::Loss { duration_ns, unit, count });
     }
 }

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use tracemill_model::{Damage, Error, Result, temporary_file, temporary_file_error};
+use tracemill_model::{Damage, Error, Result, TraceInfo, temporary_file, temporary_file_error};
 
 use self::unpack::{Packed, Unpacked};
 use crate::rtems::{Target, Until};
@@ -23,7 +23,10 @@ const LARGEST_TEXT: u64 = 64 << 20;
 
 /// An opened trace whose format is not yet known.
 pub struct Input {
+    /// As the user gave it.
     pub(crate) name: String,
+    /// Absolute, so that the files of a folder are still found if the working directory changes.
+    path: Option<PathBuf>,
     pub(crate) head: Vec<u8>,
     pub(crate) content: Content,
     /// Why a spooled stream ended early, if it did.
@@ -45,10 +48,20 @@ impl Input {
             return Self::from_reader("standard input", io::stdin());
         }
         let name = path.display().to_string();
-        if path.is_dir() {
-            let content = Content::Folder(path.into());
-            return Ok(Self { name, head: Vec::new(), content, damage: None, live: None });
-        }
+        let pinned = std::path::absolute(path).unwrap_or_else(|_| path.into());
+        let input = if path.is_dir() {
+            Self::new(name, Vec::new(), Content::Folder(pinned.clone()))
+        } else {
+            Self::file(name, path)?
+        };
+        Ok(Self { path: Some(pinned), ..input })
+    }
+
+    fn new(name: String, head: Vec<u8>, content: Content) -> Self {
+        Self { name, path: None, head, content, damage: None, live: None }
+    }
+
+    fn file(name: String, path: &Path) -> Result<Self> {
         let opened = File::open(path).and_then(|file| Ok((file.metadata()?, file)));
         let (metadata, file) = opened.map_err(|cause| Error::io(&name, cause))?;
         if !metadata.is_file() {
@@ -56,7 +69,7 @@ impl Input {
         }
         let file = FileSlice::new(Arc::new(file), 0..metadata.len());
         let head = read_head(&name, &mut file.clone())?;
-        Self { name, head, content: Content::File(file), damage: None, live: None }.unpacked()
+        Self::new(name, head, Content::File(file)).unpacked()
     }
 
     /// Reads the RTEMS target at `rtems://HOST[:PORT]`, until it disconnects or `until` says.
@@ -64,7 +77,7 @@ impl Input {
         let target = Target::connect(address, until)?;
         let (name, head) = (address.into(), target.head().into());
         let live = Some(target.was_stopped.clone());
-        Ok(Self { name, head, content: Content::Stream(Box::new(target)), damage: None, live })
+        Ok(Self { live, ..Self::new(name, head, Content::Stream(Box::new(target))) })
     }
 
     /// Reads from `reader`, under `name` in messages. A gzip or zstd stream is unpacked.
@@ -78,7 +91,7 @@ impl Input {
     fn stream(name: String, mut reader: impl Read + Send + 'static) -> Result<Self> {
         let head = read_head(&name, &mut reader)?;
         let content = Content::Stream(Box::new(io::Cursor::new(head.clone()).chain(reader)));
-        Ok(Self { name, head, content, damage: None, live: None })
+        Ok(Self::new(name, head, content))
     }
 
     fn unpacked(self) -> Result<Self> {
@@ -114,8 +127,18 @@ impl Input {
             Content::Folder(path) => Content::Folder(path.clone()),
             _ => Content::File(self.seekable()?),
         };
-        let (name, head, damage) = (self.name.clone(), self.head.clone(), self.damage.clone());
-        Ok(Self { name, head, content, damage, live: None })
+        let (path, damage) = (self.path.clone(), self.damage.clone());
+        Ok(Self { path, damage, ..Self::new(self.name.clone(), self.head.clone(), content) })
+    }
+
+    /// What is known of a trace in this `format` before any of it is read.
+    pub(crate) fn info(&self, format: &'static str) -> TraceInfo {
+        TraceInfo {
+            path: self.name.clone(),
+            file: self.path.clone(),
+            format,
+            ..TraceInfo::default()
+        }
     }
 
     /// The content as a file. A stream is first copied to an unnamed temporary one.
@@ -166,6 +189,16 @@ impl Input {
             Content::Stream(reader) => reader,
             Content::Folder(_) => Box::new(io::empty()),
         }
+    }
+}
+
+/// A `path` within the folder of a trace, starting with the name that the user gave that.
+pub(crate) fn as_named(path: &str, of: &TraceInfo) -> String {
+    let below = |folder: &PathBuf| Path::new(path).strip_prefix(&*folder.to_string_lossy()).ok();
+    match of.file.as_ref().and_then(below) {
+        Some(below) if below.as_os_str().is_empty() => of.path.clone(),
+        Some(below) => Path::new(&of.path).join(below).display().to_string(),
+        None => path.into(),
     }
 }
 

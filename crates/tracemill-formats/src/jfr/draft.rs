@@ -74,7 +74,9 @@ impl Draft {
     /// What has been added, unless that is nothing.
     pub fn take(&mut self, types: Types) -> Option<Batch> {
         let block = |Page { decoding, out, asides }| {
-            self.buffers.pooled_block(out.bytes, asides, Some(decoding.pools))
+            let mut block = self.buffers.block(out.bytes, asides);
+            block.pools = Some(decoding.pools);
+            Arc::new(block)
         };
         let blocks = self.pages.drain(..).map(block).collect();
         let entries = std::mem::replace(&mut self.entries, Vec::with_capacity(MOST_ENTRIES));

@@ -33,6 +33,7 @@ use self::run::{Memory, Run, Wanted};
 use self::schema::Catalog;
 use self::shelf::Shelf;
 use self::wire::Record;
+use crate::damage::Damages;
 use crate::input::{Content, Input};
 
 /// Events may outlast their chunk by a twentieth of it and this much, while it is being closed.
@@ -69,7 +70,7 @@ impl Reader {
             }
             _ => vec![Store::Open(input.name.clone(), input.seekable()?)],
         };
-        let (mut chunks, mut damage) = (Vec::new(), Vec::from_iter(input.damage));
+        let (mut chunks, mut damage) = (Vec::new(), Vec::from_iter(input.damage.take()));
         stores.iter().for_each(|store| store.list(&mut chunks, &mut damage));
         chunk::drop_copies(&mut chunks);
         let Some(first) = chunks.first() else {
@@ -78,12 +79,10 @@ impl Reader {
         };
         let (major, minor) = first.version;
         let info = TraceInfo {
-            path: input.name,
-            format: "jfr",
             variant: format!("version {major}.{minor}, {}", counted(chunks.len() as u64, "chunk")),
             clock: clock(first),
             view: View::Program,
-            ..TraceInfo::default()
+            ..input.info("jfr")
         };
         let shelf = Shelf::new(chunks, Catalog::new(registry.clone()), damage);
         let (due, early, gaps, has_told_damage, runs, spare) = Default::default();
@@ -239,7 +238,7 @@ impl Source for Reader {
     }
 
     fn info(&self) -> TraceInfo {
-        TraceInfo { damage: self.shelf.damage.clone(), ..self.info.clone() }
+        Damages::from_iter(self.shelf.damage.iter().cloned()).added_to(self.info.clone())
     }
 }
 

@@ -85,7 +85,7 @@ impl Markers {
     ) -> Result<Self, String> {
         let fixed = Self::new(&with_fixed(Described::new(), header), &Registry::default());
         let (mut described, mut first_cycles) = (Described::new(), u64::MAX);
-        let mut shared = Shared::new(*header, 1, Vec::new());
+        let mut shared = Shared::new(*header, 1, Default::default());
         for file in files.iter().filter(|file| file.channel == METADATA) {
             let mut stream = Stream::new(file.clone(), fixed.channel(METADATA), None);
             while let Some(run) = stream.next_run(&mut shared) {

@@ -22,8 +22,7 @@ use std::path::Path;
 
 use tracemill_model::words::counted;
 use tracemill_model::{
-    Batch, ByteOrder, Condenser, Damage, Error, Machine, Packet, Registry, Result, Source,
-    TraceInfo, View,
+    Batch, Condenser, Error, Machine, Packet, Registry, Result, Source, TraceInfo, View,
 };
 
 use self::clock::Cycles;
@@ -33,6 +32,8 @@ pub(crate) use self::header::is_part;
 use self::metadata::Markers;
 use self::rewrite::Rewriter;
 use self::stream::{Shared, Stream};
+use crate::Input;
+use crate::damage::Damages;
 use crate::interleave::Interleave;
 
 /// The channel that has the scheduler's events.
@@ -50,8 +51,13 @@ pub(crate) struct Reader {
 }
 
 impl Reader {
-    /// Opens the trace whose files are `files`, below `root`.
-    pub fn open(root: &Path, mut files: Vec<ChannelFile>, registry: &Registry) -> Result<Self> {
+    /// Opens the trace whose files are `files`, below `root`, which is the folder of `input`.
+    pub fn open(
+        input: &Input,
+        root: &Path,
+        mut files: Vec<ChannelFile>,
+        registry: &Registry,
+    ) -> Result<Self> {
         let invalid = |problem| Error::invalid(root.display(), problem);
         let header = folder::main_header(&files).map_err(invalid)?;
         let cycles = Cycles::new(&header).map_err(invalid)?;
@@ -66,27 +72,24 @@ impl Reader {
         let (empty, filled): (Vec<_>, Vec<_>) = files.iter().partition(|file| file.length == 0);
         let recorded: BTreeSet<_> =
             filled.iter().filter(|file| file.channel == KERNEL).map(|file| file.cpu).collect();
-        let missing = all.difference(&present).filter(|_| !present.is_empty());
-        let mut damage: Vec<_> = missing
-            .map(|cpu| Damage {
-                path: root.join(format!("{KERNEL}_{cpu}")).display().to_string(),
-                offset: 0,
-                problem: format!("the file is missing, and with it the switches on CPU {cpu}"),
-            })
-            .collect();
-        damage.extend(empty.iter().map(|file| Damage {
-            path: file.path.display().to_string(),
-            offset: 0,
-            problem: format!("the file is empty, so its events on CPU {} are lost", file.cpu),
-        }));
-        let order = if header.order == ByteOrder::Big { "big" } else { "little" };
+        let mut damage = Damages::default();
+        for cpu in all.difference(&present).filter(|_| !present.is_empty()) {
+            let problem = format!("the file is missing, and with it the switches on CPU {cpu}");
+            damage.add(root.join(format!("{KERNEL}_{cpu}")).display(), 0, problem);
+        }
+        for ChannelFile { path, cpu, .. } in empty {
+            damage.add(
+                path.display(),
+                0,
+                format!("the file is empty, so its events on CPU {cpu} are lost"),
+            );
+        }
         let info = TraceInfo {
-            path: root.display().to_string(),
-            format: "ltt",
             variant: format!(
-                "LTT 2.{}, {}-bit {order}-endian, {}, {}{}",
+                "LTT 2.{}, {}-bit {}, {}, {}{}",
                 header.minor,
                 8 * u32::from(header.pointer_size),
+                header.order,
                 if header.alignment == 0 { "packed" } else { "aligned" },
                 counted(files.len() as u64, "file"),
                 if files.iter().any(|file| file.is_flight) { ", flight recorder" } else { "" },
@@ -98,7 +101,7 @@ impl Reader {
                 false => View::Cpus(recorded.into_iter().collect()),
             },
             may_step_back: header.pointer_size == 4,
-            ..TraceInfo::default()
+            ..input.info("ltt")
         };
         let stream = |file: &ChannelFile| {
             let overwritten_from = folder::overwritten_from(file, &files, markers.first_cycles);
@@ -148,7 +151,7 @@ impl Source for Reader {
     }
 
     fn info(&self) -> TraceInfo {
-        let mut info = TraceInfo { damage: self.shared.damage.clone(), ..self.info.clone() };
+        let mut info = self.shared.damage.added_to(self.info.clone());
         if self.shared.has_slipped {
             info.warnings.push(format!(
                 "its counter slips back at times, which the format takes for a wrap, so the events \

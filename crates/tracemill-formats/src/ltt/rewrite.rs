@@ -16,9 +16,8 @@ use tracemill_model::{
 use super::clock::Cycles;
 use super::format::Layout;
 use super::metadata::Marker;
-use super::stream::TAKES_SWITCHES;
 use super::threads::Threads;
-use crate::buffers::Buffers;
+use crate::buffers::{Buffers, Items};
 use crate::interleave::Run;
 
 const HEAD: usize = 16;
@@ -75,8 +74,8 @@ impl Rewriter {
     }
 
     pub fn rewrite(&mut self, run: &Run) -> Run {
-        let (mut out, mut asides) = (self.buffers.take(), Vec::new());
-        let mut entries = Vec::with_capacity(run.entries.len() + run.entries.len() / 16);
+        let (mut out, mut items) = (self.buffers.take(), Items::default());
+        items.entries.reserve(run.entries.len() + run.entries.len() / 16);
         out.clear();
         for raw in &run.entries {
             let (block, cycles) = (&*run.blocks[raw.block as usize], raw.time_ns);
@@ -86,14 +85,11 @@ impl Rewriter {
                 if let Aside::Loss { duration_ns, .. } = &mut loss {
                     let until = cycles.saturating_add(*duration_ns);
                     *duration_ns = self.cycles.time_ns(until) - time_ns;
-                    if raw.payload == TAKES_SWITCHES {
+                    if raw.payload != Entry::SPARES_SWITCHES {
                         self.threads.lose(raw.cpu, until);
                     }
                 }
-                let payload =
-                    if raw.payload == TAKES_SWITCHES { 0 } else { Entry::SPARES_SWITCHES };
-                entries.push(Entry { payload, ..Entry::aside(asides.len(), time_ns, raw.cpu()) });
-                asides.push(loss);
+                items.push_aside(loss, time_ns, raw.cpu()).payload = raw.payload;
                 continue;
             };
             let (record, onward) = (out.len(), &block.bytes[raw.payload as usize..]);
@@ -116,12 +112,11 @@ impl Rewriter {
                 let (running, update) = self.threads.follow(role, raw.cpu, cycles, &out, payload);
                 out[record + 8..payload].copy_from_slice(&running.to_le_bytes());
                 if let Some(update) = update {
-                    entries.push(Entry::aside(asides.len(), time_ns, None));
-                    asides.push(Aside::Update(update));
+                    items.push_aside(Aside::Update(update), time_ns, None);
                 }
             }
             let (record, payload, end) = (record as u32, payload as u32, end as u32);
-            entries.push(Entry {
+            items.entries.push(Entry {
                 time_ns,
                 type_index: marker.type_index,
                 cpu: raw.cpu,
@@ -131,7 +126,7 @@ impl Rewriter {
                 end,
             });
         }
-        Run { blocks: vec![self.buffers.block(out, asides)], entries }
+        self.buffers.run(out, items)
     }
 }
 

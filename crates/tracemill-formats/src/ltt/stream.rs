@@ -6,13 +6,14 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use tracemill_model::words::counted;
-use tracemill_model::{Aside, Damage, Entry, LossUnit, Packet};
+use tracemill_model::{Aside, Entry, LossUnit, Packet};
 
 use super::event::{EventHeader, LOW_MASK};
 use super::folder::ChannelFile;
 use super::header::{self, Header};
 use super::metadata::Channel;
-use crate::buffers::Buffers;
+use crate::buffers::{Buffers, Items};
+use crate::damage::Damages;
 use crate::input::unreadable;
 use crate::interleave::Run;
 
@@ -21,18 +22,15 @@ use crate::interleave::Run;
 const LONGEST_SLIP: u64 = 1 << 20;
 /// The tracer closes all files together, within a second divided by this.
 const CLOSINGS_PER_SECOND: u64 = 10;
-/// What an entry's `payload` is for a loss that may have taken switches.
-pub const TAKES_SWITCHES: u32 = 1;
 
 /// The bytes that all files together are read ahead by.
 const READ_AHEAD: usize = 8 << 20;
 const LARGEST_EVENT: usize = 16 << 20;
-const MOST_DAMAGE: usize = 1000;
 const MOST_SPARE_BUFFERS: usize = 32;
 
 /// What the streams of one trace share.
 pub struct Shared {
-    pub damage: Vec<Damage>,
+    pub damage: Damages,
     /// The sub-buffers that have been begun, if they are to be listed. Their times are cycles.
     pub packets: Option<Vec<Packet>>,
     /// An analysis needs only the events that bear on scheduling.
@@ -60,14 +58,6 @@ pub struct Stream {
     has_lost_end: bool,
 }
 
-/// A run in the making.
-#[derive(Default)]
-struct Items {
-    bytes: Vec<u8>,
-    entries: Vec<Entry>,
-    asides: Vec<Aside>,
-}
-
 /// Why the events of a window ended before their sub-buffer's did.
 enum Stop {
     Short,
@@ -77,7 +67,7 @@ enum Stop {
 }
 
 impl Shared {
-    pub fn new(main: Header, streams: usize, damage: Vec<Damage>) -> Self {
+    pub fn new(main: Header, streams: usize, damage: Damages) -> Self {
         let length = (READ_AHEAD / streams.max(1)).clamp(1 << 10, 64 << 10);
         let buffers = Buffers::new(MOST_SPARE_BUFFERS);
         Self {
@@ -111,9 +101,9 @@ impl Stream {
         if self.start >= self.file.length {
             return None;
         }
-        let mut items = Items { bytes: shared.buffers.take(), ..Items::default() };
+        let (mut bytes, mut items) = (shared.buffers.take(), Items::default());
         let read = match self.open {
-            Some((header, at)) => self.read_events(header, at, &mut items, shared),
+            Some((header, at)) => self.read_events(header, at, &mut bytes, &mut items, shared),
             None => self.read_header(&mut items, shared),
         };
         if let Err(cause) = read {
@@ -123,8 +113,7 @@ impl Stream {
         if self.start >= self.file.length && !self.has_lost_end {
             self.check_end(&mut items, shared);
         }
-        let Items { bytes, entries, asides } = items;
-        Some(Run { blocks: vec![shared.buffers.block(bytes, asides)], entries })
+        Some(shared.buffers.run(bytes, items))
     }
 
     /// Only its early end shows that a file was cut between two sub-buffers.
@@ -221,6 +210,7 @@ impl Stream {
         &mut self,
         header: Header,
         from: usize,
+        window: &mut Vec<u8>,
         items: &mut Items,
         shared: &mut Shared,
     ) -> io::Result<()> {
@@ -231,9 +221,9 @@ impl Stream {
             if from == end {
                 break None;
             }
-            self.file.read(offset, length.min(end - base), &mut items.bytes)?;
-            match self.decode(&header, &mut at, end - base, items, shared) {
-                Some(Stop::Short) if items.bytes.len() == length && base + length < end => {
+            self.file.read(offset, length.min(end - base), window)?;
+            match self.decode(&header, &mut at, end - base, window, &mut items.entries, shared) {
+                Some(Stop::Short) if window.len() == length && base + length < end => {
                     if base + at > from {
                         self.open = Some((header, base + at));
                         return Ok(());
@@ -298,15 +288,15 @@ impl Stream {
         of: &Header,
         at: &mut usize,
         end: usize,
-        items: &mut Items,
+        bytes: &[u8],
+        entries: &mut Vec<Entry>,
         shared: &mut Shared,
     ) -> Option<Stop> {
-        let (Items { bytes, entries, .. }, order, alignment) =
-            (items, of.order, of.event_alignment());
+        let (order, alignment) = (of.order, of.event_alignment());
         let (channel, cpu, is_for_analysis) =
             (&*self.channel, self.file.cpu, shared.is_for_analysis);
         let least_slip = if of.pointer_size == 4 { LOW_MASK - LONGEST_SLIP } else { u64::MAX };
-        let (mut cycles, mut next, bytes) = (self.cycles, *at, &bytes[..]);
+        let (mut cycles, mut next) = (self.cycles, *at);
         let stop = loop {
             if next == end {
                 break None;
@@ -356,13 +346,7 @@ impl Stream {
     }
 
     fn note(&self, offset: u64, problem: String, shared: &mut Shared) {
-        if shared.damage.len() < MOST_DAMAGE {
-            shared.damage.push(Damage {
-                path: self.file.path.display().to_string(),
-                offset,
-                problem,
-            });
-        }
+        shared.damage.add(self.file.path.display(), offset, problem);
     }
 
     /// Reports `bytes` of the file as damaged. Events resume at the cycle `until`, if ever.
@@ -382,12 +366,11 @@ impl Stream {
     }
 
     fn add_loss(&self, cycles: Range<u64>, unit: LossUnit, count: Option<u64>, items: &mut Items) {
-        let takes_switches = self.file.channel == super::KERNEL;
-        let duration_ns = cycles.end.saturating_sub(cycles.start);
-        let entry = Entry::aside(items.asides.len(), cycles.start, Some(self.file.cpu));
-        items
-            .entries
-            .push(Entry { payload: if takes_switches { TAKES_SWITCHES } else { 0 }, ..entry });
-        items.asides.push(Aside::Loss { duration_ns, unit, count });
+        let loss =
+            Aside::Loss { duration_ns: cycles.end.saturating_sub(cycles.start), unit, count };
+        let entry = items.push_aside(loss, cycles.start, Some(self.file.cpu));
+        if self.file.channel != super::KERNEL {
+            entry.payload = Entry::SPARES_SWITCHES;
+        }
     }
 }

@@ -1,5 +1,7 @@
 //! Makes decoded records into chunks for the sorter, and gets their buffers back afterwards.
 
+use std::sync::Arc;
+
 use tracemill_model::{Batch, Condenser, Registry};
 
 use super::decode::Items;
@@ -29,7 +31,7 @@ impl ChunkMaker {
     }
 
     pub fn make(&mut self, bytes: Vec<u8>, items: Items) -> Chunk {
-        let block = self.buffers.block(bytes, items.asides);
+        let block = Arc::new(self.buffers.block(bytes, items.asides));
         let Some(condense) = &mut self.condenser else { return Chunk::new(block, items.entries) };
         let batch = Batch::new(self.registry.types(), vec![block], items.entries);
         let (mut blocks, entries) = condense(batch).into_batch().into_parts();

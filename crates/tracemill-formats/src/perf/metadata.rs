@@ -8,7 +8,7 @@ use tracemill_model::{ByteOrder, Clock, Machine, View};
 use super::attr::Attr;
 use super::record::{HEADER_SIZE, Record, kind};
 use crate::cursor::{Cursor, until_nul};
-use crate::tracefs::Catalog;
+use crate::tracefs::{Catalog, what_clock_counts};
 
 pub(super) mod feature {
     pub const TRACING_DATA: u64 = 1;
@@ -246,15 +246,16 @@ impl Metadata {
     }
 
     pub fn clock(&self) -> Clock {
-        let (name, counts) = match self.events.iter().find_map(|event| event.attr.clock_id) {
-            None => ("perf", "the kernel's scheduler clock, from about the time of boot"),
-            Some(0) => ("CLOCK_REALTIME", "the wall clock, from the Unix epoch"),
-            Some(1) => ("CLOCK_MONOTONIC", "time since boot, suspension left out"),
-            Some(4) => ("CLOCK_MONOTONIC_RAW", "time since boot, with no adjustment of its rate"),
-            Some(7) => ("CLOCK_BOOTTIME", "time since boot, suspension included"),
-            Some(11) => ("CLOCK_TAI", "atomic time, from the Unix epoch"),
-            Some(_) => ("unknown", "a clock that the recorder chose by number"),
+        let name = match self.events.iter().find_map(|event| event.attr.clock_id) {
+            None => "perf",
+            Some(0) => "CLOCK_REALTIME",
+            Some(1) => "CLOCK_MONOTONIC",
+            Some(4) => "CLOCK_MONOTONIC_RAW",
+            Some(7) => "CLOCK_BOOTTIME",
+            Some(11) => "CLOCK_TAI",
+            Some(_) => "unknown",
         };
+        let counts = what_clock_counts(name).unwrap_or("a clock that the recorder chose by number");
         let paired = self.clock_pair.map(|(wall, own)| i128::from(wall) - i128::from(own));
         Clock {
             name: name.into(),

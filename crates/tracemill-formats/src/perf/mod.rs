@@ -41,6 +41,7 @@ use self::scan::Scanner;
 use self::sorter::{MOST_OPEN_BYTES, Sorter};
 use crate::input::{FileSlice, Input};
 
+const FORMAT: &str = "perf";
 /// The most that is held of one record or one section of metadata. All the tracepoint formats of
 /// a large kernel, with its symbols, come to a tenth of this.
 const LARGEST_SECTION: u64 = 128 << 20;
@@ -49,7 +50,8 @@ const LARGEST_SECTION: u64 = 128 << 20;
 const LIVE: &str = "live";
 
 pub(crate) struct Reader {
-    name: String,
+    /// What its input says.
+    info: TraceInfo,
     mode: &'static str,
     scanner: Scanner,
     sorter: Sorter,
@@ -70,10 +72,10 @@ struct Scanned {
 
 impl Reader {
     pub fn open(input: Input, registry: &Registry, formats: Option<&Formats>) -> Result<Self> {
-        let name = input.name.clone();
+        let info = input.info(FORMAT);
         let (mut scanner, mode) = open::scanner(input, registry)?;
         scanner.borrowed = formats.map(|formats| (formats.clone(), Vec::new()));
-        Self::start(name, scanner, mode, registry)
+        Self::start(info, scanner, mode, registry)
     }
 
     /// Reads the records of a pipe, without its header, from a recorder that is running.
@@ -85,17 +87,18 @@ impl Reader {
     ) -> Result<Self> {
         let mut scanner = Scanner::new(Metadata::new(order), Decoder::new(order, registry.clone()));
         scanner.feeds.push_back(Feed::from_stream(name.into(), 0, records));
-        Self::start(name.into(), scanner, LIVE, registry)
+        let info = TraceInfo { path: name.into(), format: FORMAT, ..TraceInfo::default() };
+        Self::start(info, scanner, LIVE, registry)
     }
 
     fn start(
-        name: String,
+        info: TraceInfo,
         scanner: Scanner,
         mode: &'static str,
         registry: &Registry,
     ) -> Result<Self> {
         let mut reader = Self {
-            name,
+            info,
             mode,
             scanner,
             sorter: Sorter::default(),
@@ -115,10 +118,10 @@ impl Reader {
         if reader.scanner.metadata.events.is_empty() {
             let cause = reader.scanner.damage.first().map(|damage| format!(": {}", damage.problem));
             let problem = format!("it describes no events{}", cause.unwrap_or_default());
-            return Err(Error::invalid(&reader.name, problem));
+            return Err(Error::invalid(&reader.info.path, problem));
         }
         if let Some((formats, _)) = &reader.scanner.borrowed {
-            formats.check_useful(&reader.name, &reader.scanner.metadata)?;
+            formats.check_useful(&reader.info.path, &reader.scanner.metadata)?;
         }
         Ok(reader)
     }
@@ -160,14 +163,16 @@ impl Reader {
         let (blocks, entries) = self.sorter.release(settled_ns, |parked| {
             let mut items = Items { prior_ns: parked.prior_ns, ..Items::default() };
             let mut bytes = self.chunks.buffer();
-            self.parking.fetch(parked, &mut bytes).map_err(|cause| Error::io(&self.name, cause))?;
+            self.parking
+                .fetch(parked, &mut bytes)
+                .map_err(|cause| Error::io(&self.info.path, cause))?;
             decode_again(&mut self.scanner.decoder, &bytes, order, &mut items);
             Ok::<_, Error>(self.chunks.make(bytes, items))
         })?;
         if self.sorter.open_bytes() > MOST_OPEN_BYTES {
             let problem =
                 format!("its records are too far out of order to sort in {MOST_OPEN_BYTES} bytes");
-            return Err(Error::invalid(&self.name, problem));
+            return Err(Error::invalid(&self.info.path, problem));
         }
         Ok(Batch::unsorted(self.chunks.registry.types(), blocks, entries))
     }
@@ -204,12 +209,9 @@ impl Source for Reader {
         let named = |(&kind, &count): (&u32, &u64)| {
             (kind_name(kind).map_or_else(|| format!("type {kind}"), String::from), count)
         };
-        let order = if metadata.order == ByteOrder::Big { "big" } else { "little" };
         let compression = if *is_compressed { ", zstd records" } else { "" };
-        TraceInfo {
-            path: self.name.clone(),
-            format: "perf",
-            variant: format!("{}, {order}-endian{compression}", self.mode),
+        damage.added_to(TraceInfo {
+            variant: format!("{}, {}{compression}", self.mode, metadata.order),
             machine: metadata.machine.clone(),
             clock: metadata.clock(),
             view: metadata.view(),
@@ -220,9 +222,8 @@ impl Source for Reader {
                 .map(named)
                 .collect(),
             undescribed_types: decoder.undescribed(),
-            damage: damage.clone(),
-            ..TraceInfo::default()
-        }
+            ..self.info.clone()
+        })
     }
 }
 

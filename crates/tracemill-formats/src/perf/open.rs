@@ -3,7 +3,7 @@
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use tracemill_model::{Damage, Error, Registry, Result};
+use tracemill_model::{Damage, Error, Registry, Result, TraceInfo};
 
 use super::decode::Decoder;
 use super::feed::Feed;
@@ -29,7 +29,7 @@ impl Formats {
         if !recognises(&input) {
             return Err(crate::not_a_trace(&input));
         }
-        let super::Reader { name, scanner, .. } =
+        let super::Reader { info: TraceInfo { path: name, .. }, scanner, .. } =
             super::Reader::open(input, &Registry::default(), None)?;
         match scanner.metadata.catalog {
             Some(catalog) => Ok(Self { name, catalog }),
@@ -98,7 +98,7 @@ pub(super) fn scanner(mut input: Input, registry: &Registry) -> Result<(Scanner,
     let mut expected = 0;
     for (number, path) in data_files(&folder)? {
         if number > expected {
-            scanner.damage.push(missing(&folder, expected));
+            scanner.damage.extend([missing(&folder, expected)]);
             scanner.progress.skip(0);
         }
         expected = number.saturating_add(1);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{Read, Seek, SeekFrom, Write};
+use std::io::{Seek, SeekFrom, Write};
 use std::sync::Arc;
 
 use tracemill_model::{Result, temporary_file, temporary_file_error};
@@ -49,13 +49,12 @@ impl Parking {
     }
 
     /// Reads a parked chunk into `buffer`, and frees its slot.
-    pub fn fetch(&mut self, mut parked: Parked, buffer: &mut Vec<u8>) -> std::io::Result<()> {
+    pub fn fetch(&mut self, parked: Parked, buffer: &mut Vec<u8>) -> std::io::Result<()> {
         let (offset, length) = (parked.place.range.start, parked.place.len());
         if parked.is_temporary {
             self.free.entry(length.next_power_of_two()).or_default().push(offset);
         }
         buffer.reserve_exact((length as usize).saturating_sub(buffer.len()));
-        buffer.resize(length as usize, 0);
-        parked.place.read_exact(buffer)
+        parked.place.read_after(0, buffer)
     }
 }

@@ -12,10 +12,9 @@ use super::note::Note;
 use super::progress::Progress;
 use super::record::{FIRST_RECORDER_KIND, Frame, HEADER_SIZE, Record, kind, kind_name};
 use super::{Formats, LARGEST_SECTION};
+use crate::damage::Damages;
 use crate::input::{FileSlice, unreadable};
 
-/// After this many damaged places in one file, the rest of it is given up.
-const MOST_DAMAGE: usize = 1000;
 /// Samples that a BPF filter dropped on purpose are not lost.
 const MISC_LOST_SAMPLES_BPF: u16 = 1 << 15;
 
@@ -24,7 +23,7 @@ pub(super) struct Scanner {
     pub decoder: Decoder,
     pub progress: Progress,
     pub counts: BTreeMap<u32, u64>,
-    pub damage: Vec<Damage>,
+    pub damage: Damages,
     /// Whether the data is known to stop before the recording did.
     pub is_cut: bool,
     pub is_compressed: bool,
@@ -55,7 +54,7 @@ impl Scanner {
             decoder,
             progress: Progress::default(),
             counts: BTreeMap::new(),
-            damage: Vec::new(),
+            damage: Damages::default(),
             is_cut: false,
             is_compressed: false,
             feeds: VecDeque::new(),
@@ -144,7 +143,7 @@ impl Scanner {
         }
     }
 
-    pub fn learn(&mut self, is_final: bool) {
+    fn learn(&mut self, is_final: bool) {
         self.decoder.learn_layouts(&self.metadata);
         if is_final {
             self.borrowed.take_if(|_| self.metadata.catalog.is_some());
@@ -222,7 +221,7 @@ impl Scanner {
         if is_data {
             self.progress.skip(record.size as u64);
         }
-        if !(is_data && self.has_malformed) && self.damage.len() < MOST_DAMAGE {
+        if !(is_data && self.has_malformed) {
             let kind = kind_name(record.kind).unwrap_or("unknown");
             self.report(
                 offset,
@@ -260,15 +259,15 @@ impl Scanner {
         }
     }
 
-    /// Passes over damage, to the next place where records make sense.
+    /// Passes over damage, to the next place where records make sense. After very many such
+    /// places, it gives up the rest of the file.
     fn resynchronise(&mut self, rest: &[u8], offset: u64) {
         // A candidate near the end of a buffer is looked at again with the next.
         const OVERLAP: usize = 1 << 17;
         let mut bytes = rest.to_vec();
         loop {
             let has_ended = self.feeds[0].has_ended();
-            let found =
-                self.find_record(&bytes, has_ended).filter(|_| self.damage.len() < MOST_DAMAGE);
+            let found = self.find_record(&bytes, has_ended).filter(|_| !self.damage.is_full());
             let feed = &mut self.feeds[0];
             if found.is_some() || has_ended {
                 feed.give_back(&bytes[found.unwrap_or(bytes.len())..]);
@@ -312,7 +311,7 @@ impl Scanner {
             // perf makes a data file for each CPU's ring, even one that stays empty.
             let rings = self.metadata.cpus.len().max(1) as u32;
             if let Some((_, missing)) = self.after_last_file.take_if(|(files, _)| *files < rings) {
-                self.damage.push(missing);
+                self.damage.extend([missing]);
                 self.progress.skip(0);
             }
             self.learn(true);
@@ -321,7 +320,7 @@ impl Scanner {
     }
 
     fn report(&mut self, offset: u64, problem: String) {
-        self.damage.push(Damage { path: self.feeds[0].name.clone(), offset, problem });
+        self.damage.add(&self.feeds[0].name, offset, problem);
     }
 
     /// Refuses borrowed formats if the first sample of an event does not fit them.

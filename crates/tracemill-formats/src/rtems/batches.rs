@@ -1,13 +1,7 @@
 //! Merges the CPUs' records by time, and makes events of them. Names are looked up only here,
 //! since a thread that is made on one CPU may run on another whose chunk comes first.
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
-use std::collections::binary_heap::PeekMut;
-use std::sync::Arc;
-use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
-
-use tracemill_model::{Aside, Batch, Block, Entry, LossUnit, Registry, Result};
+use tracemill_model::{Aside, Batch, Entry, LossUnit, Registry, Result};
 
 use super::numbering::{Numbering, Role};
 use super::queue::Record;
@@ -15,6 +9,8 @@ use super::stream::Stream;
 use super::threads::{Threads, UNKNOWN, tid};
 use super::timeline::Timeline;
 use super::types::{Auxiliary, Types, append_event, append_switch};
+use crate::buffers::{Buffers, Items};
+use crate::tournament::Tournament;
 
 const MOST_ENTRIES: usize = 2048;
 /// Lets the last events of a block be read through a window too.
@@ -35,9 +31,9 @@ pub struct Batches {
     shift_ns: u64,
     /// The streams whose time starts before that of the one before has ended.
     pub restarts: u64,
-    block: Block,
-    entries: Vec<Entry>,
-    spare: (SyncSender<Vec<u8>>, Receiver<Vec<u8>>),
+    bytes: Vec<u8>,
+    items: Items,
+    buffers: Buffers,
 }
 
 impl Batches {
@@ -50,9 +46,9 @@ impl Batches {
             last_ns: None,
             shift_ns: 0,
             restarts: 0,
-            block: Block::default(),
-            entries: Vec::new(),
-            spare: sync_channel(SPARE_BUFFERS),
+            bytes: Vec::new(),
+            items: Items::default(),
+            buffers: Buffers::new(SPARE_BUFFERS),
         }
     }
 
@@ -65,37 +61,29 @@ impl Batches {
     pub fn next(&mut self, stream: &mut Stream) -> Result<Option<Batch>> {
         let Stream { lanes, header, has_ended, .. } = stream;
         // A lane with no record stands for those that it may yet get.
-        let key = |cpu: usize, timeline: &Timeline| {
-            let time_ns = match timeline.ready.front() {
-                Some(record) => record.time_ns,
-                None if *has_ended => return None,
-                None => timeline.quiet_ns,
-            };
-            Some(Reverse(u128::from(time_ns) << 64 | cpu as u128))
+        let head = |timeline: &Timeline| match timeline.ready.front() {
+            Some(record) => Some(record.time_ns),
+            None => (!*has_ended).then_some(timeline.quiet_ns),
         };
-        let keys = lanes.iter().enumerate().filter_map(|(cpu, lane)| key(cpu, &lane.timeline));
-        let mut heads: BinaryHeap<_> = keys.collect();
+        let heads: Vec<_> = lanes.iter().map(|lane| head(&lane.timeline)).collect();
+        let mut tournament = Tournament::new(&heads);
         if self.start_ns.is_none() {
             let is_silent =
                 |timeline: &Timeline| timeline.first_ns.is_none() && timeline.quiet_ns == 0;
             let timelines = lanes.iter().map(|lane| &lane.timeline);
-            if heads.is_empty() || !*has_ended && timelines.clone().any(is_silent) {
+            if tournament.winner().is_none() || !*has_ended && timelines.clone().any(is_silent) {
                 return Ok(None);
             }
             self.start(timelines.filter_map(|timeline| timeline.first_ns).min().unwrap_or(0));
         }
-        self.entries.reserve(MOST_ENTRIES + 2);
-        while self.entries.len() < MOST_ENTRIES
-            && let Some(mut head) = heads.peek_mut()
+        self.items.entries.reserve(MOST_ENTRIES + 2);
+        while self.items.entries.len() < MOST_ENTRIES
+            && let Some(cpu) = tournament.winner()
         {
-            let cpu = head.0 as usize;
             let timeline = &mut lanes[cpu].timeline;
             let Some(record) = timeline.ready.pop()? else { break };
+            tournament.advance(head(timeline));
             self.add(cpu, record, &header.numbering);
-            match key(cpu, timeline) {
-                Some(key) => *head = key,
-                None => drop(PeekMut::pop(head)),
-            }
         }
         Ok(self.take_batch())
     }
@@ -109,7 +97,7 @@ impl Batches {
                 self.shift_ns = self.shift_ns.max(last_ns.saturating_sub(start_ns));
             }
             let duration_ns = start_ns.saturating_add(self.shift_ns).saturating_sub(last_ns);
-            self.aside(
+            self.items.push_aside(
                 Aside::Loss { duration_ns, unit: LossUnit::Items, count: None },
                 last_ns,
                 None,
@@ -118,15 +106,13 @@ impl Batches {
     }
 
     fn take_batch(&mut self) -> Option<Batch> {
-        self.last_ns = Some(self.entries.last()?.time_ns);
-        let mut block = std::mem::take(&mut self.block);
-        block.bytes.extend_from_slice(&[0; PADDING]);
-        block.recycler = Some(self.spare.0.clone());
-        self.block.bytes =
-            self.spare.1.try_recv().unwrap_or_else(|_| Vec::with_capacity(block.bytes.len()));
-        self.block.bytes.clear();
-        let entries = std::mem::take(&mut self.entries);
-        Some(Batch::new(self.types.registry.types(), vec![Arc::new(block)], entries))
+        self.last_ns = Some(self.items.entries.last()?.time_ns);
+        self.bytes.extend_from_slice(&[0; PADDING]);
+        let bytes = std::mem::replace(&mut self.bytes, self.buffers.take());
+        self.bytes.clear();
+        self.bytes.reserve(bytes.len());
+        let run = self.buffers.run(bytes, std::mem::take(&mut self.items));
+        Some(run.into_batch(self.types.registry.types()))
     }
 
     #[inline(always)]
@@ -149,14 +135,8 @@ impl Batches {
                     self.threads.cpus[cpu].executing = prev;
                     self.auxiliary(Auxiliary::Stack, cpu, &record, record.more);
                 }
-                let start = self.block.bytes.len();
-                append_switch(
-                    &mut self.block.bytes,
-                    &mut self.threads,
-                    cpu,
-                    record.ticks,
-                    [prev, next],
-                );
+                let start = self.bytes.len();
+                append_switch(&mut self.bytes, &mut self.threads, cpu, record.ticks, [prev, next]);
                 self.push(self.types.switch, cpu, record.time_ns, start);
                 self.threads.cpus[cpu].executing = next;
             }
@@ -199,7 +179,7 @@ impl Batches {
         let (duration_ns, count) =
             (to_ns.saturating_sub(from_ns), Some(record.data).filter(|&count| count > 0));
         self.threads.forget(cpu);
-        self.aside(
+        self.items.push_aside(
             Aside::Loss { duration_ns, unit: LossUnit::Items, count },
             from_ns,
             Some(cpu as u32),
@@ -214,8 +194,8 @@ impl Batches {
 
     #[inline(always)]
     fn event(&mut self, type_index: u32, cpu: usize, record: &Record, data: u64) {
-        let start = self.block.bytes.len();
-        append_event(&mut self.block.bytes, self.threads.cpus[cpu].executing, record.ticks, data);
+        let start = self.bytes.len();
+        append_event(&mut self.bytes, self.threads.cpus[cpu].executing, record.ticks, data);
         self.push(type_index, cpu, record.time_ns, start);
     }
 
@@ -225,8 +205,8 @@ impl Batches {
         if !self.threads.renamed.is_empty() {
             self.tell_names(time_ns);
         }
-        let (cpu, start, end) = (cpu as u32, start as u32, self.block.bytes.len() as u32);
-        self.entries.push(Entry {
+        let (cpu, start, end) = (cpu as u32, start as u32, self.bytes.len() as u32);
+        self.items.entries.push(Entry {
             time_ns,
             type_index,
             cpu,
@@ -240,12 +220,7 @@ impl Batches {
     #[cold]
     fn tell_names(&mut self, time_ns: u64) {
         for update in self.threads.updates().collect::<Vec<_>>() {
-            self.aside(Aside::Update(update), time_ns, None);
+            self.items.push_aside(Aside::Update(update), time_ns, None);
         }
-    }
-
-    fn aside(&mut self, aside: Aside, time_ns: u64, cpu: Option<u32>) {
-        self.entries.push(Entry::aside(self.block.asides.len(), time_ns, cpu));
-        self.block.asides.push(aside);
     }
 }

@@ -156,7 +156,7 @@ impl Lane {
         shared: &mut Shared<'_>,
     ) -> Result<u64> {
         let new = u64::from(head.wrapping_sub(tail));
-        let sent = new.min(ring - 1);
+        let sent = super::chunks::sent(tail, head, ring);
         let (old_head, free) =
             self.previous.replace((head, ring - 1 - sent)).unwrap_or((tail, ring));
         let suspects = new.saturating_sub(free);

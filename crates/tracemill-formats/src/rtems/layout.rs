@@ -71,7 +71,6 @@ pub fn characters(data: u64) -> impl Iterator<Item = u8> {
 
 impl fmt::Display for Layout {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let order = if self.order == ByteOrder::Little { "little" } else { "big" };
-        write!(f, "{order}-endian, {}-bit", 8 * self.width)
+        write!(f, "{}, {}-bit", self.order, 8 * self.width)
     }
 }

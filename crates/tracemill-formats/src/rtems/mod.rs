@@ -5,6 +5,7 @@
 // log ─▶ console ──────┘                    └─▶ lane ─▶ timeline ─┘
 
 mod batches;
+mod chunks;
 mod clock;
 mod console;
 mod feed;
@@ -40,11 +41,12 @@ pub(crate) use self::threads::NAME_BYTES;
 pub(crate) use self::types::{STATES, SWITCH, at};
 use self::warnings::warnings;
 use crate::Input;
+use crate::damage::Damages;
 
 pub(crate) const FORMAT: &str = "rtems";
 /// How far to look for a first dump: in what starts as text, and in anything else.
 const SEARCHED_BYTES: (u64, u64) = (256 << 20, 1 << 20);
-const MOST_DAMAGE: usize = 1000;
+const MOST_WARNINGS: usize = 1000;
 
 pub(crate) struct Reader {
     /// All but what the present stream and the batches have to add.
@@ -55,6 +57,7 @@ pub(crate) struct Reader {
     feed: Feed,
     stream: Option<Stream>,
     streams: u64,
+    damage: Damages,
     /// Why a stream that was spooled ended early.
     spool_damage: Option<Damage>,
     batches: Batches,
@@ -63,8 +66,8 @@ pub(crate) struct Reader {
 impl Reader {
     /// Anything may be a console log, so this reads other input up to a dump. `None` if it has none.
     pub fn open(mut input: Input, registry: &Registry, clock: Timebase) -> Result<Option<Self>> {
-        let (path, live, spool_damage) =
-            (input.name.clone(), input.live.take(), input.damage.take());
+        let (info, live, spool_damage) =
+            (input.info(FORMAT), input.live.take(), input.damage.take());
         let feed = if Layout::of(&input.head).is_some() {
             Feed::raw(input.into_reader())
         } else {
@@ -74,15 +77,23 @@ impl Reader {
             match console.find_dump(if is_text { SEARCHED_BYTES.0 } else { SEARCHED_BYTES.1 }) {
                 Ok(true) => Feed::log(console),
                 _ if console.stray_ends.is_empty() => return Ok(None),
-                _ => return Err(Error::invalid(path, HEADLESS)),
+                _ => return Err(Error::invalid(info.path, HEADLESS)),
             }
         };
         // A reboot ends a connection, and `--to` must be able to end the reading of one.
-        let may_step_back = live.is_none();
-        let info = TraceInfo { path, format: FORMAT, may_step_back, ..TraceInfo::default() };
-        let batches = Batches::new(registry);
-        let mut reader =
-            Self { info, clock, live, feed, stream: None, streams: 0, spool_damage, batches };
+        let info = TraceInfo { may_step_back: live.is_none(), ..info };
+        let (damage, batches) = (Damages::default(), Batches::new(registry));
+        let mut reader = Self {
+            info,
+            clock,
+            live,
+            feed,
+            stream: None,
+            streams: 0,
+            damage,
+            spool_damage,
+            batches,
+        };
         reader.begin_stream()?;
         // What the times mean must be known from the start.
         while reader
@@ -93,8 +104,12 @@ impl Reader {
             reader.read()?;
         }
         let Some(Stream { header, scale, first_anchor, .. }) = &reader.stream else {
-            let Damage { offset, problem, .. } = reader.info.damage.swap_remove(0);
-            return Err(Error::invalid(reader.info.path, format!("at byte {offset}: {problem}")));
+            let why =
+                |Damage { offset, problem, .. }: &Damage| format!("at byte {offset}: {problem}");
+            return Err(Error::invalid(
+                reader.info.path,
+                reader.damage.first().map(why).unwrap_or_default(),
+            ));
         };
         reader.info.variant = format!("version {}, {}", header.version, header.layout);
         (reader.info.machine, reader.info.clock) =
@@ -183,10 +198,7 @@ impl Reader {
     }
 
     fn damage(&mut self, problem: String) {
-        if self.info.damage.len() < MOST_DAMAGE {
-            let (path, offset) = (self.info.path.clone(), self.feed.offset());
-            self.info.damage.push(Damage { path, offset, problem });
-        }
+        self.damage.add(&self.info.path, self.feed.offset(), problem);
     }
 
     /// Adds to `info` what the present stream has to say.
@@ -196,7 +208,7 @@ impl Reader {
         info.machine.cpus = info.machine.cpus.max(Some(stream.lanes.len() as u32));
         let which =
             if self.streams > 1 { format!("in dump {}, ", self.streams) } else { String::new() };
-        let room = MOST_DAMAGE.saturating_sub(info.warnings.len());
+        let room = MOST_WARNINGS.saturating_sub(info.warnings.len());
         info.warnings
             .extend(warnings(stream).take(room).map(|warning| format!("{which}{warning}")));
     }
@@ -233,13 +245,11 @@ impl Source for Reader {
         let mut info = self.info.clone();
         self.describe_stream(&mut info);
         info.records.extend(self.batches.types.auxiliary_counts());
-        info.damage.extend(self.spool_damage.clone());
+        let mut damage = self.damage.clone();
+        damage.extend(self.spool_damage.clone());
         if let Some(console) = self.feed.console() {
             info.variant += &format!(", {} in a console log", counted(self.streams, "dump"));
-            let stray =
-                |&offset| Damage { path: info.path.clone(), offset, problem: HEADLESS.into() };
-            info.damage
-                .extend(console.stray_ends.iter().take(MOST_DAMAGE).map(stray).collect::<Vec<_>>());
+            console.stray_ends.iter().for_each(|&offset| damage.add(&info.path, offset, HEADLESS));
             if console.foreign_lines > 0 {
                 let lines = counted(console.foreign_lines, "line");
                 info.warnings
@@ -249,9 +259,8 @@ impl Source for Reader {
         if self.batches.restarts > 0 {
             info.warnings.push(format!(
                 "time starts again in {}, as after a reboot. Events keep their times; analyses put each dump after the one before",
-                counted(self.batches.restarts, "dump")
-            ));
+                counted(self.batches.restarts, "dump") ));
         }
-        info
+        damage.added_to(info)
     }
 }

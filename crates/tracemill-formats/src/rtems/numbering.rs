@@ -40,6 +40,7 @@ pub enum Role {
     Text,
 }
 
+#[derive(Debug)]
 pub struct Numbering {
     pub names: Vec<String>,
     pub roles: Box<[Role; NUMBERS]>,

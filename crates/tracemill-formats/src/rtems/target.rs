@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use socket2::{SockRef, TcpKeepalive};
 use tracemill_model::{Error, Result};
 
+use super::chunks::Chunks;
 use super::layout::{Layout, PREAMBLE};
 
 const SCHEME: &str = "rtems://";
@@ -17,6 +18,8 @@ const DEFAULT_PORT: u16 = 1234;
 const PATIENCE: Duration = Duration::from_secs(10);
 /// How often a silent connection looks whether it is to stop.
 const POLL: Duration = Duration::from_millis(50);
+/// How long to wait, once it is time to stop, for the rest of a chunk.
+const GRACE: Duration = Duration::from_secs(1);
 /// A target that was reset closes nothing, so a silent one is probed this often.
 const PROBE: Duration = Duration::from_secs(5);
 
@@ -31,7 +34,8 @@ pub struct Until {
     pub bytes: Option<u64>,
 }
 
-/// The stream of a running RTEMS target. It ends with a whole item, unless the target breaks off.
+/// The stream of a running RTEMS target. It ends with a whole item and chunk, unless the target
+/// breaks off.
 #[derive(Debug)]
 pub struct Target {
     /// Whether the stream ends because it was asked to.
@@ -39,9 +43,14 @@ pub struct Target {
     socket: TcpStream,
     until: Until,
     start: Instant,
-    item_size: u64,
+    /// When it was first seen to be time to stop.
+    stopping: Option<Instant>,
+    layout: Option<Layout>,
+    chunks: Chunks,
     received: Vec<u8>,
+    /// How much of the stream has been read, and how much may be.
     passed_on: u64,
+    cleared: u64,
     /// Why no more will be received, once that is so.
     end: Option<io::Result<()>>,
 }
@@ -60,14 +69,18 @@ impl Target {
         let socket = connect(host_and_port(address).ok_or_else(usage)?).map_err(|cause| {
             Error::invalid(address, format!("cannot connect: {cause}. The target must have called rtems_record_start_server()"))
         })?;
-        let (received, passed_on, end, was_stopped) = Default::default();
+        let (stopping, layout, chunks, received, passed_on, cleared, end, was_stopped) =
+            Default::default();
         let mut target = Self {
             socket,
             until,
             start: Instant::now(),
-            item_size: 1,
+            stopping,
+            layout,
+            chunks,
             received,
             passed_on,
+            cleared,
             end,
             was_stopped,
         };
@@ -77,17 +90,15 @@ impl Target {
         {
             target.receive();
         }
-        let problem = match (Layout::of(&target.received), &target.end) {
-            (Some(layout), _) => {
-                return Ok(Self { item_size: layout.item_size() as u64, ..target });
-            }
+        let problem = match (target.layout, &target.end) {
+            (Some(_), _) => return Ok(target),
             _ if target.received.len() >= PREAMBLE => {
                 "what it sends is not RTEMS event records".into()
             }
             (_, Some(Err(cause))) => {
                 format!("the connection broke before the stream began: {cause}")
             }
-            (_, Some(Ok(()))) if !target.is_over() => {
+            (_, Some(Ok(()))) if target.stopping.is_none() => {
                 "it closed the connection before the stream began".into()
             }
             _ => "it has sent no stream. A target serves one client at a time".into(),
@@ -101,7 +112,7 @@ impl Target {
         let mut buffer = vec![0; 1 << 16];
         let problem = loop {
             match self.read(&mut buffer) {
-                Ok(0) if self.whole(self.passed_on) == self.passed_on => break None,
+                Ok(0) if self.passed_on == self.cleared => break None,
                 Ok(0) => {
                     break Some("the target closed the connection in the middle of an item".into());
                 }
@@ -117,28 +128,48 @@ impl Target {
         &self.received
     }
 
-    fn is_over(&self) -> bool {
-        let Until { flag, duration, bytes } = &self.until;
-        flag.load(Ordering::Relaxed)
-            || duration.is_some_and(|duration| self.start.elapsed() >= duration)
-            || bytes.is_some_and(|bytes| self.passed_on >= self.whole(bytes))
+    /// Ends the stream with what has been cleared.
+    fn stop(&mut self) {
+        self.was_stopped.store(true, Ordering::Relaxed);
+        self.received.truncate((self.cleared - self.passed_on) as usize);
+        self.end = Some(Ok(()));
     }
 
-    /// The part of the first `bytes` of the stream that is whole items.
-    fn whole(&self, bytes: u64) -> u64 {
-        bytes - bytes.saturating_sub(PREAMBLE as u64) % self.item_size
+    /// Clears the whole items that have come, up to where the stream is to be left.
+    fn clear(&mut self) {
+        self.layout = self.layout.or_else(|| Layout::of(&self.received));
+        let Some(layout) = self.layout else { return };
+        let (size, limit) = (layout.item_size() as u64, self.until.bytes.unwrap_or(u64::MAX));
+        self.cleared = self.cleared.max(PREAMBLE as u64);
+        while let Some(bytes) =
+            self.received[(self.cleared - self.passed_on) as usize..].get(..size as usize)
+        {
+            layout.item(bytes).into_iter().for_each(|item| self.chunks.follow(item));
+            if self.cleared + size * (1 + self.chunks.owed) > limit {
+                return self.stop();
+            }
+            self.cleared += size;
+            if self.stopping.is_some() && self.chunks.owed == 0 || self.cleared + size > limit {
+                return self.stop();
+            }
+        }
     }
 
     fn receive(&mut self) {
-        if self.is_over() {
-            let whole = self.whole(self.passed_on + self.received.len() as u64);
-            self.received.truncate((whole - self.passed_on) as usize);
-            return self.end = Some(Ok(()));
+        let Until { flag, duration, .. } = &self.until;
+        if flag.load(Ordering::Relaxed) || duration.is_some_and(|it| self.start.elapsed() >= it) {
+            let waited = self.stopping.get_or_insert_with(Instant::now).elapsed();
+            if self.chunks.owed == 0 || waited >= GRACE {
+                return self.stop();
+            }
         }
         let mut buffer = [0; 1 << 16];
         match self.socket.read(&mut buffer) {
             Ok(0) => self.end = Some(Ok(())),
-            Ok(length) => self.received.extend_from_slice(&buffer[..length]),
+            Ok(length) => {
+                self.received.extend_from_slice(&buffer[..length]);
+                self.clear();
+            }
             Err(cause)
                 if matches!(
                     cause.kind(),
@@ -158,8 +189,7 @@ impl Read for Target {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         loop {
             let all = self.passed_on + self.received.len() as u64;
-            let limit = self.until.bytes.map_or(u64::MAX, |bytes| self.whole(bytes));
-            let ready = if self.end.is_some() { all } else { self.whole(all) }.min(limit);
+            let ready = if self.end.is_some() { all } else { self.cleared };
             let length = buffer.len().min((ready - self.passed_on) as usize);
             if length > 0 || buffer.is_empty() {
                 buffer[..length].copy_from_slice(&self.received[..length]);
@@ -167,7 +197,6 @@ impl Read for Target {
                 self.passed_on += length as u64;
                 return Ok(length);
             }
-            self.was_stopped.store(self.is_over(), Ordering::Relaxed);
             match &mut self.end {
                 Some(end) => return std::mem::replace(end, Ok(())).map(|()| 0),
                 None => self.receive(),

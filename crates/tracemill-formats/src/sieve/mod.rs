@@ -37,8 +37,8 @@ impl Sieve {
             window.check_begun(first_ns.unwrap_or(0))?;
         }
         let may_stop = query.selection.subject.is_everyone() && !is_unordered;
-        if may_stop {
-            trace.skip_to(window.from_ns)?;
+        if query.selection.subject.is_everyone() {
+            trace.confine_to(window)?;
         }
         let filter = Filter::new(query, window, trace.infos().len());
         let (losses, last_ns) = Default::default();

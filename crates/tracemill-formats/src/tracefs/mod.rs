@@ -27,3 +27,18 @@ impl Default for Abi {
         Self { order: ByteOrder::Little, long_size: 8 }
     }
 }
+
+/// What the kernel's clock of this name counts, if it is one that counts nanoseconds.
+pub(crate) fn what_clock_counts(name: &str) -> Option<&'static str> {
+    Some(match name {
+        "local" => "each CPU's scheduler clock, from about the time of boot",
+        "global" => "the scheduler clock, kept in order across CPUs",
+        "perf" => "the kernel's scheduler clock, from about the time of boot",
+        "CLOCK_REALTIME" => "the wall clock, from the Unix epoch",
+        "CLOCK_MONOTONIC" => "time since boot, suspension left out",
+        "CLOCK_MONOTONIC_RAW" => "time since boot, with no adjustment of its rate",
+        "CLOCK_BOOTTIME" => "time since boot, suspension included",
+        "CLOCK_TAI" => "atomic time, from the Unix epoch",
+        _ => return None,
+    })
+}

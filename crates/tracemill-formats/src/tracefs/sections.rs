@@ -56,7 +56,7 @@ impl<'a> Sections<'a> {
         let reader = &mut Reader::new(bytes, ByteOrder::Little);
         let mut sections = Self::read_to_symbols(reader)?;
         reader.take("the kernel symbols", after_u32_length)?;
-        sections.read_strings(reader)?;
+        sections.kernel_strings = reader.take("the printk formats", after_u32_length)?;
         Ok(sections)
     }
 
@@ -89,11 +89,6 @@ impl<'a> Sections<'a> {
             let system = reader.take("the name of a system", Cursor::c_string)?;
             reader.system(system, &mut self.formats)?;
         }
-        Ok(())
-    }
-
-    pub fn read_strings(&mut self, reader: &mut Reader<'a>) -> Result<(), String> {
-        self.kernel_strings = reader.take("the printk formats", after_u32_length)?;
         Ok(())
     }
 }

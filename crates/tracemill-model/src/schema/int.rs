@@ -10,6 +10,12 @@ pub enum ByteOrder {
     Big,
 }
 
+impl std::fmt::Display for ByteOrder {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(if *self == Self::Little { "little-endian" } else { "big-endian" })
+    }
+}
+
 macro_rules! readers {
     ($($int:ident)*) => {$(
         #[doc = concat!("The `", stringify!($int), "` at `offset`, unless `bytes` ends first.")]

@@ -1,7 +1,5 @@
 //! Several traces as one stream, on the clock of the first.
 
-use std::path::PathBuf;
-
 use super::batch::Held;
 use super::{Batch, Condenser, Entry, Source};
 use crate::filter::Window;
@@ -17,9 +15,6 @@ struct Input {
     source: Box<dyn Source>,
     /// Set if the source leaves the condensing to us.
     condenser: Option<Condenser>,
-    file: Option<PathBuf>,
-    /// In place of the path that the source gives.
-    name: Option<String>,
     shift_ns: i128,
     batch: Batch,
     next: usize,
@@ -70,8 +65,6 @@ impl Merge {
             Ok(Input {
                 source,
                 condenser: None,
-                file: None,
-                name: None,
                 shift_ns,
                 batch: Batch::default(),
                 next: 0,
@@ -82,23 +75,10 @@ impl Merge {
         Ok(Self { registry, inputs })
     }
 
-    /// Notes the paths by which the sources were opened.
-    pub fn of_files(mut self, files: &[PathBuf]) -> Self {
-        self.inputs.iter_mut().zip(files).for_each(|(input, file)| input.file = Some(file.clone()));
-        self
-    }
-
-    /// Calls each source that has a name here by it, and not by the path that opened it.
-    pub fn named(mut self, names: &[Option<String>]) -> Self {
-        self.inputs.iter_mut().zip(names).for_each(|(input, name)| input.name.clone_from(name));
-        self
-    }
-
     /// What is known of each trace so far.
     pub(super) fn infos(&self) -> Vec<TraceInfo> {
         let info = |input: &Input| {
-            let mut info = TraceInfo { file: input.file.clone(), ..input.source.info() };
-            info.path = input.name.clone().unwrap_or(info.path);
+            let mut info = input.source.info();
             let shifted = |ns| (i128::from(ns) + input.shift_ns).clamp(0, u64::MAX.into()) as u64;
             if let Some(Window { from_ns, to_ns }) = &mut info.passed_over.span {
                 (*from_ns, *to_ns) = (shifted(*from_ns), shifted(*to_ns));
@@ -138,9 +118,11 @@ impl Merge {
         self.inputs.iter().all(|input| input.source.can_skip())
     }
 
-    pub(super) fn skip_to(&mut self, from_ns: u64) {
+    pub(super) fn confine_to(&mut self, window: Window) {
         for Input { source, shift_ns, .. } in &mut self.inputs {
-            source.skip_to((i128::from(from_ns) - *shift_ns).clamp(0, u64::MAX.into()) as u64);
+            let own = |ns| (i128::from(ns) - *shift_ns).clamp(0, u64::MAX.into()) as u64;
+            let to_ns = if window.to_ns == u64::MAX { u64::MAX } else { own(window.to_ns) };
+            source.confine_to(Window { from_ns: own(window.from_ns), to_ns });
         }
     }
 

@@ -16,6 +16,7 @@ pub use merge::Merge;
 pub use tally::Losses;
 pub use trace::Trace;
 
+use crate::filter::Window;
 use crate::{Error, EventType, Packet, Result, TraceInfo};
 
 /// A reader of one trace.
@@ -30,14 +31,14 @@ pub trait Source: Send {
         Some(condenser)
     }
 
-    /// Whether [`Source::skip_to`] saves any reading, and loses no update that later events need.
+    /// Whether [`Source::confine_to`] saves any reading.
     fn can_skip(&self) -> bool {
         false
     }
 
-    /// Says, before the first batch, that what ends before `from_ns` is not wanted. Some of that
-    /// may come all the same.
-    fn skip_to(&mut self, _from_ns: u64) {}
+    /// Says, before the first batch, that what lies outside `window` is not wanted. Some of that
+    /// may come all the same, and if there are events on either side, one of them does.
+    fn confine_to(&mut self, _window: Window) {}
 
     /// Says, before the first batch, that only some types of event are wanted. A source that saves
     /// work by it leaves the others out, and counts them in [`TraceInfo::passed_over`].

@@ -8,6 +8,7 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use super::{Batch, Condenser, Digests, Entry, Merge};
+use crate::filter::Window;
 use crate::{Error, EventType, Packet, Registry, Result, TraceInfo, Types};
 
 /// Batches that the reader may get ahead by, whole and condensed. A round of perf's is read in one
@@ -106,14 +107,15 @@ impl Trace {
         Ok(())
     }
 
-    /// Passes over what ends before `from_ns`, where the format allows that without reading it.
-    /// Earlier items may come all the same. Call this before taking any batch.
-    pub fn skip_to(&mut self, from_ns: u64) -> Result<()> {
+    /// Passes over what lies outside `window`, where the format allows that without reading it.
+    /// Some of that may come all the same. Call this before taking any batch.
+    pub fn confine_to(&mut self, window: Window) -> Result<()> {
         let start_ns = self.start_ns()?;
-        if self.can_skip && start_ns.is_some_and(|start_ns| start_ns < from_ns) {
+        if self.can_skip && window != Window::ALL {
             self.rewind()?;
             if let Reading::Unstarted(merge) = &mut self.reading {
-                merge.skip_to(from_ns);
+                merge.confine_to(window);
+                self.infos = merge.infos();
             }
             (self.start_ns, self.has_skipped) = (start_ns, true);
         }

@@ -111,6 +111,11 @@ pub fn with_offset(counter: Counter, seconds: i128, ticks: i128) -> Option<Count
     Some(Counter { offset_seconds, offset_ticks: ticks.rem_euclid(frequency) as u64, ..counter })
 }
 
+/// Refuses a declaration that has `replaced` an earlier one.
+fn once<T>(replaced: Option<T>, what: &str) -> Result<(), String> {
+    replaced.map_or(Ok(()), |_| Err(format!("there is already {what}")))
+}
+
 fn parse_uuid(text: &str) -> Option<[u8; 16]> {
     let is_shaped = text.split('-').map(str::len).eq([8, 4, 4, 4, 12]) && !text.contains('+');
     let number = u128::from_str_radix(&text.replace('-', ""), 16).ok();

@@ -49,6 +49,8 @@ pub struct StreamPlan {
     pub header: Vec<Op>,
     pub header_size: u32,
     pub quick_header: Option<QuickHeader>,
+    /// How many ticks the shortest time in a header can count, if one has fewer than 64 bits.
+    pub wrap: Option<u64>,
     /// Whether a record starts with the clock's reading, since that is not its time.
     pub keeps_ticks: bool,
     /// In order of id.
@@ -147,6 +149,15 @@ fn bodies(stream: &StreamClass) -> impl Iterator<Item = &Class> {
     stream.common_context.iter().chain(own)
 }
 
+fn wrap(class: &Class) -> Option<u64> {
+    match class {
+        Class::Number(number) if number.roles.contains(&Role::Timestamp) => {
+            number.bits.filter(|&bits| bits < 64).map(|bits| 1 << bits)
+        }
+        _ => class.children().filter_map(wrap).min(),
+    }
+}
+
 impl Planner<'_> {
     fn compiler(&mut self, size: u32, phase: Phase) -> Compiler<'_> {
         Compiler::new(self.version, &mut self.registers, size, phase)
@@ -199,6 +210,7 @@ impl Planner<'_> {
             quick_header: QuickHeader::new(&header).filter(|_| !is_depended_on),
             header,
             header_size,
+            wrap: stream.header.as_ref().and_then(wrap),
             keeps_ticks,
             events: Vec::new(),
             table: Vec::new(),

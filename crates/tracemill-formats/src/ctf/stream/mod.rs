@@ -1,19 +1,20 @@
 //! One data stream, read a run at a time through all its files.
 
 mod events;
+mod index;
 mod losses;
 mod outline;
 pub mod packet;
+mod recovery;
 mod run;
 mod seek;
 pub mod window;
 
 use std::collections::VecDeque;
-use std::fmt::Display;
 use std::io;
 use std::sync::Arc;
 
-use tracemill_model::{Aside, Damage, Entry, LossUnit, Stream};
+use tracemill_model::{Aside, Entry, Stream};
 
 use self::losses::{Before, Gap};
 use self::packet::{HEAD, Heads, Packet};
@@ -23,6 +24,7 @@ use super::conventions::Memory;
 use super::decode::{Decoder, Fault, LARGEST_EVENT};
 use super::metadata::Role;
 use super::plan::{StreamPlan, TracePlan};
+use crate::damage::Damages;
 use crate::input::unreadable;
 use crate::interleave::Run;
 
@@ -30,14 +32,11 @@ use crate::interleave::Run;
 const READ_AHEAD: usize = 4 << 20;
 /// With more streams than this, each file is closed after each read.
 const MOST_OPEN: usize = 128;
-const MOST_DAMAGE: usize = 1000;
-/// Less padding than this is not searched for packets.
-const SMALLEST_PACKET: u64 = 64;
 
 /// What the streams of one reader share.
 pub struct Shared {
     pub window: Window,
-    pub damage: Vec<Damage>,
+    pub damage: Damages,
     /// The packets that have been begun, if they are to be listed.
     pub packets: Option<Vec<tracemill_model::Packet>>,
     maker: RunMaker,
@@ -46,7 +45,7 @@ pub struct Shared {
 }
 
 pub struct Cursor {
-    pub stream: Arc<Stream>,
+    stream: Arc<Stream>,
     trace: Arc<TracePlan>,
     plan: Arc<StreamPlan>,
     /// The first is being read.
@@ -64,7 +63,7 @@ pub struct Cursor {
 }
 
 impl Shared {
-    pub fn new(streams: usize, damage: Vec<Damage>) -> Self {
+    pub fn new(streams: usize, damage: Damages) -> Self {
         let maker = RunMaker::new((READ_AHEAD / streams.max(1)).clamp(1 << 10, 128 << 10));
         let (window, memory) = Default::default();
         Self {
@@ -215,6 +214,16 @@ impl Cursor {
         if let Some(packets) = &mut shared.packets {
             packets.push(self.describe(&packet));
         }
+        if let Some(problem) = self.false_start(&packet) {
+            self.lose(
+                packet.start..packet.start + packet.content.div_ceil(8),
+                packet.end_mark(),
+                problem,
+                shared,
+            );
+            self.before.iter_mut().for_each(|before| before.sequence = None);
+            return;
+        }
         for gap in losses::gaps(self.before, self.clock, &packet) {
             self.add_loss(gap, shared);
         }
@@ -243,6 +252,7 @@ impl Cursor {
         self.sound_until = self.sound_until.max(resumed);
         let problem = match result {
             _ if packet.at == packet.content => {
+                self.check_end(&packet, shared);
                 // With no time at its start, the next packet goes on from the end of this one.
                 let end = packet.end().filter(|_| packet.marks.get(Role::Timestamp).is_none());
                 self.clock = self.clock.max(end.unwrap_or(0));
@@ -281,93 +291,6 @@ impl Cursor {
             }
         };
         self.abandon(&packet, problem, shared)
-    }
-
-    /// A size that is too large would pass whole packets off as padding.
-    fn check_padding(&mut self, packet: &Packet, shared: &mut Shared) -> io::Result<()> {
-        let (from, file) = (self.sound_until, &mut self.files[0]);
-        if self.next_start > file.length || self.next_start < from + SMALLEST_PACKET {
-            return Ok(());
-        }
-        let mut heads =
-            Heads { plan: &self.trace, window: &mut shared.window, registers: &mut self.registers };
-        if let Some(next) = heads.search(file, from, self.clock)?
-            && next.start < self.next_start
-            && next.class == packet.class
-            && next.clock >= packet.clock
-        {
-            let problem =
-                format!("a packet claims {} bytes of the next", self.next_start - next.start);
-            self.lose(packet.start..packet.start, None, problem, shared);
-            self.next_start = next.start;
-        }
-        Ok(())
-    }
-
-    /// Gives up the rest of `packet`.
-    fn abandon(
-        &mut self,
-        packet: &Packet,
-        problem: String,
-        shared: &mut Shared,
-    ) -> io::Result<bool> {
-        // What was decoded just before the fault may be noise, whose time would hold the stream back.
-        if let Some(end) = packet.end().filter(|&end| self.clock > end) {
-            let (entries, end_ns) = (&mut shared.maker.run.entries, self.time_ns(end));
-            while entries.pop_if(|last| last.time_ns > end_ns).is_some() {}
-            self.clock = end;
-        }
-        let (from, length) = (packet.start + packet.at / 8, self.files[0].length);
-        let mut end = packet.start.saturating_add(packet.content.div_ceil(8));
-        if self.next_start > length {
-            let mut heads = Heads {
-                plan: &self.trace,
-                window: &mut shared.window,
-                registers: &mut self.registers,
-            };
-            let next = heads.search(&mut self.files[0], self.sound_until, self.clock)?;
-            self.next_start = next.as_ref().map_or(length, |next| next.start);
-            end = next.map_or(end, |next| next.start);
-        }
-        self.lose(from..end, packet.end(), problem, shared);
-        Ok(true)
-    }
-
-    /// Reports `bytes` of the file as damaged. Events resume when the clock reads `until`.
-    fn lose(
-        &self,
-        bytes: std::ops::Range<u64>,
-        until: Option<u64>,
-        problem: impl Display,
-        shared: &mut Shared,
-    ) {
-        let count = bytes.end.saturating_sub(bytes.start);
-        if shared.damage.len() < MOST_DAMAGE {
-            let cost = if count > 0 {
-                format!("; {} lost", tracemill_model::words::counted(count, "byte"))
-            } else {
-                String::new()
-            };
-            let path = self.files[0].path.display().to_string();
-            shared.damage.push(Damage {
-                path,
-                offset: bytes.start,
-                problem: format!("{problem}{cost}"),
-            });
-        }
-        // A stream whose first packet is damaged has no time yet but that of the next.
-        let from = if self.before.is_some() { self.clock } else { until.unwrap_or(0) };
-        if count > 0 {
-            self.add_loss(
-                Gap {
-                    from,
-                    to: until.unwrap_or(0).max(from),
-                    unit: LossUnit::Bytes,
-                    count: Some(count),
-                },
-                shared,
-            );
-        }
     }
 
     fn add_loss(&self, Gap { from, to, unit, count }: Gap, shared: &mut Shared) {

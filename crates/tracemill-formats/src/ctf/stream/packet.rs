@@ -49,10 +49,19 @@ impl Packet {
             .map(|_| self.clock)
     }
 
-    /// The clock at its end, if that is given and is not before its start. Buffers that were
-    /// recovered after a crash have zero there.
+    /// The clock at its end, if that is given. Buffers that were recovered after a crash have zero.
+    pub fn end_mark(&self) -> Option<u64> {
+        Some(self.marks.get(Role::EndTimestamp)?.after(self.clock))
+            .filter(|&end| end > 0 || self.clock == 0)
+    }
+
+    /// The same, unless it is before its start.
     pub fn end(&self) -> Option<u64> {
-        Some(self.marks.get(Role::EndTimestamp)?.after(self.clock)).filter(|&end| end >= self.clock)
+        self.end_mark().filter(|&end| end >= self.clock)
+    }
+
+    pub fn has_events(&self) -> bool {
+        self.at < self.content
     }
 
     pub fn next_start(&self) -> u64 {

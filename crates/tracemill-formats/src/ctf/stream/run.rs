@@ -1,10 +1,10 @@
 //! Gathers a stream's decoded records into blocks.
 
 use std::sync::Arc;
-use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 
-use tracemill_model::{Aside, Block, Entry, Stream};
+use tracemill_model::{Aside, Entry, Stream};
 
+use crate::buffers::Buffers;
 use crate::ctf::decode::Output;
 use crate::interleave::Run;
 
@@ -20,15 +20,13 @@ pub struct RunMaker {
     fields: Option<usize>,
     /// Bytes of the file that are read at a time.
     pub length: usize,
-    recycler: SyncSender<Vec<u8>>,
-    spare: Receiver<Vec<u8>>,
+    buffers: Buffers,
 }
 
 impl RunMaker {
     pub fn new(length: usize) -> Self {
-        let (recycler, spare) = sync_channel(MOST_SPARE_BUFFERS);
         let (out, run, asides) = Default::default();
-        Self { out, run, asides, fields: None, length, recycler, spare }
+        Self { out, run, asides, fields: None, length, buffers: Buffers::new(MOST_SPARE_BUFFERS) }
     }
 
     pub fn most_entries(&self) -> usize {
@@ -65,7 +63,7 @@ impl RunMaker {
             None => {}
         }
         if self.out.bytes.is_empty() {
-            self.out.bytes = self.spare.try_recv().unwrap_or_default();
+            self.out.bytes = self.buffers.take();
         }
         self.out.bytes.resize(self.out.bytes.len().max(fields.len()), 0);
         self.out.put(0, fields);
@@ -80,15 +78,17 @@ impl RunMaker {
             return;
         }
         // A few records are not worth holding on to a whole buffer for.
-        let (bytes, recycler) = match used < self.out.bytes.len() / 4 {
-            true => (self.out.bytes[..used].to_vec(), None),
-            false => {
-                let is_usual = self.out.bytes.len() <= 2 * self.most_bytes();
-                (std::mem::take(&mut self.out.bytes), is_usual.then(|| self.recycler.clone()))
-            }
+        let is_copied = used < self.out.bytes.len() / 4;
+        let bytes = if is_copied {
+            self.out.bytes[..used].to_vec()
+        } else {
+            std::mem::take(&mut self.out.bytes)
         };
-        let (asides, stream) = (std::mem::take(&mut self.asides), Some(stream.clone()));
-        self.run.blocks.push(Arc::new(Block { bytes, asides, pools: None, stream, recycler }));
+        let is_usual = !is_copied && bytes.len() <= 2 * self.most_bytes();
+        let mut block = self.buffers.block(bytes, std::mem::take(&mut self.asides));
+        block.recycler.take_if(|_| !is_usual);
+        block.stream = Some(stream.clone());
+        self.run.blocks.push(Arc::new(block));
     }
 
     /// What has been gathered, unless that is nothing.

@@ -58,6 +58,34 @@ fn each_kind_of_damage_is_named_and_the_rest_is_read() {
 }
 
 #[test]
+fn a_false_start_time_dates_no_event_in_silence() {
+    const S: u64 = 1 << 30;
+    let with_start = |begin| {
+        let mut packets = [1, 2, 3].map(|n| Packet::ticks(0, n, &[n * S, n * S + 9]));
+        packets[1].begin = begin;
+        Folder::ticks(&[&packets])
+    };
+    for (begin, problem) in [(1 << 50, "is after its end"), (7, "is long before")] {
+        let folder = with_start(begin);
+        assert_eq!(times(&mut folder.open()), [S, S + 9, 3 * S, 3 * S + 9]);
+        let lost = losses(&mut folder.open());
+        assert!(lost.len() == 1 && (lost[0].from_ns, lost[0].to_ns) == (S + 9, 2 * S + 9));
+        assert!(problems(&folder)[0].contains(problem));
+    }
+    let found = problems(&with_start(2 * S + 1));
+    assert!(found.len() == 1 && found[0].contains("134 ms after its end"), "{found:?}");
+}
+
+#[test]
+fn damage_past_the_limit_is_counted() {
+    let packets: Vec<_> = (0..1234).map(|n| Packet::new(0, n, n).event(9, n, &[])).collect();
+    let folder = Folder::ticks(&[&packets]);
+    let mut trace = folder.open();
+    assert_eq!(losses(&mut trace).len(), 1234);
+    assert_eq!((trace.infos()[0].damage.len(), trace.infos()[0].unlisted_damage), (1000, 234));
+}
+
+#[test]
 fn a_file_of_noise_is_reported_and_a_huge_length_allocates_nothing() {
     let list =
         "event { name = list; id = 1; fields := struct { unsigned long n; struct {} none[n]; }; };";

@@ -174,6 +174,54 @@ fn seeking_does_not_read_what_it_passes_over() {
     }
 }
 
+fn between(trace: &mut tracemill::Trace, from_ns: u64, to_ns: u64) -> Vec<u64> {
+    let (from, to) = (Some(Time::Clock(from_ns)), Some(Time::Clock(to_ns)));
+    let selection = Selection { from, to, ..Selection::default() };
+    let lines = json_lines(trace, listing_of(selection)).unwrap();
+    lines.iter().filter_map(|line| line["time_ns"].as_u64()).collect()
+}
+
+#[test]
+fn a_bad_index_is_warned_of() {
+    let packets: Vec<_> = (0..50).map(|n| Packet::ticks(0, n, &[10 * n])).collect();
+    for (bytes, warning) in [
+        (index(&packets, 0), None),
+        (index(&packets, 64), Some("chan_0.idx is not used: it does not agree")),
+        (b"noise".into(), Some("chan_0.idx is not used: its header")),
+    ] {
+        let folder = Folder::ticks(&[&packets]).with("index/chan_0.idx", bytes);
+        let mut trace = folder.open();
+        assert_eq!(between(&mut trace, 300, 310), [300, 310]);
+        match (&trace.infos()[0].warnings[..], warning) {
+            ([found], Some(warning)) => assert!(found.contains(warning), "{found}"),
+            (found, _) => assert!(found.is_empty() && warning.is_none(), "{found:?}"),
+        }
+    }
+}
+
+#[test]
+fn a_window_has_the_events_on_both_sides_of_a_step_back() {
+    let all: Vec<_> = (100..30_000).chain(0..20_000).collect();
+    for length in [100, 7_000, all.len()] {
+        let packet = |(times, n): (&[u64], _)| {
+            Packet::ticks(0, n, times).with(|packet| packet.end = times[times.len() - 1])
+        };
+        let packets: Vec<_> = all.chunks(length).zip(0..).map(packet).collect();
+        let folder = Folder::ticks(&[&packets]).with("index/chan_0.idx", index(&packets, 0));
+        assert_eq!(between(&mut folder.open(), 5_000, 5_001), [5_000, 5_001, 5_000, 5_001]);
+        assert_eq!(between(&mut folder.open(), 7, 8), [7, 8]);
+    }
+}
+
+#[test]
+fn packets_after_a_window_are_not_decoded() {
+    let mut packets: Vec<_> = (0..9).map(|n| Packet::ticks(0, n, &[10 * n])).collect();
+    packets[5] = Packet::new(0, 5, 50).event(9, 50, &[]);
+    let folder = Folder::ticks(&[&packets]);
+    let mut trace = folder.open();
+    assert!(between(&mut trace, 0, 25) == [0, 10, 20] && trace.is_complete());
+}
+
 proptest! {
     #![proptest_config(seeded(60))]
 

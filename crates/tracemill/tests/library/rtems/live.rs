@@ -94,6 +94,30 @@ fn a_stream_is_saved_as_it_is_and_up_to_a_size() {
 }
 
 #[test]
+fn a_stream_whose_chunks_announce_their_items_is_left_between_two() {
+    let mut s = Header { version: 9, ..Header::default() }.start();
+    s.chunk(0, 0, 3).anchor(0, S).item("USER_0", 1, 1);
+    let first = s.bytes.len();
+    s.chunk(0, 3, 5).item("USER_0", 2, 2).item("USER_0", 3, 3);
+    for limit in first..s.bytes.len() {
+        let (until, mut saved) = (Until { bytes: Some(limit as u64), ..Until::default() }, vec![]);
+        Target::connect(&sending(&s.bytes), until).unwrap().save(&mut saved).unwrap();
+        assert!(saved.len() <= limit && items_of(saved) == items_of(&s.bytes[..first]));
+    }
+
+    let (until, sent, (resume, paused)) = (Until::default(), s.bytes.clone(), channel());
+    let address = target(move |client| {
+        client.write_all(&sent[..first - 8]).unwrap();
+        drop((paused.recv(), client.write_all(&sent[first - 8..])));
+    });
+    let (target, mut saved) = (Target::connect(&address, until.clone()).unwrap(), Vec::new());
+    until.flag.store(true, Ordering::Relaxed);
+    resume.send(()).unwrap();
+    target.save(&mut saved).unwrap();
+    assert_eq!(saved, s.bytes[..first]);
+}
+
+#[test]
 fn what_is_no_target_is_refused() {
     for (sent, cause) in
         [(&b"SSH-2.0-OpenSSH\r\n"[..], "not RTEMS"), (b"", "closed the connection")]

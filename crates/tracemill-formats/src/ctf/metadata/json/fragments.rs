@@ -7,7 +7,7 @@ use super::classes::Classes;
 use super::object::{Object, integer};
 use super::{BABELTRACE, LOG_LEVELS, SEPARATOR};
 use crate::ctf::metadata::{
-    EventClass, Flaw, Metadata, Position, Role, StreamClass, Version, parse_uuid, uuid_text,
+    EventClass, Flaw, Metadata, Position, Role, StreamClass, Version, once, parse_uuid, uuid_text,
     with_offset,
 };
 
@@ -48,10 +48,6 @@ pub fn parse(text: &str) -> Result<Metadata, Flaw> {
         true => Ok(Metadata { version: Version::V2, ..parser.metadata }),
         false => Err(Position(0).flaw("there is no preamble")),
     }
-}
-
-fn once<T>(replaced: Option<T>, what: &str) -> Result<(), String> {
-    replaced.map_or(Ok(()), |_| Err(format!("there is already {what}")))
 }
 
 impl Parser {

@@ -154,5 +154,5 @@ fn event(mut block: Attributes, metadata: &mut Metadata) -> Result<(), Flaw> {
 }
 
 pub fn once<T>(replaced: Option<T>, position: Position, what: &str) -> Result<(), Flaw> {
-    replaced.map_or(Ok(()), |_| Err(position.flaw(format_args!("there is already {what}"))))
+    crate::ctf::metadata::once(replaced, what).map_err(|problem| position.flaw(problem))
 }

@@ -1,0 +1,127 @@
+//! Noticing that a packet is damaged, and finding where to go on.
+
+use std::fmt::Display;
+use std::io;
+
+use tracemill_model::LossUnit;
+use tracemill_model::words::{counted, duration};
+
+use super::losses::Gap;
+use super::packet::{Heads, Packet};
+use super::{Cursor, Shared};
+
+/// Less padding than this is not searched for packets.
+const SMALLEST_PACKET: u64 = 64;
+
+impl Cursor {
+    /// Short times count from their packet's start. This says why that cannot be right, if the
+    /// packet's end and the one before it agree with each other and not with it.
+    pub(super) fn false_start(&self, packet: &Packet) -> Option<String> {
+        let (wrap, begin, end) = (self.plan.wrap?, packet.begin()?, packet.end_mark()?);
+        // Another file may be a snapshot that overlaps this one.
+        let before = self.before.filter(|_| !self.may_repeat);
+        let reached = before.map_or(0, |before| self.clock.min(before.end.unwrap_or(u64::MAX)));
+        let what = match reached.saturating_sub(begin) {
+            _ if end < reached || !packet.has_events() => return None,
+            _ if begin > end => "after its end",
+            early if early >= wrap => "long before the events that precede it",
+            _ => return None,
+        };
+        Some(format!("a packet's start time is {what}, so its events cannot be dated"))
+    }
+
+    /// A start that is too late and yet before the end shows only in the times that follow from it.
+    pub(super) fn check_end(&mut self, packet: &Packet, shared: &mut Shared) {
+        if let Some((wrap, end)) = self.plan.wrap.zip(packet.end())
+            && self.clock.saturating_sub(end) > wrap / 2
+        {
+            let excess = duration(self.time_ns(self.clock) - self.time_ns(end));
+            let problem = format!(
+                "a packet's events go on for {excess} after its end, so their times may be wrong"
+            );
+            self.lose(packet.start..packet.start, None, problem, shared);
+            self.clock = end;
+        }
+    }
+
+    /// A size that is too large would pass whole packets off as padding.
+    pub(super) fn check_padding(&mut self, packet: &Packet, shared: &mut Shared) -> io::Result<()> {
+        let (from, file) = (self.sound_until, &mut self.files[0]);
+        if self.next_start > file.length || self.next_start < from + SMALLEST_PACKET {
+            return Ok(());
+        }
+        let mut heads =
+            Heads { plan: &self.trace, window: &mut shared.window, registers: &mut self.registers };
+        if let Some(next) = heads.search(file, from, self.clock)?
+            && next.start < self.next_start
+            && next.class == packet.class
+            && next.clock >= packet.clock
+        {
+            let problem =
+                format!("a packet claims {} bytes of the next", self.next_start - next.start);
+            self.lose(packet.start..packet.start, None, problem, shared);
+            self.next_start = next.start;
+        }
+        Ok(())
+    }
+
+    /// Gives up the rest of `packet`.
+    pub(super) fn abandon(
+        &mut self,
+        packet: &Packet,
+        problem: String,
+        shared: &mut Shared,
+    ) -> io::Result<bool> {
+        // What was decoded just before the fault may be noise, whose time would hold the stream back.
+        if let Some(end) = packet.end().filter(|&end| self.clock > end) {
+            let (entries, end_ns) = (&mut shared.maker.run.entries, self.time_ns(end));
+            while entries.pop_if(|last| last.time_ns > end_ns).is_some() {}
+            self.clock = end;
+        }
+        let (from, length) = (packet.start + packet.at / 8, self.files[0].length);
+        let mut end = packet.start.saturating_add(packet.content.div_ceil(8));
+        if self.next_start > length {
+            let mut heads = Heads {
+                plan: &self.trace,
+                window: &mut shared.window,
+                registers: &mut self.registers,
+            };
+            let next = heads.search(&mut self.files[0], self.sound_until, self.clock)?;
+            self.next_start = next.as_ref().map_or(length, |next| next.start);
+            end = next.map_or(end, |next| next.start);
+        }
+        self.lose(from..end, packet.end(), problem, shared);
+        Ok(true)
+    }
+
+    /// Reports `bytes` of the file as damaged. Events resume when the clock reads `until`.
+    pub(super) fn lose(
+        &self,
+        bytes: std::ops::Range<u64>,
+        until: Option<u64>,
+        problem: impl Display,
+        shared: &mut Shared,
+    ) {
+        let count = bytes.end.saturating_sub(bytes.start);
+        let cost =
+            if count > 0 { format!("; {} lost", counted(count, "byte")) } else { String::new() };
+        shared.damage.add(
+            self.files[0].path.display(),
+            bytes.start,
+            format_args!("{problem}{cost}"),
+        );
+        // A stream whose first packet is damaged has no time yet but that of the next.
+        let from = if self.before.is_some() { self.clock } else { until.unwrap_or(0) };
+        if count > 0 {
+            self.add_loss(
+                Gap {
+                    from,
+                    to: until.unwrap_or(0).max(from),
+                    unit: LossUnit::Bytes,
+                    count: Some(count),
+                },
+                shared,
+            );
+        }
+    }
+}
