@@ -5,9 +5,9 @@
 
 use std::sync::Arc;
 
-use tracemill_model::{Aside, Batch, Block, Condenser, Entry, Registry, Result, Types, Update};
-
-use crate::tournament::Tournament;
+use tracemill_model::{
+    Aside, Batch, Block, Condenser, Entry, Registry, Result, Tournament, Types, Update,
+};
 
 const MOST_ENTRIES: usize = 4096;
 /// A batch ends once it has had this much read for it, however few items that made.

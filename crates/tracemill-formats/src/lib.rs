@@ -14,7 +14,6 @@ mod ltt;
 mod perf;
 pub mod rtems;
 mod sieve;
-mod tournament;
 mod tracefs;
 
 use tracemill_model::{Error, Registry, Result, Source};

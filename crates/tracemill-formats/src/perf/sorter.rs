@@ -11,7 +11,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use tracemill_model::{Block, Entry};
+use tracemill_model::{Block, Entry, sort_by_time};
 
 use super::parking::Parked;
 
@@ -34,7 +34,7 @@ pub(super) struct Chunk {
 
 impl Chunk {
     pub fn new(block: Arc<Block>, mut entries: Vec<Entry>) -> Self {
-        entries.sort_by_key(|entry| entry.time_ns);
+        sort_by_time(&mut entries);
         Self { block, entries, released: 0 }
     }
 

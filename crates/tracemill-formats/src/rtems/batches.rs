@@ -1,7 +1,7 @@
 //! Merges the CPUs' records by time, and makes events of them. Names are looked up only here,
 //! since a thread that is made on one CPU may run on another whose chunk comes first.
 
-use tracemill_model::{Aside, Batch, Entry, LossUnit, Registry, Result};
+use tracemill_model::{Aside, Batch, Entry, LossUnit, Registry, Result, Tournament};
 
 use super::numbering::{Numbering, Role};
 use super::queue::Record;
@@ -10,7 +10,6 @@ use super::threads::{Threads, UNKNOWN, tid};
 use super::timeline::Timeline;
 use super::types::{Auxiliary, Types, append_event, append_switch};
 use crate::buffers::{Buffers, Items};
-use crate::tournament::Tournament;
 
 const MOST_ENTRIES: usize = 2048;
 /// Lets the last events of a block be read through a window too.

@@ -223,7 +223,7 @@ impl Batch {
     /// The batch with its entries in order, as a [`Trace`](crate::Trace) yields it.
     pub fn sorted(mut self) -> Self {
         if std::mem::take(&mut self.needs_sorting) {
-            self.entries.sort_by_key(|entry| entry.time_ns);
+            super::sort_by_time(&mut self.entries);
         }
         self
     }

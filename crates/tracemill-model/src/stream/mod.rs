@@ -6,6 +6,7 @@ mod event;
 mod loss;
 mod merge;
 mod tally;
+mod tournament;
 mod trace;
 
 pub use batch::{Aside, Batch, Block, Entry, Item};
@@ -14,6 +15,7 @@ pub use event::Event;
 pub use loss::{Loss, LossUnit};
 pub use merge::Merge;
 pub use tally::Losses;
+pub use tournament::{Tournament, sort_by_time};
 pub use trace::Trace;
 
 use crate::filter::Window;
