@@ -5,7 +5,6 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use pyo3::prelude::*;
-use tracemill::convert::Conversion;
 use tracemill::filter::{Query, Sieve};
 use tracemill::pauses::{Pauses, PausesOptions};
 use tracemill::sched::explain::{ExplainOptions, Explanation, Waits};
@@ -233,10 +232,9 @@ impl Trace {
         selection: Option<&Keywords<'_>>,
     ) -> PyResult<()> {
         let query = arguments::events(events, r#where, selection)?;
-        let conversion = Conversion { query, force, ..Conversion::default() };
         self.read(py, move |trace, opened| {
             let (symbols, labels) = (opened.symbols.clone(), opened.labels.clone());
-            let written = DataSet { conversion, symbols, labels }.write(trace, path)?;
+            let written = DataSet { query, force, symbols, labels }.write(trace, path)?;
             Ok(((), Doubts::new(written.losses, written.remarks)))
         })
     }

@@ -46,11 +46,10 @@ impl Summary {
     /// Reads `trace` from its start.
     pub fn of(trace: &mut Trace) -> Result<Self> {
         let is_program = |info: &TraceInfo| info.view == View::Program;
+        trace.rewind()?;
         // The scheduler's tracker needs no event of a program's, so counts will do.
         if trace.infos().iter().all(is_program) {
-            trace.narrow(|_| false)?;
-        } else {
-            trace.rewind()?;
+            trace.narrow(|_| false);
         }
         let (mut pass, mut followed) = (Pass::new(trace.infos()), Ok(()));
         let mut condense = pass.condenser(

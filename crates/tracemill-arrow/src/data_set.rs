@@ -3,11 +3,12 @@
 use std::fs;
 use std::path::Path;
 
-use tracemill::convert::{Conversion, Converted, Destination};
-use tracemill::filter::{Selection, Sieve};
+use tracemill::convert::Converted;
+use tracemill::filter::{Query, Selection, Sieve};
 use tracemill::pauses::{Pauses, PausesOptions};
 use tracemill::sched::explain::{Waits, WaitsScope};
 use tracemill::{Error, Losses, Result, Symbols, Trace, TraceInfo};
+use tracemill_formats::convert::Destination;
 
 use crate::events::{EventTables, Split};
 use crate::parquet::File;
@@ -21,8 +22,10 @@ const LONGEST_NAME: usize = 200;
 /// `losses` and `traces`.
 #[derive(Clone, Debug, Default)]
 pub struct DataSet {
-    /// What to write. Its format is not used, and only its selection applies to the waits.
-    pub conversion: Conversion,
+    /// The events to write. Only its selection applies to the waits.
+    pub query: Query,
+    /// Replace a file or a trace that is in the way.
+    pub force: bool,
     /// The recording kernel's symbols, which name the timers of quotas if the trace does not.
     pub symbols: Symbols,
     /// The names of the host and of the trace.
@@ -37,7 +40,7 @@ impl DataSet {
     /// until it is complete. What is intact of a damaged trace is written, so check
     /// [`Trace::is_complete`] afterwards.
     pub fn write(&self, trace: &mut Trace, path: impl AsRef<Path>) -> Result<Converted> {
-        let destination = Destination::new(path.as_ref(), self.conversion.force, trace.infos())?;
+        let destination = Destination::new(path.as_ref(), self.force, trace.infos())?;
         let folder = destination.scratch().join("tables");
         let converted = self.fill(&folder, trace).map_err(|error| destination.blame(error))?;
         destination.publish(&folder).map(|()| converted)
@@ -46,8 +49,7 @@ impl DataSet {
     fn fill(&self, folder: &Path, trace: &mut Trace) -> Result<Converted> {
         fs::create_dir_all(folder.join("events")).map_err(Error::Output)?;
         trace.rewind()?;
-        let (mut sieve, mut again) =
-            (Sieve::new(&self.conversion.query, trace)?, trace.duplicate()?);
+        let (mut sieve, mut again) = (Sieve::new(&self.query, trace)?, trace.duplicate()?);
         let origins = self.labels.origins(trace);
         let (tallies, derived) = std::thread::scope(|scope| {
             let derived = scope.spawn(|| -> Result<_> {
@@ -85,7 +87,7 @@ impl DataSet {
         if origins.iter().all(|origin| origin.is_program) {
             return Ok(None);
         }
-        derive(Waits::of(trace, &self.conversion.query.selection, &self.symbols), |waits| {
+        derive(Waits::of(trace, &self.query.selection, &self.symbols), |waits| {
             File::finish(sheets::waits(&waits, origins, file(folder, "waits"))?)?;
             Ok(waits.scope())
         })
@@ -101,7 +103,7 @@ impl DataSet {
         if !origins.iter().any(|origin| origin.is_program) {
             return Ok(None);
         }
-        let Selection { from, to, .. } = self.conversion.query.selection;
+        let Selection { from, to, .. } = self.query.selection;
         let selection = Selection { from, to, ..Selection::default() };
         derive(Pauses::of(trace, &PausesOptions { selection, ..Default::default() }), |pauses| {
             File::finish(sheets::pauses(&pauses, origins, file(folder, "pauses"))?)?;

@@ -18,13 +18,11 @@ mod tracepoints;
 mod tracks;
 mod writer;
 
-use std::path::Path;
-
-use tracemill_formats::convert::{Conversion, Converted};
+use tracemill_formats::convert::{self, Converted, Destination};
+use tracemill_model::filter::Query;
 use tracemill_model::{Result, Trace};
 
-/// Writes what `conversion` chooses of `trace` to the file `path`, as [`Conversion::write`] does
-/// for its own formats.
-pub fn write(conversion: &Conversion, trace: &mut Trace, path: &Path) -> Result<Converted> {
-    conversion.write_with(trace, path, writer::Perfetto::new)
+/// Writes what `query` chooses of `trace` as one file.
+pub fn write(query: &Query, trace: &mut Trace, to: Destination) -> Result<Converted> {
+    convert::write(query, trace, to, writer::Perfetto::new)
 }

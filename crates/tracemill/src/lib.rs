@@ -30,11 +30,12 @@
 //! # Ok::<(), tracemill::Error>(())
 //! ```
 
+pub mod convert;
 mod open;
 
 pub use open::{OpenOptions, open, read_symbols};
 pub use tracemill_analysis::{Activity, Bucket, Gap, Series, Summary, Support, pauses, sched};
-pub use tracemill_formats::{Input, convert, listing, rtems};
+pub use tracemill_formats::{Input, listing, rtems};
 /// The running kernel: capture, record, monitor and replay. Only on Linux.
 #[cfg(all(target_os = "linux", feature = "live"))]
 pub use tracemill_live as live;
@@ -44,8 +45,6 @@ pub use tracemill_model::{
     Radix, Reference, Result, Scope, Struct, SymbolTable, Symbols, Task, Throttling, Trace,
     TraceInfo, Update, Value, View,
 };
-/// Traces written for Perfetto.
-pub use tracemill_perfetto as perfetto;
 
 /// Choosing events, threads and times.
 pub mod filter {

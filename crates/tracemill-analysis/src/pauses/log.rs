@@ -83,7 +83,8 @@ impl Log {
                     .into(),
             ));
         };
-        trace.narrow(|event_type| Meaning::of(event_type).is_some())?;
+        trace.rewind()?;
+        trace.narrow(|event_type| Meaning::of(event_type).is_some());
         let mut log = Self::default();
         for batch in &mut *trace {
             let batch = batch?;

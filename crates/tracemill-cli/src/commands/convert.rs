@@ -63,6 +63,16 @@ impl Format {
         }
     }
 
+    /// `None` for the tables, which hold reports too.
+    fn of_events(self) -> Option<convert::Format> {
+        match self {
+            Self::Ctf => Some(convert::Format::Ctf),
+            Self::Ctf2 => Some(convert::Format::Ctf2),
+            Self::Perfetto => Some(convert::Format::Perfetto),
+            Self::Parquet => None,
+        }
+    }
+
     fn name(self) -> &'static str {
         match self {
             Self::Ctf => "CTF 1.8",
@@ -75,27 +85,18 @@ impl Format {
 
 pub fn run(flags: Flags, outcome: &mut Outcome) -> Result<()> {
     let format = flags.format.unwrap_or_else(|| Format::implied_by(&flags.output));
-    let conversion = Conversion {
-        format: match format {
-            Format::Ctf2 => convert::Format::Ctf2,
-            _ => convert::Format::Ctf,
-        },
-        query: flags.events.within(flags.selection)?,
-        force: flags.force,
-    };
+    let (query, force) = (flags.events.within(flags.selection)?, flags.force);
     let is_parquet = matches!(format, Format::Parquet);
     if !is_parquet && (flags.host.is_some() || flags.label.is_some()) {
         return Err(Error::Usage("--host and --label apply only to --format parquet".into()));
     }
     let (symbols, labels) =
         (flags.kallsyms.read()?, Labels { host: flags.host, trace: flags.label });
-    let trace =
-        outcome.open_to_write(&flags.traces, is_parquet || conversion.query.reads_twice())?;
-    let converted = match format {
-        Format::Perfetto => tracemill::perfetto::write(&conversion, trace, &flags.output)?,
-        Format::Parquet => DataSet { conversion, symbols, labels }.write(trace, &flags.output)?,
-        _ => conversion.write(trace, &flags.output)?,
-    };
+    let trace = outcome.open_to_write(&flags.traces, is_parquet || query.reads_twice())?;
+    let converted = match format.of_events() {
+        Some(format) => Conversion { format, query, force }.write(trace, &flags.output),
+        None => DataSet { query, force, symbols, labels }.write(trace, &flags.output),
+    }?;
     let output = flags.output.display();
     say(format!(
         "{output}: {} written as {}; {} in the source",

@@ -5,12 +5,12 @@ use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use tracemill::convert::Destination;
 use tracemill::filter::{Selection, Time};
 use tracemill::pauses::{Pauses, PausesOptions};
 use tracemill::sched::explain::Explanation;
 use tracemill::sched::{Top, TopOptions};
 use tracemill::{Activity, Error, Result, Trace, View};
+use tracemill_formats::convert::Destination;
 
 use crate::flags::Question;
 use crate::html::{self, Findings};

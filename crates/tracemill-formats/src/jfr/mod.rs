@@ -22,14 +22,16 @@ mod wire;
 
 use std::cmp::Reverse;
 use std::ops::Range;
+use std::sync::Arc;
 
+use rustc_hash::FxHashSet;
 use tracemill_model::filter::Window;
 use tracemill_model::words::{counted, duration};
-use tracemill_model::{Batch, Clock, Error, EventType, Registry, Result, Source, TraceInfo, View};
+use tracemill_model::{Batch, Clock, Error, Registry, Result, Source, TraceInfo, View, Wanted};
 
 use self::chunk::{Chunk, MAGIC, Store};
 use self::draft::Draft;
-use self::run::{Memory, Run, Wanted};
+use self::run::{Memory, Run};
 use self::schema::Catalog;
 use self::shelf::Shelf;
 use self::wire::Record;
@@ -89,7 +91,7 @@ impl Reader {
         Ok(Self {
             info,
             shelf,
-            is_wanted: |_| true,
+            is_wanted: Arc::new(|_| true),
             due,
             early,
             gaps,
@@ -137,17 +139,19 @@ impl Reader {
     fn start_run(&mut self, index: usize) {
         let mut run = Run::new(self.shelf.decoding(index), std::mem::take(&mut self.spare));
         let (chunk, survey) = (&self.shelf.chunks[index], &self.shelf.surveys[index]);
-        for (id, count) in &survey.counts {
-            if let Some(of) =
-                run.decoding.schema.events.get(id).filter(|of| !(self.is_wanted)(&of.event_type))
-            {
+        let mut wanted = FxHashSet::default();
+        for (&id, count) in &survey.counts {
+            let Some(of) = run.decoding.schema.events.get(&id) else { continue };
+            if (self.is_wanted)(&of.event_type) {
+                wanted.insert(id);
+            } else {
                 *self.info.passed_over.counts.entry(of.event_type.name.clone()).or_default() +=
                     count;
             }
         }
         let mut pen = self.draft.pen(&run.decoding);
         pen.introduce_threads(survey.due_ns);
-        let loaded = run.load(chunk, survey, self.is_wanted, &mut pen);
+        let loaded = run.load(chunk, survey, &wanted, &mut pen);
         self.shelf.damage.extend(loaded.err());
         self.runs.push(run);
     }
@@ -233,7 +237,7 @@ impl Source for Reader {
         }
     }
 
-    fn narrow(&mut self, is_wanted: fn(&EventType) -> bool) {
+    fn narrow(&mut self, is_wanted: Wanted) {
         self.is_wanted = is_wanted;
     }
 

@@ -1,6 +1,7 @@
 //! The events of one chunk in the order of their starts.
 
-use tracemill_model::{Damage, EventType};
+use rustc_hash::{FxHashMap, FxHashSet};
+use tracemill_model::Damage;
 
 use super::chunk::{Chunk, HEADER};
 use super::draft::Pen;
@@ -8,8 +9,6 @@ use super::schema::{EventPlan, Schema};
 use super::shelf::Decoding;
 use super::survey::Survey;
 use super::wire::{CHECKPOINT, Record};
-
-pub type Wanted = fn(&EventType) -> bool;
 
 /// It passes from one run to the next.
 #[derive(Default)]
@@ -27,23 +26,21 @@ pub struct Run {
     pub broken: Option<(usize, u64)>,
 }
 
-/// The plan for a type id, which is mostly that of the record before.
+/// The plans of the types, by an id that is mostly that of the record before.
 struct Plans<'a> {
-    schema: &'a Schema,
+    all: &'a FxHashMap<u64, EventPlan>,
     latest: (u64, Option<&'a EventPlan>),
 }
 
 impl<'a> Plans<'a> {
     fn new(schema: &'a Schema) -> Self {
-        Self { schema, latest: (CHECKPOINT, None) }
+        Self { all: &schema.events, latest: (CHECKPOINT, None) }
     }
 
     #[inline(always)]
-    fn get(&mut self, type_id: u64, is_wanted: Wanted) -> Option<&'a EventPlan> {
+    fn get(&mut self, type_id: u64) -> Option<&'a EventPlan> {
         if self.latest.0 != type_id {
-            let plan = self.schema.events.get(&type_id).filter(|_| type_id > CHECKPOINT);
-            self.latest =
-                (type_id, plan.filter(|of| of.lost_bytes.is_some() || is_wanted(&of.event_type)));
+            self.latest = (type_id, self.all.get(&type_id).filter(|_| type_id > CHECKPOINT));
         }
         self.latest.1
     }
@@ -55,30 +52,31 @@ impl Run {
         Self { decoding, memory, next: 0, broken: None }
     }
 
-    /// Reads the chunk, if it has anything that is wanted, and puts its losses in `pen`.
+    /// Reads the chunk, if it has a loss or one of the `wanted` type ids, and puts its losses in
+    /// `pen`.
     pub fn load(
         &mut self,
         chunk: &Chunk,
         survey: &Survey,
-        is_wanted: Wanted,
+        wanted: &FxHashSet<u64>,
         pen: &mut Pen<'_>,
     ) -> Result<(), Damage> {
         let (Memory { bytes, keys }, mut plans) =
             (&mut self.memory, Plans::new(&self.decoding.schema));
-        let wanted = survey.counts.iter().filter(|(id, _)| plans.get(**id, is_wanted).is_some());
-        let count @ 1.. = wanted.map(|(_, &count)| count as usize).sum() else { return Ok(()) };
+        let is_loss = |&id: &u64| plans.get(id).is_some_and(|of| of.lost_bytes.is_some());
+        if wanted.is_empty() && !survey.counts.keys().any(is_loss) {
+            return Ok(());
+        }
         chunk.read(0..chunk.size, bytes)?;
-        keys.reserve(count);
-        let (mut at, clock) = (HEADER, chunk.clock);
+        keys.reserve(wanted.iter().map(|id| survey.counts[id] as usize).sum());
+        let (mut at, clock, is_all) = (HEADER, chunk.clock, wanted.len() == survey.counts.len());
         while let Some(record) = Record::at(bytes, at) {
-            if let Some(of) = plans.get(record.type_id, is_wanted) {
+            if let Some(of) = plans.get(record.type_id) {
                 let time_ns = clock.time_ns(record.ticks);
                 if of.lost_bytes.is_some() {
                     pen.loss(bytes, &record, of, survey.due_ns);
                 }
-                if time_ns >= survey.due_ns
-                    && (of.lost_bytes.is_none() || is_wanted(&of.event_type))
-                {
+                if time_ns >= survey.due_ns && (is_all || wanted.contains(&record.type_id)) {
                     keys.push((time_ns, at as u32));
                 }
             }
@@ -102,7 +100,7 @@ impl Run {
             }
             self.next += 1;
             if let Some(record) = Record::at(bytes, at as usize)
-                && let Some(of) = plans.get(record.type_id, |_| true)
+                && let Some(of) = plans.get(record.type_id)
                 && pen.event(bytes, &record, of, time_ns).is_none()
             {
                 self.broken.get_or_insert((at as usize, 0)).1 += 1;

@@ -2,7 +2,7 @@
 
 mod filter;
 
-use tracemill_model::filter::{Query, Window};
+use tracemill_model::filter::{Query, Selection, Window};
 use tracemill_model::{Batch, Context, EventType, Item, Losses, Result, Trace};
 
 pub(crate) use self::filter::Filter;
@@ -28,6 +28,12 @@ impl Sieve {
             let (context, subject) = (last_context(trace)?, &mut query.selection.subject);
             *subject = subject.resolved(context.cgroup_paths().collect::<Vec<_>>())?;
             trace.rewind()?;
+        }
+        // Times and threads are checked against every event, so only names alone can narrow.
+        let Selection { from, to, subject, .. } = &query.selection;
+        if !query.events.is_empty() && from.or(*to).is_none() && subject.is_everyone() {
+            let globs = query.events.clone();
+            trace.narrow(move |event_type| globs.iter().any(|glob| event_type.is_named(glob)));
         }
         let first_ns = trace.start_ns()?;
         let window = query.selection.unchecked_window(first_ns, trace.infos())?;

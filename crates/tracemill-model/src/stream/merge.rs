@@ -1,9 +1,9 @@
 //! Several traces as one stream, on the clock of the first.
 
 use super::batch::Held;
-use super::{Batch, Condenser, Entry, Source};
+use super::{Batch, Condenser, Entry, Source, Wanted};
 use crate::filter::Window;
-use crate::{Error, EventType, Packet, Registry, Result, TraceInfo};
+use crate::{Error, Packet, Registry, Result, TraceInfo};
 
 /// Merges traces by time. Order within a trace never changes, and ties go to the earlier trace.
 pub struct Merge {
@@ -88,8 +88,8 @@ impl Merge {
         self.inputs.iter().map(info).collect()
     }
 
-    pub(super) fn narrow(&mut self, is_wanted: fn(&EventType) -> bool) {
-        self.inputs.iter_mut().for_each(|input| input.source.narrow(is_wanted));
+    pub(super) fn narrow(&mut self, is_wanted: Wanted) {
+        self.inputs.iter_mut().for_each(|input| input.source.narrow(is_wanted.clone()));
     }
 
     /// Has each trace condensed by what `condenser` makes for it.

@@ -9,6 +9,8 @@ mod tally;
 mod tournament;
 mod trace;
 
+use std::sync::Arc;
+
 pub use batch::{Aside, Batch, Block, Entry, Item};
 pub use digest::{Condensed, Condenser, Digest, Digests, Step};
 pub use event::Event;
@@ -20,6 +22,9 @@ pub use trace::Trace;
 
 use crate::filter::Window;
 use crate::{Error, EventType, Packet, Result, TraceInfo};
+
+/// Says whether the events of a type are wanted.
+pub type Wanted = Arc<dyn Fn(&EventType) -> bool + Send + Sync>;
 
 /// A reader of one trace.
 pub trait Source: Send {
@@ -44,7 +49,7 @@ pub trait Source: Send {
 
     /// Says, before the first batch, that only some types of event are wanted. A source that saves
     /// work by it leaves the others out, and counts them in [`TraceInfo::passed_over`].
-    fn narrow(&mut self, _is_wanted: fn(&EventType) -> bool) {}
+    fn narrow(&mut self, _is_wanted: Wanted) {}
 
     /// Shows `visit` each packet, stream by stream, in place of yielding batches.
     fn each_packet(&mut self, _visit: &mut dyn FnMut(Packet) -> Result<()>) -> Result<()> {

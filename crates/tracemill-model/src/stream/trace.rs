@@ -122,15 +122,13 @@ impl Trace {
         Ok(())
     }
 
-    /// Goes back to the first batch, and lets readers leave out the events whose types are not
-    /// wanted, until the next rewind. Losses and updates still come.
-    pub fn narrow(&mut self, is_wanted: fn(&EventType) -> bool) -> Result<()> {
-        self.rewind()?;
+    /// Lets readers leave out the events whose types are not wanted, until the next rewind. Losses
+    /// and updates still come. This does nothing once the reading has begun.
+    pub fn narrow(&mut self, is_wanted: impl Fn(&EventType) -> bool + Send + Sync + 'static) {
         if let Reading::Unstarted(merge) = &mut self.reading {
-            merge.narrow(is_wanted);
+            merge.narrow(Arc::new(is_wanted));
+            self.has_skipped = true;
         }
-        self.has_skipped = true;
-        Ok(())
     }
 
     /// Shows `visit` each packet, after the index of its trace, stream by stream. That fails for a

@@ -263,8 +263,10 @@ proptest! {
 #[test]
 fn events_are_chosen_with_or_without_their_package() {
     let bytes = marked(0).pause(7, 1, "G1New", START, MS).bytes();
+    let all = json_lines(&mut open(&bytes), Listing::default()).unwrap();
     for name in ["GCPhasePause", "jdk.GCPhasePause", "Mark"] {
-        let listing = listing_named(name);
-        assert_eq!(json_lines(&mut open(&bytes), listing).unwrap().len(), 1);
+        let wanted = all.iter().find(|line| line["name"].as_str().unwrap().ends_with(name));
+        let chosen = json_lines(&mut open(&bytes), listing_named(name)).unwrap();
+        assert_eq!(chosen, [wanted.unwrap().clone()]);
     }
 }
