@@ -43,7 +43,7 @@ pub use tracemill_model::{
     Array, Batch, Clock, Context, Damage, Detail, Error, Event, EventType, Field, FieldHandle,
     Item, Kind, Loss, LossUnit, Losses, Machine, Mapping, Packet, PassedOver, PerType, Quota,
     Radix, Reference, Result, Scope, Struct, SymbolTable, Symbols, Task, Throttling, Trace,
-    TraceInfo, Update, Value, View,
+    TraceInfo, Update, Value, View, printable,
 };
 
 /// Choosing events, threads and times.
@@ -60,3 +60,7 @@ pub mod text {
     pub use tracemill_model::words::{counted, duration, grouped, percent, seconds};
     pub use tracemill_model::{Literal, Text, printable};
 }
+
+#[cfg(all(doctest, target_os = "linux", feature = "live"))]
+#[doc = include_str!("../../../docs/library.md")]
+struct Manual;
