@@ -115,6 +115,8 @@ pub enum View {
     Cgroups,
     /// Only the moments when certain threads were running.
     Threads,
+    /// Only the events that met a condition, when it was converted from another trace.
+    Filtered,
     /// Only what one program, such as a JVM, says of itself. Its thread ids are those of its own
     /// pid namespace, and what it loses is no loss of the kernel's.
     Program,

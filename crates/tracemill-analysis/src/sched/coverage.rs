@@ -73,7 +73,11 @@ impl Absent {
         };
         let missed = seen.missed_switches as f64 / seen.switches.max(1) as f64;
         let mut absent = Self::default();
-        if seen.switches == 0 {
+        if *view == View::Filtered {
+            let problem = "it holds only the events that met a condition, so any switch or wakeup \
+                           may be missing. Use the trace that it was converted from";
+            absent.run_time = Some(problem.into());
+        } else if seen.switches == 0 {
             absent.idle_time = remedy(only);
             absent.wakeup_waits =
                 remedy(&format!("{only}, so the wakeups from outside are missing"));

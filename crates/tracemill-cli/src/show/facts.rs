@@ -24,6 +24,7 @@ pub fn trace_facts(trace: &TraceInfo) -> Vec<(&'static str, String)> {
         View::Machine => String::new(),
         View::Cpus(cpus) => format!("only CPUs {cpus:?}"),
         View::Cgroups => "only some cgroups".into(),
+        View::Filtered => "only the events that met a condition".into(),
         View::Program => "what one program says of itself".into(),
         View::Threads => "only some threads".into(),
     };

@@ -44,7 +44,7 @@ pub fn write<W: Writer>(
     let mut sieve = Sieve::new(query, trace)?;
     sieve.filter.takes_auxiliary = true;
     let (written, converted) = make(to.scratch(), trace.infos(), sieve.filter.window)
-        .and_then(|writer| run(writer, sieve, &query.selection, trace))
+        .and_then(|writer| run(writer, sieve, query, trace))
         .map_err(|error| to.blame(error))?;
     to.publish(&written).map(|()| converted)
 }
@@ -52,7 +52,7 @@ pub fn write<W: Writer>(
 fn run(
     mut writer: impl Writer,
     mut sieve: Sieve,
-    selection: &Selection,
+    query: &Query,
     trace: &mut Trace,
 ) -> Result<(PathBuf, Converted)> {
     let mut events = 0;
@@ -71,7 +71,7 @@ fn run(
             }
         }
     }
-    let left = |of: &TraceInfo| TraceInfo { view: narrowed(&of.view, selection), ..of.clone() };
+    let left = |of: &TraceInfo| TraceInfo { view: narrowed(&of.view, query), ..of.clone() };
     let all_types = trace.types();
     let types = all_types.iter().map(|of| &**of).enumerate();
     let (written, remarks) = writer.finish(Ending {
@@ -83,9 +83,12 @@ fn run(
 }
 
 /// How much of the machine the output shows, so that no analysis takes it for more.
-fn narrowed(view: &View, Selection { cpus, subject, .. }: &Selection) -> View {
+fn narrowed(view: &View, query: &Query) -> View {
+    let Selection { cpus, subject, .. } = &query.selection;
     match view {
-        View::Cgroups | View::Threads | View::Program => view.clone(),
+        View::Program => View::Program,
+        _ if query.condition.is_some() => View::Filtered,
+        View::Cgroups | View::Threads | View::Filtered => view.clone(),
         _ if !subject.is_everyone() => View::Threads,
         _ if cpus.is_empty() => view.clone(),
         View::Cpus(recorded) => {

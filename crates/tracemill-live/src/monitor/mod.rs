@@ -52,8 +52,11 @@ impl Monitor {
     /// Takes a recording in place of the running kernel, as fast as it can be read.
     pub fn of_recording(input: Input, options: MeterOptions) -> Result<Self> {
         let source = tracemill_formats::open(input, &Registry::default(), &Options::default())?;
-        if let TraceInfo { path, view: View::Cpus(_) | View::Cgroups | View::Threads, .. } =
-            source.info()
+        if let TraceInfo {
+            path,
+            view: View::Cpus(_) | View::Cgroups | View::Threads | View::Filtered,
+            ..
+        } = source.info()
         {
             return Err(Error::invalid(
                 path,

@@ -43,6 +43,7 @@ pub fn of_machine(machine: &Machine) -> impl Iterator<Item = (String, Setting)> 
 pub fn view(tracer: &Tracer) -> View {
     match tracer.text(RECORDED) {
         Some("some threads") => View::Threads,
+        Some("some events") => View::Filtered,
         Some("one program") => View::Program,
         Some("some cgroups") => View::Cgroups,
         other => match other.and_then(|text| text.strip_prefix("CPUs ")) {
@@ -59,6 +60,7 @@ pub fn of_view(view: &View) -> Option<(String, Setting)> {
             format!("CPUs {}", cpus.iter().map(u32::to_string).collect::<Vec<_>>().join(","))
         }
         View::Cgroups => "some cgroups".into(),
+        View::Filtered => "some events".into(),
         View::Program => "one program".into(),
         View::Threads => "some threads".into(),
     };

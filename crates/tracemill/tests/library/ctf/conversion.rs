@@ -6,7 +6,7 @@ use tracemill::convert::Conversion;
 use tracemill::filter::{Query, Selection};
 use tracemill::sched::{Latency, LatencyOptions};
 use tracemill::{Trace, View};
-use tracemill_testkit::Options;
+use tracemill_testkit::{Options, Simulation};
 
 use super::support::{FORMATS, Folder, Packet, converted};
 use crate::support::{MS, committed, losses, one_wait, open, seeded, times};
@@ -95,13 +95,23 @@ fn time_that_steps_back_starts_a_stream() {
 fn a_filtered_copy_says_how_little_it_shows() {
     let folder = Folder::ticks(&[&[Packet::ticks(0, 0, &[1, 3])], &[Packet::ticks(1, 0, &[2, 4])]]);
     let selection = Selection { cpus: vec![1], ..Selection::default() };
+    let shown = |query| {
+        let copy = converted(&mut folder.open(), &Conversion { query, ..Conversion::default() });
+        (times(&mut copy.open()), copy.open().infos()[0].view.clone())
+    };
+    assert_eq!(shown(selection.clone().into()), (vec![2, 4], View::Cpus(vec![1])));
     let query = Query { condition: Some("n > 2".parse().unwrap()), ..selection.into() };
-    let conversion = Conversion { query, ..Conversion::default() };
-    let copy = converted(&mut folder.open(), &conversion);
-    assert_eq!(
-        (times(&mut copy.open()), &copy.open().infos()[0].view),
-        (vec![4], &View::Cpus(vec![1]))
-    );
+    assert_eq!(shown(query), (vec![4], View::Filtered));
+}
+
+#[test]
+fn a_condition_that_hides_a_cpu_leaves_no_waits_that_never_end() {
+    let simulation = Simulation { events: 2000, ..Simulation::default() };
+    let query = Query { condition: Some("cpu == 0".parse().unwrap()), ..Query::default() };
+    let mut trace = open(&simulation.record(Options::new()).0);
+    let copy = converted(&mut trace, &Conversion { query, ..Conversion::default() });
+    let latency = Latency::of(&mut copy.open(), &Default::default()).unwrap();
+    assert!(latency.cut_waits.is_empty() && latency.rows.iter().all(|row| row.waits.is_none()));
 }
 
 #[test]
