@@ -5,7 +5,7 @@ use std::io::Cursor;
 use std::path::Path;
 
 use arrow_array::cast::AsArray;
-use arrow_array::types::Int64Type;
+use arrow_array::types::{Int64Type, UInt64Type};
 use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::record::{Field, Row};
 use serde_json::{Value, json};
@@ -305,6 +305,43 @@ fn a_frame_has_the_columns_of_all_its_types_even_with_no_rows() {
     assert_eq!(texts, [None, Some("text"), None, None]);
     assert_eq!(column("grid").as_list::<i64>().value_offsets(), [0, 1, 1, 1, 1]);
     assert_eq!((none.rows(), none.schema), (0, all.schema.clone()));
+}
+
+#[test]
+fn a_frame_of_mixed_types_has_each_value_in_its_row() {
+    let simulation = Simulation { events: 70_000, interrupts: true, ..Simulation::default() };
+    let mut trace = open(&simulation.record(Options::new().call_chains()).0);
+    let (mut sieve, origins) =
+        (Sieve::new(&Query::default(), &mut trace).unwrap(), Labels::default().origins(&trace));
+    let frame = Frame::of_events(&mut trace, &mut sieve, &origins).unwrap();
+    assert!(frame.batches.len() > 2);
+    let mut rows = frame
+        .batches
+        .iter()
+        .flat_map(|batch| (0..batch.num_rows()).map(move |row| batch.slice(row, 1)));
+    trace.rewind().unwrap();
+    for batch in &mut trace {
+        for (event, row) in
+            batch.unwrap().events().filter(|it| !it.event_type().auxiliary).zip(&mut rows)
+        {
+            let text = |name: &str| row[name].as_string::<i64>().iter().next().unwrap();
+            assert_eq!([text("trace"), text("event")], [Some("test"), Some(event.name())]);
+            for name in ["comm", "next_comm", "filename"] {
+                assert_eq!(text(name), event.get(name).map(|value| value.to_string()).as_deref());
+            }
+            for name in ["pid", "prev_pid", "irq", "common_pid"] {
+                let number = row[name].as_primitive::<Int64Type>().iter().next().unwrap();
+                assert_eq!(
+                    number.map(i128::from),
+                    event.get(name).and_then(|value| value.as_i128())
+                );
+            }
+            let chain = row["call_chain"].as_list::<i64>().value(0);
+            let chain = chain.as_primitive::<UInt64Type>().values().iter().copied();
+            assert!(chain.eq(event.call_chain().into_iter().flatten()));
+        }
+    }
+    assert!(rows.next().is_none());
 }
 
 #[test]

@@ -1,7 +1,6 @@
 //! Which column each field of a type goes to, and the quickest way to get it there.
 
 use std::collections::{HashMap, HashSet};
-use std::hint::black_box;
 
 use tracemill_model::{
     Context, Event, EventType, Field, Kind as Stored, Part, Scope, Word, until_nul,
@@ -35,9 +34,11 @@ pub struct EventTable<S> {
     filler: Filler,
 }
 
+#[derive(Default)]
 pub struct Layout {
-    /// Each source, after the index of its column.
-    sources: Vec<(usize, Source)>,
+    /// Each source, after the index of its column: for the columns with no children, and the rest.
+    flat: Vec<(usize, Source)>,
+    nested: Vec<(usize, Source)>,
     /// The length of a payload that has all the words.
     reach: usize,
 }
@@ -70,8 +71,12 @@ impl<S: Sink> EventTable<S> {
         });
         fields.sort_by_key(|(_, field)| std::cmp::Reverse(field.scope));
 
-        let (mut layout, mut used) = (Layout { sources: Vec::new(), reach: 0 }, HashSet::new());
-        let mut add = |column, source| layout.sources.push((self.find(column, &mut used), source));
+        let (mut layout, mut used) = (Layout::default(), HashSet::new());
+        let mut add = |column: Column, source| {
+            let is_flat = column.children.is_empty();
+            let sources = if is_flat { &mut layout.flat } else { &mut layout.nested };
+            sources.push((self.find(column, &mut used), source))
+        };
         for &(index, field) in &fields {
             let source = match (&field.kind, field.as_payload_int().and_then(Word::new)) {
                 (_, Some(word)) => {
@@ -113,43 +118,51 @@ impl<S: Sink> EventTable<S> {
         })
     }
 
-    /// Adds a row for each of `events`, which are of one trace and have the same `context`. Each
-    /// comes after the index of its layout.
-    pub fn fill(
-        &mut self,
-        events: &[(usize, Event<'_>)],
-        layouts: &[Layout],
-        origin: &Origin,
-        context: &Context,
-    ) {
-        self.fill_common(events, origin, context);
-        let payload = |(layout, event): &(usize, _)| Event::onward(event, layouts[*layout].reach);
-        let (payloads, first): (Vec<_>, _) =
-            (events.iter().map(payload).collect(), self.table.rows);
+    /// Begins the row of `event` with the names that hold now. [`EventTable::fill`] must follow.
+    #[inline(always)]
+    pub fn name(&mut self, event: &Event<'_>, context: &Context) {
+        let [thread_name, cgroup] = &mut self.table.columns[COMMON.len() - 2..COMMON.len()] else {
+            unreachable!("those are two")
+        };
+        thread_name.push_text(event.tid().and_then(|tid| context.name(tid)));
+        cgroup
+            .push_text(event.cgroup_id().and_then(|id| Some(context.cgroup_path(id)?.as_bytes())));
+    }
+
+    /// Completes the rows of `events`, which are of one trace. Each comes after the index of its
+    /// layout.
+    pub fn fill(&mut self, events: &[(usize, Event<'_>)], layouts: &[Layout], origin: &Origin) {
+        self.fill_common(events, origin);
+        let (first, end) = (self.table.rows, self.table.rows + events.len());
+        // The children of a column must be in the order of its rows.
         for run in events.chunk_by(|a, b| a.0 == b.0) {
-            self.fill_fields(run, &payloads[self.table.rows - first..], &layouts[run[0].0]);
+            self.fill_fields(run, &layouts[run[0].0].nested, &[]);
+            if run.len() == events.len() {
+                self.fill_flat(run, &layouts[run[0].0]);
+                return self.table.rows = end;
+            }
             self.table.rows += run.len();
+        }
+        // Types take turns, so runs are short. Each type is filled at the end, and then dealt out.
+        let mut rows: Vec<_> = (first..end).collect();
+        rows.sort_by_key(|row| events[row - first].0);
+        for rows in rows.chunk_by(|a, b| events[a - first].0 == events[b - first].0) {
+            let run: Vec<_> = rows.iter().map(|row| events[row - first]).collect();
+            let layout = &layouts[run[0].0];
+            self.fill_flat(&run, layout);
+            layout.flat.iter().for_each(|&(column, _)| self.table.columns[column].deal(rows));
         }
     }
 
-    fn fill_common(&mut self, run: &[(usize, Event<'_>)], origin: &Origin, context: &Context) {
+    fn fill_common(&mut self, run: &[(usize, Event<'_>)], origin: &Origin) {
         let (events, end) = (|| run.iter().map(|(_, event)| event), self.table.rows + run.len());
-        // Another core read the records. Asked for together, their bytes come many lines at a time.
-        black_box(events().fold(0, |all, event| {
-            let (payload, id) = (event.payload(), event.tid().unwrap_or(0) as u8);
-            all ^ id
-                ^ payload.get(payload.len() / 2).unwrap_or(&0)
-                ^ event.onward(0).get(payload.len() + 7).unwrap_or(&0)
-        }));
-        let [host, trace, name, time_ns, cpu, tid, pid, thread_name, cgroup, ..] =
-            &mut self.table.columns[..]
-        else {
+        let [host, trace, name, time_ns, cpu, tid, pid, ..] = &mut self.table.columns[..] else {
             unreachable!("a table starts with the common columns")
         };
-        host.fill_text(end, Some(origin.host.as_str()));
-        trace.fill_text(end, Some(&origin.trace));
+        host.fill_text(end, &origin.host);
+        trace.fill_text(end, &origin.trace);
         match run.iter().all(|(layout, _)| *layout == run[0].0) {
-            true => name.fill_text(end, Some(run[0].1.name())),
+            true => name.fill_text(end, run[0].1.name()),
             false => name.extend_known(
                 run.iter().map(|(of, event)| (*of as u128, move || Some(event.name()))),
             ),
@@ -158,23 +171,25 @@ impl<S: Sink> EventTable<S> {
         cpu.extend(events().map(|event| event.cpu().map(i64::from)));
         tid.extend(events().map(|event| event.tid().map(i64::from)));
         pid.extend(events().map(|event| event.pid().map(i64::from)));
-        let epoch = u128::from(context.revision() << 16 ^ run[0].1.trace() as u64) << 64;
-        thread_name.extend_known(events().map(|event| {
-            let tid = event.tid();
-            (epoch | tid.map_or(1 << 32, u128::from), move || context.name(tid?))
-        }));
-        cgroup.extend_known(events().map(|event| {
-            let id = event.cgroup_id();
-            (epoch | id.map_or(0, u128::from), move || Some(context.cgroup_path(id?)?.as_bytes()))
-        }));
     }
 
-    /// The events of `run` are of one type.
+    fn fill_flat(&mut self, run: &[(usize, Event<'_>)], layout: &Layout) {
+        let payloads: Vec<_> = run.iter().map(|(_, event)| event.onward(layout.reach)).collect();
+        self.fill_fields(run, &layout.flat, &payloads);
+    }
+
+    /// Adds values after the table's rows. The events of `run` are of one type. Only words need
+    /// their `payloads`.
     #[inline]
-    fn fill_fields(&mut self, run: &[(usize, Event<'_>)], payloads: &[&[u8]], layout: &Layout) {
+    fn fill_fields(
+        &mut self,
+        run: &[(usize, Event<'_>)],
+        sources: &[(usize, Source)],
+        payloads: &[&[u8]],
+    ) {
         let (events, event_type) = (|| run.iter().map(|(_, event)| event), run[0].1.event_type());
         let start = self.table.rows;
-        for &(column, source) in &layout.sources {
+        for &(column, source) in sources {
             let (column, fields) = (&mut self.table.columns[column], &event_type.fields);
             if column.words.len() < start {
                 column.pad(start);

@@ -7,9 +7,10 @@ mod layout;
 mod values;
 
 use std::collections::HashMap;
+use std::hint::black_box;
 
 use tracemill::filter::Sieve;
-use tracemill::{Event, EventType, Item, Loss, PerType, Result, Trace};
+use tracemill::{Batch, Event, EventType, Item, Loss, PerType, Result, Trace};
 
 use self::layout::{EventTable, Layout};
 use crate::Origin;
@@ -81,11 +82,8 @@ impl<'a, S: Sink, F: FnMut(&str) -> S> EventTables<'a, S, F> {
     ) -> Result<()> {
         while let Some(batch) = sieve.next_batch(trace)? {
             let mut pending = Pending::default();
+            fetch(&batch);
             for (block, item) in batch.items_with_blocks() {
-                if matches!(item, Item::Update { .. }) {
-                    // They need the names that held before it.
-                    self.fill_all(&mut pending, sieve)?;
-                }
                 match item {
                     _ if !sieve.admits(&item) => {}
                     Item::Event(event) => self.add(event, &mut pending, sieve)?,
@@ -93,7 +91,9 @@ impl<'a, S: Sink, F: FnMut(&str) -> S> EventTables<'a, S, F> {
                     Item::Update { .. } => {}
                 }
             }
-            self.fill_all(&mut pending, sieve)?;
+            let Pending { mut events, tables } = pending;
+            tables.into_iter().try_for_each(|table| self.fill(table, &mut events[table]))?;
+            self.shrink()?;
         }
         Ok(())
     }
@@ -141,29 +141,25 @@ impl<'a, S: Sink, F: FnMut(&str) -> S> EventTables<'a, S, F> {
             pending.tables.push(table);
         }
         events.push((layout, event));
-        if events.len() >= AT_ONCE { self.fill(table, events, sieve) } else { Ok(()) }
-    }
-
-    fn fill_all(&mut self, pending: &mut Pending<'_>, sieve: &Sieve) -> Result<()> {
-        let Pending { events, tables } = pending;
-        tables.drain(..).try_for_each(|table| self.fill(table, &mut events[table], sieve))
+        self.tables[table].name(&event, sieve.context(event.trace()));
+        if events.len() >= AT_ONCE { self.fill(table, events) } else { Ok(()) }
     }
 
     #[inline(never)]
-    fn fill(
-        &mut self,
-        table: usize,
-        events: &mut Vec<(usize, Event<'_>)>,
-        sieve: &Sieve,
-    ) -> Result<()> {
+    fn fill(&mut self, table: usize, events: &mut Vec<(usize, Event<'_>)>) -> Result<()> {
         for run in events.chunk_by(|a, b| a.1.trace() == b.1.trace()) {
             let trace = run[0].1.trace();
             self.counts[trace] += run.len() as u64;
-            self.tables[table].fill(run, &self.layouts, &self.origins[trace], sieve.context(trace));
+            self.tables[table].fill(run, &self.layouts, &self.origins[trace]);
         }
         events.clear();
         let bytes = self.tables[table].table.pass_on()?;
         self.all_bytes = self.all_bytes - std::mem::replace(&mut self.bytes[table], bytes) + bytes;
+        Ok(())
+    }
+
+    /// No row may be half filled.
+    fn shrink(&mut self) -> Result<()> {
         while self.all_bytes > MOST_BYTES
             && let Some(largest) = (0..self.bytes.len()).max_by_key(|&table| self.bytes[table])
         {
@@ -172,4 +168,14 @@ impl<'a, S: Sink, F: FnMut(&str) -> S> EventTables<'a, S, F> {
         }
         Ok(())
     }
+}
+
+/// Another core read the records. Asked for together, their bytes come many lines at a time.
+fn fetch(batch: &Batch) {
+    black_box(batch.events().fold(0, |all, event| {
+        let (payload, id) = (event.payload(), event.tid().unwrap_or(0) as u8);
+        all ^ id
+            ^ payload.get(payload.len() / 2).unwrap_or(&0)
+            ^ event.onward(0).get(payload.len() + 7).unwrap_or(&0)
+    }));
 }

@@ -35,11 +35,9 @@ impl Slots {
     /// Goes into the values of `column`, where they are not null.
     fn enter(&mut self, column: &Column) {
         self.depth += 1;
-        if !column.nulls.is_empty() {
-            let mut is_null = vec![false; column.words.len()];
-            column.nulls.iter().for_each(|&null| is_null[null as usize] = true);
+        if column.nulls.count() > 0 {
             for entry in &mut self.entries {
-                *entry |= Self::NONE * u32::from(is_null.get(*entry as usize) == Some(&true));
+                *entry |= Self::NONE * u32::from(column.nulls.contains(*entry as usize));
             }
         }
         for (definition, &entry) in self.definitions.iter_mut().zip(&self.entries) {
@@ -75,8 +73,9 @@ impl Slots {
 /// Appends to `pages` those for `rows` rows of `column`, which is null where it has no values.
 pub fn of_column(column: &Column, rows: usize, pages: &mut Vec<Page>) {
     let (present, is_leaf) = (column.words.len(), column.children.is_empty());
-    let is_all_null = column.nulls.len() == present;
-    if is_leaf && (is_all_null || present == rows && column.nulls.is_empty()) {
+    let nulls = column.nulls.count();
+    let is_all_null = nulls == present;
+    if is_leaf && (is_all_null || present == rows && nulls == 0) {
         let mut bytes = Vec::new();
         with_length(&mut bytes, |out| encode::run((!is_all_null).into(), rows, 1, out));
         return pages.push(page(
@@ -109,7 +108,7 @@ fn descend(column: &Column, mut slots: Slots, pages: &mut Vec<Page>) {
             }
             // What is below a null is null too, so the values are just those that are not.
             let mut values = column.words.clone();
-            if !column.nulls.is_empty() {
+            if column.nulls.count() > 0 {
                 let mut kept = 0;
                 for &entry in &slots.entries {
                     if let Some(value) = values.get_mut(kept) {

@@ -1,5 +1,6 @@
 //! A column of any type, as a word for each value.
 
+use super::bits::Bits;
 use super::dictionary::Dictionary;
 
 /// What the words of a column are.
@@ -34,8 +35,8 @@ pub struct Column {
     pub children: Vec<Column>,
     /// A null's is zero.
     pub words: Vec<i64>,
-    /// The index of each null, in order.
-    pub nulls: Vec<u32>,
+    /// The index of each null.
+    pub nulls: Bits,
     pub dictionary: Dictionary,
 }
 
@@ -74,7 +75,7 @@ impl Column {
             Some(word) => self.words.push(word),
             None if self.kind == Kind::Struct => self.pad(self.words.len() + 1),
             None => {
-                self.nulls.push(self.words.len() as u32);
+                self.nulls.insert(self.words.len());
                 self.words.push(0);
             }
         }
@@ -117,48 +118,58 @@ impl Column {
     }
 
     /// Pushes the same text up to a length of `length`.
-    pub fn fill_text(&mut self, length: usize, text: Option<&str>) {
-        match text {
-            Some(text) => self.words.resize(length, self.dictionary.code(text.as_bytes())),
-            None => self.pad(length),
-        }
+    pub fn fill_text(&mut self, length: usize, text: &str) {
+        self.words.resize(length, self.dictionary.code(text.as_bytes()));
     }
 
     /// Pushes nulls up to a length of `length`.
     #[inline(never)]
     pub fn pad(&mut self, length: usize) {
-        self.nulls.extend(self.words.len() as u32..length as u32);
+        self.nulls.insert_all(self.words.len()..length);
         self.words.resize(length, 0);
         if self.kind == Kind::Struct {
             self.children.iter_mut().for_each(|member| member.pad(length));
         }
     }
 
+    /// Moves its last values to `rows`, which are null. It must have no children.
+    pub fn deal(&mut self, rows: &[usize]) {
+        let end = self.words.len() - rows.len();
+        let (words, dealt) = self.words.split_at_mut(end);
+        for ((from, &word), &row) in (end..).zip(&*dealt).zip(rows) {
+            words[row] = word;
+            if !self.nulls.remove(from) {
+                self.nulls.remove(row);
+            }
+        }
+        self.words.truncate(end);
+    }
+
     /// Removes the values, and keeps the dictionary.
     pub fn clear(&mut self) {
         self.words.clear();
-        self.nulls.clear();
+        self.nulls.0.clear();
         self.children.iter_mut().for_each(Self::clear);
     }
 
     pub fn shrink(&mut self) {
         self.words.shrink_to_fit();
-        self.nulls.shrink_to_fit();
+        self.nulls.0.shrink_to_fit();
         self.children.iter_mut().for_each(Self::shrink);
     }
 
     pub fn bytes(&self) -> usize {
-        let own = 8 * self.words.capacity() + 4 * self.nulls.capacity() + self.dictionary.bytes();
+        let own = 8 * (self.words.capacity() + self.nulls.0.capacity()) + self.dictionary.bytes();
         own + self.children.iter().map(Self::bytes).sum::<usize>()
     }
 }
 
 #[inline(always)]
-fn extend(words: &mut Vec<i64>, nulls: &mut Vec<u32>, more: impl Iterator<Item = Option<i64>>) {
+fn extend(words: &mut Vec<i64>, nulls: &mut Bits, more: impl Iterator<Item = Option<i64>>) {
     let first = words.len();
     words.extend(more.enumerate().map(|(index, word)| {
         word.unwrap_or_else(|| {
-            nulls.push((first + index) as u32);
+            nulls.insert(first + index);
             0
         })
     }));

@@ -1,5 +1,6 @@
 //! Rows on their way out, a few thousand at a time, in a form that suits Parquet and Arrow alike.
 
+mod bits;
 mod column;
 mod dictionary;
 mod names;
