@@ -1,10 +1,12 @@
 //! `tracemill sched map`
 
+use std::ops::Range;
+
 use clap::Args;
 use tracemill::Result;
 use tracemill::filter;
 use tracemill::sched::{self, Moment, Switch, Thread};
-use tracemill::text::{Literal, Text, printable};
+use tracemill::text::{Text, printable};
 
 use crate::flags::{Selection, Traces};
 use crate::outcome::Outcome;
@@ -27,24 +29,31 @@ struct Map<'a> {
     selection: &'a filter::Selection,
     /// How many CPUs the machine has, as far as is known.
     cpus: usize,
-    /// By serial number: a thread's cell on another CPU than the one that switches, and on that.
-    cells: Vec<Option<[Literal; 2]>>,
+    /// The cells of the latest line, end to end, with no mark. Few change from one line to the next.
+    cells: String,
+    columns: Vec<Column>,
+    /// By serial number: a thread's cell.
+    known: Vec<Option<Box<str>>>,
     named: usize,
     members: ThreadTexts,
 }
+
+/// A CPU's part of [`Map::cells`]. It is empty unless the CPU is chosen.
+struct Column {
+    /// The serial number of the thread that it shows.
+    shown: Option<usize>,
+    end: usize,
+}
+
+const UNKNOWN: &str = "    ";
 
 pub fn run(flags: Flags, outcome: &mut Outcome) -> Result<()> {
     let (selection, trace) = (flags.selection.into(), outcome.open(&flags.traces, false)?);
     let cpus =
         trace.infos().iter().filter_map(|info| info.machine.cpus).max().unwrap_or(0).min(8192)
             as usize;
-    let mut map = Map {
-        selection: &selection,
-        cpus,
-        cells: Vec::new(),
-        named: 0,
-        members: ThreadTexts::default(),
-    };
+    let (cells, columns, known, named, members) = Default::default();
+    let mut map = Map { selection: &selection, cpus, cells, columns, known, named, members };
     let mut stream = Stream::new(flags.json, "");
     let coverage = sched::each_switch(trace, &selection, |moment| match moment {
         Moment::Switch(switch)
@@ -72,17 +81,25 @@ impl Map<'_> {
     #[inline(always)]
     fn line(&mut self, switch: &Switch<'_>, out: &mut Text) {
         let (mut legend, mut holders) = (Vec::new(), switch.holders());
-        out.raw(" ");
-        for cpu in (0..).take(self.cpus.max(holders.size_hint().0)) {
-            let (holder, is_switching) = (holders.next().flatten(), cpu == switch.cpu);
-            match if is_switching { switch.next } else { holder } {
-                _ if !self.selection.has_cpu(Some(cpu)) => {}
-                Some(thread) => {
-                    out.literal(&self.cells(thread, &mut legend)[usize::from(is_switching)])
-                }
-                None if is_switching => out.raw(" *? "),
-                None => out.raw("    "),
+        let cpus = self.cpus.max(holders.size_hint().0).max(switch.cpu as usize + 1);
+        for cpu in self.columns.len()..cpus {
+            self.cells += if self.selection.has_cpu(Some(cpu as u32)) { UNKNOWN } else { "" };
+            self.columns.push(Column { shown: None, end: self.cells.len() });
+        }
+        for cpu in 0..self.columns.len() {
+            let holder = holders.next().flatten();
+            let thread = if cpu == switch.cpu as usize { switch.next } else { holder };
+            if self.columns[cpu].shown != thread.map(|thread| thread.serial()) {
+                self.show(cpu, thread, &mut legend);
             }
+        }
+        let Range { start, end } = self.place(switch.cpu as usize);
+        let (mark, at) = match self.cells[start..end].bytes().position(|byte| byte != b' ') {
+            Some(name) => ("*", start + name - 1),
+            None => ("*?", start + 1),
+        };
+        for part in [" ", &self.cells[..at], mark, &self.cells[at + mark.len()..]] {
+            out.raw(part);
         }
         out.raw("  ");
         stream::time(switch.time_ns, 5, out);
@@ -91,20 +108,35 @@ impl Map<'_> {
         out.raw("\n");
     }
 
-    /// The cells of `thread`. If it is new to the map, `legend` gets what they stand for.
-    #[inline(always)]
-    fn cells(&mut self, thread: Thread<'_>, legend: &mut Vec<String>) -> &[Literal; 2] {
-        if thread.serial() >= self.cells.len() {
-            self.cells.resize(thread.serial() + 1, None);
+    fn place(&self, cpu: usize) -> Range<usize> {
+        cpu.checked_sub(1).map_or(0, |before| self.columns[before].end)..self.columns[cpu].end
+    }
+
+    /// Puts `thread` in the column of `cpu`. If it is new to the map, `legend` gets its name.
+    #[inline(never)]
+    fn show(&mut self, cpu: usize, thread: Option<Thread<'_>>, legend: &mut Vec<String>) {
+        self.columns[cpu].shown = thread.map(|thread| thread.serial());
+        let place = self.place(cpu);
+        if place.is_empty() {
+            return;
         }
-        self.cells[thread.serial()].get_or_insert_with(|| {
-            let (who, is_idle) = (thread.identity(), thread.serial() == 0);
-            let short = if is_idle { ". ".into() } else { short_name(self.named) };
-            self.named += usize::from(!is_idle);
-            let name = if is_idle { "swapper".into() } else { printable(who.name.unwrap_or(b"?")) };
-            legend.push(format!(" {short} => {name}:{}", show::id(who.tid)));
-            [' ', '*'].map(|mark| Literal::new(&format!("{:>4}", format!("{mark}{short}"))))
-        })
+        let cell = thread.map_or(UNKNOWN, |thread| {
+            self.known.resize(self.known.len().max(thread.serial() + 1), None);
+            self.known[thread.serial()].get_or_insert_with(|| {
+                let (who, is_idle) = (thread.identity(), thread.serial() == 0);
+                let short = if is_idle { ". ".into() } else { short_name(self.named) };
+                self.named += usize::from(!is_idle);
+                let name =
+                    if is_idle { "swapper".into() } else { printable(who.name.unwrap_or(b"?")) };
+                legend.push(format!(" {short} => {name}:{}", show::id(who.tid)));
+                format!(" {short:>3}").into()
+            })
+        });
+        if cell.len() != place.len() {
+            let later = self.columns[cpu..].iter_mut();
+            later.for_each(|column| column.end = column.end + cell.len() - place.len());
+        }
+        self.cells.replace_range(place, cell);
     }
 
     fn json(&mut self, switch: &Switch<'_>, out: &mut Text) {
