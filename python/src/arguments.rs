@@ -2,7 +2,7 @@
 
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyInt, PyString};
+use pyo3::types::{PyDict, PyString};
 use tracemill::filter::{Query, Selection, Time, parse_duration};
 use tracemill::sched::GroupBy;
 
@@ -43,15 +43,17 @@ pub fn group_by(name: &str) -> PyResult<GroupBy> {
         .map_err(|error| PyValueError::new_err(format!("by: {error}")))
 }
 
-/// Nanoseconds, or text such as `1.5ms`.
-pub fn duration(value: &Bound<'_, PyAny>) -> PyResult<i64> {
-    parse_duration(&text(value)?).map_err(raised)
+/// One length of time or several, each as nanoseconds or as text such as `1.5ms`.
+pub fn durations(values: Option<Bound<'_, PyAny>>) -> PyResult<Vec<i64>> {
+    let values = values.as_ref().map_or(Ok(Vec::new()), each)?;
+    values.iter().map(|value| parse_duration(&text(value)?).map_err(raised)).collect()
 }
 
 /// The same, for what must be longer than nothing.
-pub fn length(value: &Bound<'_, PyAny>) -> PyResult<u64> {
-    let ns = duration(value)?.try_into().ok().filter(|&ns| ns > 0);
-    ns.ok_or_else(|| PyValueError::new_err("a window must be longer than nothing"))
+pub fn lengths(values: Option<Bound<'_, PyAny>>) -> PyResult<Vec<u64>> {
+    let length = |ns: i64| ns.try_into().ok().filter(|&ns| ns > 0);
+    let lengths: Option<_> = durations(values)?.into_iter().map(length).collect();
+    lengths.ok_or_else(|| PyValueError::new_err("a window must be longer than nothing"))
 }
 
 fn time(value: &Bound<'_, PyAny>) -> PyResult<Time> {
@@ -68,17 +70,18 @@ fn text(value: &Bound<'_, PyAny>) -> PyResult<String> {
     })
 }
 
-/// One value, or any number. With none, the library would choose everything.
+/// The members of a collection, or else the one value.
+fn each<'py>(value: &Bound<'py, PyAny>) -> PyResult<Vec<Bound<'py, PyAny>>> {
+    match value.try_iter() {
+        Ok(members) if !value.is_instance_of::<PyString>() => members.collect(),
+        _ => Ok(vec![value.clone()]),
+    }
+}
+
+/// The same, but at least one. With none, the library would choose everything.
 fn several<'py, T: FromPyObjectOwned<'py>>(value: &Bound<'py, PyAny>) -> PyResult<Vec<T>> {
-    let one = |value: &Bound<'py, PyAny>| value.extract::<T>().map_err(Into::into);
-    let is_single = value.is_instance_of::<PyString>() || value.is_instance_of::<PyInt>();
-    let Some(all) = value.try_iter().ok().filter(|_| !is_single) else {
-        return Ok(vec![one(value)?]);
-    };
-    let all = all.map(|each| one(&each?)).collect::<PyResult<Vec<_>>>()?;
-    if all.is_empty() {
-        Err(PyValueError::new_err("an empty list chooses nothing"))
-    } else {
-        Ok(all)
+    match &each(value)?[..] {
+        [] => Err(PyValueError::new_err("an empty list chooses nothing")),
+        all => all.iter().map(|one| one.extract::<T>().map_err(Into::into)).collect(),
     }
 }

@@ -8,14 +8,37 @@ use pyo3::{PyTypeInfo, create_exception};
 use tracemill::text::printable;
 use tracemill::{Losses, TraceInfo};
 
-use crate::advice::in_python;
-
 create_exception!(tracemill, Error, PyException, "A trace could not be read or analysed.");
 create_exception!(tracemill, InvalidTraceError, Error, "A file is not what it should be.");
 create_exception!(tracemill, UnanswerableError, Error, "The trace lacks what was asked for.");
 create_exception!(tracemill, TraceWarning, PyUserWarning, "A result may mislead.");
 create_exception!(tracemill, LossWarning, TraceWarning, "The tracer lost data.");
 create_exception!(tracemill, DamageWarning, TraceWarning, "Only part of a trace is intact.");
+
+/// The library's advice names the program's flags. This is what each is in Python.
+const KEYWORDS: [(&str, &str); 11] = [
+    ("--from", "`start`, where an integer is nanoseconds"),
+    ("--to", "`end`, where an integer is nanoseconds"),
+    ("--cpu", "`cpu`"),
+    ("--cgroup", "`cgroup`"),
+    ("--pid", "`pid`"),
+    ("--tid", "`tid`"),
+    ("--name", "`name`"),
+    ("--force", "`force=True`"),
+    ("--kallsyms", "`kallsyms`"),
+    ("--formats-from", "`formats_from`"),
+    ("--offset", "`offsets`"),
+];
+
+/// `message` as it is, and then the keyword for each flag that it names.
+fn in_python(message: &str) -> String {
+    let words = || message.split(|letter: char| !letter.is_alphanumeric() && letter != '-');
+    let named = KEYWORDS.iter().filter(|(flag, _)| words().any(|word| word == *flag));
+    match &named.map(|(flag, keyword)| format!("{flag} is {keyword}")).collect::<Vec<_>>()[..] {
+        [] => message.into(),
+        named => format!("{message} (In Python, {}.)", named.join("; ")),
+    }
+}
 
 pub fn raised(error: tracemill::Error) -> PyErr {
     use tracemill::Error::{Invalid, Io, Output, Unanswerable, Usage};

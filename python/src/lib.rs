@@ -1,6 +1,5 @@
 //! The native part of the Python package: arguments in, library calls, objects out.
 
-mod advice;
 mod arguments;
 mod errors;
 mod event;

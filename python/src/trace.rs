@@ -32,7 +32,7 @@ struct Opened {
 
 /// Opens files or folders in any format that tracemill reads. Several are merged by time.
 #[pyfunction]
-#[pyo3(signature = (path, *more, kallsyms = None, formats_from = None, offsets = Vec::new(), host = None, label = None))]
+#[pyo3(signature = (path, *more, kallsyms = None, formats_from = None, offsets = None, host = None, label = None))]
 #[expect(clippy::too_many_arguments, reason = "they are Python's keywords")]
 pub fn open(
     py: Python<'_>,
@@ -40,11 +40,11 @@ pub fn open(
     more: Vec<PathBuf>,
     kallsyms: Option<PathBuf>,
     formats_from: Option<PathBuf>,
-    offsets: Vec<Bound<'_, PyAny>>,
+    offsets: Option<Bound<'_, PyAny>>,
     host: Option<String>,
     label: Option<String>,
 ) -> PyResult<Trace> {
-    let offsets_ns = offsets.iter().map(arguments::duration).collect::<PyResult<_>>()?;
+    let offsets_ns = arguments::durations(offsets)?;
     let options = OpenOptions { formats_from, offsets_ns, rewindable: true, ..Default::default() };
     let opened = worker::run(py, &Arc::default(), move || {
         let symbols = kallsyms.map(tracemill::read_symbols).transpose()?.unwrap_or_default();
@@ -200,18 +200,18 @@ impl Trace {
     }
 
     /// A row for each pause of `tracemill pauses`.
-    #[pyo3(signature = (*, goal = None, windows = Vec::new(), **selection))]
+    #[pyo3(signature = (*, goal = None, windows = None, **selection))]
     fn pauses(
         &self,
         py: Python<'_>,
         goal: Option<&str>,
-        windows: Vec<Bound<'_, PyAny>>,
+        windows: Option<Bound<'_, PyAny>>,
         selection: Option<&Keywords<'_>>,
     ) -> PyResult<Table> {
         let options = PausesOptions {
             selection: arguments::selection(selection)?,
             goal: goal.map(str::parse).transpose().map_err(raised)?,
-            windows_ns: windows.iter().map(arguments::length).collect::<PyResult<_>>()?,
+            windows_ns: arguments::lengths(windows)?,
         };
         self.read(py, move |trace, opened| {
             let pauses = Pauses::of(trace, &options)?;

@@ -97,7 +97,7 @@ class Tables(Case):
         self.assertEqual(table.report["covered"], printed["covered"])
 
     def test_pauses(self) -> None:
-        table = tracemill.open(recording()).pauses(windows=["5ms"], goal="1ms/10ms")
+        table = tracemill.open(recording()).pauses(windows="5 ms", goal="1ms/10ms")
         printed = report("pauses", recording(), "--window=5ms", "--goal=1ms/10ms")
         self.assert_rows(table, printed["pauses"])
         self.assertEqual(table.report, printed)
@@ -132,8 +132,8 @@ class Trouble(Case):
             (ValueError, "nothing", lambda: trace.waits(tid=[])),
             (TypeError, "colour", lambda: trace.waits(colour=1)),
             (TypeError, "6.8 is not a time.*nanoseconds", lambda: trace.waits(start=6.8)),
-            (tracemill.Error, "`start` .* integer is nano", lambda: trace.waits(start=10**12)),
-            (tracemill.Error, "matches `name` nobody", lambda: trace.waits(name="nobody")),
+            (tracemill.Error, "--from is `start`.* nano", lambda: trace.waits(start=10**12)),
+            (tracemill.Error, "nobody.*--name is `name`", lambda: trace.waits(name="nobody")),
             (tracemill.Error, "exists.*`force=True`", lambda: trace.to_parquet(__file__)),
         ):
             with self.subTest(words), self.assertRaisesRegex(kind, words):

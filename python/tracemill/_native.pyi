@@ -1,8 +1,8 @@
 from collections.abc import Iterable, Sequence
 from os import PathLike
-from typing import Any, Final, Literal, Self, TypeAlias, TypedDict, final
+from typing import Any, Final, Literal, TypeAlias, TypedDict, final
 
-from typing_extensions import Unpack
+from typing_extensions import Self, Unpack
 
 __all__ = [
     "VERSION",
@@ -108,7 +108,7 @@ class Trace:
         self,
         *,
         goal: str | None = None,
-        windows: Sequence[_Time] = ...,
+        windows: _Time | Iterable[_Time] | None = None,
         **selection: Unpack[_Selection],
     ) -> Table: ...
     def to_parquet(
@@ -125,7 +125,7 @@ def open(
     *more: _Path,
     kallsyms: _Path | None = None,
     formats_from: _Path | None = None,
-    offsets: Sequence[_Time] = ...,
+    offsets: _Time | Iterable[_Time] | None = None,
     host: str | None = None,
     label: str | None = None,
 ) -> Trace: ...
