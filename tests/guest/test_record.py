@@ -153,7 +153,7 @@ class Machines(GuestTest):
             (f"{NOBODY} tracemill record", "perf_event_paranoid is 2.*CAP_PERFMON"),
             (f"{capable} tracemill record", "cannot read tracefs.*CAP_DAC_READ_SEARCH"),
             (f"unshare -m sh -c '{bare}; tracemill record'", "not mounted.*mount -t tracefs"),
-            (f"ulimit -l 0; {NOBODY} tracemill record --own-only -m 8M true", "locked memory"),
+            (f"ulimit -l 0; {NOBODY} tracemill record --own-only -m 8M -- true", "locked memory"),
             ("ulimit -n 12; tracemill record", "descriptors.*ulimit -n"),
             ("tracemill record -e sched:sched_swich", "Nearest: sched:sched_switch"),
             ("tracemill record -e sched_switch --filter 'nobody == 1'", "refuses the filter"),

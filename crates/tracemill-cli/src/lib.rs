@@ -13,16 +13,20 @@ use std::ffi::OsString;
 use clap::{CommandFactory, Parser, Subcommand};
 
 #[cfg(all(target_os = "linux", feature = "live"))]
-use crate::commands::live::{monitor, record, replay};
+use crate::commands::live::{monitor, replay};
 use crate::commands::{
-    check, completions, convert, explain, info, latency, manual, map, pauses, print, record_rtems,
+    check, completions, convert, explain, info, latency, manual, map, pauses, print, record,
     report, timehist, top,
 };
 use crate::outcome::Outcome;
 
 /// Reads traces from any machine, and says why a thread was not running.
 #[derive(Parser)]
-#[command(name = "tracemill", version, after_help = "Example:\n  tracemill explain perf.data")]
+#[command(
+    name = "tracemill",
+    version,
+    after_help = "Example:\n  sudo tracemill record -d 5s\n  sudo tracemill explain"
+)]
 struct Program {
     #[command(subcommand)]
     command: Command,
@@ -49,15 +53,8 @@ enum Command {
     Pauses(pauses::Flags),
     /// Limits and regressions, for CI: exit 4 if a limit is passed, 5 if the trace cannot tell
     Check(check::Flags),
-    /// Record scheduling, or any tracepoints, to a perf.data file
-    ///
-    /// With no -e it records what `explain` needs. A thread's waits depend on what all the others do,
-    /// so the whole machine's scheduling is then recorded, and a subject is only a filter for later.
-    #[cfg(all(target_os = "linux", feature = "live"))]
+    /// Record this kernel's scheduling or any tracepoints, or an RTEMS target's events
     Record(record::Flags),
-    /// Save the event records of an RTEMS target as they come
-    #[cfg(not(all(target_os = "linux", feature = "live")))]
-    Record(record_rtems::Flags),
     /// How long each cgroup waits for a CPU and why, live: for Prometheus, or as a table
     #[cfg(all(target_os = "linux", feature = "live"))]
     Monitor(monitor::Flags),
@@ -87,11 +84,6 @@ enum Sched {
 /// `--help`, this ends the process.
 pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     let mut outcome = Outcome::default();
-    let arguments: Vec<_> = arguments.into_iter().collect();
-    if let Some(flags) = record_rtems::Flags::if_asked_for(&arguments) {
-        let result = record_rtems::run(flags, &mut outcome);
-        return outcome.finish(result);
-    }
     let result = match Program::parse_from(arguments).command {
         Command::Explain(flags) => explain::run(flags, &mut outcome),
         Command::Check(flags) => check::run(flags, &mut outcome),
@@ -108,10 +100,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Sched(Sched::Top(flags)) => top::run(flags, &mut outcome),
         #[cfg(all(target_os = "linux", feature = "live"))]
         Command::Sched(Sched::Replay(flags)) => replay::run(flags, &mut outcome),
-        #[cfg(all(target_os = "linux", feature = "live"))]
-        Command::Record(flags) => record::run(flags),
-        #[cfg(not(all(target_os = "linux", feature = "live")))]
-        Command::Record(flags) => record_rtems::run(flags, &mut outcome),
+        Command::Record(flags) => record::run(flags, &mut outcome),
         #[cfg(all(target_os = "linux", feature = "live"))]
         Command::Monitor(flags) => monitor::run(flags, &mut outcome),
     };

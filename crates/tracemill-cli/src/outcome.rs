@@ -5,10 +5,11 @@ use std::path::Path;
 
 use serde::Serialize;
 use tracemill::sched::Status;
-use tracemill::text::{Text, counted, printable};
+use tracemill::text::{counted, printable};
 use tracemill::{Error, Result, Trace, TraceInfo};
 
 use crate::flags::Traces;
+use crate::show::{self, json};
 use crate::{progress, stop};
 
 const FAILED: u8 = 1;
@@ -88,7 +89,8 @@ impl Outcome {
         let report = make(self)?;
         progress::hide();
         let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
-        let written = if is_json { write_json(&report, &mut out) } else { show(&report, &mut out) };
+        let written =
+            if is_json { json::write(&report, &mut out) } else { show(&report, &mut out) };
         written.and_then(|()| out.flush()).map_err(Error::Output)?;
         Ok(report)
     }
@@ -106,7 +108,7 @@ impl Outcome {
         {
             return self.verdict.unwrap_or(0);
         }
-        crate::show::flaws(infos()).iter().for_each(say);
+        show::flaws(infos()).iter().for_each(say);
         let Err(error) = result else {
             for info in infos().filter(|info| !info.undescribed_types.is_empty()) {
                 say(format!(
@@ -129,31 +131,12 @@ impl Outcome {
             Error::Invalid { .. } | Error::Unanswerable(_) if !damage.is_empty() => {
                 if self.is_json {
                     let report = serde_json::json!({"complete": false, "error": error.to_string()});
-                    let _ = write_json(&report, &mut io::stdout());
+                    let _ = json::write(&report, &mut io::stdout());
                 }
                 DAMAGED
             }
             _ => FAILED,
         }
-    }
-}
-
-pub fn write_json(report: &impl Serialize, out: &mut impl Write) -> io::Result<()> {
-    report.serialize(&mut serde_json::Serializer::with_formatter(&mut *out, InertJson))?;
-    writeln!(out)
-}
-
-/// JSON lets a string hold some characters that a terminal obeys. This escapes those too.
-struct InertJson;
-
-impl serde_json::ser::Formatter for InertJson {
-    fn write_string_fragment<W>(&mut self, out: &mut W, fragment: &str) -> io::Result<()>
-    where
-        W: ?Sized + Write,
-    {
-        let mut text = Text::default();
-        text.json_string(fragment.as_bytes());
-        out.write_all(&text.as_bytes()[1..text.position() - 1])
     }
 }
 

@@ -11,6 +11,7 @@ mod interleave;
 mod jfr;
 pub mod listing;
 mod ltt;
+mod output;
 mod perf;
 pub mod rtems;
 mod sieve;
@@ -19,6 +20,7 @@ mod tracefs;
 use tracemill_model::{Error, Registry, Result, Source};
 
 pub use input::Input;
+pub use output::Output;
 pub use perf::{Formats, write as perf_writer};
 pub use sieve::Sieve;
 

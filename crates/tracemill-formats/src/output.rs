@@ -2,28 +2,26 @@
 
 use std::fs::{self, File};
 use std::io::{self, IsTerminal};
-use std::os::fd::AsFd;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use tracemill_formats::perf_writer::{Description, Writer};
 use tracemill_model::{Error, Result};
 
+/// A file that is written as events come, or standard output for `-`. Only its owner may read it,
+/// and an earlier file is kept as `FILE.old`.
 #[derive(Clone, Debug)]
 pub struct Output {
     path: PathBuf,
-    zstd_level: Option<i32>,
 }
 
 impl Output {
     /// Fails now if writing would fail later, and changes nothing.
-    pub fn checked(path: &Path, zstd_level: Option<i32>) -> Result<Self> {
-        let output = Self { path: path.into(), zstd_level };
+    pub fn checked(path: &Path) -> Result<Self> {
+        let output = Self { path: path.into() };
         if output.is_standard() && io::stdout().is_terminal() {
             return Err(Error::Usage("a recording is binary; send it to a file or a pipe".into()));
         } else if path.is_dir() {
             return Err(Error::invalid(path.display(), "it is a folder; name a file to write"));
-        } else if !output.is_standard() && !output.is_special() {
+        } else if !output.is_stream() {
             if path.is_symlink() {
                 return Err(Error::invalid(path.display(), "it is a link; name the file itself"));
             } else if path.exists() && output.old().is_dir() {
@@ -37,6 +35,7 @@ impl Output {
         Ok(output)
     }
 
+    /// Whether it is standard output.
     pub fn is_standard(&self) -> bool {
         self.path.as_os_str() == "-"
     }
@@ -49,38 +48,38 @@ impl Output {
         self.path.with_added_extension("old")
     }
 
-    /// Whether it is a device or a named pipe, which must not be renamed.
-    fn is_special(&self) -> bool {
-        self.path.starts_with("/dev/fd")
+    /// Whether it is standard output, a device or a named pipe, and so cannot be read back.
+    pub fn is_stream(&self) -> bool {
+        self.is_standard()
+            || self.path.starts_with("/dev/fd")
             || self.path == Path::new("/dev/stdout")
             || self.path.metadata().is_ok_and(|file| !file.is_file())
     }
 
-    /// Writes all that precedes the events. An earlier file becomes `.old`.
-    pub fn create(&self, description: &Description) -> Result<Writer> {
+    /// Opens it, with no buffer.
+    pub fn create(&self) -> Result<File> {
         let create = || {
+            let mut options = File::options();
             if self.is_standard() {
-                let unbuffered = File::from(io::stdout().as_fd().try_clone_to_owned()?);
-                return Writer::to_pipe(unbuffered, description, self.zstd_level);
-            } else if self.is_special() {
-                let pipe = File::options().write(true).open(&self.path)?;
-                return Writer::to_pipe(pipe, description, self.zstd_level);
+                return standard_output();
+            } else if self.is_stream() {
+                return options.write(true).open(&self.path);
             } else if self.path.symlink_metadata().is_ok() {
                 fs::rename(&self.path, self.old())?;
             }
-            let file = File::options().write(true).create_new(true).mode(0o600).open(&self.path)?;
-            Writer::to_file(file, description, self.zstd_level)
+            #[cfg(unix)]
+            std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+            options.write(true).create_new(true).open(&self.path)
         };
         create().map_err(|cause| self.error(cause))
     }
 
-    /// The same under a new name in the same folder, for a recording that exists nowhere else.
-    pub fn create_beside(&self, description: &Description) -> io::Result<(Writer, PathBuf)> {
-        let file = tempfile::Builder::new().prefix("perf.data.").tempfile_in(self.folder())?;
-        let (file, path) = file.keep()?;
-        Ok((Writer::to_file(file, description, self.zstd_level)?, path))
+    /// Makes a file of a new name in the same folder, for a recording that exists nowhere else.
+    pub fn create_beside(&self) -> io::Result<(File, PathBuf)> {
+        Ok(tempfile::Builder::new().prefix("perf.data.").tempfile_in(self.folder())?.keep()?)
     }
 
+    /// The error for a failure to write.
     pub fn error(&self, cause: io::Error) -> Error {
         match self.is_standard() {
             true => Error::Output(cause),
@@ -88,7 +87,7 @@ impl Output {
         }
     }
 
-    /// The same once some rounds have been written.
+    /// The same once some events have been written.
     pub fn error_midway(&self, cause: io::Error) -> Error {
         match self.error(cause) {
             Error::Io { path, cause } => Error::invalid(
@@ -98,4 +97,12 @@ impl Output {
             other => other,
         }
     }
+}
+
+fn standard_output() -> io::Result<File> {
+    #[cfg(unix)]
+    let copy = std::os::fd::AsFd::as_fd(&io::stdout()).try_clone_to_owned();
+    #[cfg(windows)]
+    let copy = std::os::windows::io::AsHandle::as_handle(&io::stdout()).try_clone_to_owned();
+    copy.map(File::from)
 }

@@ -15,7 +15,7 @@ mod session;
 
 pub use capture::Capture;
 pub use kernel::tracefs::tracepoints;
-pub use monitor::{MetricsServer, Monitor, metrics};
+pub use monitor::{MetricsServer, Monitor};
 pub use record::{Ending, Flight, RecordOptions, Recorded, Recorder};
 pub use replay::{Played, Replay, ReplayOptions, ReplayRow};
 pub use session::{CaptureOptions, Counts, Stopper, Target};

@@ -64,7 +64,7 @@ impl Absent {
         self.wakeup_waits.as_ref().or(self.preemption_waits.as_ref())
     }
 
-    fn new(seen: &Seen, view: &View, limits: Option<Limits>) -> Self {
+    pub(super) fn new(seen: &Seen, view: &View, limits: Option<Limits>) -> Self {
         let remedy =
             |problem: &str| Some(format!("{problem}. Record the whole machine: {HOW_TO_RECORD}"));
         let only = match view {

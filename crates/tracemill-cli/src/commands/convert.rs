@@ -11,6 +11,7 @@ use tracemill_arrow::{DataSet, Labels};
 
 use crate::flags::{Events, Kallsyms, Selection, Traces};
 use crate::outcome::{Outcome, say};
+use crate::show;
 
 #[derive(Args)]
 #[command(
@@ -105,14 +106,6 @@ pub fn run(flags: Flags, outcome: &mut Outcome) -> Result<()> {
         converted.losses
     ));
     converted.remarks.iter().for_each(|remark| say(format!("{output}: {remark}")));
-    for info in trace.infos() {
-        for (kind, &count) in &info.skipped_records {
-            say(format!(
-                "{}: {} not converted",
-                info.path,
-                counted(count, &format!("{kind} record"))
-            ));
-        }
-    }
+    trace.infos().iter().flat_map(|info| show::skipped(info, "converted")).for_each(say);
     Ok(())
 }

@@ -9,10 +9,7 @@ use tracemill::text::{counted, duration, grouped, percent, printable};
 
 use crate::flags::Question;
 use crate::outcome::Outcome;
-use crate::show::{self, Table, Wording, explain};
-
-/// The most rows in each of the tables about one subject.
-const ROWS: usize = 6;
+use crate::show::{self, Table, Wording, explain, first, more};
 
 #[derive(Args)]
 #[command(
@@ -139,7 +136,7 @@ impl Page<'_> {
             .left(who, |cause| cause.culprit().unwrap_or_default())
             .right("WAITED", |cause| duration(cause.ns))
             .right("SHARE", |cause| percent(share(cause), 1))
-            .left("", |cause| show::bar(share(cause), 20));
+            .bars(|cause| Some(share(cause)));
         if !victim.causes.is_empty() {
             write!(out, "\n{table}{}", more(&victim.causes, "row"))?;
         }
@@ -169,16 +166,5 @@ impl Page<'_> {
             explain::stall_causes(stall)
         )?;
         writeln!(out, "    {}", self.0.command_to_show(stall))
-    }
-}
-
-fn first<T>(rows: &[T]) -> &[T] {
-    &rows[..rows.len().min(ROWS)]
-}
-
-fn more<T>(rows: &[T], noun: &str) -> String {
-    match rows.len().saturating_sub(ROWS) {
-        0 => String::new(),
-        hidden => format!("and {}, in --json\n", counted(hidden as u64, &format!("more {noun}"))),
     }
 }

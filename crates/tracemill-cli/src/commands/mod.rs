@@ -13,7 +13,7 @@ pub mod map;
 mod packets;
 pub mod pauses;
 pub mod print;
-pub mod record_rtems;
+pub mod record;
 pub mod report;
 pub mod timehist;
 pub mod top;

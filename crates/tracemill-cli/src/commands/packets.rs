@@ -6,7 +6,7 @@ use serde::Serialize;
 use tracemill::text::{printable, seconds};
 use tracemill::{Error, Packet, Result, Summary, Trace};
 
-use crate::outcome::write_json;
+use crate::show::json;
 
 const HEADER: [&str; 8] =
     ["CPU", "OFFSET", "SIZE", "DATA", "BEGIN", "END", "LOST EVENTS", "LOST PACKETS"];
@@ -29,10 +29,7 @@ pub fn list(
     let (mut opening, mut out) =
         (Vec::new(), BufWriter::with_capacity(1 << 16, io::stdout().lock()));
     let opened = if is_json {
-        write_json(summary, &mut opening).map(|()| {
-            opening.truncate(opening.len() - "}\n".len());
-            opening.extend(b",\"packets\":[\n");
-        })
+        writeln!(opening, "{{{},\"packets\":[", json::members(summary))
     } else {
         show(summary, &mut opening).and_then(|()| {
             opening.push(b'\n');
@@ -46,7 +43,7 @@ pub fn list(
         let before =
             opening.take().unwrap_or_else(|| if is_json { ",".into() } else { Vec::new() });
         let written = out.write_all(&before).and_then(|()| match is_json {
-            true => write_json(&Row { trace, packet }, &mut out),
+            true => json::write(&Row { trace, packet }, &mut out),
             false if summary.traces.len() > 1 => {
                 line(cells(&packet), &format!("#{trace} {}", packet.stream), &mut out)
             }

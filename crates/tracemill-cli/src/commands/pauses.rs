@@ -2,13 +2,14 @@
 
 use std::cmp::Reverse;
 use std::io::{self, Write};
+use std::time::Duration;
 
 use clap::Args;
-use tracemill::filter::parse_duration;
 use tracemill::pauses::{Goal, Pauses, PausesOptions, Slice};
 use tracemill::text::{duration, percent, seconds};
 use tracemill::{Error, Result};
 
+use crate::flags::amounts::length;
 use crate::flags::{Selection, Traces, limit};
 use crate::outcome::{Outcome, say};
 use crate::show::{self, Table, pauses};
@@ -25,7 +26,7 @@ pub struct Flags {
     goal: Option<Goal>,
     /// Give the curve at these lengths, such as 2ms,5ms [default: from 1ms to the whole trace]
     #[arg(short, long, value_name = "TIMES", value_delimiter = ',', value_parser = length)]
-    window: Vec<u64>,
+    window: Vec<Duration>,
     /// List the slice that ends with each pause, and nothing else
     #[arg(long)]
     events: bool,
@@ -37,11 +38,6 @@ pub struct Flags {
     json: bool,
     #[command(flatten)]
     selection: Selection,
-}
-
-fn length(text: &str) -> Result<u64> {
-    let ns = parse_duration(text)?.try_into().ok().filter(|&ns| ns > 0);
-    ns.ok_or_else(|| Error::Usage("a window must be longer than nothing".into()))
 }
 
 #[derive(serde::Serialize)]
@@ -57,7 +53,7 @@ pub fn run(flags: Flags, outcome: &mut Outcome) -> Result<()> {
     let options = PausesOptions {
         selection: flags.selection.clone().into(),
         goal: flags.goal,
-        windows_ns: flags.window.clone(),
+        windows_ns: flags.window.iter().map(|window| window.as_nanos() as u64).collect(),
     };
     let read = |outcome: &mut Outcome| Pauses::of(outcome.open(&flags.traces, true)?, &options);
     if !flags.events {
@@ -101,7 +97,7 @@ fn show(report: &Pauses, limit: usize, out: &mut dyn Write) -> io::Result<()> {
     table
         .right("WINDOW", |point| duration(point.window_ns))
         .right("MMU", |point| show::or_absent(point.utilization, |share| percent(share, 1)))
-        .left("", |point| show::bar(point.utilization.unwrap_or(0.0), 20))
+        .bars(|point| Some(point.utilization.unwrap_or(0.0)))
         .left("WORST WINDOWS START AT", |point| match &point.worst[..] {
             [] => "(longer than the trace)".into(),
             worst => {

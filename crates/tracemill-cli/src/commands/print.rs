@@ -7,6 +7,7 @@ use tracemill::text::counted;
 
 use crate::flags::{Events, Kallsyms, Selection, Traces};
 use crate::outcome::{Outcome, say};
+use crate::show;
 
 #[derive(Args)]
 #[command(
@@ -63,13 +64,7 @@ pub fn run(mut flags: Flags, outcome: &mut Outcome) -> Result<()> {
         say(format!("{} in {}", listed.losses, counted(listed.losses.losses, "place")));
     }
     for info in trace.infos() {
-        for (kind, &count) in &info.skipped_records {
-            say(format!(
-                "{}: {} not decoded",
-                info.path,
-                counted(count, &format!("{kind} record"))
-            ));
-        }
+        show::skipped(info, "decoded").for_each(say);
         if listed.events == 0
             && listing.query.events.is_empty()
             && info.records.keys().any(|kind| kind.starts_with("SWITCH"))

@@ -25,7 +25,7 @@ pub struct Traces {
     /// Add this to the times of the second trace; repeat it for each further one
     #[arg(long, value_name = "TIME", value_parser = parse_duration, allow_hyphen_values = true, help_heading = "Input")]
     offset: Vec<i64>,
-    /// What the times of RTEMS records count [default: monotonic]
+    /// What the times of RTEMS records count: the target's uptime (the default), or its raw counter
     #[arg(long, value_enum, help_heading = "Input")]
     clock: Option<Clock>,
     #[arg(skip)]
@@ -34,9 +34,7 @@ pub struct Traces {
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Clock {
-    /// CLOCK_MONOTONIC, from the uptime that the target records
     Monotonic,
-    /// The CPU's raw counter
     Cycles,
 }
 

@@ -8,19 +8,15 @@ use tracemill::sched::explain::{
 use tracemill::text::{counted, duration, grouped, percent, printable};
 
 use super::explain::blamed;
-use super::{Table, cgroup};
+use super::{Table, cgroup, first, more};
 
 /// Less of the pause time than this is not worth a remark.
 const NOTABLE: f64 = 0.1;
-const ROWS: usize = 6;
 
 /// `time` writes a moment as the rest of the report does.
 pub fn write(gc: &Gc, time: impl Fn(u64) -> String, out: &mut dyn Write) -> io::Result<()> {
     writeln!(out, "{}\n{}", headline(gc, &time), extent(gc).join("\n"))?;
-    write!(out, "\n{}", causes(gc))?;
-    if let hidden @ 1.. = gc.causes.len().saturating_sub(ROWS) {
-        writeln!(out, "and {}, in --json", counted(hidden as u64, "more cause"))?;
-    }
+    write!(out, "\n{}{}", causes(gc), more(&gc.causes, "cause"))?;
     worker_waits(gc).iter().try_for_each(|line| writeln!(out, "\n{line}"))?;
     idle_elsewhere(gc).iter().try_for_each(|line| writeln!(out, "{line}"))?;
     writeln!(out, "\nLongest pauses:")?;
@@ -77,7 +73,7 @@ pub fn extent(gc: &Gc) -> Vec<String> {
 }
 
 pub fn causes(gc: &Gc) -> Table<'_, GcShare> {
-    let mut table = Table::new(&gc.causes[..gc.causes.len().min(ROWS)]);
+    let mut table = Table::new(first(&gc.causes));
     table
         .left("PAUSE TIME", label)
         .right("TOTAL", |cause| duration(cause.ns))

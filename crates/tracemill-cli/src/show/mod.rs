@@ -4,6 +4,7 @@ mod coverage;
 pub mod explain;
 mod facts;
 pub mod gc;
+pub mod json;
 pub mod pauses;
 pub mod stream;
 mod table;
@@ -11,15 +12,18 @@ pub mod top;
 
 use serde::Serialize;
 use tracemill::sched::{Group, GroupBy, short_cgroup};
-use tracemill::text::{duration, grouped, printable};
+use tracemill::text::{counted, duration, grouped, printable};
 
 pub use coverage::{absences, coverage, stream_notes};
 pub use explain::Wording;
-pub use facts::{flaws, trace_facts};
+pub use facts::{flaws, skipped, trace_facts};
 pub use table::{Cell, Table};
 
 /// What stands for a figure that is absent.
 const ABSENT: &str = "-";
+
+/// The most rows in each of the tables about one subject.
+const ROWS: usize = 6;
 
 /// A report with some of its rows left out.
 #[derive(Serialize)]
@@ -83,6 +87,19 @@ pub fn group_columns<R>(table: &mut Table<'_, R>, by: GroupBy, group: fn(&R) -> 
     }
     if by != GroupBy::Thread {
         table.right("THREADS", |row| grouped(group(row).threads));
+    }
+}
+
+/// The rows that an explanation has room for.
+pub fn first<T>(rows: &[T]) -> &[T] {
+    &rows[..rows.len().min(ROWS)]
+}
+
+/// The line, if any, that counts the rest.
+pub fn more<T>(rows: &[T], noun: &str) -> String {
+    match rows.len().saturating_sub(ROWS) {
+        0 => String::new(),
+        hidden => format!("and {}, in --json\n", counted(hidden as u64, &format!("more {noun}"))),
     }
 }
 

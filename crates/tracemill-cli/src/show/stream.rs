@@ -7,11 +7,13 @@ use tracemill::sched::{Coverage, Thread};
 use tracemill::text::{Literal, Text, seconds};
 use tracemill::{Error, Loss, Result};
 
+use super::json;
+
 const PIECE: usize = 1 << 16;
 
 pub struct Stream {
-    pub text: Text,
-    pub is_json: bool,
+    text: Text,
+    is_json: bool,
     /// What comes before the first row. A trace that turns out to have none gets only a message.
     header: Option<String>,
 }
@@ -67,13 +69,9 @@ impl Stream {
             coverage: &'a Coverage,
         }
         if let (Ok(coverage), true) = (&coverage, self.is_json) {
-            let ending = serde_json::to_string(&Ending { rest, coverage })
-                .map_err(|cause| Error::Output(cause.into()))?;
-            self.text.display(format_args!(
-                "{}],\n{}\n",
-                self.header.as_deref().unwrap_or("\n"),
-                &ending[1..]
-            ));
+            let (start, ending) =
+                (self.header.as_deref(), json::members(&Ending { rest, coverage }));
+            self.text.display(format_args!("{}],\n{ending}}}\n", start.unwrap_or("\n")));
         }
         let flushed = self.flush().map_err(Error::Output);
         coverage.and_then(|coverage| flushed.map(|()| coverage))
@@ -118,8 +116,10 @@ impl ThreadTexts {
 /// The members of a JSON object that say who `thread` is.
 pub fn json_members(thread: Thread<'_>, out: &mut Text) {
     let who = thread.identity();
-    let object = serde_json::json!({"tid": who.tid, "pid": who.pid, "name": who.name.map(String::from_utf8_lossy), "cgroup": who.cgroup}).to_string();
-    out.raw(&object[1..object.len() - 1]);
+    let name = who.name.map(String::from_utf8_lossy);
+    let object =
+        serde_json::json!({"tid": who.tid, "pid": who.pid, "name": name, "cgroup": who.cgroup});
+    out.raw(&json::members(&object));
 }
 
 /// Seconds to the microsecond, with `width` characters before the point.

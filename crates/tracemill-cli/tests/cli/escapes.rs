@@ -52,6 +52,9 @@ fn json_keeps_the_name_and_has_nothing_that_a_terminal_obeys() {
         ("print --json -e sched_wakeup", "/fields/comm"),
         ("sched latency --json", "/rows/0/name"),
         ("sched top --json", "/rows/0/name"),
+        ("sched timehist --json", "/rows/1/name"),
+        ("sched timehist --summary --json", "/summary/0/name"),
+        ("sched map --json", "/rows/0/name"),
         ("explain --json", "/name"),
     ] {
         let run = scratch.run(command);

@@ -81,7 +81,7 @@ fn every_result_shows_lost_data_and_keeps_names_as_text() {
 fn requests_that_cannot_be_met_say_why() {
     let scratch = recordings("G1New", None);
     scratch.run("pauses app.jfr --goal 100ms/10ms").ends(2, &["10ms/100ms"]);
-    scratch.run("pauses app.jfr --window 0ms").ends(2, &["longer than nothing"]);
+    scratch.run("pauses app.jfr --window 0ms").ends(2, &["more than zero"]);
     scratch.run("pauses app.jfr --tid 101").ends(2, &["stops every thread"]);
     scratch.run("pauses app.jfr app.jfr").ends(2, &["one JVM"]);
     scratch.run("pauses --events").ends(1, &["--goal"]);

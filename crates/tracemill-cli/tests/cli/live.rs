@@ -20,5 +20,13 @@ fn a_monitor_of_a_recording_takes_a_part_of_a_cgroups_path() {
     let scratch = Scratch::new(&shop(Options::new()));
     let table = scratch.run("monitor -i perf.data --cgroup web").ok();
     assert!(table.contains("/shop/web") && !table.contains("/shop/db"), "{table}");
+    assert_eq!(scratch.feed("monitor -i - --cgroup web", &shop(Options::new().pipe())).ok(), table);
     scratch.run("monitor -i perf.data --cgroup nowhere").ends(1, &["nowhere"]);
+    scratch.run("monitor -i perf.data --cgroup b").ends(1, &["is part of 3 cgroups"]);
+}
+
+#[test]
+fn a_monitor_gives_no_figures_for_a_recording_that_cannot_show_waits() {
+    let scratch = Scratch::new(&crate::rtems::records());
+    scratch.run("monitor -i perf.data").ends(1, &["waits cannot be measured"]);
 }

@@ -8,7 +8,7 @@ use tracemill_testkit::rtems::{Header, IDLE, TASK};
 
 use crate::support::{Scratch, shop};
 
-fn records() -> Vec<u8> {
+pub fn records() -> Vec<u8> {
     let mut s = Header::default().start();
     s.text("ARCH", 0, "SPARC")
         .text("BSP", 0, "leon3")
@@ -70,6 +70,18 @@ fn record_saves_the_stream_and_keeps_an_earlier_file() {
 }
 
 #[test]
+#[cfg(unix)]
+fn a_recording_is_private_and_goes_through_no_link() {
+    use std::os::unix::fs::{PermissionsExt, symlink};
+    let scratch = Scratch::new(b"earlier");
+    scratch.run(&format!("record {}", serve(records()))).ok();
+    assert_eq!(scratch.path("rtems.bin").metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    symlink("perf.data", scratch.path("link")).unwrap();
+    scratch.run(&format!("record -o link {}", serve(records()))).ends(1, &["it is a link"]);
+    assert_eq!(std::fs::read(scratch.path("perf.data")).unwrap(), b"earlier");
+}
+
+#[test]
 fn a_thread_is_chosen_by_its_id_as_printed() {
     let scratch = Scratch::new(&records());
     let decimal = format!("print --tid {TASK}");
@@ -80,6 +92,10 @@ fn a_thread_is_chosen_by_its_id_as_printed() {
 fn misuse_is_2() {
     let scratch = Scratch::new(&shop(Options::new()));
     scratch.run("convert --clock cycles -o ctf").ends(2, &["--clock is for RTEMS"]);
+    scratch
+        .run(&format!("record {} --keep 1s", serve(records())))
+        .ends(2, &["cannot be used with"]);
+    scratch.run("record make").ends(2, &["tracemill record -- make"]);
     scratch.run("info rtems://").ends(2, &["rtems://HOST:PORT"]);
 }
 

@@ -10,7 +10,6 @@ use tracemill_analysis::sched::{Figures, MeterOptions};
 use tracemill_formats::{Input, Options};
 use tracemill_model::{Error, Registry, Result, TraceInfo, View};
 
-pub use self::metrics::metrics;
 pub use self::server::MetricsServer;
 use crate::kernel::cgroupfs;
 use crate::session::{CaptureOptions, Session, Setup, Stopper};
@@ -24,11 +23,11 @@ pub struct Monitor {
 }
 
 impl Monitor {
-    /// Starts to capture. The cgroups of `options` may be named by unique parts of their paths.
-    /// The other two are as in [`CaptureOptions`].
+    /// Starts to capture. The cgroups of `options` must exist. The other two
+    /// are as in [`CaptureOptions`].
     pub fn start(
         mut options: MeterOptions,
-        buffer_bytes: Option<usize>,
+        buffer_bytes: Option<u64>,
         duration: Option<Duration>,
     ) -> Result<Self> {
         let hierarchy = cgroupfs::required()?;
@@ -73,6 +72,13 @@ impl Monitor {
     /// Waits about a second for newer totals. `None` follows the last, once it has been stopped.
     pub fn advance(&mut self) -> Result<Option<&Figures>> {
         self.meter.advance()
+    }
+
+    /// Reads to the end, and gives the totals. It fails if what was read cannot show waits, or lacks
+    /// a chosen cgroup.
+    pub fn totals(&mut self) -> Result<Figures> {
+        while self.advance()?.is_some() {}
+        self.meter.checked().cloned()
     }
 
     /// A handle that stops the monitor from any thread.

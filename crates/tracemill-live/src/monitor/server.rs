@@ -11,7 +11,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tracemill_analysis::sched::Figures;
 use tracemill_model::{Error, Result};
 
-use super::metrics;
+use super::metrics::metrics;
 use crate::session::{Alarm, Stopper};
 
 /// When another comes, the oldest client is dropped. So stuck ones cannot keep a scraper out.

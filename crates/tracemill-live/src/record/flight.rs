@@ -14,8 +14,7 @@ use tracemill_formats::perf_writer::{Records, Writer};
 use tracemill_model::filter::Subject;
 use tracemill_model::{Error, Registry, Result};
 
-use super::output::Output;
-use super::{Ending, Recorded};
+use super::{Destination, Ending, Recorded};
 use crate::kernel::procfs;
 use crate::session::{Counts, Session};
 
@@ -60,7 +59,7 @@ impl Flight {
         mut session: Session,
         subject: &Subject,
         max_bytes: Option<u64>,
-        output: &Output,
+        destination: &Destination,
         is_asked: &AtomicBool,
     ) -> Result<Recorded> {
         let description = session.description.clone();
@@ -99,11 +98,12 @@ impl Flight {
             });
         }
         let history = history.lock().unwrap_or_else(PoisonError::into_inner);
-        let bytes = match output.create(&description) {
+        let Destination { output, zstd_level } = destination;
+        let bytes = match destination.begin(&description) {
             Ok(writer) => history.write(writer).map_err(|cause| output.error_midway(cause))?,
             Err(error) => {
-                let saved = output.create_beside(&description).and_then(|(writer, path)| {
-                    history.write(writer)?;
+                let saved = output.create_beside().and_then(|(file, path)| {
+                    history.write(Writer::to_file(file, &description, *zstd_level)?)?;
                     Ok(format!("{error}. The recording is in {} instead", path.display()))
                 });
                 return Err(saved.map_or(error, Error::Refused));

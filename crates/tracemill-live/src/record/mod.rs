@@ -1,7 +1,6 @@
 //! Recording to perf.data.
 
 mod flight;
-mod output;
 
 use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus};
@@ -11,14 +10,14 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
 use tracemill_analysis::sched::Stall;
-use tracemill_formats::perf_writer::Records;
+use tracemill_formats::Output;
+use tracemill_formats::perf_writer::{Description, Records, Writer};
 use tracemill_model::filter::Subject;
 use tracemill_model::{Error, Result};
 
 pub use self::flight::Flight;
-use self::output::Output;
 use crate::kernel::{cgroupfs, procfs};
-use crate::session::{self, CaptureOptions, Counts, Session, Setup, Stopper, Target};
+use crate::session::{self, CaptureOptions, Counts, Session, Setup, Target};
 
 /// Room for the formats and for some events.
 const SMALLEST_LIMIT: u64 = 64 << 10;
@@ -48,7 +47,7 @@ pub struct RecordOptions {
 /// A recording in progress.
 pub struct Recorder {
     session: Session,
-    output: Output,
+    destination: Destination,
     child: Workload,
     subject: Subject,
     max_bytes: Option<u64>,
@@ -85,7 +84,7 @@ pub enum Ending {
 impl Recorder {
     /// Starts the events, and then any command. The file is not touched if that fails.
     pub fn start(mut options: RecordOptions) -> Result<Self> {
-        let output = Output::checked(&options.output, options.zstd_level)?;
+        let output = Output::checked(&options.output)?;
         if options.max_bytes.is_some_and(|bytes| bytes < SMALLEST_LIMIT) {
             return Err(Error::Usage("the size limit must be at least 64K".into()));
         }
@@ -122,10 +121,10 @@ impl Recorder {
                     .into(),
             );
         }
-        let RecordOptions { max_bytes, flight, .. } = options;
+        let RecordOptions { max_bytes, flight, zstd_level, .. } = options;
         Ok(Self {
             session,
-            output,
+            destination: Destination { output, zstd_level },
             child: Workload(child),
             subject,
             max_bytes,
@@ -146,7 +145,7 @@ impl Recorder {
 
     /// A function that ends the recording from any thread. A flight recorder then writes its file.
     pub fn finisher(&self) -> impl Fn() + Send + use<> {
-        let (stopper, is_asked): (Stopper, _) = (self.session.stopper(), self.is_asked.clone());
+        let (stopper, is_asked) = (self.session.stopper(), self.is_asked.clone());
         move || {
             is_asked.store(true, Ordering::SeqCst);
             stopper.stop();
@@ -155,18 +154,37 @@ impl Recorder {
 
     /// Records until the end.
     pub fn run(self) -> Result<Recorded> {
-        let Self { mut session, output, mut child, subject, max_bytes, flight, is_asked } = self;
+        let Self { mut session, destination, mut child, subject, max_bytes, flight, is_asked } =
+            self;
         let mut recorded = match flight {
-            Some(flight) => flight.run(session, &subject, max_bytes, &output, &is_asked)?,
-            None => stream(&mut session, max_bytes.unwrap_or(u64::MAX), &output)?,
+            Some(flight) => flight.run(session, &subject, max_bytes, &destination, &is_asked)?,
+            None => stream(&mut session, max_bytes.unwrap_or(u64::MAX), &destination)?,
         };
         recorded.status = child.0.as_mut().and_then(|child| child.try_wait().ok()?);
         Ok(recorded)
     }
 }
 
-fn stream(session: &mut Session, max_bytes: u64, output: &Output) -> Result<Recorded> {
-    let (mut writer, mut round) = (output.create(&session.description)?, Records::default());
+struct Destination {
+    output: Output,
+    zstd_level: Option<i32>,
+}
+
+impl Destination {
+    /// Writes all that precedes the events.
+    fn begin(&self, description: &Description) -> Result<Writer> {
+        let file = self.output.create()?;
+        let writer = match self.output.is_stream() {
+            true => Writer::to_pipe(file, description, self.zstd_level),
+            false => Writer::to_file(file, description, self.zstd_level),
+        };
+        writer.map_err(|cause| self.output.error(cause))
+    }
+}
+
+fn stream(session: &mut Session, max_bytes: u64, destination: &Destination) -> Result<Recorded> {
+    let (mut writer, output) = (destination.begin(&session.description)?, &destination.output);
+    let mut round = Records::default();
     let (mut ending, mut counts) = (Ending::Finished, Counts::default());
     writer.limit_to(max_bytes);
     while session.next_round(&mut round)? {

@@ -32,7 +32,7 @@ pub struct CaptureOptions {
     pub duration: Option<Duration>,
     /// The size of each CPU's ring, which is rounded up to a power of two. The default is 4 MiB,
     /// or less where there are many CPUs or little memory may be locked.
-    pub buffer_bytes: Option<usize>,
+    pub buffer_bytes: Option<u64>,
 }
 
 impl CaptureOptions {

@@ -115,8 +115,8 @@ impl Taps {
         }
         let share =
             (ALL_RINGS / cpus.len().next_power_of_two()).clamp(DEFAULT_RING.0, DEFAULT_RING.1);
-        let ring_size = match options.buffer_bytes.unwrap_or(share) {
-            size @ 1..=LARGEST_RING => size.next_power_of_two().max(rustix::param::page_size()),
+        let ring_size = match options.buffer_bytes.map_or(Ok(share), usize::try_from) {
+            Ok(size @ 1..=LARGEST_RING) => size.next_power_of_two().max(rustix::param::page_size()),
             _ => return Err(Error::Usage("a buffer must have from 1 byte to 1 GiB".into())),
         };
         Ok(Self { plan, reach, harvest: Harvest::default(), by_cpu: BTreeMap::new(), ring_size })

@@ -1,12 +1,16 @@
 //! Files of many chunks. What they show must not depend on where a chunk ends.
 
+use std::io::Cursor;
+
+use tracemill::filter::Selection;
+use tracemill::listing::Listing;
 use tracemill::sched::{Latency, LatencyOptions, Moment, each_switch};
-use tracemill::{Trace, filter::Selection};
+use tracemill::{Input, OpenOptions, Trace};
 use tracemill_testkit::{Options, Simulation, Tracepoint};
 
-use crate::support::{self, MS, file, open, row};
+use crate::support::{self, MS, file, row};
 
-fn large(lose_one_in: Option<u64>) -> Vec<u8> {
+fn large(lose_one_in: Option<u64>, options: Options) -> Vec<u8> {
     let simulation = Simulation {
         cpus: 8,
         threads: 400,
@@ -16,27 +20,34 @@ fn large(lose_one_in: Option<u64>) -> Vec<u8> {
         lose_one_in,
         ..Simulation::default()
     };
-    simulation.record(Options::default()).0
+    simulation.record(options).0
 }
 
-fn latency(trace: &mut Trace) -> serde_json::Value {
-    let mut report = serde_json::to_value(Latency::of(trace, &LatencyOptions::default()).unwrap());
-    report.as_mut().unwrap()["counts"] = format!("{:?}", trace.infos()[0].records).into();
-    report.unwrap()
+/// The report of waits, and a line for each event and loss.
+fn shown(open: impl Fn() -> Trace) -> (String, Vec<u8>) {
+    let (latency, mut lines) = (Latency::of(&mut open(), &LatencyOptions::default()), Vec::new());
+    Listing::default().write(&mut open(), &mut lines).unwrap();
+    (serde_json::to_string(&latency.unwrap()).unwrap(), lines)
 }
 
 #[test]
 fn a_file_gives_what_a_pipe_does() {
-    for bytes in [large(None), large(Some(20_000))] {
-        let file = file(&bytes);
-        let from_file = latency(&mut tracemill::open(&file).unwrap());
-        assert!(from_file == latency(&mut open(&bytes)));
+    for lose_one_in in [None, Some(20_000)] {
+        let file = file(&large(lose_one_in, Options::new()));
+        let (latency, lines) = shown(|| tracemill::open(&file).unwrap());
+        assert!(lines.iter().filter(|&&byte| byte == b'\n').count() > 90_000);
+        // Only pipe mode that is not rewindable is read as it comes, and not from a copy in a file.
+        let piped = large(lose_one_in, Options::new().pipe());
+        let input = || Input::from_reader("pipe", Cursor::new(piped.clone())).unwrap();
+        assert!(
+            (latency, lines) == shown(|| OpenOptions::default().open_inputs([input()]).unwrap())
+        );
     }
 }
 
 #[test]
 fn a_waker_has_its_cgroup_before_it_first_leaves_its_cpu() {
-    let (file, mut wakers) = (file(&large(None)), 0);
+    let (file, mut wakers) = (file(&large(None, Options::new())), 0);
     each_switch(&mut tracemill::open(&file).unwrap(), &Selection::default(), |moment| {
         if let Moment::Switch(switch) = moment
             && let Some(waker) = switch.waker.map(|waker| waker.identity())

@@ -1,7 +1,6 @@
 //! The commands that use the running kernel, and what they share.
 
 pub mod monitor;
-pub mod record;
 pub mod replay;
 
 use std::time::{Duration, Instant};
@@ -10,22 +9,20 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use tracemill::{Error, Result};
 
-use crate::flags::amounts::{length, size};
-
 /// Signals often come in twos, so only one that is this much later means that finishing is stuck.
 const PATIENCE: Duration = Duration::from_secs(2);
 
 /// Signals that are caught from now on, though nothing is done about them yet.
-struct Caught(Signals);
+pub struct Caught(Signals);
 
 impl Caught {
-    fn new(signals: &[i32]) -> Result<Self> {
+    pub fn new(signals: &[i32]) -> Result<Self> {
         Signals::new(signals).map(Self).map_err(|cause| Error::io("catching signals", cause))
     }
 
     /// Calls `act` for each signal, those that have come already included. A later `SIGINT` or
     /// `SIGTERM` ends the program.
-    fn then(mut self, act: impl Fn() + Send + 'static) -> Result<()> {
+    pub fn then(mut self, act: impl Fn() + Send + 'static) -> Result<()> {
         let thread = std::thread::Builder::new().name("signals".into());
         let spawned = thread.spawn(move || {
             let mut first = None;

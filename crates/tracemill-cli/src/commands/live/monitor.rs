@@ -3,21 +3,21 @@
 use std::cmp::Reverse;
 use std::io::{self, Write};
 use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
 use serde::Serialize;
 use signal_hook::consts::{SIGINT, SIGTERM};
-use tracemill::filter::resolve_cgroup;
 use tracemill::live::{MetricsServer, Monitor};
 use tracemill::sched::explain::Cause;
 use tracemill::sched::{CgroupFigures, Figures, MeterOptions, short_cgroup};
 use tracemill::text::{counted, duration, grouped, percent, printable};
-use tracemill::{Error, Input, Result};
+use tracemill::{Input, Result};
 
-use super::{Caught, length, size};
+use super::Caught;
 use crate::flags::Rows;
+use crate::flags::amounts::{length, size};
 use crate::outcome::{Outcome, say};
 use crate::show::{self, Table};
 
@@ -86,11 +86,10 @@ pub fn run(flags: Flags, outcome: &mut Outcome) -> Result<()> {
         outcome.report(flags.rows.json, |_| Ok(Report { figures, hidden_rows }), show).map(drop)
     };
     if let Some(path) = &flags.input {
-        let (monitor, totals) = totals(path, resolved(path, options)?)?;
+        let mut monitor = Monitor::of_recording(Input::open(path)?, options)?;
+        let totals = monitor.totals();
         outcome.note(monitor.info());
-        if totals.switches == 0 {
-            return Err(Error::invalid(path.display(), "it has no context switches"));
-        }
+        let totals = totals?;
         let Some(address) = flags.listen else { return print(outcome, totals) };
         let (mut signals, server) =
             (Caught::new(&[SIGINT, SIGTERM])?, MetricsServer::start(address)?);
@@ -102,8 +101,7 @@ pub fn run(flags: Flags, outcome: &mut Outcome) -> Result<()> {
 
     let signals = Caught::new(&[SIGINT, SIGTERM])?;
     let server = flags.listen.map(MetricsServer::start).transpose()?;
-    let buffer_bytes = flags.buffer.map(|bytes| bytes.try_into().unwrap_or(usize::MAX));
-    let mut monitor = Monitor::start(options, buffer_bytes, flags.duration)?;
+    let mut monitor = Monitor::start(options, flags.buffer, flags.duration)?;
     let stopper = monitor.stopper();
     signals.then(move || stopper.stop())?;
     monitor.notices().iter().for_each(say);
@@ -126,28 +124,6 @@ pub fn run(flags: Flags, outcome: &mut Outcome) -> Result<()> {
         }
     }
     if latest.to_ns > printed.to_ns { print(outcome, latest.since(&printed)) } else { Ok(()) }
-}
-
-fn totals(path: &Path, options: MeterOptions) -> Result<(Monitor, Figures)> {
-    let (mut monitor, mut totals) =
-        (Monitor::of_recording(Input::open(path)?, options)?, Figures::default());
-    while let Some(figures) = monitor.advance()? {
-        totals.clone_from(figures);
-    }
-    Ok((monitor, totals))
-}
-
-/// `options` with whole paths for its cgroups. That takes a reading of its own.
-fn resolved(path: &Path, options: MeterOptions) -> Result<MeterOptions> {
-    if options.cgroups.is_empty() {
-        return Ok(options);
-    } else if !path.is_file() && !path.is_dir() && path.exists() || path == Path::new("-") {
-        return Err(Error::Usage("--cgroup needs a recording in a file, not a pipe".into()));
-    }
-    let (_, all) = totals(path, MeterOptions { most_cgroups: usize::MAX, ..Default::default() })?;
-    let known = || all.cgroups.keys().map(String::as_str).filter(|path| path.starts_with('/'));
-    let cgroups = options.cgroups.iter().map(|wanted| resolve_cgroup(wanted, known()));
-    Ok(MeterOptions { cgroups: cgroups.collect::<Result<_>>()?, ..options })
 }
 
 fn announce(server: &MetricsServer) {

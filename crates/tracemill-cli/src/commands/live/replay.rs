@@ -13,7 +13,8 @@ use tracemill::sched::{Coverage, GroupBy, Script};
 use tracemill::text::{counted, duration, grouped};
 use tracemill::{Error, Result};
 
-use super::{Caught, length};
+use super::Caught;
+use crate::flags::amounts::length;
 use crate::flags::{Rows, Selection, Traces};
 use crate::outcome::Outcome;
 use crate::show::{self, Table, Trimmed};

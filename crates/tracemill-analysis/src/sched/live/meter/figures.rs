@@ -20,7 +20,7 @@ const FADING: f64 = 0.977;
 /// Which cgroups have figures of their own.
 #[derive(Clone, Debug)]
 pub struct MeterOptions {
-    /// Only these, by their whole paths, and those below them. With none, all.
+    /// Only these, each by its path or a unique part of that, and those below them. With none, all.
     pub cgroups: Vec<String>,
     /// Count a cgroup that is deeper than this with its ancestor at this depth. One that is inside
     /// a container counts with the container in any case.

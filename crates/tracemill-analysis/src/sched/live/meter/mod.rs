@@ -12,11 +12,15 @@ mod figures;
 mod queues;
 mod quotas;
 
-use tracemill_model::{Result, Source, TraceInfo};
+use std::collections::BTreeSet;
+
+use tracemill_model::filter::resolve_cgroup;
+use tracemill_model::{Error, Result, Source, TraceInfo};
 
 pub use self::figures::{CgroupFigures, Culprit, Figures, MeterOptions};
 use self::queues::Queues;
 use super::follower::Follower;
+use crate::sched::Absent;
 
 /// The time between figures if no reading of the kernel's counters comes to prompt them.
 const LONGEST_ROUND_NS: u64 = 3_000_000_000;
@@ -26,6 +30,9 @@ pub struct Meter {
     follower: Follower,
     queues: Queues,
     options: MeterOptions,
+    /// The indices of the chosen cgroups that are yet to be found, and the paths seen meanwhile.
+    unresolved: Vec<usize>,
+    paths: BTreeSet<String>,
     figures: Figures,
     has_ended: bool,
 }
@@ -33,8 +40,9 @@ pub struct Meter {
 impl Meter {
     /// A meter that has read nothing yet.
     pub fn new(source: Box<dyn Source>, options: MeterOptions) -> Self {
-        let (queues, figures) = Default::default();
-        Self { follower: Follower::new(source), queues, options, figures, has_ended: false }
+        let (follower, unresolved) = (Follower::new(source), (0..options.cgroups.len()).collect());
+        let (queues, paths, figures, has_ended) = Default::default();
+        Self { follower, queues, options, unresolved, paths, figures, has_ended }
     }
 
     /// Reads until the figures are newer, by about a second. `None` follows the last figures.
@@ -53,9 +61,33 @@ impl Meter {
             }
         }
         let tracker = self.follower.tracker();
+        if !self.unresolved.is_empty() {
+            self.paths.extend(tracker.machine.context.cgroup_paths().map(String::from));
+            self.unresolved.retain(|&index| {
+                let wanted = &mut self.options.cgroups[index];
+                let found = resolve_cgroup(wanted, self.paths.iter().map(String::as_str));
+                found.map(|path| *wanted = path).is_err()
+            });
+        }
         self.figures.add(self.queues.take_round(tracker), tracker, &self.options);
         self.figures.losses = self.follower.losses();
         Ok(Some(&self.figures))
+    }
+
+    /// The figures so far. It fails if the source cannot show waits, or lacks a chosen cgroup.
+    pub fn checked(&self) -> Result<&Figures> {
+        let (tracker, info) = (self.follower.tracker(), self.info());
+        if tracker.seen.switches == 0 {
+            return Err(Error::invalid(info.path, "it has no context switches"));
+        }
+        let absent = Absent::new(&tracker.seen, &info.view, tracker.machine.dictionary.limits);
+        if let Some(reason) = absent.waits() {
+            return Err(Error::Unanswerable(format!("waits cannot be measured: {reason}")));
+        }
+        for &index in &self.unresolved {
+            resolve_cgroup(&self.options.cgroups[index], self.paths.iter().map(String::as_str))?;
+        }
+        Ok(&self.figures)
     }
 
     /// What is known of the source so far.
