@@ -1,6 +1,6 @@
 //! HTML in which text cannot become markup: only the literal part of a template is taken as it is.
 
-use std::fmt::{self, Display, Write};
+use std::fmt::{self, Display};
 
 use crate::show::{Cell, Table};
 
@@ -32,13 +32,18 @@ impl Escape for Html {
 impl Escape for str {
     fn escaped(&self) -> impl Display {
         fmt::from_fn(move |f| {
-            self.chars().try_for_each(|c| match c {
-                '&' => f.write_str("&amp;"),
-                '<' => f.write_str("&lt;"),
-                '>' => f.write_str("&gt;"),
-                '"' => f.write_str("&quot;"),
-                c => f.write_char(c),
-            })
+            let mut rest = self;
+            while let Some(at) = rest.bytes().position(|byte| b"&<>\"".contains(&byte)) {
+                f.write_str(&rest[..at])?;
+                f.write_str(match rest.as_bytes()[at] {
+                    b'&' => "&amp;",
+                    b'<' => "&lt;",
+                    b'>' => "&gt;",
+                    _ => "&quot;",
+                })?;
+                rest = &rest[at + 1..];
+            }
+            f.write_str(rest)
         })
     }
 }
@@ -58,7 +63,12 @@ impl<T: Escape + ?Sized> Escape for &T {
 /// A coordinate. Two decimals are finer than a pixel.
 impl Escape for f64 {
     fn escaped(&self) -> impl Display {
-        if self.is_finite() { (self * 100.0).round() / 100.0 } else { 0.0 }
+        let hundredths = if self.is_finite() { (self * 100.0).round() as i64 } else { 0 };
+        let (sign, size) = (if hundredths < 0 { "-" } else { "" }, hundredths.unsigned_abs());
+        fmt::from_fn(move |f| match size % 100 {
+            0 => write!(f, "{sign}{}", size / 100),
+            part => write!(f, "{sign}{}.{part:02}", size / 100),
+        })
     }
 }
 

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::HashMap;
 
+use serde::Serialize;
 use serde_json::{Value, json};
 use tracemill::filter::Window;
 use tracemill::pauses::Pauses;
@@ -41,6 +42,21 @@ impl Names {
         names.sort_by_key(|&(_, index)| index);
         names.into_iter().map(|(name, _)| name).collect()
     }
+}
+
+/// The slices are most of the data, and too many to be a `Value` each.
+#[derive(Serialize)]
+struct Data {
+    lanes: Vec<PackedLane>,
+    #[serde(flatten)]
+    rest: Value,
+}
+
+#[derive(Serialize)]
+struct PackedLane {
+    cpu: u32,
+    slices: Vec<i64>,
+    stops: Value,
 }
 
 pub fn section(waits: &Waits<'_>, pauses: Option<&Pauses>) -> Option<Html> {
@@ -85,7 +101,7 @@ pub fn section(waits: &Waits<'_>, pauses: Option<&Pauses>) -> Option<Html> {
             let words = names.index(format!("{} is throttled", show::cgroup(Some(&stop.cgroup))));
             json!([since(stop.span.from_ns), since(stop.span.to_ns), words])
         });
-        json!({"cpu": lane.cpu, "slices": packed(&lane.slices), "stops": stops.collect::<Value>()})
+        PackedLane { cpu: lane.cpu, slices: packed(&lane.slices), stops: stops.collect() }
     };
     let lanes: Vec<_> = timeline.lanes.iter().map(lane).collect();
     let gaps = waits
@@ -115,18 +131,18 @@ pub fn section(waits: &Waits<'_>, pauses: Option<&Pauses>) -> Option<Html> {
         })
         .collect();
 
-    let data = json!({
+    let rest = json!({
         "origin": [span.from_ns / 1_000_000_000, span.from_ns % 1_000_000_000],
         "length": (span.to_ns - span.from_ns).max(1),
         "victims": waits.victims().iter().map(|victim| printable(&victim.subject)).collect::<Value>(),
         "command": format!("tracemill report{}{}", waits.words.question.traces, waits.words.question.kallsyms),
         "stalls": stalls,
         "holders": holders,
-        "lanes": lanes,
         "losses": losses,
         "pauses": paused,
         "names": names.into_list(),
     });
+    let data = serde_json::to_string(&Data { lanes, rest }).expect("it has only text for keys");
     let options = each(waits.listed().enumerate(), |(index, (_, stall))| {
         let (number, who) = (index + 1, explain::stalled(stall));
         html!(
@@ -148,7 +164,7 @@ pub fn section(waits: &Waits<'_>, pauses: Option<&Pauses>) -> Option<Html> {
          <script type=application/json id=data>{}</script><script>{}</script>",
         options,
         // Only a `<` can end a script's element, and JSON has those only in strings.
-        Html(data.to_string().replace('<', "\\u003c")),
+        Html(data.replace('<', "\\u003c")),
         Html(include_str!("timeline.js").into())
     ))
 }
