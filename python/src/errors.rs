@@ -72,8 +72,9 @@ impl Doubts {
         let paths = infos.iter().map(|info| &*info.path).collect::<Vec<_>>().join(", ");
         let mut damage = infos.iter().flat_map(|info| &info.damage);
         if let Some(first) = damage.next() {
-            let more = Some(damage.count()).filter(|&more| more > 0);
-            let more = more.map(|more| format!(" (and {more} more, which info() lists)"));
+            let unlisted: u64 = infos.iter().map(|info| info.unlisted_damage).sum();
+            let more = Some(damage.count() as u64 + unlisted).filter(|&more| more > 0);
+            let more = more.map(|more| format!(" (and {more} more: see info())"));
             warn::<DamageWarning>(py, format!("{first}{}", more.unwrap_or_default()))?;
         }
         if !self.losses.is_empty() {
