@@ -25,9 +25,7 @@ pub mod write;
 
 use std::io::Read;
 
-use tracemill_model::{
-    Batch, ByteOrder, Condenser, Entry, Error, Registry, Result, Source, TraceInfo,
-};
+use tracemill_model::{Batch, ByteOrder, Condenser, Error, Registry, Result, Source, TraceInfo};
 
 use self::chunks::ChunkMaker;
 use self::decode::{Decoder, Items};
@@ -107,10 +105,7 @@ impl Reader {
             unqueued: Vec::new(),
             latest_ns: 0,
         };
-        let has_events = |scanned: &Scanned| {
-            scanned.items.entries.iter().any(|entry| entry.type_index != Entry::ASIDE)
-        };
-        while !reader.scanner.is_past_metadata() && !reader.unqueued.iter().any(has_events) {
+        while !reader.scanner.is_past_metadata() {
             // Until there are events there is nothing to condense, and the chunks need not wait.
             reader.queue_chunks()?;
             reader.read_chunk()?;
