@@ -41,7 +41,6 @@ pub struct Options {
     pub(crate) custom: Vec<(String, String)>,
     pub(crate) call_chains: bool,
     pub(crate) cgroups: bool,
-    pub(crate) task_records: bool,
     pub(crate) switch_events: bool,
     /// Wall-clock and monotonic nanoseconds.
     pub(crate) clock_data: Option<(u64, u64)>,
@@ -69,7 +68,6 @@ impl Default for Options {
             custom: Vec::new(),
             call_chains: false,
             cgroups: true,
-            task_records: true,
             switch_events: false,
             clock_data: None,
             hostname: "testkit".into(),
@@ -163,11 +161,6 @@ impl Options {
     /// Whether samples carry a cgroup id, and CGROUP records are written unasked.
     pub fn cgroups(self, cgroups: bool) -> Self {
         Self { cgroups, ..self }
-    }
-
-    /// Whether COMM, FORK and EXIT records are written unasked.
-    pub fn task_records(self, task_records: bool) -> Self {
-        Self { task_records, ..self }
     }
 
     /// Sets the attr flag of `perf record --switch-events`. The test writes the SWITCH records.

@@ -126,9 +126,9 @@ impl Ring {
 impl TraceDat {
     /// An empty file of version 7.
     pub fn new(options: Options) -> Self {
-        let built_in = Tracepoint::ALL.map(|tracepoint| Format::built_in(tracepoint, &options));
+        let built_in = options.tracepoints.iter().map(|&one| Format::built_in(one, &options));
         let custom = options.custom.iter().map(|(system, text)| Format::custom(system, text));
-        let formats = Formats(built_in.into_iter().chain(custom).collect());
+        let formats = Formats(built_in.chain(custom).collect());
         let (symbols, strings, names, notes, rings) = Default::default();
         let (version, compression, page_size, clock) = (7, "none", 4096, "local");
         Self {
@@ -210,7 +210,7 @@ impl TraceDat {
         let mut out = self.options.encoder();
         out.raw(&self.payload(id, running, &[]));
         let format = self.formats.0.iter().find(|format| format.id == id);
-        format.expect("every tracepoint has a format").encode(values, &mut out);
+        format.expect("the tracepoint is declared").encode(values, &mut out);
         out.bytes
     }
 

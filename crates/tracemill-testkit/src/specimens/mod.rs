@@ -101,7 +101,7 @@ impl Specimen {
 /// The specimens for one of [`PARSERS`]. It needs an empty `folder`, and `program` to write CTF.
 pub fn specimens(parser: &str, folder: &Path, program: Program<'_>) -> Vec<Specimen> {
     let as_ctf = |format: &str, is_chosen: fn(&str) -> bool| {
-        let sources = [traces::perf(Options::new()), traces::jfr()].into_iter().zip(0..);
+        let sources = [traces::perf(traces::few_tracepoints()), traces::jfr()].into_iter().zip(0..);
         let convert = |(source, index): (Vec<u8>, u8)| {
             let copy = folder.join(index.to_string());
             let words = ["convert", "-f", format, "-o"].map(OsString::from);
@@ -115,10 +115,11 @@ pub fn specimens(parser: &str, folder: &Path, program: Program<'_>) -> Vec<Speci
     let files = |all: Vec<Vec<u8>>, is_sealed| {
         all.into_iter().map(|bytes| Specimen::file(bytes, is_sealed)).collect::<Vec<_>>()
     };
-    let plain = Options::new;
+    let plain = traces::few_tracepoints;
     match parser {
         "perf" => {
-            let sealed = [plain(), plain().zstd(), plain().big_endian().call_chains()];
+            let sealed =
+                [traces::many_tracepoints(), plain().zstd(), plain().big_endian().call_chains()];
             let mut all = files(sealed.map(traces::perf).into(), true);
             all.extend(files([plain().pipe(), plain().killed()].map(traces::perf).into(), false));
             all.push(Specimen::file(traces::throttled(), true));

@@ -2,6 +2,7 @@
 
 use super::HOSTILE;
 use crate::State::*;
+use crate::Tracepoint::*;
 use crate::jfr::Chunk;
 use crate::ltt::Ltt;
 use crate::rtems::{Board, Header, IDLE, TASK, dump};
@@ -15,13 +16,24 @@ pub fn symbols() -> String {
     format!("{PERIOD_TIMER:x} t sched_cfs_period_timer\n")
 }
 
+/// Formats take more room than events do, so these are one of each sort.
+pub fn few_tracepoints() -> Options {
+    Options::new().tracepoints(&[Switch, Wakeup, Exec, IrqEntry, IrqExit])
+}
+
+/// All that a simulation writes.
+pub fn many_tracepoints() -> Options {
+    Options::new().without(StatRuntime).without(HrtimerExpire).without(CgroupAttach)
+}
+
 pub fn perf(options: Options) -> Vec<u8> {
     let simulation = Simulation {
-        events: 80,
+        cpus: 2,
+        events: 50,
         threads: 6,
         interrupts: true,
         ring_bytes: 1024,
-        lose_one_in: Some(40),
+        lose_one_in: Some(20),
         longest_loss: 5,
         ..Simulation::default()
     };
@@ -30,7 +42,8 @@ pub fn perf(options: Options) -> Vec<u8> {
 
 /// A thread that its quota stops in each period.
 pub fn throttled() -> Vec<u8> {
-    let mut t = Options::new().record();
+    let tracepoints = [Switch, Wakeup, IrqEntry, IrqExit, HrtimerExpire];
+    let mut t = Options::new().cpus(1).tracepoints(&tracepoints).record();
     t.thread(10, HOSTILE).cgroup(&format!("/shop/{HOSTILE}"));
     t.thread(20, "hog").cgroup("/batch").running_on(0);
     t.at(1_000 * MS).irq_entry(9, HOSTILE).wakeup(10).irq_exit(9).switch(20, Preempted, 10);
@@ -43,8 +56,9 @@ pub fn throttled() -> Vec<u8> {
 }
 
 fn history() -> Truth {
-    let (events, threads, forks, migrations) = (60, 5, false, false);
-    let simulation = Simulation { events, threads, forks, migrations, ..Simulation::default() };
+    let (cpus, events, threads, forks, migrations) = (2, 60, 5, false, false);
+    let simulation =
+        Simulation { cpus, events, threads, forks, migrations, ..Simulation::default() };
     let (_, mut truth) = simulation.record(Options::new());
     truth.threads[0].name = HOSTILE.into();
     truth
@@ -53,7 +67,7 @@ fn history() -> Truth {
 pub fn trace_dats() -> Vec<Vec<u8>> {
     let shapes = [(6, "none", 4), (7, "none", 8), (7, "zstd", 8), (7, "zlib", 4)];
     let file = |(version, compression, long_size)| {
-        let options = Options::new().long_size(long_size);
+        let options = Options::new().tracepoints(&[Switch, Wakeup]).long_size(long_size);
         let file = TraceDat { version, compression, page_size: 1024, ..TraceDat::new(options) };
         file.replaying_in(if long_size == 4 { "other" } else { "" }, &history()).bytes()
     };

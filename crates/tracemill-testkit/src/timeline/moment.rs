@@ -100,18 +100,6 @@ impl<'a, W: Write + Seek> Moment<'a, W> {
         fields: impl FnOnce(&Format, &mut Encoder),
     ) {
         let flags = self.recording.machine.cpus[self.cpu as usize].interrupt_flags;
-        self.sample_with_payload(attr, current, period, |format, out| {
-            fields(format, out.u16(format.id).u8(flags).u8(0).u32(current.tid));
-        });
-    }
-
-    pub(super) fn sample_with_payload(
-        &mut self,
-        attr: usize,
-        current: &Task,
-        period: u64,
-        payload: impl FnOnce(&Format, &mut Encoder),
-    ) {
         let Some(origin) = self.admit(attr, current) else { return };
         let Recording { options, attrs, output, record, samples, .. } = &mut *self.recording;
         record.begin_record(abi::SAMPLE, abi::MISC_KERNEL).u64(origin.id).u64(SAMPLE_IP);
@@ -121,7 +109,8 @@ impl<'a, W: Write + Seek> Moment<'a, W> {
             self.call_chain.iter().copied().fold(&mut *record, Encoder::u64);
         }
         let payload_start = record.u32(0).len();
-        payload(&attrs.formats[attr], record);
+        let format = &attrs.formats[attr];
+        fields(format, record.u16(format.id).u8(flags).u8(0).u32(current.tid));
         let payload_size = record.align(8).len() - payload_start;
         record.set_u32(payload_start - 4, payload_size as u32);
         if options.cgroups {

@@ -102,12 +102,6 @@ impl<W: Write + Seek> Recording<W> {
         self.output.perf_record(self.record.begin_record(kind, misc).raw(body).end_record());
     }
 
-    /// Writes `bytes` as they are: a payload beyond a record's size, or damage.
-    pub fn raw_bytes(&mut self, bytes: &[u8]) {
-        self.announce();
-        self.output.perf_record(bytes);
-    }
-
     /// Drops the next `records` of `cpu`, though they still move the timeline on. The one after
     /// them comes behind a LOST record, and closing LOST_SAMPLES records repeat the total.
     pub fn lose_next(&mut self, cpu: u32, records: u64) {
@@ -174,7 +168,7 @@ impl<W: Write + Seek> Recording<W> {
             }
         }
         for tid in mem::take(&mut self.to_announce) {
-            if !self.options.task_records || self.options.local_id(tid) == 0 {
+            if self.options.local_id(tid) == 0 {
                 continue;
             }
             let task = *self.machine.task(tid, 0);

@@ -91,7 +91,7 @@ impl<W: Write + Seek> Moment<'_, W> {
     pub fn exit(mut self, tid: u32) -> Self {
         let task = *self.task(tid);
         self.sample(Tracepoint::Exit, &task, &fields(&task));
-        if self.recording.options.task_records { self.exit_record(tid) } else { self }
+        self.exit_record(tid)
     }
 
     /// `sched_stat_runtime`.
@@ -162,15 +162,6 @@ impl<W: Write + Seek> Moment<'_, W> {
         self
     }
 
-    /// A sample of any declared tracepoint, with the whole payload given. It is only padded.
-    pub fn raw_sample(mut self, name: &str, payload: &[u8]) -> Self {
-        let (attr, current) = (self.attr_named(name), self.current());
-        self.sample_with_payload(attr, &current, 1, |_, out| {
-            out.raw(payload);
-        });
-        self
-    }
-
     fn attr_named(&self, name: &str) -> usize {
         let found = self.recording.attrs.formats.iter().position(|format| format.name == name);
         found.unwrap_or_else(|| panic!("no tracepoint {name:?} is declared"))
@@ -194,9 +185,7 @@ impl<W: Write + Seek> Moment<'_, W> {
     fn create(mut self, parent: u32, tid: u32, pid: u32) -> Self {
         let parent = *self.task(parent);
         self.recording.machine.insert(Task { tid, pid, ..parent });
-        if self.recording.options.task_records {
-            self = self.fork_record(parent.tid, tid);
-        }
+        self = self.fork_record(parent.tid, tid);
         let name = Comm(parent.comm);
         self.sample(Tracepoint::Fork, &parent, &[name, parent.tid.into(), name, tid.into()]);
         self
@@ -204,7 +193,7 @@ impl<W: Write + Seek> Moment<'_, W> {
 
     fn set_name(mut self, tid: u32, name: &str, exec: bool) -> Self {
         self.task(tid).comm = comm(name);
-        if self.recording.options.task_records { self.comm_record(tid, name, exec) } else { self }
+        self.comm_record(tid, name, exec)
     }
 
     fn enter(self, flag: u8) -> Self {
