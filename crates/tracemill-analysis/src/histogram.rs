@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 /// Up to this many values are kept as they are.
-const MOST_EXACT: usize = 256;
+const MOST_EXACT: u32 = 256;
 /// Each power of two is split into 2^6 buckets, so a bucket's middle is within 0.8% of its values.
 const PRECISION: u32 = 6;
 
@@ -13,12 +13,10 @@ pub struct Histogram(Form);
 
 #[derive(Clone, Debug)]
 enum Form {
-    Exact(Vec<u64>),
+    /// Seven bits to a byte, the lowest first. A set top bit says that more follow.
+    Exact { count: u32, bytes: Vec<u8> },
     /// Counts for the buckets from `first` on: only the span that is in use.
-    Buckets {
-        first: usize,
-        counts: Vec<u32>,
-    },
+    Buckets { first: u32, counts: Vec<u32> },
 }
 
 /// How many durations lie between two neighbouring powers of two.
@@ -34,45 +32,53 @@ pub struct Bucket {
 
 impl Default for Histogram {
     fn default() -> Self {
-        Self(Form::Exact(Vec::new()))
+        Self(Form::Exact { count: 0, bytes: Vec::new() })
     }
 }
 
 impl Histogram {
     /// Adds one duration.
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, ns: u64) {
-        match &mut self.0 {
-            Form::Exact(values) if values.len() < MOST_EXACT => values.push(ns),
-            Form::Buckets { first, counts } => {
-                match counts.get_mut(bucket(ns).wrapping_sub(*first)) {
-                    Some(count) => *count = count.saturating_add(1),
-                    None => self.add_many(ns, 1),
-                }
-            }
-            _ => self.add_many(ns, 1),
+        if let Form::Buckets { first, counts } = &mut self.0
+            && let Some(count) = counts.get_mut(bucket(ns).wrapping_sub(*first) as usize)
+        {
+            *count = count.saturating_add(1);
+        } else {
+            self.add_many(ns, 1);
         }
     }
 
-    fn add_many(&mut self, ns: u64, times: u32) {
+    #[inline(never)]
+    fn add_many(&mut self, mut ns: u64, times: u32) {
         match &mut self.0 {
-            Form::Exact(values) if times == 1 && values.len() < MOST_EXACT => values.push(ns),
-            Form::Exact(values) => {
-                let values = std::mem::take(values);
+            Form::Exact { count, bytes } if times == 1 && *count < MOST_EXACT => {
+                while ns >= 0x80 {
+                    bytes.push(ns as u8 | 0x80);
+                    ns >>= 7;
+                }
+                bytes.push(ns as u8);
+                *count += 1;
+            }
+            Form::Exact { bytes, .. } => {
+                let bytes = std::mem::take(bytes);
                 self.0 = Form::Buckets { first: bucket(ns), counts: vec![times] };
-                values.into_iter().for_each(|ns| self.add(ns));
+                unpacked(&bytes).for_each(|ns| self.add(ns));
             }
             Form::Buckets { first, counts } => {
                 let index = bucket(ns);
                 // The span grows by whole powers of two, so that it seldom has to.
                 let octave = index >> PRECISION << PRECISION;
                 let below = first.saturating_sub(octave);
-                let above = (octave + (1 << PRECISION)).saturating_sub(*first + counts.len());
+                let above =
+                    (octave + (1 << PRECISION)).saturating_sub(*first + counts.len() as u32);
                 if below + above > 0 {
-                    *counts = [&vec![0; below][..], counts, &vec![0; above]].concat();
+                    let zeros = |count: u32| vec![0; count as usize];
+                    *counts = [&zeros(below)[..], counts, &zeros(above)].concat();
                     *first -= below;
                 }
-                counts[index - *first] = counts[index - *first].saturating_add(times);
+                let count = &mut counts[(index - *first) as usize];
+                *count = count.saturating_add(times);
             }
         }
     }
@@ -80,23 +86,26 @@ impl Histogram {
     /// Adds all the durations of `other`.
     pub fn merge(&mut self, other: &Self) {
         match (&self.0, &other.0) {
-            (Form::Exact(values), _) if values.is_empty() => self.clone_from(other),
-            (_, Form::Exact(values)) => values.iter().for_each(|&ns| self.add(ns)),
+            (Form::Exact { count: 0, .. }, _) => self.clone_from(other),
+            (_, Form::Exact { bytes, .. }) => unpacked(bytes).for_each(|ns| self.add(ns)),
             _ => other.values().into_iter().for_each(|(ns, times)| self.add_many(ns, times)),
         }
     }
 
     /// Each duration, or the middle of each bucket, and how often it occurs; in order.
     fn values(&self) -> Vec<(u64, u32)> {
-        let mut values: Vec<_> = match &self.0 {
-            Form::Exact(values) => values.iter().map(|&ns| (ns, 1)).collect(),
+        match &self.0 {
+            Form::Exact { count, bytes } => {
+                let mut values = Vec::with_capacity(*count as usize);
+                values.extend(unpacked(bytes).map(|ns| (ns, 1)));
+                values.sort_unstable_by_key(|&(ns, _)| ns);
+                values
+            }
             Form::Buckets { first, counts } => {
                 let used = (*first..).zip(counts).filter(|&(_, &count)| count > 0);
                 used.map(|(index, &count)| (middle(index), count)).collect()
             }
-        };
-        values.sort_unstable();
-        values
+        }
     }
 
     /// For each of `shares` (0 to 1), the least duration that so many of them do not exceed.
@@ -132,15 +141,20 @@ impl Histogram {
     }
 }
 
-#[inline(always)]
-fn bucket(ns: u64) -> usize {
-    let shift = (ns | 1 << PRECISION).ilog2() - PRECISION;
-    ((shift as usize) << PRECISION) + (ns >> shift) as usize
+fn unpacked(bytes: &[u8]) -> impl Iterator<Item = u64> {
+    let value = |bytes: &[u8]| bytes.iter().rfold(0, |ns, &byte| ns << 7 | u64::from(byte & 0x7f));
+    bytes.split_inclusive(|&byte| byte < 0x80).map(value)
 }
 
-fn middle(bucket: usize) -> u64 {
+#[inline(always)]
+fn bucket(ns: u64) -> u32 {
+    let shift = (ns | 1 << PRECISION).ilog2() - PRECISION;
+    (shift << PRECISION) + (ns >> shift) as u32
+}
+
+fn middle(bucket: u32) -> u64 {
     let shift = (bucket >> PRECISION).saturating_sub(1);
-    (((bucket - (shift << PRECISION)) as u64) << shift) + ((1 << shift) >> 1)
+    (u64::from(bucket - (shift << PRECISION)) << shift) + ((1 << shift) >> 1)
 }
 
 #[cfg(test)]
@@ -174,7 +188,7 @@ mod tests {
             for percent in [1, 50, 99, 100] {
                 let exact = all[(percent * all.len()).div_ceil(100) - 1];
                 let [got] = merged.quantiles([percent as f64 / 100.0]).unwrap();
-                let allowed = if all.len() <= MOST_EXACT { 0 } else { exact / 128 };
+                let allowed = if all.len() <= MOST_EXACT as usize { 0 } else { exact / 128 };
                 prop_assert!(got.abs_diff(exact) <= allowed, "p{percent}: {got} for {exact}");
             }
             for Bucket { from_ns, below_ns, count } in merged.buckets() {

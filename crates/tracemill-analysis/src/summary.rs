@@ -7,7 +7,7 @@ use tracemill_model::filter::Window;
 use tracemill_model::{Item, Losses, PassedOver, PerType, Result, Trace, TraceInfo, View};
 
 use crate::pauses::tells_of_pauses;
-use crate::sched::{Absent, Pass};
+use crate::sched::{Absent, Survey};
 
 /// Counts and extents of a whole trace.
 #[derive(Clone, Debug, Serialize)]
@@ -51,10 +51,7 @@ impl Summary {
         if trace.infos().iter().all(is_program) {
             trace.narrow(|_| false);
         }
-        let (mut pass, mut followed) = (Pass::new(trace.infos()), Ok(()));
-        let mut condense = pass.condenser(
-            &trace.infos().iter().find(|info| !is_program(info)).cloned().unwrap_or_default(),
-        );
+        let mut survey = Survey::new(trace.infos());
         let mut tallies = PerType::<u64>::default();
         let (mut losses, mut out_of_order) = (Losses::default(), 0);
         let mut span = Window { from_ns: u64::MAX, to_ns: 0 };
@@ -76,7 +73,7 @@ impl Summary {
                     _ => {}
                 }
             }
-            followed = followed.and_then(|()| pass.feed(&condense(batch), &mut ()));
+            survey.take(batch);
         }
         let mut counts = BTreeMap::new();
         for (event_type, count) in tallies.iter() {
@@ -88,9 +85,7 @@ impl Summary {
             more.iter().for_each(|(name, count)| *counts.entry(name.clone()).or_default() += count);
             span = its.map_or(span, |its| span.hull(its));
         }
-        let absent = followed
-            .and_then(|()| pass.finish(trace, &mut ()))
-            .map(|(_, coverage)| coverage.absent);
+        let absent = survey.finish(trace);
         let support = |reason: fn(&Absent) -> Option<String>| {
             let reason = absent.as_ref().map_or_else(|error| Some(error.to_string()), reason);
             Support { supported: reason.is_none(), reason }

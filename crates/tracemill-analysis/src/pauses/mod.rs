@@ -40,7 +40,7 @@ pub struct PausesOptions {
 }
 
 impl Pauses {
-    /// Reads `trace` from its start, and twice if the pauses are a thread's waits.
+    /// Reads `trace` from its start, and may do so twice if the pauses are a thread's waits.
     pub fn of(trace: &mut Trace, options: &PausesOptions) -> Result<Self> {
         let (selection, recordings) = (&options.selection, Log::recordings(trace).len());
         if !selection.cpus.is_empty() {

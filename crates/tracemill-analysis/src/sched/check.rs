@@ -10,7 +10,7 @@ use tracemill_model::{Error, Result, Trace};
 
 use super::counterparts::Counterparts;
 use super::grouping::{self, identity};
-use super::ledger::{Ledger, Totals};
+use super::ledger::Ledger;
 use super::tracker::{Machine, ThreadId};
 use super::{Coverage, Group, LatencyOptions, LatencyRow, Pass};
 
@@ -165,12 +165,8 @@ impl Check {
         options: &CheckOptions,
     ) -> Result<Self> {
         let reading = Reading::of(trace, &options.selection)?;
-        let is_chosen = grouping::choose(
-            &reading.machine,
-            &reading.ledger.accounts,
-            &options.selection.subject,
-        )?;
-        let chosen: Vec<_> = (0..is_chosen.len()).filter(|&account| is_chosen[account]).collect();
+        let (accounts, subject) = (&reading.ledger.accounts, &options.selection.subject);
+        let chosen = grouping::choose(&reading.machine, accounts, subject)?;
         let figures = reading.figures(&chosen, options.min_waits, "the trace");
         let mut checks: Vec<_> = options
             .limits
@@ -185,7 +181,7 @@ impl Check {
             let (ours, theirs) = (reading.identities(), good.identities());
             let matched = Counterparts::of(&chosen, &ours).among(&theirs);
             let mut both = Counterparts::of(&matched, &theirs).among(&ours);
-            both.retain(|&account| is_chosen[account]);
+            both.retain(|account| chosen.binary_search(account).is_ok());
             let before = good.figures(
                 &matched,
                 options.min_waits,
@@ -212,7 +208,7 @@ impl Check {
 impl<'a> Reading<'a> {
     fn of(trace: &mut Trace, selection: &'a Selection) -> Result<Self> {
         let (ledger, machine, coverage) =
-            Pass::run(trace, selection, |window| Ledger::new(selection, window, false, None))?;
+            Pass::run(trace, selection, |window| Ledger::new(selection, window))?;
         Ok(Self { ledger, machine, coverage })
     }
 
@@ -232,8 +228,7 @@ impl<'a> Reading<'a> {
 
     /// `accounts` is in order. `what` is what to call the trace.
     fn figures(&self, accounts: &[usize], min_waits: u64, what: &str) -> Figures {
-        let mut totals = Totals::default();
-        accounts.iter().for_each(|&account| totals.merge(&self.ledger.accounts[account].totals));
+        let totals = self.ledger.sum(accounts);
         let Coverage { absent, losses, complete, .. } = &self.coverage;
         let row = LatencyRow::new(Group::default(), &totals, absent, &LatencyOptions::default());
         let cuts =

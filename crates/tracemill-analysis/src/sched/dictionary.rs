@@ -12,6 +12,11 @@ pub(super) struct Sighted(pub u32);
 /// A thread's name, padded with NULs. The kernel's have at most 15 bytes.
 pub(super) type Name = [u8; 32];
 
+/// `bytes` as a name that many threads can share, unless it is empty.
+pub(super) fn shared_name(bytes: &[u8]) -> Option<Arc<Name>> {
+    Some(padded(bytes)).filter(|name| name[0] != 0).map(Arc::new)
+}
+
 /// As much of `bytes`, up to a NUL, as fits a [`Name`].
 pub(super) fn padded(bytes: &[u8]) -> Name {
     let mut name = Name::default();
@@ -29,21 +34,23 @@ pub(super) fn padded(bytes: &[u8]) -> Name {
 }
 
 /// What one event says of a thread.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug)]
 pub(super) struct Sighting {
     pub tid: u32,
-    /// Empty if the event has none.
-    pub name: Name,
-    /// Only an event that happens while the thread runs has these.
-    pub place: Option<Place>,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Place {
+    pub name: Option<Arc<Name>>,
+    pub place: Place,
     /// The id of its cgroup, or 0.
     pub cgroup: u64,
+}
+
+/// Only an event that happens while a thread runs tells its process and its cgroup.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Place {
+    Untold,
+    /// It was running, but has no ids, as at the end of its exit.
+    Anonymous,
     /// Its own id and its process's, in the recorder's pid namespace.
-    pub ids: Option<(u32, u32)>,
+    Known(u32, u32),
 }
 
 /// A kernel timer, and the function that it calls, by their addresses.

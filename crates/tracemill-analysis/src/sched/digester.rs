@@ -1,5 +1,7 @@
 //! From events to actions. This runs on the reading thread, on records in any order.
 
+use std::sync::Arc;
+
 use rustc_hash::FxHashMap;
 use tracemill_model::{Batch, Condensed, Digest, Entry, Event, Types, View};
 
@@ -51,7 +53,7 @@ enum Way {
 struct Indices {
     additions: Additions,
     /// Each name has a number, which keeps the keys of the sightings small.
-    names: FxHashMap<Name, u32>,
+    names: FxHashMap<Name, (u32, Arc<Name>)>,
     /// By tid, name, cgroup and ids.
     sightings: FxHashMap<(u32, u32, u64, [u32; 2]), Sighted>,
     /// By the index of the event's type, and the interrupt's number.
@@ -114,6 +116,30 @@ impl Digester {
                     && next.is_some_and(|next| is_followed(entry, next));
                 told = (entry.cpu, stretch(entry));
                 self.recall(&event, is_told).or_else(|| self.digest(event, is_told))
+            },
+        )
+    }
+
+    /// Only what shows whether switches are missing, and the wakeups if `has_wakeups`. That is far
+    /// quicker than [`Digester::condense`] where the CPUs' events are mixed.
+    pub fn skim(&mut self, batch: Batch, has_wakeups: bool) -> Condensed {
+        self.learn(batch.types());
+        let is_wanted = |rule: &Option<Rule>| match rule.as_ref().map(|rule| &rule.meaning) {
+            None | Some(Meaning::Nothing | Meaning::Timer { .. } | Meaning::Migration { .. }) => {
+                false
+            }
+            Some(Meaning::InterruptEntry { .. } | Meaning::InterruptExit) => false,
+            Some(Meaning::Fork { .. } | Meaning::Wakeup { .. }) => has_wakeups,
+            Some(_) => true,
+        };
+        let wanted: Vec<_> = self.rules.iter().map(is_wanted).collect();
+        let is_needless = |entry: &Entry| wanted.get(entry.type_index as usize) == Some(&false);
+        batch.condense(
+            |entry, _| is_needless(entry),
+            #[inline(always)]
+            |event, entry, _| {
+                (!is_needless(entry)).then_some(())?;
+                self.recall(&event, true).or_else(|| self.digest(event, true))
             },
         )
     }
@@ -236,28 +262,23 @@ impl Indices {
     }
 
     /// The index for what is said of `named`, and of its place if `running` is an event of its own.
-    fn sight(&mut self, named: Named<'_>, running: Option<&Event<'_>>) -> Sighted {
-        let place = running.map(|event| Place {
-            cgroup: event.cgroup_id().unwrap_or(0),
-            ids: event.tid().zip(event.pid()),
-        });
-        let sighting = match named.tid {
-            0 => Sighting::default(),
-            tid => Sighting { tid, name: padded(named.name), place },
+    fn sight(&mut self, Named { tid, name }: Named<'_>, running: Option<&Event<'_>>) -> Sighted {
+        // The idle tasks are all one.
+        let (name, running) = if tid == 0 { (&[][..], None) } else { (name, running) };
+        let (name, count) = (padded(name), self.names.len() as u32);
+        let name = (name[0] != 0)
+            .then(|| &*self.names.entry(name).or_insert_with(|| (count, Arc::new(name))));
+        let cgroup = running.and_then(Event::cgroup_id).unwrap_or(0);
+        // No id is all ones.
+        let (place, ids) = match running.map(|event| event.tid().zip(event.pid())) {
+            None => (Place::Untold, [u32::MAX; 2]),
+            Some(None) => (Place::Anonymous, [u32::MAX, 0]),
+            Some(Some((own, pid))) => (Place::Known(own, pid), [own, pid]),
         };
-        let count = self.names.len() as u32;
-        let name = if sighting.name[0] == 0 {
-            u32::MAX
-        } else {
-            *self.names.entry(sighting.name).or_insert(count)
-        };
-        // No id is all ones, so those stand for a place with no ids, and for no place.
-        let (cgroup, ids) = sighting.place.map_or((0, [u32::MAX; 2]), |place| {
-            (place.cgroup, place.ids.map_or([u32::MAX, 0], Into::into))
-        });
-        *self
-            .sightings
-            .entry((sighting.tid, name, cgroup, ids))
-            .or_insert_with(|| self.additions.sighting(sighting))
+        let key = (tid, name.map_or(u32::MAX, |&(number, _)| number), cgroup, ids);
+        *self.sightings.entry(key).or_insert_with(|| {
+            let name = name.map(|(_, name)| name.clone());
+            self.additions.sighting(Sighting { tid, name, place, cgroup })
+        })
     }
 }

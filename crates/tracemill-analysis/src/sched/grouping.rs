@@ -1,13 +1,10 @@
 //! From a ledger's accounts to the rows of a table.
 
-use std::collections::BTreeMap;
-
-use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 use tracemill_model::filter::{Identity, Subject};
 use tracemill_model::{Error, HOW_TO_RECORD, Result};
 
-use super::ledger::{Account, Holder, Totals};
+use super::ledger::{Account, Holder};
 use super::tracker::{Machine, ThreadId};
 
 /// What one row of a table stands for.
@@ -75,101 +72,103 @@ pub(super) fn identity(machine: &Machine, holder: Holder) -> Identity<'_> {
     }
 }
 
-/// Says of each account whether it is of `subject`. The idle task's never are.
+/// The indices of the accounts of `subject`, in order. The idle task's are never among them.
 pub(super) fn choose(
     machine: &Machine,
     accounts: &[Account],
     subject: &Subject,
-) -> Result<Vec<bool>> {
-    let resolved = subject.resolved(machine.context.cgroup_paths().collect::<Vec<_>>())?;
+) -> Result<Vec<usize>> {
+    let (resolved, is_everyone) = (machine.resolve(subject)?, subject.is_everyone());
     let matcher = resolved.matcher();
-    let is_chosen = |holder: Holder| {
-        holder.thread != ThreadId::IDLE && matcher.matches(identity(machine, holder))
+    let is_chosen = |&account: &usize| {
+        let holder = accounts[account].holder;
+        holder.thread != ThreadId::IDLE
+            && (is_everyone || matcher.matches(identity(machine, holder)))
     };
-    let chosen: Vec<_> = accounts.iter().map(|account| is_chosen(account.holder)).collect();
+    let chosen: Vec<_> = (0..accounts.len()).filter(is_chosen).collect();
     let threads = || machine.thread_ids().map(|id| machine.identity(id));
-    if !subject.is_everyone()
-        && !chosen.contains(&true)
-        && !threads().any(|thread| matcher.matches(thread))
-    {
+    if !is_everyone && chosen.is_empty() && !threads().any(|thread| matcher.matches(thread)) {
         return Err(resolved.unmatched(threads()));
     }
     Ok(chosen)
 }
 
-/// Sums `accounts` by `by`, in no useful order.
-pub(super) fn group<'a>(
-    machine: &Machine,
-    accounts: impl Iterator<Item = &'a Account>,
+/// Sorts the `chosen` accounts into groups, and gives each, in no useful order, with its members.
+pub(super) fn groups<'a>(
+    machine: &'a Machine,
+    accounts: &'a [Account],
+    chosen: &'a mut [usize],
     by: GroupBy,
-) -> Result<impl Iterator<Item = (Group, Totals)>> {
+) -> Result<impl Iterator<Item = (Group, &'a [usize])>> {
     if by == GroupBy::Cgroup && machine.threads.iter().all(|thread| thread.cgroup == 0) {
-        let advice = format!("Record them with: {HOW_TO_RECORD}");
         return Err(Error::Unanswerable(format!(
-            "this trace has no cgroups to group by. {advice}"
+            "this trace has no cgroups to group by. Record them with: {HOW_TO_RECORD}"
         )));
     }
-    let mut groups: BTreeMap<_, Vec<&Account>> = BTreeMap::new();
-    for account in accounts {
-        let (holder, who) = (account.holder, identity(machine, account.holder));
-        let key = match by {
+    let key = move |&account: &usize| {
+        let holder = accounts[account].holder;
+        let who = || identity(machine, holder);
+        match by {
             GroupBy::Thread => (Some(holder.thread.0), None),
-            GroupBy::Process => (who.pid, None),
-            GroupBy::Name => (None, who.name),
-            GroupBy::Cgroup => (None, who.cgroup.map(str::as_bytes)),
-            GroupBy::Cpu => (holder.cpu, None),
-        };
-        groups.entry(key).or_default().push(account);
-    }
-    Ok(groups.into_values().map(move |accounts| {
-        let mut totals = Totals::default();
-        accounts.iter().for_each(|account| totals.merge(&account.totals));
-        (label(machine, &accounts, by), totals)
-    }))
-}
-
-fn label(machine: &Machine, accounts: &[&Account], by: GroupBy) -> Group {
-    let holder = accounts[0].holder;
-    if by == GroupBy::Thread {
-        return Group::of_thread(machine.identity(holder.thread));
-    }
-    // A thread is shown in its last cgroup, unless the rows follow it from one to the next.
-    let member = |account: &&Account| match by {
-        GroupBy::Cgroup => identity(machine, account.holder),
-        _ => machine.identity(account.holder.thread),
-    };
-    let members = || accounts.iter().map(member);
-    let (pid, name) =
-        (|| shared(members().map(|who| who.pid)), || shared(members().map(|who| who.name)));
-    let cgroup = shared(members().map(|who| who.cgroup)).map(String::from);
-    let group =
-        Group { cgroup, threads: count_threads(accounts.iter().copied()), ..Group::default() };
-    match by {
-        GroupBy::Process => {
-            let name = pid().and_then(|pid| machine.process_name(pid).or_else(name));
-            Group { pid: pid(), name: name.map(text), ..group }
+            GroupBy::Process => (who().pid, None),
+            GroupBy::Name => (None, who().name),
+            GroupBy::Cgroup => (None, who().cgroup.map(str::as_bytes)),
+            GroupBy::Cpu => (Some(holder.cpu), None),
         }
-        GroupBy::Name => Group { name: name().map(text), ..group },
-        GroupBy::Cgroup | GroupBy::Thread => group,
-        GroupBy::Cpu => Group { cpu: holder.cpu, cgroup: None, ..group },
+    };
+    match by {
+        GroupBy::Thread | GroupBy::Cpu => chosen.sort_by_key(key),
+        _ => chosen.sort_by_cached_key(key),
+    }
+    let groups = chosen.chunk_by(move |a, b| key(a) == key(b));
+    Ok(groups.map(move |members| (label(machine, accounts, members, by), members)))
+}
+
+fn label(machine: &Machine, accounts: &[Account], members: &[usize], by: GroupBy) -> Group {
+    let first = accounts[members[0]].holder;
+    // A thread is shown in its last cgroup, unless the rows follow it from one to the next.
+    let all = || common(accounts, members, |holder| machine.identity(holder.thread));
+    match by {
+        GroupBy::Thread => Group::of_thread(machine.identity(first.thread)),
+        GroupBy::Process => {
+            let all = all();
+            let name = |pid| machine.process_name(pid).map(text).or(all.name);
+            Group { tid: None, name: all.pid.and_then(name), ..all }
+        }
+        GroupBy::Name => Group { tid: None, pid: None, ..all() },
+        GroupBy::Cgroup => {
+            let all = common(accounts, members, |holder| identity(machine, holder));
+            Group { cgroup: all.cgroup, threads: all.threads, ..Group::default() }
+        }
+        GroupBy::Cpu => {
+            let threads = count_threads(accounts, members);
+            Group { cpu: Some(first.cpu), threads, ..Group::default() }
+        }
     }
 }
 
-pub(super) fn count_threads<'a>(accounts: impl Iterator<Item = &'a Account>) -> u64 {
-    let threads = accounts.map(|account| account.holder.thread).filter(|&id| id != ThreadId::IDLE);
-    threads.collect::<FxHashSet<_>>().len() as u64
+pub(super) fn count_threads(accounts: &[Account], members: &[usize]) -> u64 {
+    let threads = members.iter().map(|&account| accounts[account].holder.thread);
+    let mut threads: Vec<_> = threads.filter(|&id| id != ThreadId::IDLE).collect();
+    threads.sort();
+    threads.dedup();
+    threads.len() as u64
 }
 
-/// What all of `accounts` have in common.
-pub(super) fn common(machine: &Machine, accounts: &[&Account]) -> Group {
-    let members = || accounts.iter().map(|account| identity(machine, account.holder));
+/// What the accounts `members` have in common, where `who` says who each is.
+pub(super) fn common<'a>(
+    accounts: &[Account],
+    members: &[usize],
+    who: impl Fn(Holder) -> Identity<'a>,
+) -> Group {
+    let all = || members.iter().map(|&account| who(accounts[account].holder));
     Group {
-        tid: shared(members().map(|who| who.tid)),
-        pid: shared(members().map(|who| who.pid)),
-        name: shared(members().map(|who| who.name)).map(text),
-        cgroup: shared(members().map(|who| who.cgroup)).map(String::from),
+        tid: shared(all().map(|who| who.tid)),
+        pid: shared(all().map(|who| who.pid)),
+        name: shared(all().map(|who| who.name)).map(text),
+        cgroup: shared(all().map(|who| who.cgroup)).map(String::from),
         cpu: None,
-        threads: count_threads(accounts.iter().copied()),
+        threads: count_threads(accounts, members),
     }
 }
 

@@ -7,7 +7,7 @@ use tracemill_model::filter::Selection;
 use tracemill_model::{Result, Trace};
 
 use super::grouping::{self, Group, GroupBy};
-use super::ledger::{Cut, Ledger, Totals, Waits};
+use super::ledger::{Cut, Ledger, Totals};
 use super::tracker::Machine;
 use super::{Absent, Coverage, Pass, WaitKind};
 use crate::Bucket;
@@ -25,12 +25,21 @@ pub struct LatencyOptions {
     pub kind: Option<WaitKind>,
     /// Whether to give the distribution of the waits.
     pub histogram: bool,
+    /// Give only the first so many rows, which saves memory where there were many threads.
+    pub most_rows: usize,
 }
 
 impl Default for LatencyOptions {
     fn default() -> Self {
         let (selection, order) = (Selection::default(), LatencyOrder::Wait);
-        Self { selection, by: GroupBy::Thread, order, kind: None, histogram: false }
+        Self {
+            selection,
+            by: GroupBy::Thread,
+            order,
+            kind: None,
+            histogram: false,
+            most_rows: usize::MAX,
+        }
     }
 }
 
@@ -62,7 +71,10 @@ pub struct Latency {
     pub by: GroupBy,
     /// The rows, in order.
     pub rows: Vec<LatencyRow>,
-    /// All the rows together.
+    /// How many more there were than [`LatencyOptions::most_rows`].
+    #[serde(skip)]
+    pub hidden_rows: usize,
+    /// All the rows together, hidden ones included.
     pub total: LatencyRow,
     /// Waits that the trace cuts off, the longest first. They are in no row.
     pub cut_waits: Vec<CutWait>,
@@ -138,57 +150,45 @@ pub enum Edge {
 impl Latency {
     /// Reads `trace` from its start.
     pub fn of(trace: &mut Trace, options: &LatencyOptions) -> Result<Self> {
-        let LatencyOptions { selection, by, kind, .. } = options;
-        let ledger = |window| Ledger::new(selection, window, *by == GroupBy::Cpu, *kind);
-        let (ledger, machine, coverage) = Pass::run(trace, selection, ledger)?;
-        Self::from_ledger(&machine, &ledger, coverage, options)
-    }
-
-    pub(super) fn from_ledger(
-        machine: &Machine,
-        ledger: &Ledger<'_>,
-        coverage: Coverage,
-        options: &LatencyOptions,
-    ) -> Result<Self> {
-        let chosen = grouping::choose(machine, &ledger.accounts, &options.selection.subject)?;
-        let accounts = ledger
-            .accounts
-            .iter()
-            .zip(&chosen)
-            .filter_map(|(account, &chosen)| chosen.then_some(account));
-        let absent = &coverage.absent;
-        let mut all = Totals::default();
-        let row = |(group, totals): (Group, Totals)| {
-            all.merge(&totals);
-            LatencyRow::new(group, &totals, absent, options)
+        let &LatencyOptions { ref selection, by, order, kind, most_rows, .. } = options;
+        let ledger = |window| {
+            let mut ledger = Ledger::new(selection, window);
+            (ledger.splits_cpus, ledger.kind) = (by == GroupBy::Cpu, kind);
+            ledger
         };
-        let mut rows: Vec<_> =
-            grouping::group(machine, accounts.clone(), options.by)?.map(row).collect();
-        rows.sort_unstable_by(|a, b| options.order.key(a).cmp(&options.order.key(b)));
-        let total = LatencyRow::new(
-            Group { threads: grouping::count_threads(accounts), ..Group::default() },
-            &all,
-            absent,
-            options,
-        );
+        let (ledger, machine, coverage) = Pass::run(trace, selection, ledger)?;
+        let (accounts, absent) = (&ledger.accounts, &coverage.absent);
+        let chosen = grouping::choose(&machine, accounts, &selection.subject)?;
+
+        let (mut rows, mut hidden_rows, mut all) = (Vec::new(), 0, Totals::default());
+        let mut trim = |rows: &mut Vec<LatencyRow>| {
+            rows.sort_by(|a, b| order.key(a).cmp(&order.key(b)));
+            hidden_rows += rows.drain(most_rows.min(rows.len())..).count();
+        };
+        for (group, members) in grouping::groups(&machine, accounts, &mut chosen.clone(), by)? {
+            let totals = ledger.sum(members);
+            all.merge(&totals);
+            rows.push(LatencyRow::new(group, &totals, absent, options));
+            if rows.len() / 2 > most_rows {
+                trim(&mut rows);
+            }
+        }
+        trim(&mut rows);
+        let threads = grouping::count_threads(accounts, &chosen);
+        let total = LatencyRow::new(Group { threads, ..Group::default() }, &all, absent, options);
 
         let is_sure = |cut: &&Cut| match cut.wait.kind {
             Some(WaitKind::Preemption) => absent.preemption_waits.is_none(),
             _ => absent.wakeup_waits.is_none(),
         };
-        let cuts =
-            ledger.cuts.iter().filter(|cut| chosen[cut.account] && cut.end_ns > cut.wait.start_ns);
-        let mut cut_waits: Vec<_> =
-            cuts.filter(is_sure).map(|cut| CutWait::new(machine, cut)).collect();
+        let is_shown = |cut: &&Cut| {
+            chosen.binary_search(&cut.account).is_ok() && cut.end_ns > cut.wait.start_ns
+        };
+        let cuts = ledger.cuts.iter().filter(is_shown).filter(is_sure);
+        let mut cut_waits: Vec<_> = cuts.map(|cut| CutWait::new(&machine, cut)).collect();
         cut_waits.sort_by_key(|cut| Reverse(cut.at_least_ns));
-        Ok(Self {
-            by: options.by,
-            rows,
-            discarded_waits: total.discarded_waits,
-            total,
-            cut_waits,
-            coverage,
-        })
+        let discarded_waits = total.discarded_waits;
+        Ok(Self { by, rows, hidden_rows, total, cut_waits, discarded_waits, coverage })
     }
 }
 
@@ -209,11 +209,9 @@ impl LatencyRow {
             None => absent.waits().is_none().then(|| totals.all_waits()),
             Some(_) => wakeup.or(preemption),
         };
-        let longest = all.filter(|all| all.count > 0);
-        let quantiles = |all: Waits| {
-            Some(totals.histogram.quantiles([0.5, 0.99])?.map(|ns| ns.min(all.max_ns)))
-        };
-        let quantiles = longest.and_then(quantiles);
+        let has_waits = all.is_some_and(|all| all.count > 0);
+        let quantiles = has_waits.then(|| totals.histogram.quantiles([0.5, 0.99])).flatten();
+        let quantiles = quantiles.map(|both| both.map(|ns| ns.min(totals.max_ns)));
         Self {
             group,
             run_ns: absent.run_time.is_none().then_some(totals.run_ns),
@@ -222,8 +220,8 @@ impl LatencyRow {
             wait_ns: all.map(|all| all.total_ns),
             p50_ns: quantiles.map(|[p50, _]| p50),
             p99_ns: quantiles.map(|[_, p99]| p99),
-            max_ns: longest.map(|all| all.max_ns),
-            max_at_ns: longest.map(|all| all.max_at_ns),
+            max_ns: has_waits.then_some(totals.max_ns),
+            max_at_ns: has_waits.then_some(totals.max_at_ns),
             wakeup_waits: wakeup.map(|waits| waits.count),
             wakeup_wait_ns: wakeup.map(|waits| waits.total_ns),
             preemption_waits: preemption.map(|waits| waits.count),

@@ -1,9 +1,12 @@
 //! Totals of running and waiting, kept finely enough to be grouped and filtered afterwards, when
 //! each thread's last name and every cgroup's path are known.
 
+use std::num::NonZeroU32;
+
 use rustc_hash::FxHashMap;
 use tracemill_model::filter::{Selection, Window};
 
+use super::slot;
 use super::tracker::{Machine, Observer, Run, Switch, ThreadId, Wait, WaitKind};
 use crate::histogram::Histogram;
 
@@ -12,34 +15,26 @@ use crate::histogram::Histogram;
 pub(super) struct Waits {
     pub count: u64,
     pub total_ns: u64,
-    pub max_ns: u64,
-    pub max_at_ns: u64,
 }
 
 impl Waits {
     #[inline(always)]
-    pub fn merge(&mut self, other: Self) {
-        if other.max_ns > self.max_ns || self.count == 0 {
-            (self.max_ns, self.max_at_ns) = (other.max_ns, other.max_at_ns);
-        }
-        self.count += other.count;
-        self.total_ns = self.total_ns.saturating_add(other.total_ns);
+    pub fn and(self, other: Self) -> Self {
+        let total_ns = self.total_ns.saturating_add(other.total_ns);
+        Self { count: self.count + other.count, total_ns }
     }
 }
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Totals {
     pub run_ns: u64,
-    pub longest_run_ns: u64,
-    /// From leaving a CPU to getting one again, if any such stretch is known.
-    pub off_cpu_ns: Option<u64>,
-    pub longest_off_cpu_ns: Option<u64>,
-    /// The part of `run_ns` that interrupts took.
-    pub interrupt_ns: u64,
     /// How often it left a CPU.
     pub switches: u64,
     /// By [`WaitKind`].
     pub waits: [Waits; 2],
+    /// The longest of either kind, and when that began.
+    pub max_ns: u64,
+    pub max_at_ns: u64,
     pub histogram: Histogram,
     pub discarded: u64,
     pub lacking_wakeup: u64,
@@ -47,23 +42,28 @@ pub(super) struct Totals {
 
 impl Totals {
     pub fn merge(&mut self, other: &Self) {
+        if other.all_waits().count > 0 {
+            self.note_longest(other.max_ns, other.max_at_ns);
+        }
         self.run_ns = self.run_ns.saturating_add(other.run_ns);
-        self.longest_run_ns = self.longest_run_ns.max(other.longest_run_ns);
-        self.interrupt_ns = self.interrupt_ns.saturating_add(other.interrupt_ns);
-        self.off_cpu_ns =
-            self.off_cpu_ns.into_iter().chain(other.off_cpu_ns).reduce(u64::saturating_add);
-        self.longest_off_cpu_ns = self.longest_off_cpu_ns.max(other.longest_off_cpu_ns);
         self.switches += other.switches;
-        self.waits.iter_mut().zip(other.waits).for_each(|(waits, other)| waits.merge(other));
+        self.waits = [0, 1].map(|kind| self.waits[kind].and(other.waits[kind]));
         self.histogram.merge(&other.histogram);
         self.discarded += other.discarded;
         self.lacking_wakeup += other.lacking_wakeup;
     }
 
+    #[inline(always)]
     pub fn all_waits(&self) -> Waits {
-        let [mut all, other] = self.waits;
-        all.merge(other);
-        all
+        self.waits[0].and(self.waits[1])
+    }
+
+    /// Comes before the wait is counted.
+    #[inline(always)]
+    fn note_longest(&mut self, length_ns: u64, start_ns: u64) {
+        if length_ns > self.max_ns || self.all_waits().count == 0 {
+            (self.max_ns, self.max_at_ns) = (length_ns, start_ns);
+        }
     }
 }
 
@@ -71,7 +71,8 @@ impl Totals {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Holder {
     pub thread: ThreadId,
-    pub cpu: Option<u32>,
+    /// 0 unless the ledger tells CPUs apart.
+    pub cpu: u32,
     pub cgroup: u64,
 }
 
@@ -95,74 +96,87 @@ pub(super) struct Ledger<'a> {
     pub cuts: Vec<Cut>,
     pub selection: &'a Selection,
     pub window: Window,
-    splits_cpus: bool,
+    pub splits_cpus: bool,
     /// Only waits of this kind are counted, if one is given.
-    kind: Option<WaitKind>,
-    /// The account that each thread used last, with its CPU and cgroup.
-    latest: Vec<Latest>,
-    by_holder: FxHashMap<Holder, u32>,
-}
-
-#[derive(Clone, Copy)]
-struct Latest {
-    cgroup: u64,
-    cpu: u32,
-    account: u32,
+    pub kind: Option<WaitKind>,
+    /// Whether to fill the histograms.
+    pub keeps_lengths: bool,
+    /// By thread: the account that it used last.
+    latest: Vec<Option<NonZeroU32>>,
+    /// The other accounts.
+    earlier: FxHashMap<Holder, u32>,
 }
 
 impl<'a> Ledger<'a> {
-    pub fn new(
-        selection: &'a Selection,
-        window: Window,
-        splits_cpus: bool,
-        kind: Option<WaitKind>,
-    ) -> Self {
-        let (accounts, cuts, latest, by_holder) = Default::default();
-        Self { accounts, cuts, selection, window, splits_cpus, kind, latest, by_holder }
+    pub fn new(selection: &'a Selection, window: Window) -> Self {
+        let (accounts, cuts, latest, earlier) = Default::default();
+        let (splits_cpus, kind, keeps_lengths) = (false, None, true);
+        Self {
+            accounts,
+            cuts,
+            selection,
+            window,
+            splits_cpus,
+            kind,
+            keeps_lengths,
+            latest,
+            earlier,
+        }
     }
 
     /// The index of the account for `thread` on `cpu`.
     #[inline(always)]
     pub fn account(&mut self, machine: &Machine, thread: ThreadId, cpu: u32) -> usize {
-        let cgroup = machine[thread].cgroup;
         let cpu = if self.splits_cpus { cpu } else { 0 };
-        match self.latest.get(thread.index()) {
-            Some(latest) if (latest.cgroup == cgroup) & (latest.cpu == cpu) => {
-                latest.account as usize
-            }
-            _ => self.open(thread, cpu, cgroup),
+        let holder = Holder { thread, cpu, cgroup: machine[thread].cgroup };
+        let is_same = |held: &Holder| (held.cgroup == holder.cgroup) & (held.cpu == cpu);
+        match self.latest(thread) {
+            Some(latest) if is_same(&self.accounts[latest].holder) => latest,
+            _ => self.open(holder),
         }
     }
 
+    #[inline(always)]
+    fn latest(&self, thread: ThreadId) -> Option<usize> {
+        Some((*self.latest.get(thread.index())?)?.get() as usize - 1)
+    }
+
     #[inline(never)]
-    fn open(&mut self, thread: ThreadId, cpu: u32, cgroup: u64) -> usize {
-        let holder = Holder { thread, cpu: self.splits_cpus.then_some(cpu), cgroup };
+    fn open(&mut self, holder: Holder) -> usize {
+        if let Some(latest) = self.latest(holder.thread) {
+            self.earlier.insert(self.accounts[latest].holder, latest as u32);
+        }
         // A thread's cgroup is not seen until it runs, so its first wait is booked without one.
-        let unplaced = self.by_holder.remove(&Holder { cgroup: 0, ..holder });
-        let index = *self.by_holder.entry(holder).or_insert_with(|| {
-            unplaced.unwrap_or_else(|| {
+        let known = [holder, Holder { cgroup: 0, ..holder }];
+        let index =
+            known.iter().find_map(|known| self.earlier.remove(known)).unwrap_or_else(|| {
                 self.accounts.push(Account { holder, totals: Totals::default() });
                 self.accounts.len() as u32 - 1
-            })
-        });
+            });
         self.accounts[index as usize].holder = holder;
-        let unused = Latest { cgroup: 0, cpu: u32::MAX, account: 0 };
-        self.latest.resize(self.latest.len().max(thread.index() + 1), unused);
-        self.latest[thread.index()] = Latest { cgroup, cpu, account: index };
+        *slot(&mut self.latest, holder.thread.index()) = NonZeroU32::new(index + 1);
         index as usize
     }
 
-    #[inline(always)]
-    fn is_chosen(&self, machine: &Machine, cpu: u32) -> bool {
-        machine.now_ns >= self.window.from_ns && self.selection.has_cpu(Some(cpu))
+    /// The sum of some accounts.
+    pub fn sum(&self, accounts: &[usize]) -> Totals {
+        let mut totals = Totals::default();
+        accounts.iter().for_each(|&account| totals.merge(&self.accounts[account].totals));
+        totals
     }
 
-    /// The totals for `thread` on `cpu`, if the present moment and that CPU are chosen.
+    /// The account for `thread` on `cpu`, if the present moment and that CPU are chosen.
     #[inline(always)]
-    pub fn totals(&mut self, machine: &Machine, thread: ThreadId, cpu: u32) -> Option<&mut Totals> {
-        self.is_chosen(machine, cpu).then_some(())?;
-        let index = self.account(machine, thread, cpu);
-        Some(&mut self.accounts[index].totals)
+    pub fn chosen(&mut self, machine: &Machine, thread: ThreadId, cpu: u32) -> Option<usize> {
+        (machine.now_ns >= self.window.from_ns && self.selection.has_cpu(Some(cpu)))
+            .then_some(())?;
+        Some(self.account(machine, thread, cpu))
+    }
+
+    #[inline(always)]
+    fn totals(&mut self, machine: &Machine, thread: ThreadId, cpu: u32) -> Option<&mut Totals> {
+        let account = self.chosen(machine, thread, cpu)?;
+        Some(&mut self.accounts[account].totals)
     }
 }
 
@@ -172,42 +186,32 @@ impl Observer for Ledger<'_> {
         let length_ns = self.window.overlap(run.start_ns, run.end_ns);
         if let Some(totals) = self.totals(machine, run.thread, run.cpu) {
             totals.run_ns = totals.run_ns.saturating_add(length_ns);
-            totals.longest_run_ns = totals.longest_run_ns.max(length_ns);
         }
     }
 
     #[inline(always)]
     fn waited(&mut self, machine: &Machine, wait: Wait) {
         let (cpu, end_ns) = (machine[wait.thread].cpu, machine.now_ns);
-        if !self.is_chosen(machine, cpu) || self.kind.is_some_and(|kind| wait.kind != Some(kind)) {
+        if self.kind.is_some_and(|kind| wait.kind != Some(kind)) {
             return;
         }
-        let account = self.account(machine, wait.thread, cpu);
+        let Some(account) = self.chosen(machine, wait.thread, cpu) else { return };
         let Some(kind) = wait.kind.filter(|_| wait.has_ended) else {
             return self.cuts.push(Cut { account, cpu, wait, end_ns });
         };
         let (totals, length_ns) = (&mut self.accounts[account].totals, end_ns - wait.start_ns);
-        let one =
-            Waits { count: 1, total_ns: length_ns, max_ns: length_ns, max_at_ns: wait.start_ns };
-        totals.waits[kind as usize].merge(one);
-        totals.histogram.add(length_ns);
+        totals.note_longest(length_ns, wait.start_ns);
+        let waits = &mut totals.waits[kind as usize];
+        *waits = waits.and(Waits { count: 1, total_ns: length_ns });
+        if self.keeps_lengths {
+            totals.histogram.add(length_ns);
+        }
     }
 
     fn discarded(&mut self, machine: &Machine, thread: ThreadId, lacks_wakeup: bool) {
         if let Some(totals) = self.totals(machine, thread, machine[thread].cpu) {
             totals.discarded += 1;
             totals.lacking_wakeup += u64::from(lacks_wakeup);
-        }
-    }
-
-    #[inline(always)]
-    fn changing(&mut self, machine: &Machine, cpu: u32) {
-        let state = &machine.cpus[cpu as usize];
-        if let Some(holder) = state.holder.filter(|_| !state.interrupts.is_empty()) {
-            let length_ns = self.window.overlap(state.changed_ns, machine.now_ns);
-            if let Some(totals) = self.totals(machine, holder, cpu) {
-                totals.interrupt_ns = totals.interrupt_ns.saturating_add(length_ns);
-            }
         }
     }
 

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! events ─▶ dialect ─▶ tracker ─▶ observers: the ledger ─▶ latency, top, check
-//!                                           switches, explain
+//!                                             switches, script, explain
 //! ```
 //!
 //! A dialect turns one producer's events into a few actions. The tracker is the one state
@@ -22,11 +22,11 @@ mod latency;
 mod ledger;
 pub(crate) mod live;
 pub(crate) mod narration;
-mod off_cpu;
 mod pass;
 mod recent;
 mod run_summary;
 mod script;
+mod survey;
 mod switches;
 mod thread_waits;
 mod top;
@@ -38,10 +38,21 @@ pub use coverage::{Absent, Coverage};
 pub use grouping::{Group, GroupBy};
 pub use latency::{CutWait, Edge, Latency, LatencyOptions, LatencyOrder, LatencyRow};
 pub use live::{CgroupFigures, Culprit, Figures, MeterOptions, Stall};
-pub(crate) use pass::Pass;
 pub use run_summary::{RunRow, RunSummary};
 pub use script::{Act, Part, Script};
+pub(crate) use survey::Survey;
 pub use switches::{Moment, Switch, Thread, each_switch};
 pub(crate) use thread_waits::ThreadWaits;
 pub use top::{Top, TopOptions, TopOrder, TopRow};
 pub use tracker::WaitKind;
+
+use self::pass::Pass;
+
+/// The element of `list` at `index`, for which room is made.
+#[inline(always)]
+fn slot<T: Default>(list: &mut Vec<T>, index: usize) -> &mut T {
+    if index >= list.len() {
+        list.resize_with(index + 1, T::default);
+    }
+    &mut list[index]
+}

@@ -5,7 +5,7 @@ use tracemill_model::{Batch, Event, Item, Result, TraceInfo, View, until_nul};
 use super::dialect::{Meaning, id};
 use super::digester::Digester;
 use super::tracker::{Machine, Observer, Run, State, Switch, ThreadId, Wait, WaitKind};
-use super::{Group, Pass};
+use super::{Group, Pass, slot};
 
 /// Something that the latest item has shown. It is the same in every format.
 #[derive(Clone, Copy, Debug)]
@@ -223,15 +223,6 @@ impl Notes {
         let wakeup = Wakeup { thread: id, waker: thread.waker(), time_ns, cpu, target_cpu };
         self.facts.push(Fact::Woken(wakeup));
     }
-}
-
-/// The element of `list` at `index`, for which room is made.
-#[inline(always)]
-fn slot<T: Default>(list: &mut Vec<T>, index: usize) -> &mut T {
-    if index >= list.len() {
-        list.resize_with(index + 1, T::default);
-    }
-    &mut list[index]
 }
 
 impl Observer for Notes {

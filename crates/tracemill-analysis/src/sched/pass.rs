@@ -13,12 +13,12 @@ use super::dictionary::Additions;
 use super::digester::Digester;
 use super::tracker::{MOST_CPUS, Machine, Observer, Tracker};
 
-pub(crate) struct Pass {
-    pub(super) tracker: Tracker,
+pub(super) struct Pass {
+    pub tracker: Tracker,
     window: Window,
-    pub(super) additions: Additions,
+    pub additions: Additions,
     infos: Vec<TraceInfo>,
-    pub(super) losses: Losses,
+    pub losses: Losses,
     /// The traces that have had switches, in the order of their first.
     traces: Vec<usize>,
     /// The trace and time of the latest event, and of the latest one from another trace.
@@ -27,7 +27,6 @@ pub(crate) struct Pass {
     gaps_ns: u64,
     /// Whether an event after the window has been seen.
     is_past_window: bool,
-    shows_wakers: bool,
     /// How many event types have been looked at for births.
     types: usize,
 }
@@ -46,19 +45,18 @@ impl Pass {
             latest,
             gaps_ns,
             is_past_window,
-            shows_wakers: false,
             types: 0,
         }
     }
 
     /// What turns the batches of the trace `info` into what [`Pass::feed`] takes.
-    pub fn condenser(&self, info: &TraceInfo) -> Condenser {
+    fn condenser(&self, info: &TraceInfo, tells_wakers: bool) -> Condenser {
         if info.view == View::Program {
             // Its names and losses are not the kernel's.
             return Box::new(|_| Condensed::from_batch(Batch::default()));
         }
         let mut digester = Digester::new(info.view.clone(), self.additions.clone());
-        digester.tells_wakers = self.shows_wakers;
+        digester.tells_wakers = tells_wakers;
         Box::new(move |batch| digester.condense(batch))
     }
 
@@ -68,8 +66,8 @@ impl Pass {
         selection: &Selection,
         make: impl FnOnce(Window) -> O,
     ) -> Result<(O, Machine, Coverage)> {
-        let mut pass = Self { shows_wakers: O::SHOWS_WAKERS, ..Self::new(trace.infos()) };
-        let mut digests = trace.digests(|info| pass.condenser(info))?;
+        let mut pass = Self::new(trace.infos());
+        let mut digests = trace.digests(|info| pass.condenser(info, O::SHOWS_WAKERS))?;
         pass.window = selection.window(digests.start_ns()?, &pass.infos)?;
         let mut observer = make(pass.window);
         while !pass.is_past_window
@@ -82,7 +80,7 @@ impl Pass {
         Ok((observer, machine, coverage))
     }
 
-    pub(super) fn learn(&mut self, types: &Types) {
+    pub fn learn(&mut self, types: &Types) {
         if types.len() > self.types {
             (self.types, self.tracker.hides_births) = (types.len(), !shows_births(types));
         }
@@ -107,7 +105,7 @@ impl Pass {
     }
 
     #[inline(always)]
-    pub(super) fn take(
+    pub fn take(
         &mut self,
         time_ns: u64,
         cpu: Option<u32>,
@@ -133,7 +131,7 @@ impl Pass {
     }
 
     #[inline(never)]
-    pub(super) fn take_aside(&mut self, item: Item<'_>, observer: &mut impl Observer) {
+    pub fn take_aside(&mut self, item: Item<'_>, observer: &mut impl Observer) {
         let Window { from_ns, to_ns } = self.window;
         match item {
             Item::Loss(loss) if loss.from_ns <= to_ns => {
@@ -232,6 +230,7 @@ impl Pass {
             info,
             trace.is_complete(),
         );
+        self.tracker.machine.close_dictionary();
         Ok((self.tracker.machine, coverage))
     }
 }

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::{Group, Switch};
+use super::{Group, Switch, slot};
 
 /// Sums of the runs that end in the switches that it is given.
 #[derive(Clone, Debug, Default)]
@@ -46,10 +46,8 @@ impl RunSummary {
     pub fn add(&mut self, switch: &Switch<'_>) {
         let Some((thread, run_ns)) = switch.prev.zip(switch.run_ns) else { return };
         if thread.serial() == 0 {
-            self.idle_ns.resize(self.idle_ns.len().max(switch.cpu as usize + 1), 0);
-            return self.idle_ns[switch.cpu as usize] += run_ns;
+            return *slot(&mut self.idle_ns, switch.cpu as usize) += run_ns;
         }
-        self.threads.resize(self.threads.len().max(thread.serial() + 1), None);
         let first = || Sums {
             row: RunRow { min_run_ns: run_ns, ..RunRow::default() },
             revision: u64::MAX,
@@ -57,7 +55,7 @@ impl RunSummary {
             squares: 0.0,
         };
         let Sums { row, revision, cpu, squares } =
-            self.threads[thread.serial()].get_or_insert_with(first);
+            slot(&mut self.threads, thread.serial()).get_or_insert_with(first);
         if std::mem::replace(revision, thread.revision()) != *revision {
             row.group = Group::of_thread(thread.identity());
         }

@@ -12,7 +12,7 @@ use tracemill_model::filter::{Selection, Window};
 use tracemill_model::{Error, Result, Trace};
 
 use super::tracker::{Machine, Observer, Run, Switch, ThreadId, Wait, WaitKind};
-use super::{Coverage, Group, Pass};
+use super::{Coverage, Group, Pass, grouping, slot};
 
 /// A script is held in memory, at about a hundred bytes for each time that a thread ran.
 const MOST_RUNS: usize = 10_000_000;
@@ -69,13 +69,17 @@ pub struct Script {
     pub parts: Vec<Part>,
 }
 
+/// Who made a thread ready, and the index of their turn at that time. The idle task has no part,
+/// and so stands for nobody.
+#[derive(Clone, Copy, Default)]
+struct Waker(ThreadId, u32);
+
 /// A run, and what led to it.
 #[derive(Clone, Copy)]
 struct Turn {
     /// When the thread began to wait for it.
     ready_ns: u64,
-    /// Who made it ready, if it had slept.
-    waker: Option<ThreadId>,
+    waker: Waker,
     start_ns: u64,
     end_ns: u64,
 }
@@ -83,9 +87,13 @@ struct Turn {
 #[derive(Clone, Default)]
 struct Life {
     turns: Vec<Turn>,
-    /// The start of the wait that has just ended, and the waker.
-    readied: Option<(u64, Option<ThreadId>)>,
+    /// Who began its latest wait.
+    waker: Waker,
+    /// The start of the wait that has just ended, and the waker if that counts.
+    readied: Option<(u64, Waker)>,
     cpus: BTreeSet<u32>,
+    latest_cpu: Option<u32>,
+    run_ns: u64,
     waits: u64,
     wait_ns: u64,
 }
@@ -99,22 +107,31 @@ struct Biographer<'a> {
 
 impl Biographer<'_> {
     fn life(&mut self, thread: ThreadId) -> &mut Life {
-        self.lives.resize_with(self.lives.len().max(thread.index() + 1), Life::default);
-        &mut self.lives[thread.index()]
+        slot(&mut self.lives, thread.index())
     }
 
     fn add_turn(&mut self, thread: ThreadId, cpu: u32, start_ns: u64, length_ns: u64) {
         self.runs += usize::from(self.selection.has_cpu(Some(cpu)));
         if self.runs <= MOST_RUNS && self.selection.has_cpu(Some(cpu)) {
             let life = self.life(thread);
-            let (ready_ns, waker) = life.readied.take().unwrap_or((start_ns, None));
+            let (ready_ns, waker) = life.readied.take().unwrap_or((start_ns, Waker::default()));
             life.turns.push(Turn { ready_ns, waker, start_ns, end_ns: start_ns + length_ns });
-            life.cpus.insert(cpu);
+            life.run_ns = life.run_ns.saturating_add(length_ns);
+            if life.latest_cpu.replace(cpu) != Some(cpu) {
+                life.cpus.insert(cpu);
+            }
         }
     }
 }
 
 impl Observer for Biographer<'_> {
+    fn queued(&mut self, machine: &Machine, thread: ThreadId) {
+        let waker = machine[thread].waker().unwrap_or(ThreadId::IDLE);
+        let turns = &self.life(waker).turns;
+        let ended = turns.iter().rposition(|turn| turn.end_ns < machine.now_ns);
+        self.life(thread).waker = Waker(waker, ended.map_or(0, |last| last as u32 + 1));
+    }
+
     fn waited(&mut self, machine: &Machine, wait: Wait) {
         let (thread, now_ns) = (&machine[wait.thread], machine.now_ns);
         if wait.has_ended
@@ -122,11 +139,11 @@ impl Observer for Biographer<'_> {
             && self.window.contains(now_ns)
             && self.selection.has_cpu(Some(thread.cpu))
         {
-            let is_inside = self.window.contains(wait.start_ns);
-            let waker = thread.waker().filter(|_| is_inside && wait.kind == Some(WaitKind::Wakeup));
+            let has_waker =
+                self.window.contains(wait.start_ns) && wait.kind == Some(WaitKind::Wakeup);
             let start_ns = wait.start_ns.max(self.window.from_ns);
             let life = self.life(wait.thread);
-            life.readied = Some((start_ns, waker));
+            life.readied = Some((start_ns, if has_waker { life.waker } else { Waker::default() }));
             (life.waits, life.wait_ns) =
                 (life.waits + 1, life.wait_ns.saturating_add(now_ns - start_ns));
         }
@@ -166,28 +183,24 @@ impl Script {
                  Choose a part of it with --from and --to"
             )));
         }
-        let subject =
-            selection.subject.resolved(machine.context.cgroup_paths().collect::<Vec<_>>())?;
-        let matcher = subject.matcher();
+        grouping::choose(&machine, &[], &selection.subject)?;
+        let matcher = machine.resolve(&selection.subject)?.matcher();
         let mut cast: Vec<_> =
             machine.thread_ids().filter(|&id| matcher.matches(machine.identity(id))).collect();
-        if cast.is_empty() && !subject.is_everyone() {
-            return Err(subject.unmatched(machine.thread_ids().map(|id| machine.identity(id))));
-        }
         lives.resize_with(machine.threads.len(), Life::default);
         cast.retain(|id| !lives[id.index()].turns.is_empty());
-        cast.sort_by_cached_key(|id| std::cmp::Reverse(run_ns(&lives[id.index()].turns)));
+        cast.sort_by_key(|id| std::cmp::Reverse(lives[id.index()].run_ns));
 
-        let acts = acts(&cast, &lives, coverage.from_ns);
+        let acts = acts(&cast, &mut lives, coverage.from_ns);
         let has_waits = coverage.absent.waits().is_none();
         let part = |(&id, acts): (&ThreadId, Vec<Act>)| {
-            let life = &lives[id.index()];
+            let life = &mut lives[id.index()];
             let count =
                 |is_counted: fn(&&Act) -> bool| acts.iter().filter(is_counted).count() as u64;
             Part {
                 group: Group::of_thread(machine.identity(id)),
-                cpus: life.cpus.clone(),
-                run_ns: Some(run_ns(&life.turns)).filter(|&ns| ns > 0),
+                cpus: std::mem::take(&mut life.cpus),
+                run_ns: Some(life.run_ns).filter(|&ns| ns > 0),
                 waits: has_waits.then_some(life.waits),
                 wait_ns: has_waits.then_some(life.wait_ns),
                 timed_sleeps: count(|act| matches!(act, Act::Sleep { .. })),
@@ -199,34 +212,37 @@ impl Script {
     }
 }
 
-fn run_ns(turns: &[Turn]) -> u64 {
-    turns.iter().fold(0, |sum, turn| sum.saturating_add(turn.end_ns - turn.start_ns))
-}
-
-/// The acts of each of `cast`, with times counted from `origin_ns`.
-fn acts(cast: &[ThreadId], lives: &[Life], origin_ns: u64) -> Vec<Vec<Act>> {
+/// The acts of each of `cast`, which take the place of their turns. Times count from `origin_ns`.
+fn acts(cast: &[ThreadId], lives: &mut [Life], origin_ns: u64) -> Vec<Vec<Act>> {
     let mut parts = vec![None; lives.len()];
     cast.iter().enumerate().for_each(|(part, id)| parts[id.index()] = Some(part));
-    // A wakeup is played only if the waker is known to have run then, in a turn that began earlier.
-    let waker_of = |turn: &Turn| {
-        let waker = turn.waker?.index();
-        let turns = &lives[waker].turns;
-        let during = turns.get(turns.partition_point(|other| other.end_ns < turn.ready_ns))?;
-        parts[waker].filter(|_| during.start_ns.max(during.ready_ns) < turn.ready_ns)
-    };
     let mut wakeups = vec![Vec::new(); cast.len()];
     for (part, id) in cast.iter().enumerate() {
-        for turn in &lives[id.index()].turns {
-            waker_of(turn).into_iter().for_each(|waker| wakeups[waker].push((turn.ready_ns, part)));
+        for index in 0..lives[id.index()].turns.len() {
+            let Turn { ready_ns, waker: Waker(waker, turn), .. } = lives[id.index()].turns[index];
+            let Some(wakers_part) = parts[waker.index()] else {
+                lives[id.index()].turns[index].waker = Waker::default();
+                continue;
+            };
+            // It is played only if the waker is known to have run then, in a turn that began earlier.
+            match lives[waker.index()].turns.get(turn as usize) {
+                Some(turn)
+                    if turn.start_ns.max(turn.ready_ns) < ready_ns && ready_ns <= turn.end_ns =>
+                {
+                    wakeups[wakers_part].push((ready_ns, part))
+                }
+                _ => lives[id.index()].turns[index].waker = Waker::default(),
+            }
         }
     }
 
     let play = |(id, mut wakeups): (&ThreadId, Vec<(u64, usize)>)| {
         wakeups.sort_unstable();
-        let (mut acts, mut wakeups, mut at_ns) =
-            (Vec::new(), wakeups.into_iter().peekable(), origin_ns);
-        for turn in &lives[id.index()].turns {
-            if waker_of(turn).is_some() {
+        let turns = std::mem::take(&mut lives[id.index()].turns);
+        let mut acts = Vec::with_capacity(2 * (turns.len() + wakeups.len()));
+        let (mut wakeups, mut at_ns) = (wakeups.into_iter().peekable(), origin_ns);
+        for turn in turns {
+            if turn.waker.0 != ThreadId::IDLE {
                 acts.push(Act::Await);
             } else if turn.ready_ns > at_ns {
                 acts.push(Act::Sleep {

@@ -115,8 +115,7 @@ impl History<'_> {
     /// A cgroup can be named by a part of its path only once the trace has told of it.
     #[cold]
     fn resolve(&mut self, machine: &Machine) {
-        let resolved =
-            self.selection.subject.resolved(machine.context.cgroup_paths().collect::<Vec<_>>());
+        let resolved = machine.resolve(&self.selection.subject);
         self.unresolved = resolved.is_err().then(|| machine.context.revision());
         self.matcher = resolved.as_ref().unwrap_or(&self.selection.subject).matcher();
     }

@@ -1,4 +1,5 @@
-//! Every wait of one thread. A first pass finds the thread, so that only its waits are kept.
+//! Every wait of one thread. Only its waits are kept, so unless it is given by its tid, a first
+//! pass must find it.
 
 use std::sync::Arc;
 
@@ -6,8 +7,8 @@ use tracemill_model::filter::{Selection, Window};
 use tracemill_model::{Error, Result, Trace};
 
 use super::ledger::Ledger;
-use super::tracker::{Machine, Observer, State, ThreadId, Wait};
-use super::{Coverage, Group, Pass, WaitKind, grouping};
+use super::tracker::{Machine, Observer, Run, ThreadId, Wait};
+use super::{Coverage, Group, Pass, WaitKind, grouping, slot};
 use crate::pauses::Pause;
 
 pub(crate) struct ThreadWaits {
@@ -21,97 +22,94 @@ pub(crate) struct ThreadWaits {
     pub coverage: Coverage,
 }
 
-/// The time that each thread waited, waits that the trace cuts off included.
-struct Ranking<'a> {
-    ledger: Ledger<'a>,
-    waited_ns: Vec<u64>,
+/// One thread's waits, those that the trace cuts off included.
+#[derive(Clone, Copy, Default)]
+struct Tally {
+    waits: usize,
+    waited_ns: u64,
+    discarded: u64,
 }
 
-struct Collector {
-    thread: ThreadId,
-    waits: Vec<Pause>,
-    discarded: u64,
-    names: [Arc<str>; 3],
+struct Collector<'a> {
+    /// It only notes who ran or waited, and in which cgroup.
+    ledger: Ledger<'a>,
+    /// By thread.
+    tallies: Vec<Tally>,
+    /// Whose waits to keep. If that is not known yet, those of the subject's tids are.
+    thread: Option<ThreadId>,
+    /// Each with its end.
+    waits: Vec<(Wait, u64)>,
 }
 
 impl ThreadWaits {
     /// The waits of that thread of the subject which waited most.
     pub fn of(trace: &mut Trace, selection: &Selection) -> Result<Self> {
-        let ranking = |window| Ranking {
-            ledger: Ledger::new(selection, window, false, None),
-            waited_ns: Vec::new(),
+        let mut collect = |thread| {
+            Pass::run(trace, selection, |window| {
+                let (ledger, tallies, waits) = (Ledger::new(selection, window), vec![], vec![]);
+                Collector { ledger, tallies, thread, waits }
+            })
         };
-        let (Ranking { ledger, waited_ns }, machine, coverage) =
-            Pass::run(trace, selection, ranking)?;
+        let (Collector { ledger, mut tallies, mut waits, .. }, machine, coverage) = collect(None)?;
         if let Some(reason) = coverage.absent.waits() {
             return Err(Error::Unanswerable(format!("the trace does not show waits: {reason}")));
         }
+        tallies.resize(machine.threads.len(), Tally::default());
         let chosen = grouping::choose(&machine, &ledger.accounts, &selection.subject)?;
-        let mut threads: Vec<_> = ledger
-            .accounts
-            .iter()
-            .zip(chosen)
-            .filter(|(_, is)| *is)
-            .map(|(account, _)| account.holder.thread)
-            .collect();
-        threads.sort_unstable();
-        threads.dedup();
-        let Some(&thread) = threads.iter().max_by_key(|thread| waited_ns.get(thread.index()))
-        else {
-            return Err(Error::Unanswerable(
-                "no chosen thread waited for a CPU at the chosen times".into(),
-            ));
-        };
+        let threads = chosen.iter().map(|&account| ledger.accounts[account].holder.thread);
+        let thread =
+            threads.max_by_key(|&id| (tallies[id.index()].waited_ns, id)).ok_or_else(|| {
+                Error::Unanswerable("no chosen thread waited for a CPU at the chosen times".into())
+            })?;
+        waits.retain(|(wait, _)| wait.thread == thread);
+        if waits.len() < tallies[thread.index()].waits {
+            waits = collect(Some(thread))?.0.waits;
+        }
 
-        let names =
+        let [wakeup, preemption, cut] =
             ["wait after a wakeup", "wait after a preemption", "wait from before the trace"]
-                .map(Arc::from);
-        let collector = |_| Collector { thread, waits: Vec::new(), discarded: 0, names };
-        let (Collector { waits, discarded, .. }, ..) = Pass::run(trace, selection, collector)?;
+                .map(Arc::<str>::from);
+        let pause = |(wait, end_ns): (Wait, u64)| {
+            let name = match wait.kind {
+                Some(WaitKind::Wakeup) => &wakeup,
+                Some(WaitKind::Preemption) => &preemption,
+                None => &cut,
+            };
+            Pause::new(wait.start_ns, end_ns.saturating_sub(wait.start_ns), name.clone())
+        };
         let from_ns = machine[thread].born_ns.unwrap_or(0).clamp(coverage.from_ns, coverage.to_ns);
-        let to_ns =
-            if machine[thread].state == State::Dead { machine[thread].since_ns } else { u64::MAX };
+        let to_ns = machine[thread].ended_ns().unwrap_or(u64::MAX).clamp(from_ns, coverage.to_ns);
         Ok(Self {
             thread: Group::of_thread(machine.identity(thread)),
-            others: threads.len() as u64 - 1,
-            span: Window { from_ns, to_ns: to_ns.clamp(from_ns, coverage.to_ns) },
-            waits,
-            discarded,
+            others: grouping::count_threads(&ledger.accounts, &chosen) - 1,
+            span: Window { from_ns, to_ns },
+            waits: waits.into_iter().map(pause).collect(),
+            discarded: tallies[thread.index()].discarded,
             coverage,
         })
     }
 }
 
-impl Observer for Ranking<'_> {
-    fn ran(&mut self, machine: &Machine, run: super::tracker::Run) {
-        self.ledger.ran(machine, run);
+impl Observer for Collector<'_> {
+    #[inline(always)]
+    fn ran(&mut self, machine: &Machine, run: Run) {
+        self.ledger.chosen(machine, run.thread, run.cpu);
     }
 
+    #[inline(always)]
     fn waited(&mut self, machine: &Machine, wait: Wait) {
-        self.ledger.waited(machine, wait);
-        self.waited_ns.resize(machine.threads.len(), 0);
-        self.waited_ns[wait.thread.index()] +=
-            self.ledger.window.overlap(wait.start_ns, machine.now_ns);
-    }
-}
-
-impl Observer for Collector {
-    fn waited(&mut self, machine: &Machine, wait: Wait) {
-        if wait.thread == self.thread {
-            let name = match wait.kind {
-                Some(WaitKind::Wakeup) => &self.names[0],
-                Some(WaitKind::Preemption) => &self.names[1],
-                None => &self.names[2],
-            };
-            self.waits.push(Pause::new(
-                wait.start_ns,
-                machine.now_ns.saturating_sub(wait.start_ns),
-                name.clone(),
-            ));
+        let thread = &machine[wait.thread];
+        self.ledger.chosen(machine, wait.thread, thread.cpu);
+        let tally = slot(&mut self.tallies, wait.thread.index());
+        tally.waits += 1;
+        tally.waited_ns += self.ledger.window.overlap(wait.start_ns, machine.now_ns);
+        let is_named = || self.ledger.selection.subject.tids.contains(&thread.tid);
+        if self.thread.map_or_else(is_named, |thread| thread == wait.thread) {
+            self.waits.push((wait, machine.now_ns));
         }
     }
 
     fn discarded(&mut self, _: &Machine, thread: ThreadId, _: bool) {
-        self.discarded += u64::from(thread == self.thread);
+        slot(&mut self.tallies, thread.index()).discarded += 1;
     }
 }

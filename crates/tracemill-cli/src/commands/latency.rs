@@ -83,10 +83,11 @@ pub fn run(flags: Flags, outcome: &mut Outcome) -> Result<()> {
             Kind::Preemption => WaitKind::Preemption,
         }),
         histogram: flags.histogram,
+        most_rows: flags.rows.most(),
     };
     let make = |outcome: &mut Outcome| {
-        let mut report = Latency::of(outcome.open(&flags.traces, false)?, &options)?;
-        Ok(Trimmed { hidden_rows: flags.rows.trim(&mut report.rows), report })
+        let report = Latency::of(outcome.open(&flags.traces, false)?, &options)?;
+        Ok(Trimmed { hidden_rows: report.hidden_rows, report })
     };
     outcome.report(flags.rows.json, make, show).map(drop)
 }

@@ -17,10 +17,14 @@ pub struct Rows {
 }
 
 impl Rows {
+    /// How many rows are to be shown, at most.
+    pub fn most(&self) -> usize {
+        self.limit.unwrap_or(if self.json { usize::MAX } else { ROWS_IN_A_TABLE })
+    }
+
     /// Drops the rows that are not to be shown, and says how many that was.
     pub fn trim<T>(&self, rows: &mut Vec<T>) -> usize {
-        let limit = self.limit.unwrap_or(if self.json { usize::MAX } else { ROWS_IN_A_TABLE });
-        rows.drain(limit.min(rows.len())..).count()
+        rows.drain(self.most().min(rows.len())..).count()
     }
 }
 

@@ -77,7 +77,7 @@ fn a_baseline_tells_of_its_losses() {
 #[test]
 #[cfg(unix)]
 fn only_a_long_trace_needs_a_temporary_file() {
-    for (events, code) in [(5_000, 0), (600_000, 1)] {
+    for (events, code) in [(5_000, 0), (1_500_000, 1)] {
         let scratch =
             Scratch::new(&Simulation { events, ..Simulation::default() }.record(Options::new()).0);
         let output = scratch.command("explain").env("TMPDIR", "absent").output().unwrap();

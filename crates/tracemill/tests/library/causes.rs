@@ -7,10 +7,12 @@ use proptest::prelude::*;
 use tracemill::Symbols;
 use tracemill::filter::{Selection, Subject};
 use tracemill::sched::explain::{Cause, Explanation, Part, Share, TimeSplit, Victim, Waits};
-use tracemill_testkit::{InterruptKind, Options, Simulation, State, Thread, Truth, Wait};
+use tracemill_testkit::{
+    InterruptKind, Options, Recording, Simulation, State, Thread, Truth, Wait,
+};
 
 use crate::simulated::simulations;
-use crate::support::{caused_ns, explain, in_cgroup, open, seeded, time};
+use crate::support::{MS, caused_ns, explain, in_cgroup, open, seeded, time};
 
 type Causes = BTreeMap<(Cause, Option<String>), u64>;
 
@@ -162,6 +164,15 @@ fn assert_exact(report: &Explanation, truth: &Truth, subject: &Subject) {
         assert!(stall.is_open || truth.slices.iter().any(|slice| slice.start_ns == end_ns));
     }
     assert_eq!(victim.time, Some(twin.total_time()));
+    let is_whole = |wait: &&Wait| {
+        (twin.window.start..=twin.window.end).contains(&wait.end_ns)
+            && twin.is_chosen(twin.thread(wait.tid, wait.incarnation))
+    };
+    let whole = truth.waits.iter().filter(is_whole);
+    let mut lengths: Vec<_> = whole.map(|wait| wait.end_ns - wait.start_ns).collect();
+    lengths.sort();
+    let median_ns = lengths.get(lengths.len().saturating_sub(1) / 2).copied().unwrap_or(0);
+    assert!(victim.p50_ns.unwrap_or(0).abs_diff(median_ns) <= median_ns / 128);
 }
 
 fn of_threads(tids: impl IntoIterator<Item = u32>) -> Selection {
@@ -275,20 +286,58 @@ proptest! {
     }
 }
 
-#[test]
-fn a_journal_that_spills_to_its_file_gives_the_same() {
-    let simulation = Simulation {
-        events: 400_000,
-        threads: 400,
-        interrupts: true,
-        forks: false,
-        waking_only: true,
-        ..Simulation::default()
+/// The causes of the waits of thread 10, which `timeline` makes ready at 1 s while a hog holds CPU 0.
+fn causes_beside_a_hog(timeline: impl Fn(&mut Recording)) -> [u64; 3] {
+    let mut t = Options::new().cpus(2).record();
+    t.thread(20, "hog").running_on(0);
+    t.at(999 * MS).switch(0, State::Runnable, 20).cpu(1).switch(30, State::Sleeping, 0);
+    timeline(&mut t);
+    t.at(1_010 * MS).switch(20, State::Sleeping, 0);
+    let (mut trace, mut selection) = (open(&t.bytes()), Selection::default());
+    selection.subject.tids.push(10);
+    let victim = explain(&mut trace, selection.clone(), &Symbols::default()).victim;
+    assert_sums(&victim);
+    let mut listed = Vec::new();
+    let waits = Waits::of(&mut trace, &selection, &Symbols::default()).unwrap();
+    let list = |wait: &tracemill::sched::explain::Wait<'_>| {
+        listed.extend(wait.causes.iter().map(|part| (part.cause, part.ns)));
+        Ok(())
     };
-    let (bytes, truth) = Simulation { early_wakings: false, ..simulation }.record(Options::new());
-    // Each of these takes 16 bytes, and the journal keeps 4 MiB in memory.
-    assert!(truth.slices.len() + truth.waits.len() + 2 * truth.interrupts.len() > 300_000);
-    let selection = of_threads([7]);
-    let report = explain(&mut open(&bytes), selection.clone(), &Symbols::default());
-    assert_exact(&report, &truth, &selection.subject);
+    waits.each(list).unwrap();
+    assert!(victim.causes.iter().map(|share| (share.cause, share.ns)).eq(listed));
+    [Cause::Unknown, Cause::Neighbour, Cause::Idle].map(|cause| caused_ns(&victim, cause) / MS)
+}
+
+#[test]
+fn nobody_is_blamed_for_a_new_thread_until_its_queue_is_shown() {
+    let forked = |then: fn(&mut Recording)| {
+        causes_beside_a_hog(|t| {
+            t.at(1_000 * MS).fork(20, 10);
+            then(t);
+        })
+    };
+    fn runs_on_1(t: &mut Recording) {
+        t.at(1_003 * MS).cpu(1).switch(0, State::Runnable, 10);
+    }
+    assert_eq!(forked(runs_on_1), [3, 0, 0]);
+    assert_eq!(forked(|_| {}), [10, 0, 0]);
+    assert_eq!(forked(|t| _ = t.at(1_001 * MS).migrate(10, 0, 0)), [1, 9, 0]);
+    assert_eq!(forked(|t| _ = t.at(1_001 * MS).wakeup_new_on(10, 1)), [0, 0, 9]);
+}
+
+#[test]
+fn a_waker_names_only_the_cpu_on_which_a_thread_last_ran() {
+    let woken = |is_migration_recorded, cpu, prev| {
+        causes_beside_a_hog(|t| {
+            let now = t.at(1_000 * MS).waking_on(10, 0);
+            if is_migration_recorded {
+                now.migrate(10, 0, cpu);
+            }
+            t.at(1_003 * MS).cpu(cpu).switch(prev, State::Preempted, 10);
+            t.at(1_004 * MS).cpu(cpu).switch(10, State::Sleeping, prev);
+        })
+    };
+    assert_eq!(woken(false, 0, 20), [0, 3, 0]);
+    assert_eq!(woken(true, 1, 0), [0, 0, 3]);
+    assert_eq!(woken(false, 1, 0), [3, 0, 0]);
 }

@@ -216,6 +216,9 @@ proptest! {
             let span = (report.coverage.from_ns, report.coverage.to_ns);
             prop_assert!(simulation.waking_only || span == (truth.first_ns, truth.last_ns));
             assert_exact_latency(&report, &truth);
+            let few = Latency::of(&mut trace, &LatencyOptions { by, most_rows: 2, ..Default::default() })?;
+            prop_assert!(few.rows.iter().map(|row| &row.group).eq(report.rows.iter().take(2).map(|row| &row.group)));
+            prop_assert_eq!((few.rows.len() + few.hidden_rows, few.total.wait_ns), (report.rows.len(), report.total.wait_ns));
             assert_exact_top(&Top::of(&mut trace, &TopOptions { by, ..Default::default() })?, &truth);
         }
     }

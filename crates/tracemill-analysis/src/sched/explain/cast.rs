@@ -1,13 +1,19 @@
 //! Who each account is, as a victim and as a culprit.
 
-use std::collections::HashMap;
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
+use rustc_hash::FxHashMap;
 use tracemill_model::filter::Identity;
 
-use super::report::Cause;
+use super::report::{Cause, Share};
 use crate::sched::grouping::{identity, text};
 use crate::sched::ledger::Account;
 use crate::sched::tracker::{Machine, ThreadId};
+
+/// A thread is named beside its cgroup if it accounts for this much of the cgroup's share.
+const NAMED_FROM: f64 = 0.1;
+const MOST_NAMES: usize = 3;
 
 /// What keeps a thread from its CPU at one moment, as an index: an account, a source of
 /// interrupts, a cgroup whose quota has run out, or the unknown.
@@ -43,7 +49,7 @@ impl<'a> Cast<'a> {
                 .unwrap_or(b"(unknown)")
         };
         let interrupts = machine.dictionary.interrupts.iter().map(|name| name.as_bytes());
-        let (mut culprits, mut indices) = (Vec::new(), HashMap::new());
+        let (mut culprits, mut indices) = (Vec::new(), FxHashMap::default());
         let index = |name| {
             *indices.entry(name).or_insert_with(|| {
                 culprits.push(text(name));
@@ -91,5 +97,39 @@ impl<'a> Cast<'a> {
 
     pub fn culprit(&self, by: Option<u32>) -> Option<String> {
         by.map(|by| self.culprits[by as usize].clone())
+    }
+
+    /// The name of `blocker`, if it is a thread that has one.
+    pub fn name(&self, blocker: Blocker) -> Option<&'a [u8]> {
+        self.who.get(blocker).filter(|_| Some(blocker) != self.idle)?.name
+    }
+
+    /// Times by blocker as times by cause and culprit, the largest first.
+    pub fn shares(
+        &self,
+        times: impl Iterator<Item = (Blocker, u64)>,
+        is_own: impl Fn(usize) -> bool,
+    ) -> Vec<Share> {
+        let mut blamed = BTreeMap::<Blame, BTreeMap<Option<&[u8]>, u64>>::new();
+        for (blocker, ns) in times.filter(|&(_, ns)| ns > 0) {
+            let names = blamed.entry(self.blame(blocker, &is_own)).or_default();
+            let sum = names.entry(self.name(blocker)).or_default();
+            *sum = sum.saturating_add(ns);
+        }
+        let share = |((cause, by), names): (Blame, BTreeMap<Option<&[u8]>, u64>)| {
+            let ns = names.values().fold(0u64, |sum, &ns| sum.saturating_add(ns));
+            let mut names: Vec<_> = names
+                .into_iter()
+                .filter(|&(_, part)| part as f64 >= NAMED_FROM * ns as f64)
+                .collect();
+            names.sort_by_key(|&(_, part)| Reverse(part));
+            let mut names: Vec<_> =
+                names.into_iter().filter_map(|(name, _)| name.map(text)).take(MOST_NAMES).collect();
+            names.sort();
+            Share { cause, by: self.culprit(by), ns, names }
+        };
+        let mut shares: Vec<_> = blamed.into_iter().map(share).collect();
+        shares.sort_by_key(|share| Reverse(share.ns));
+        shares
     }
 }

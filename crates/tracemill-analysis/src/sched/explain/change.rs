@@ -150,6 +150,7 @@ fn in_cycles(bins: &[Bin], cycle_ns: u64) -> Vec<Bin> {
         run_ns: parts.iter().fold(0, |sum, part| sum.saturating_add(part.run_ns)),
         wait_ns: parts.iter().fold(0, |sum, part| sum.saturating_add(part.wait_ns)),
         causes: parts.iter().flat_map(|part| part.causes.iter().copied()).collect(),
+        ..Bin::default()
     };
     bins.chunks_exact(count).map(join).collect()
 }

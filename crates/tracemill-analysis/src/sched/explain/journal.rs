@@ -4,7 +4,8 @@
 //! out. The journal is a tenth of the size of a trace, and needs neither merging nor tracking.
 
 use std::fs::File;
-use std::io::{Read, Seek, Write};
+use std::io::{Read, Seek, SeekFrom, Write};
+use std::sync::{Mutex, PoisonError};
 
 use tracemill_model::{Result, temporary_file, temporary_file_error};
 
@@ -12,10 +13,14 @@ use crate::sched::WaitKind;
 
 const LINE: usize = 16;
 /// The journal moves to a temporary file when it outgrows this.
-const MOST_IN_MEMORY: usize = 4 << 20;
+const MOST_IN_MEMORY: usize = 16 << 20;
 /// From then on it is written and read in pieces that stay in the cache.
 const PIECE: usize = 256 << 10;
 const NOBODY: u32 = u32::MAX;
+/// The marks that a [`Line::Queued`] may get later: its wait is sure, and its CPU was a guess.
+const SURE: u64 = 1;
+const MISPLACED: u64 = 2;
+const MARKS_IN_A_WORD: u64 = 32;
 
 /// What is written. Threads are known by their accounts in the ledger.
 #[derive(Clone, Copy, Debug)]
@@ -46,23 +51,23 @@ pub(super) enum Happening {
         cpu: u32,
         source: u32,
     },
-    /// A thread is queued on `cpu` from now on, in the wait that began at `start_ns`.
+    /// A thread is queued on `cpu` from now on, in the wait that began at `start_ns`. That may be
+    /// [`Journal::nowhere`].
     Joined {
         cpu: u32,
         account: u32,
         start_ns: u64,
-        /// Why the wait began, if it begins now and the trace shows why.
-        kind: Option<WaitKind>,
     },
-    /// It no longer is. Unless `is_last`, it joins another queue at once.
+    /// It no longer is.
     Left {
         cpu: u32,
         account: u32,
         start_ns: u64,
-        is_last: bool,
+        /// Why the wait began, unless that was before the trace.
+        kind: Option<WaitKind>,
+        exit: Exit,
     },
     Fired {
-        cpu: u32,
         timer: u32,
     },
     /// `waker` is the index of a thread, or 0 for an interrupt.
@@ -73,17 +78,31 @@ pub(super) enum Happening {
     },
 }
 
+/// How a thread leaves a queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Exit {
+    /// It joins another at once.
+    Moved,
+    Ran,
+    /// The trace, or the chosen time, ends.
+    Cut,
+}
+
 #[derive(Default)]
 pub(super) struct Journal {
     lines: Vec<[u8; LINE]>,
-    file: Option<File>,
+    file: Mutex<Option<File>>,
     lines_in_file: u64,
     failure: Option<tracemill_model::Error>,
-    /// A bit for each [`Line::Queued`]: whether that wait is sure.
-    sure: Vec<u64>,
+    /// Two bits for each [`Line::Queued`].
+    marks: Vec<u64>,
     queuings: u64,
     /// Waits that began before the trace showed their threads: start, CPU and account.
     unannounced: Vec<(u64, u32, u32)>,
+    /// These are known once it is closed.
+    accounts: usize,
+    cpus: u32,
+    end_ns: u64,
 }
 
 impl Journal {
@@ -100,7 +119,7 @@ impl Journal {
         };
         let rest = u64::from(word) << 32 | u64::from(cpu << 3 | kind);
         self.lines.push((u128::from(rest) << 64 | u128::from(time_ns)).to_le_bytes());
-        if self.lines.len() * LINE >= if self.file.is_some() { PIECE } else { MOST_IN_MEMORY } {
+        if self.lines.len() * LINE >= if self.lines_in_file > 0 { PIECE } else { MOST_IN_MEMORY } {
             self.spill();
         }
     }
@@ -109,8 +128,8 @@ impl Journal {
     #[inline(always)]
     pub fn queue(&mut self, time_ns: u64, cpu: u32, account: u32, kind: WaitKind) -> u64 {
         self.write(time_ns, cpu, Line::Queued(account, kind));
-        if self.queuings.is_multiple_of(64) {
-            self.sure.push(0);
+        if self.queuings.is_multiple_of(MARKS_IN_A_WORD) {
+            self.marks.push(0);
         }
         self.queuings += 1;
         self.queuings - 1
@@ -118,7 +137,16 @@ impl Journal {
 
     #[inline(always)]
     pub fn confirm(&mut self, number: u64) {
-        self.sure[(number / 64) as usize] |= 1 << (number % 64);
+        self.mark(number, SURE);
+    }
+
+    pub fn misplace(&mut self, number: u64) {
+        self.mark(number, MISPLACED);
+    }
+
+    #[inline(always)]
+    fn mark(&mut self, number: u64, mark: u64) {
+        self.marks[(number / MARKS_IN_A_WORD) as usize] |= mark << (2 * (number % MARKS_IN_A_WORD));
     }
 
     pub fn confirm_unannounced(&mut self, start_ns: u64, cpu: u32, account: u32) {
@@ -128,67 +156,89 @@ impl Journal {
     #[cold]
     fn spill(&mut self) {
         let mut write = || {
-            let file = self.file.take().map_or_else(temporary_file, Ok)?;
-            self.file
-                .insert(file)
-                .write_all(self.lines.as_flattened())
-                .map_err(temporary_file_error)
+            let held = self.file.get_mut().unwrap_or_else(PoisonError::into_inner);
+            let file = held.take().map_or_else(temporary_file, Ok)?;
+            held.insert(file).write_all(self.lines.as_flattened()).map_err(temporary_file_error)
         };
         if self.failure.is_none() {
             self.failure = write().err();
         }
         self.lines_in_file += self.lines.len() as u64;
         self.lines.clear();
+        self.lines.shrink_to(PIECE / LINE);
     }
 
     /// Ends the writing. Fails if any of it did.
-    pub fn close(&mut self) -> Result<()> {
+    pub fn close(&mut self, accounts: usize, cpus: usize, end_ns: u64) -> Result<()> {
+        (self.accounts, self.cpus, self.end_ns) = (accounts, cpus as u32, end_ns);
         self.unannounced.sort_unstable();
         self.failure.take().map_or(Ok(()), Err)
     }
 
-    /// Calls `take` with each happening and its time, in order. Waits still open end at `end_ns`.
+    /// The queue of threads whose CPU the trace does not show. It is numbered like one more CPU,
+    /// which nobody is ever known to hold.
+    pub fn nowhere(&self) -> u32 {
+        self.cpus
+    }
+
+    /// How many queues there are, that one included.
+    pub fn queues(&self) -> usize {
+        self.cpus as usize + 1
+    }
+
+    /// Calls `take` with each happening and its time, in order. Of waits and sleeps, it tells only
+    /// those of the accounts for which `is_followed`.
     #[inline(always)]
     pub fn replay(
         &self,
-        accounts: usize,
-        end_ns: u64,
+        is_followed: impl Fn(usize) -> bool,
         take: impl FnMut(u64, Happening),
     ) -> Result<()> {
+        let state = |account| if is_followed(account) { State::Out } else { State::Ignored };
         let mut replay = Replay {
             journal: self,
-            waits: vec![None; accounts],
+            states: (0..self.accounts).map(state).collect(),
             queuings: 0,
             unannounced: &self.unannounced,
             take,
         };
-        let (mut piece, mut unread) = (Vec::new(), self.lines_in_file);
-        if let Some(mut file) = self.file.as_ref() {
-            file.rewind().map_err(temporary_file_error)?;
-        }
+        let (mut piece, mut read) = (Vec::new(), 0);
         loop {
-            let count = unread.min((PIECE / LINE) as u64);
-            unread -= count;
+            let count = (self.lines_in_file - read).min((PIECE / LINE) as u64);
             piece.resize(count as usize, [0; LINE]);
-            if let Some(mut file) = self.file.as_ref() {
-                file.read_exact(piece.as_flattened_mut()).map_err(temporary_file_error)?;
-            }
+            self.read(read, &mut piece).map_err(temporary_file_error)?;
             for &line in if count > 0 { &piece } else { &self.lines } {
                 replay.line(u128::from_le_bytes(line));
             }
+            read += count;
             if count == 0 {
                 break;
             }
         }
-        (0..accounts as u32).for_each(|account| replay.leave(end_ns, account));
+        (0..self.accounts as u32)
+            .for_each(|account| _ = replay.leave(self.end_ns, account, Exit::Cut));
         Ok(())
     }
+
+    fn read(&self, first: u64, piece: &mut [[u8; LINE]]) -> std::io::Result<()> {
+        let mut file = self.file.lock().unwrap_or_else(PoisonError::into_inner);
+        let Some(file) = &mut *file else { return Ok(()) };
+        file.seek(SeekFrom::Start(first * LINE as u64))?;
+        file.read_exact(piece.as_flattened_mut())
+    }
+}
+
+#[derive(Clone, Copy)]
+enum State {
+    Ignored,
+    Out,
+    Queued { cpu: u32, start_ns: u64, kind: Option<WaitKind> },
 }
 
 struct Replay<'a, F> {
     journal: &'a Journal,
-    /// The CPU and the start of each account's sure wait, if it is in one.
-    waits: Vec<Option<(u32, u64)>>,
+    /// By account.
+    states: Vec<State>,
     queuings: u64,
     unannounced: &'a [(u64, u32, u32)],
     take: F,
@@ -199,14 +249,9 @@ impl<F: FnMut(u64, Happening)> Replay<'_, F> {
     fn line(&mut self, line: u128) {
         let (time_ns, rest) = (line as u64, (line >> 64) as u64);
         let (kind, cpu, word) = (rest % 8, rest as u32 >> 3, (rest >> 32) as u32);
-        if kind == 5 {
-            return (self.take)(
-                0,
-                Happening::Slept { account: word, waker: cpu, length_ns: time_ns },
-            );
-        }
         while let Some((&(start_ns, cpu, account), later)) = self.unannounced.split_first()
             && start_ns <= time_ns
+            && kind != 5
         {
             self.unannounced = later;
             self.join(start_ns, cpu, account, start_ns, None);
@@ -214,28 +259,31 @@ impl<F: FnMut(u64, Happening)> Replay<'_, F> {
         match kind {
             0 => {
                 let account = (word != NOBODY).then_some(word);
-                account.into_iter().for_each(|account| self.leave(time_ns, account));
+                if let Some(account) = account {
+                    self.leave(time_ns, account, Exit::Ran);
+                }
                 (self.take)(time_ns, Happening::Held { cpu, account });
             }
             1 => (self.take)(time_ns, Happening::Interrupted { cpu, source: word }),
             2 | 6 => {
-                if self.journal.sure[(self.queuings / 64) as usize] >> (self.queuings % 64) & 1 == 1
-                {
+                let marks = self.journal.marks[(self.queuings / MARKS_IN_A_WORD) as usize]
+                    >> (2 * (self.queuings % MARKS_IN_A_WORD));
+                self.queuings += 1;
+                if marks & SURE != 0 {
+                    let cpu = if marks & MISPLACED != 0 { self.journal.nowhere() } else { cpu };
                     let kind = if kind == 2 { WaitKind::Wakeup } else { WaitKind::Preemption };
                     self.join(time_ns, cpu, word, time_ns, Some(kind));
                 }
-                self.queuings += 1;
             }
             3 => {
-                if let Some((from, start_ns)) = self.waits[word as usize] {
-                    (self.take)(
-                        time_ns,
-                        Happening::Left { cpu: from, account: word, start_ns, is_last: false },
-                    );
-                    self.join(time_ns, cpu, word, start_ns, None);
+                if let State::Queued { start_ns, kind, .. } = self.leave(time_ns, word, Exit::Moved)
+                {
+                    self.join(time_ns, cpu, word, start_ns, kind);
                 }
             }
-            _ => (self.take)(time_ns, Happening::Fired { cpu, timer: word }),
+            4 => (self.take)(time_ns, Happening::Fired { timer: word }),
+            _ if matches!(self.states[word as usize], State::Ignored) => {}
+            _ => (self.take)(0, Happening::Slept { account: word, waker: cpu, length_ns: time_ns }),
         }
     }
 
@@ -248,14 +296,53 @@ impl<F: FnMut(u64, Happening)> Replay<'_, F> {
         start_ns: u64,
         kind: Option<WaitKind>,
     ) {
-        self.waits[account as usize] = Some((cpu, start_ns));
-        (self.take)(time_ns, Happening::Joined { cpu, account, start_ns, kind });
+        let state = &mut self.states[account as usize];
+        if !matches!(state, State::Ignored) {
+            *state = State::Queued { cpu, start_ns, kind };
+            (self.take)(time_ns, Happening::Joined { cpu, account, start_ns });
+        }
     }
 
+    /// Returns the state that the account was in.
     #[inline(always)]
-    fn leave(&mut self, time_ns: u64, account: u32) {
-        if let Some((cpu, start_ns)) = self.waits[account as usize].take() {
-            (self.take)(time_ns, Happening::Left { cpu, account, start_ns, is_last: true });
+    fn leave(&mut self, time_ns: u64, account: u32, exit: Exit) -> State {
+        let before = self.states[account as usize];
+        if let State::Queued { cpu, start_ns, kind } = before {
+            self.states[account as usize] = State::Out;
+            (self.take)(time_ns, Happening::Left { cpu, account, start_ns, kind, exit });
         }
+        before
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn waits_go_on_from_the_file_into_memory() {
+        let (mut journal, waits) =
+            (Journal::default(), (MOST_IN_MEMORY + 3 * PIECE) as u64 / 32 + 9);
+        let long = journal.queue(0, 1, 1, WaitKind::Preemption);
+        journal.confirm(long);
+        for start_ns in 0..waits {
+            let number = journal.queue(start_ns, 0, 0, WaitKind::Wakeup);
+            if start_ns % 3 == 0 {
+                journal.confirm(number);
+            }
+            journal.write(start_ns + 1, 0, Line::Held(Some(0)));
+        }
+        journal.close(2, 2, waits).unwrap();
+        assert!(journal.lines_in_file > 0 && !journal.lines.is_empty());
+
+        let mut found = Vec::new();
+        let take = |time_ns, happening| {
+            if let Happening::Left { start_ns, exit, .. } = happening {
+                found.push((start_ns, time_ns, exit));
+            }
+        };
+        journal.replay(|_| true, take).unwrap();
+        let sure = (0..waits).step_by(3).map(|start_ns| (start_ns, start_ns + 1, Exit::Ran));
+        assert!(found.into_iter().eq(sure.chain([(0, waits, Exit::Cut)])));
     }
 }

@@ -9,12 +9,14 @@
 mod advice;
 mod cast;
 mod change;
+mod doubt;
 mod exhibits;
 mod gc;
 mod journal;
 mod quota;
 mod recorder;
 mod report;
+mod scene;
 mod study;
 mod sweep;
 mod verdict;
@@ -102,8 +104,9 @@ impl Explanation {
         } else {
             (vec![party.map_or_else(|| named(&study, subject), Ok)?], 0)
         };
+        let compared = parties.iter().filter(|_| baseline.is_some());
         let counterparts: Vec<_> =
-            parties.iter().map(|party| Counterparts::of(&party.accounts, &cast.who)).collect();
+            compared.map(|party| Counterparts::of(&party.accounts, &cast.who)).collect();
         let mut victims = study.explain(cast, &parties, &options.symbols, exhibits)?;
         if let Some(baseline) = baseline {
             compare(&mut victims, &counterparts, baseline, &options.symbols)?;
@@ -127,9 +130,7 @@ impl Explanation {
 /// The accounts of `subject`, under a short name.
 fn named(study: &Study<'_>, subject: &Subject) -> Result<Party> {
     let (machine, all) = (&study.machine, &study.recorder.ledger.accounts);
-    let chosen = grouping::choose(machine, all, subject)?;
-    let accounts: Vec<_> = (0..all.len()).filter(|&account| chosen[account]).collect();
-    let subject = subject.resolved(machine.context.cgroup_paths().collect::<Vec<_>>())?;
+    let (accounts, subject) = (grouping::choose(machine, all, subject)?, machine.resolve(subject)?);
     let called =
         |id: &u32, name: Option<&[u8]>| format!("{} ({id})", grouping::text(name.unwrap_or(b"?")));
     let thread_name = |tid: u32| {

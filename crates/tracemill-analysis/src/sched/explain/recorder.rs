@@ -1,6 +1,8 @@
 //! The one pass through the trace: it keeps the ledger, the journal, and where each thread's time
 //! went.
 
+use tracemill_model::Result;
+
 use super::journal::{Journal, Line};
 use super::report::TimeSplit;
 use crate::sched::ledger::Ledger;
@@ -36,7 +38,9 @@ pub(super) struct Recorder<'a> {
 }
 
 impl<'a> Recorder<'a> {
-    pub fn new(ledger: Ledger<'a>, records_wakers: bool) -> Self {
+    pub fn new(mut ledger: Ledger<'a>, records_wakers: bool) -> Self {
+        // The journal has them.
+        ledger.keeps_lengths = false;
         let (journal, habits, traces, progress, start_ns) = Default::default();
         Self { ledger, journal, habits, traces, progress, start_ns, records_wakers }
     }
@@ -79,17 +83,15 @@ impl<'a> Recorder<'a> {
         account
     }
 
-    /// Accounts for what is left of each thread's time.
-    pub fn close(&mut self, machine: &Machine) {
+    /// Accounts for what is left of each thread's time, and ends the journal.
+    pub fn close(&mut self, machine: &Machine) -> Result<()> {
         for thread in machine.thread_ids() {
-            let end_ns = if machine[thread].state == State::Dead {
-                machine[thread].since_ns
-            } else {
-                machine.now_ns
-            };
+            let end_ns = machine[thread].ended_ns().unwrap_or(machine.now_ns);
             self.spend(machine, thread, (end_ns, end_ns), |time| &mut time.unknown_ns);
         }
         self.make_room(machine);
+        self.progress = Vec::new();
+        self.journal.close(self.habits.len(), machine.cpus.len(), machine.now_ns)
     }
 }
 
@@ -112,7 +114,11 @@ impl Observer for Recorder<'_> {
             self.journal.queue(machine.now_ns, machine[thread].cpu, account, kind);
     }
 
-    fn moved(&mut self, machine: &Machine, thread: ThreadId, _: u32) {
+    fn misplaced(&mut self, thread: ThreadId) {
+        self.journal.misplace(self.progress[thread.index()].wait);
+    }
+
+    fn moved(&mut self, machine: &Machine, thread: ThreadId) {
         let account = self.account(machine, thread) as u32;
         self.journal.write(machine.now_ns, machine[thread].cpu, Line::Moved(account));
     }

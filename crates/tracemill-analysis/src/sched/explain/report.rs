@@ -1,8 +1,9 @@
 //! What `explain` finds.
 
 use serde::Serialize;
+use tracemill_model::printable;
 
-use crate::sched::{Coverage, Group};
+use crate::sched::{Coverage, Group, short_cgroup};
 
 /// Why threads were not running: those of one subject, or the worst victims on the machine.
 #[derive(Clone, Debug, Serialize)]
@@ -78,7 +79,7 @@ pub struct Victim {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Cause {
-    /// The trace does not show what the CPU was doing.
+    /// The trace does not show which CPU that is, or what it was doing.
     Unknown,
     /// The thread's cgroup, or an ancestor, has used its quota.
     Throttled,
@@ -120,6 +121,28 @@ pub struct Share {
     pub ns: u64,
     /// The names of the threads that account for most of it.
     pub names: Vec<String>,
+}
+
+impl Share {
+    /// The culprit for people to read: `/batch (hog-0, hog-1)`.
+    pub fn culprit(&self) -> Option<String> {
+        // Kernel threads and much else are in the root cgroup, so it names nobody.
+        let by = self.by.as_deref().filter(|&by| by != "/" || self.names.is_empty());
+        let by = by.map(short_cgroup);
+        let names = self
+            .names
+            .iter()
+            .filter(|&name| Some(name) != by.as_ref())
+            .cloned()
+            .collect::<Vec<_>>()
+            .join(", ");
+        let culprit = match by {
+            Some(by) if names.is_empty() => by,
+            Some(by) => format!("{by} ({names})"),
+            None => Some(names).filter(|names| !names.is_empty())?,
+        };
+        Some(printable(culprit))
+    }
 }
 
 /// The main cause of a subject's waiting.

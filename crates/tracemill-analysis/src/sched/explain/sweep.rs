@@ -6,15 +6,14 @@
 
 use std::cmp::Reverse;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use tracemill_model::Result;
-use tracemill_model::filter::Window;
 
-use super::cast::{Blame, Blocker, Cast};
-use super::exhibits::Stretch;
-use super::journal::{Happening, Journal};
-use super::quota::Throttles;
+use super::cast::{Blame, Blocker};
+use super::journal::{Exit, Happening};
 use super::report::Cause;
+use super::scene::{Kind, Scene};
+use crate::histogram::Histogram;
 
 /// Into how many stretches the trace is cut, to see when waiting changed.
 const BINS: u64 = 200;
@@ -25,21 +24,23 @@ const STALLS: usize = 5;
 /// What some waits add up to.
 #[derive(Clone, Default)]
 pub(super) struct Tab {
-    /// By blocker.
+    /// By kind.
     pub caused_ns: Vec<u64>,
-    /// By blocker, but with no regard to quotas.
+    /// By kind, but with no regard to quotas.
     pub held_ns: Vec<u64>,
     pub idle_elsewhere_ns: u64,
     pub bins: Vec<Bin>,
-    /// For each bin, all its waiting by cause.
-    pub stretches: Vec<Stretch>,
+    /// The lengths of the whole waits that end at the chosen times.
+    pub lengths: Histogram,
     /// The longest waits, the longest first.
     pub stalls: Vec<LongWait>,
     /// For each waking thread, its wakeups and the length of the sleeps that they ended.
     pub wakers: FxHashMap<u32, (u64, u64)>,
-    /// The present bin's part of `caused_ns`, the blockers that have one, and its run time.
+    /// Whether any of `stalls` may still lack the end of its run.
+    awaits_run_end: bool,
+    /// The present bin's part of `caused_ns`, the kinds that have one, and its run time.
     fresh_ns: Vec<u64>,
-    fresh: Vec<Blocker>,
+    fresh: Vec<Kind>,
     run_ns: u64,
 }
 
@@ -50,7 +51,10 @@ pub(super) struct Bin {
     pub end_ns: u64,
     pub run_ns: u64,
     pub wait_ns: u64,
+    /// The largest.
     pub causes: Vec<(Blame, u64)>,
+    /// All of `wait_ns`.
+    pub by_cause: [u64; Cause::None as usize],
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -58,7 +62,7 @@ pub(super) struct LongWait {
     pub account: u32,
     pub cpu: u32,
     pub start_ns: u64,
-    pub end_ns: u64,
+    pub exit: Exit,
     /// The part of it that is in the window.
     pub length_ns: u64,
     /// When the run that followed it ended.
@@ -71,29 +75,25 @@ struct Queued {
     tab: usize,
     class: u32,
     count: u64,
-    stopped_by: Option<Blocker>,
+    stopped_by: Option<Kind>,
 }
 
 #[derive(Clone, Default)]
 struct Cpu {
-    blocker: Blocker,
-    holder: Option<usize>,
+    /// What is on it.
+    blocker: Kind,
+    is_idle: bool,
+    /// Whether that is a thread.
+    is_busy: bool,
+    /// Who holds it, even in an interrupt, and their subject.
+    holder: Option<u32>,
+    subject: Option<u32>,
     charged_ns: u64,
     /// [`Sweep::any_idle_ns`] at that time.
     any_idle_ns: u64,
     queued: Vec<Queued>,
     /// The quotas that have run out here.
     exhausted: Vec<Blocker>,
-}
-
-pub(super) struct Scene<'a> {
-    pub cast: &'a Cast<'a>,
-    pub journal: &'a Journal,
-    pub throttles: &'a Throttles,
-    /// The subject of each account, if it has one.
-    pub subjects: &'a [Option<u32>],
-    /// From the start of the report to its end.
-    pub window: Window,
 }
 
 struct Sweep<'a> {
@@ -111,22 +111,43 @@ struct Sweep<'a> {
 }
 
 impl Scene<'_> {
-    /// Fills `tabs` tabs. `tab_of` says which, if any, the wait of an account from a time goes to.
-    /// Bins, run times and wakers make sense if the tabs are the subjects.
-    pub fn sweep(
+    /// A tab for each subject, of which there are `count`.
+    pub fn sweep_subjects(&self, count: usize) -> Result<Vec<Tab>> {
+        let subject = |account: usize| self.subjects[account].map(|subject| subject as usize);
+        self.sweep(
+            count,
+            self.subjects,
+            |account| subject(account).is_some(),
+            |account, _| subject(account),
+        )
+    }
+
+    /// A tab for each of `waits`. It has no run times and no wakers.
+    pub fn sweep_waits(&self, waits: &[&LongWait]) -> Result<Vec<Tab>> {
+        let keys = waits.iter().map(|wait| (wait.account as usize, wait.start_ns));
+        let places: FxHashMap<_, _> = keys.clone().zip(0..).collect();
+        let accounts: FxHashSet<_> = keys.map(|(account, _)| account).collect();
+        let place = |account, start_ns| places.get(&(account, start_ns)).copied();
+        self.sweep(waits.len(), &[], |account| accounts.contains(&account), place)
+    }
+
+    /// `tab_of` says which tab, if any, the wait of an account from a time goes to, and
+    /// `owners` which gets the runs and the sleeps of each account.
+    fn sweep(
         &self,
         tabs: usize,
-        tab_of: impl Fn(u32, u64) -> Option<usize>,
+        owners: &[Option<u32>],
+        is_followed: impl Fn(usize) -> bool,
+        tab_of: impl Fn(usize, u64) -> Option<usize>,
     ) -> Result<Vec<Tab>> {
-        let zeros = || vec![0; self.cast.blockers()];
+        let zeros = || vec![0; self.examples.len()];
         let tab =
             |_| Tab { caused_ns: zeros(), held_ns: zeros(), fresh_ns: zeros(), ..Tab::default() };
-        let cpu =
-            Cpu { blocker: self.cast.unknown(), charged_ns: self.window.from_ns, ..Cpu::default() };
+        let (blocker, charged_ns) = (self.kind(self.cast.unknown()), self.window.from_ns);
         let mut sweep = Sweep {
             scene: self,
             tabs: (0..tabs).map(tab).collect(),
-            cpus: vec![cpu; self.cast.machine.cpus.len()],
+            cpus: vec![Cpu { blocker, charged_ns, ..Cpu::default() }; self.journal.queues()],
             now_ns: self.window.from_ns,
             idle_cpus: 0,
             any_idle_ns: 0,
@@ -135,47 +156,51 @@ impl Scene<'_> {
             next_mark_ns: 0,
         };
         self.journal.replay(
-            self.subjects.len(),
-            self.window.to_ns,
+            is_followed,
             #[inline(always)]
             |time_ns, happening| match happening {
                 Happening::Held { cpu, account } => {
                     let holder = account.map(|account| account as usize);
                     let cpu = sweep.change(time_ns, cpu, holder.unwrap_or(self.cast.unknown()));
-                    let before = std::mem::replace(&mut cpu.holder, holder);
-                    if let Some(left) = before.filter(|_| before != holder)
-                        && let Some(subject) = self.subjects[left]
-                        && let Some(tab) = sweep.tabs.get_mut(subject as usize)
+                    let subject = holder.and_then(|holder| *owners.get(holder)?);
+                    let left = std::mem::replace(&mut cpu.holder, account);
+                    if let Some(subject) = std::mem::replace(&mut cpu.subject, subject)
+                        && let Some(left) = left.filter(|_| left != account)
                     {
-                        tab.end_run(left as u32, time_ns);
+                        sweep.tabs[subject as usize].end_run(left, time_ns);
                     }
                 }
                 Happening::Interrupted { cpu, source } => {
                     _ = sweep.change(time_ns, cpu, self.cast.interrupt(source))
                 }
-                Happening::Joined { cpu, account, start_ns, .. } => {
-                    if let Some(tab) = tab_of(account, start_ns) {
+                Happening::Joined { cpu, account, start_ns } => {
+                    if let Some(tab) = tab_of(account as usize, start_ns) {
                         sweep.count(time_ns, cpu, tab, account, 1);
                     }
                 }
-                Happening::Left { cpu, account, start_ns, is_last } => {
-                    if let Some(tab) = tab_of(account, start_ns) {
-                        sweep.count(time_ns, cpu, tab, account, -1);
-                        let length_ns = self.window.overlap(start_ns, time_ns) * u64::from(is_last);
-                        sweep.tabs[tab].consider(LongWait {
+                Happening::Left { cpu, account, start_ns, kind, exit } => {
+                    let Some(tab) = tab_of(account as usize, start_ns) else { return };
+                    sweep.count(time_ns, cpu, tab, account, -1);
+                    let tab = &mut sweep.tabs[tab];
+                    if exit == Exit::Ran && kind.is_some() && time_ns >= self.window.from_ns {
+                        tab.lengths.add(time_ns - start_ns);
+                    }
+                    if exit != Exit::Moved {
+                        let (length_ns, run_end_ns) =
+                            (self.window.overlap(start_ns, time_ns), None);
+                        tab.consider(LongWait {
                             account,
                             cpu,
                             start_ns,
-                            end_ns: time_ns,
+                            exit,
                             length_ns,
-                            run_end_ns: None,
+                            run_end_ns,
                         });
                     }
                 }
                 Happening::Slept { account, waker, length_ns } => {
-                    if let Some(tab) = self.subjects[account as usize]
-                        .and_then(|subject| sweep.tabs.get_mut(subject as usize))
-                    {
+                    if let Some(&Some(subject)) = owners.get(account as usize) {
+                        let tab = &mut sweep.tabs[subject as usize];
                         let (wakeups, slept_ns) = tab.wakers.entry(waker).or_default();
                         (*wakeups, *slept_ns) = (*wakeups + 1, slept_ns.saturating_add(length_ns));
                     }
@@ -186,6 +211,12 @@ impl Scene<'_> {
         sweep.advance(self.window.to_ns);
         sweep.end_bin();
         Ok(sweep.tabs)
+    }
+
+    /// The one of `exhausted` that stops the accounts of `class`, if any does.
+    #[inline(always)]
+    fn stopped_by(&self, class: u32, exhausted: &[Blocker]) -> Option<Kind> {
+        self.throttles.stopped_by(class, exhausted).map(|quota| self.kind(quota))
     }
 
     fn bin_end(&self, bin: usize) -> u64 {
@@ -237,22 +268,21 @@ impl Sweep<'_> {
             let Cpu { queued, exhausted, .. } = &mut self.cpus[turn.cpu as usize];
             turn.apply(exhausted);
             queued.iter_mut().for_each(|queued| {
-                queued.stopped_by = self.scene.throttles.stopped_by(queued.class, exhausted)
+                queued.stopped_by = self.scene.stopped_by(queued.class, exhausted)
             });
         }
     }
 
     fn end_bin(&mut self) {
         (0..self.cpus.len() as u32).for_each(|cpu| self.charge(cpu));
-        let Scene { cast, subjects, window, .. } = self.scene;
+        let Scene { cast, subjects, window, examples, .. } = self.scene;
         for (index, tab) in self.tabs.iter_mut().enumerate() {
             let mut causes = FxHashMap::<Blame, u64>::default();
-            for blocker in tab.fresh.drain(..) {
-                let ns = std::mem::take(&mut tab.fresh_ns[blocker]);
-                tab.caused_ns[blocker] = tab.caused_ns[blocker].saturating_add(ns);
-                let sum = causes
-                    .entry(cast.blame(blocker, |account| subjects[account] == Some(index as u32)))
-                    .or_default();
+            let is_own = |account: usize| subjects[account] == Some(index as u32);
+            for kind in tab.fresh.drain(..) {
+                let ns = std::mem::take(&mut tab.fresh_ns[kind]);
+                tab.caused_ns[kind] = tab.caused_ns[kind].saturating_add(ns);
+                let sum = causes.entry(cast.blame(examples[kind], is_own)).or_default();
                 *sum = sum.saturating_add(ns);
             }
             let mut causes: Vec<_> = causes.into_iter().collect();
@@ -264,13 +294,13 @@ impl Sweep<'_> {
             causes.sort_unstable_by_key(|&(blame, ns)| (Reverse(ns), blame));
             let causes = causes[..causes.len().min(CAUSES_IN_A_BIN)].to_vec();
             let start_ns = tab.bins.last().map_or(window.from_ns, |bin| bin.end_ns);
-            tab.stretches.push(Stretch { start_ns, end_ns: self.now_ns, by_cause });
             tab.bins.push(Bin {
                 start_ns,
                 end_ns: self.now_ns,
                 run_ns: std::mem::take(&mut tab.run_ns),
                 wait_ns,
                 causes,
+                by_cause,
             });
         }
         self.bin_end_ns =
@@ -286,11 +316,9 @@ impl Sweep<'_> {
             return;
         }
         let idle_ns = self.any_idle_ns - std::mem::replace(&mut cpu.any_idle_ns, self.any_idle_ns);
-        let subject = cpu.holder.and_then(|holder| self.scene.subjects[holder]);
-        if let Some(tab) = subject.and_then(|subject| self.tabs.get_mut(subject as usize)) {
+        if let Some(tab) = cpu.subject.and_then(|subject| self.tabs.get_mut(subject as usize)) {
             tab.run_ns = tab.run_ns.saturating_add(elapsed_ns);
         }
-        let is_busy = cpu.holder == Some(cpu.blocker) && cpu.holder != self.scene.cast.idle;
         for &Queued { tab, count, stopped_by, .. } in &cpu.queued {
             let (tab, ns) = (&mut self.tabs[tab], elapsed_ns.saturating_mul(count));
             let blocker = stopped_by.unwrap_or(cpu.blocker);
@@ -299,7 +327,7 @@ impl Sweep<'_> {
             }
             tab.fresh_ns[blocker] = tab.fresh_ns[blocker].saturating_add(ns);
             tab.held_ns[cpu.blocker] = tab.held_ns[cpu.blocker].saturating_add(ns);
-            let counts = count * u64::from(is_busy && stopped_by.is_none());
+            let counts = count * u64::from(cpu.is_busy & stopped_by.is_none());
             tab.idle_elsewhere_ns =
                 tab.idle_elsewhere_ns.saturating_add(idle_ns.saturating_mul(counts));
         }
@@ -309,10 +337,11 @@ impl Sweep<'_> {
     fn change(&mut self, time_ns: u64, cpu: u32, blocker: Blocker) -> &mut Cpu {
         self.advance(time_ns);
         self.charge(cpu);
-        let (cpu, idle) = (&mut self.cpus[cpu as usize], self.scene.cast.idle);
-        self.idle_cpus = self.idle_cpus + u32::from(Some(blocker) == idle)
-            - u32::from(Some(cpu.blocker) == idle);
-        cpu.blocker = blocker;
+        let (cpu, cast) = (&mut self.cpus[cpu as usize], self.scene.cast);
+        let is_idle = Some(blocker) == cast.idle;
+        self.idle_cpus = self.idle_cpus + u32::from(is_idle) - u32::from(cpu.is_idle);
+        (cpu.is_idle, cpu.is_busy) = (is_idle, (blocker < cast.who.len()) & !is_idle);
+        cpu.blocker = self.scene.kind(blocker);
         cpu
     }
 
@@ -321,9 +350,8 @@ impl Sweep<'_> {
     fn count(&mut self, time_ns: u64, cpu: u32, tab: usize, account: u32, change: i64) {
         self.advance(time_ns);
         self.charge(cpu);
-        let (Cpu { queued, exhausted, .. }, throttles) =
-            (&mut self.cpus[cpu as usize], self.scene.throttles);
-        let class = throttles.class(account);
+        let Cpu { queued, exhausted, .. } = &mut self.cpus[cpu as usize];
+        let class = self.scene.throttles.class(account);
         let index = queued
             .iter()
             .position(|queued| (queued.tab, queued.class) == (tab, class))
@@ -332,7 +360,7 @@ impl Sweep<'_> {
                     tab,
                     class,
                     count: 0,
-                    stopped_by: throttles.stopped_by(class, exhausted),
+                    stopped_by: self.scene.stopped_by(class, exhausted),
                 });
                 queued.len() - 1
             });
@@ -346,8 +374,11 @@ impl Sweep<'_> {
 impl Tab {
     #[inline(always)]
     fn end_run(&mut self, account: u32, time_ns: u64) {
-        for stall in self.stalls.iter_mut().filter(|stall| stall.account == account) {
-            stall.run_end_ns.get_or_insert(time_ns);
+        if self.awaits_run_end {
+            for stall in self.stalls.iter_mut().filter(|stall| stall.account == account) {
+                stall.run_end_ns.get_or_insert(time_ns);
+            }
+            self.awaits_run_end = self.stalls.iter().any(|stall| stall.run_end_ns.is_none());
         }
     }
 
@@ -359,6 +390,7 @@ impl Tab {
                 wait,
             );
             self.stalls.truncate(STALLS);
+            self.awaits_run_end = true;
         }
     }
 }

@@ -2,39 +2,16 @@
 
 use std::collections::BTreeSet;
 
-use tracemill_model::filter::ancestors;
 use tracemill_model::words::{counted, duration, percent};
-use tracemill_model::{Context, printable};
+use tracemill_model::{Context, HOW_TO_RECORD, printable};
 
-use super::quota::{Blindness, Throttles};
+use super::quota::Throttles;
 use super::report::{Basis, Cause, QuotaFinding, Share, Verdict, Victim};
 use super::victims::Plight;
 use crate::sched::{Coverage, short_cgroup};
 
-const RECORD: &str = "sudo tracemill record -d 5s";
-const SYMBOLS: &str =
-    "copy /proc/kallsyms, as root, from the machine that recorded, and give it with --kallsyms";
 /// With more of the waits than this hidden, those that are left may mislead.
 const MOST_HIDDEN: f64 = 0.5;
-/// No idle CPU takes this long to wake.
-const LONGEST_WAKING_NS: u64 = 10_000_000;
-
-impl Blindness {
-    /// Why the trace cannot tell a quota from contention, and the remedy.
-    pub fn reason(self) -> String {
-        match self {
-            Self::NoTimers => format!("it has no timer events. Record with: {RECORD}"),
-            Self::NoSymbols => format!("its timers have no names. To name them, {SYMBOLS}."),
-            Self::WrongSymbols => {
-                format!("the symbols given do not name its timers. Instead, {SYMBOLS}.")
-            }
-            Self::NoCgroups => format!(
-                "some cgroup has a quota, and it does not say who is in which. Record with: {RECORD}"
-            ),
-        }
-    }
-}
-
 /// What a verdict rests on besides the victim's own figures.
 pub(super) struct Case<'a> {
     pub victim: &'a Victim,
@@ -44,28 +21,6 @@ pub(super) struct Case<'a> {
     pub coverage: &'a Coverage,
     /// The cgroups of the threads that waited; `None` if the trace has none.
     pub cgroups: Option<BTreeSet<&'a str>>,
-}
-
-impl Share {
-    /// The culprit for people to read: `/batch (hog-0, hog-1)`.
-    pub fn culprit(&self) -> Option<String> {
-        // Kernel threads and much else are in the root cgroup, so it names nobody.
-        let by = self.by.as_deref().filter(|&by| by != "/" || self.names.is_empty());
-        let by = by.map(short_cgroup);
-        let names = self
-            .names
-            .iter()
-            .filter(|&name| Some(name) != by.as_ref())
-            .cloned()
-            .collect::<Vec<_>>()
-            .join(", ");
-        let culprit = match by {
-            Some(by) if names.is_empty() => by,
-            Some(by) => format!("{by} ({names})"),
-            None => Some(names).filter(|names| !names.is_empty())?,
-        };
-        Some(printable(culprit))
-    }
 }
 
 impl Case<'_> {
@@ -112,7 +67,7 @@ impl Case<'_> {
             Cause::Idle => format!("{subject} waits for an idle CPU to start running it"),
             Cause::Unknown | Cause::None => {
                 return Err(format!(
-                    "The trace does not show what the CPU was doing during {part} of the waiting. Record the whole machine: {RECORD}"
+                    "The trace does not show which CPU it waited for, or what that was doing, during {part} of the waiting. Record the whole machine: {HOW_TO_RECORD}"
                 ));
             }
         };
@@ -137,7 +92,7 @@ impl Case<'_> {
         })
     }
 
-    fn total(&self, cause: Cause) -> u64 {
+    pub fn total(&self, cause: Cause) -> u64 {
         self.victim
             .causes
             .iter()
@@ -152,83 +107,6 @@ impl Case<'_> {
 
     pub fn share(&self, ns: u64) -> f64 {
         ns as f64 / self.victim.wait_ns.unwrap_or(0).max(1) as f64
-    }
-
-    /// Each cgroup that the victim's threads are in or under, the root apart.
-    fn enclosing(&self) -> impl Iterator<Item = &str> {
-        self.cgroups
-            .iter()
-            .flatten()
-            .flat_map(|path| ancestors(path))
-            .filter(|&path| path != "/")
-            .collect::<BTreeSet<_>>()
-            .into_iter()
-    }
-
-    /// For how long `cpu.stat` says that the cgroup `path` was throttled, if it was recorded.
-    fn recorded_ns(&self, path: &str) -> Option<u64> {
-        let readings = self
-            .context
-            .throttling(path)
-            .map(|(first, last)| last.throttled_ns.saturating_sub(first.throttled_ns));
-        readings.or((self.context.quota(path) == Some(None)).then_some(0))
-    }
-
-    /// Whether the trace records that no quota stopped the victim. The root cgroup can have none.
-    fn is_surely_free(&self) -> bool {
-        self.cgroups.is_some() && self.enclosing().all(|path| self.recorded_ns(path) == Some(0))
-    }
-
-    /// Why `top` may really be throttling, and how to find out.
-    fn doubt(&self, top: &Share) -> Option<String> {
-        if !matches!(top.cause, Cause::Neighbour | Cause::Own | Cause::Idle)
-            || self.is_surely_free()
-        {
-            return None;
-        }
-        // While its own cgroup runs on a CPU, a thread is not throttled there.
-        let cgroups = self.cgroups.as_ref();
-        let is_behind_its_own = match top.cause {
-            Cause::Own => cgroups.is_none_or(|cgroups| cgroups.len() == 1),
-            _ => cgroups
-                .is_some_and(|cgroups| cgroups.iter().all(|&path| top.by.as_deref() == Some(path))),
-        };
-        // Shares of its waiting: where a quota could be at work, and where one seems to be.
-        let exposed = 1.0
-            - self.share(if is_behind_its_own {
-                self.total(top.cause)
-            } else {
-                self.total(Cause::Own)
-            });
-        let undecided = self.share(self.plight.undecided_ns).min(exposed);
-        let suspect = undecided + (exposed - undecided) * self.until_refill();
-        let least = if is_behind_its_own { 1.0 - exposed } else { exposed / 2.0 };
-        let is_suspect =
-            suspect > least && suspect > 2.0 * self.share(self.total(Cause::Throttled));
-        if is_behind_its_own && !is_suspect {
-            return None;
-        }
-        let is_large = |ns: u64| ns / 2 > self.total(Cause::Throttled) && self.share(ns) > 0.3;
-        Some(match self.throttles.blindness {
-            Some(blindness) => blindness.reason(),
-            None if is_suspect && undecided > suspect / 2.0 => "it ends in the middle of the wait, before a quota would be refilled. Record for longer.".into(),
-            None if is_suspect => format!("its waits end when a quota is refilled, but too seldom or too unevenly to be sure. Record for longer, and with cpu.stat: {RECORD}"),
-            None if self.enclosing().filter_map(|path| self.recorded_ns(path)).any(is_large) => {
-                "cpu.stat says that it was throttled, but no timer shows when. Record for longer.".into()
-            }
-            None if top.cause == Cause::Idle && self.throttles.timers > 0 && self.plight.longest_ns > LONGEST_WAKING_NS => {
-                format!("some cgroup has a quota, which would look just so. Record for longer, and with cpu.stat: {RECORD}")
-            }
-            None => return None,
-        })
-    }
-
-    /// The share of its cgroups' stalls that lasted until a quota's timer fired, and little longer.
-    fn until_refill(&self) -> f64 {
-        let signs =
-            self.cgroups.iter().flatten().filter_map(|&path| self.throttles.signs.get(path));
-        let until_refill_ns: f64 = signs.clone().map(|signs| signs.until_refill_ns).sum();
-        until_refill_ns / signs.map(|signs| signs.stalled_ns).sum::<f64>().max(1.0)
     }
 
     /// The cgroup above `top`'s that may have the quota instead.

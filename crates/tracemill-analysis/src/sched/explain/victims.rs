@@ -41,12 +41,8 @@ pub(super) struct Plight {
 impl Plight {
     /// The plight of each of `parties`, in a report with this `coverage`.
     pub fn of_each(parties: &[Party], recorder: &Recorder<'_>, coverage: &Coverage) -> Vec<Self> {
-        let mut longest: Vec<_> = recorder
-            .ledger
-            .accounts
-            .iter()
-            .map(|account| account.totals.all_waits().max_ns)
-            .collect();
+        let mut longest: Vec<_> =
+            recorder.ledger.accounts.iter().map(|account| account.totals.max_ns).collect();
         let mut undecided = vec![0; longest.len()];
         for cut in &recorder.ledger.cuts {
             if !cut.wait.has_ended && cut.end_ns - cut.wait.start_ns < USUAL_THROTTLE_NS {

@@ -23,6 +23,8 @@ impl Tracker {
         (thread.wake, thread.waker, thread.cpu, thread.cgroup) =
             (Wake::Begun(now_ns), parent, cpu, cgroup);
         observer.queued(&self.machine, id);
+        // The kernel chooses its CPU only after the fork, and since 4.8 records no migration then.
+        observer.misplaced(id);
     }
 
     /// A thread that runs a new program takes the tid of its process's first thread.

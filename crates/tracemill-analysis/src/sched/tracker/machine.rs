@@ -4,11 +4,11 @@ use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use tracemill_model::filter::Identity;
-use tracemill_model::{Context, IdMap, Update};
+use tracemill_model::filter::{Identity, Subject};
+use tracemill_model::{Context, IdMap, Result, Update};
 
 use super::thread::{Process, State, Thread, ThreadId};
-use crate::sched::dictionary::{Additions, Dictionary, Place, Sighted, Sighting, padded};
+use crate::sched::dictionary::{Additions, Dictionary, Place, Sighted, Sighting, shared_name};
 
 /// An exiting thread can sleep and be woken after the kernel has begun to show it as dead. But a
 /// tid that turns up later than this is another thread's.
@@ -67,7 +67,7 @@ impl Default for Machine {
     fn default() -> Self {
         let mut idle = Thread::new(0);
         idle.is_identified = true;
-        idle.name = padded(b"idle");
+        idle.name = shared_name(b"idle");
         let (now_ns, cpus, dictionary, context, by_sighting, namespace) = Default::default();
         let mut by_tid = IdMap::default();
         by_tid.insert(0u32, ThreadId::IDLE);
@@ -92,6 +92,11 @@ impl Machine {
         self.by_sighting.resize(self.dictionary.sightings.len(), ThreadId::IDLE);
     }
 
+    /// Frees what only the reading needed.
+    pub(in crate::sched) fn close_dictionary(&mut self) {
+        (self.dictionary.sightings, self.by_sighting) = Default::default();
+    }
+
     #[inline(always)]
     pub(super) fn tid(&self, sighted: Sighted) -> u32 {
         self.dictionary.sightings[sighted.0 as usize].tid
@@ -106,13 +111,14 @@ impl Machine {
 
     #[inline(never)]
     fn find_anew(&mut self, sighted: Sighted) -> ThreadId {
-        let Sighting { tid, name, .. } = self.dictionary.sightings[sighted.0 as usize];
+        let Sighting { tid, ref name, .. } = self.dictionary.sightings[sighted.0 as usize];
         let is_still_exiting = |thread: &Thread| {
-            self.now_ns - thread.since_ns < LONGEST_EXIT_NS && (name[0] == 0 || name == thread.name)
+            self.now_ns - thread.since_ns < LONGEST_EXIT_NS
+                && (name.is_none() || *name == thread.name)
         };
         let is_another = |thread: &Thread| {
             self.dictionary.limits.is_some_and(|limits| limits.has_fixed_names)
-                && (name[0] != 0 && thread.name[0] != 0 && name != thread.name)
+                && (name.is_some() && thread.name.is_some() && *name != thread.name)
         };
         let owner = self
             .owner(tid)
@@ -125,17 +131,26 @@ impl Machine {
 
     /// Takes in what a sighting tells of the thread `id`.
     pub(super) fn learn(&mut self, id: ThreadId, sighted: Sighted) {
-        let Sighting { name, place, .. } = self.dictionary.sightings[sighted.0 as usize];
+        let Sighting { ref name, place, cgroup, .. } =
+            self.dictionary.sightings[sighted.0 as usize];
         self.by_sighting[sighted.0 as usize] = id;
         let thread = &mut self.threads[id.index()];
         thread.revision = thread.revision.wrapping_add(1);
-        if name[0] != 0 && name != thread.name {
-            (thread.name, thread.sighted) = (name, [None; 2]);
+        if name.is_some() {
+            if *name != thread.name {
+                thread.sighted = [None; 2];
+            }
+            // Even an equal one, since this copy is shared.
+            thread.name.clone_from(name);
         }
         if thread.state != State::Dead {
-            thread.sighted[usize::from(place.is_some())] = Some(sighted);
+            thread.sighted[usize::from(place != Place::Untold)] = Some(sighted);
         }
-        let Some(Place { cgroup, ids }) = place else { return };
+        let ids = match place {
+            Place::Untold => return,
+            Place::Anonymous => None,
+            Place::Known(own, pid) => Some((own, pid)),
+        };
         // Old kernels move an exiting thread, which has lost its ids, to the root cgroup.
         if cgroup != 0 && (ids.is_some() || thread.cgroup == 0) {
             thread.cgroup = cgroup;
@@ -166,7 +181,7 @@ impl Machine {
         {
             let thread = &mut self[id];
             (thread.name, thread.sighted, thread.revision) =
-                (padded(name), [None; 2], thread.revision.wrapping_add(1));
+                (shared_name(name), [None; 2], thread.revision.wrapping_add(1));
         }
     }
 
@@ -230,7 +245,7 @@ impl Machine {
     #[cold]
     pub(super) fn retire(&mut self, id: ThreadId) {
         let Identity { pid, name, .. } = self.identity(id);
-        let name = padded(name.unwrap_or_default());
+        let name = self[id].name.clone().or_else(|| shared_name(name?));
         let thread = &mut self[id];
         (thread.process, thread.name, thread.sighted) =
             (pid.map_or(Process::Unknown, Process::Known), name, [None; 2]);
@@ -255,7 +270,8 @@ impl Machine {
     #[inline(always)]
     pub fn revision(&self, id: ThreadId) -> u64 {
         let thread = &self[id];
-        let leans_on_context = thread.name[0] == 0 || !matches!(thread.process, Process::Known(_));
+        let leans_on_context =
+            thread.name.is_none() || !matches!(thread.process, Process::Known(_));
         u64::from(thread.revision)
             + if leans_on_context && id != ThreadId::IDLE {
                 self.context.revision() << 32
@@ -282,6 +298,11 @@ impl Machine {
 
     pub fn cgroup_path(&self, id: u64) -> Option<&str> {
         self.context.cgroup_path(id).map(|path| &**path)
+    }
+
+    /// `subject`, with each of its cgroups by its whole path.
+    pub fn resolve(&self, subject: &Subject) -> Result<Subject> {
+        subject.resolved(self.context.cgroup_paths().collect::<Vec<_>>())
     }
 
     /// Every thread but the idle one.

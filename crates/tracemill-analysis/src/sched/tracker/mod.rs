@@ -25,6 +25,7 @@ pub use self::observer::{Observer, Run, Switch, Wait};
 pub use self::thread::{Leaving, State, ThreadId, WaitKind};
 use super::action::Action;
 use super::dictionary::Sighted;
+use super::slot;
 
 /// A bound on CPU numbers, so that a damaged one cannot size a table. Linux allows 8,192.
 pub(super) const MOST_CPUS: u32 = 1 << 16;
@@ -123,10 +124,7 @@ impl Tracker {
 
     #[inline(always)]
     fn cpu(&mut self, cpu: u32) -> &mut Cpu {
-        if cpu as usize >= self.machine.cpus.len() {
-            self.machine.cpus.resize_with(cpu as usize + 1, Cpu::default);
-        }
-        &mut self.machine.cpus[cpu as usize]
+        slot(&mut self.machine.cpus, cpu as usize)
     }
 
     pub fn lose(&mut self, loss: &Loss, observer: &mut impl Observer) {

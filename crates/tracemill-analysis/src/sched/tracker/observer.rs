@@ -57,8 +57,12 @@ pub trait Observer {
     /// [`Observer::waited`] follows before the next such call for the thread.
     fn queued(&mut self, machine: &Machine, thread: ThreadId) {}
 
-    /// A thread that was queued on `from` has moved to its `cpu`.
-    fn moved(&mut self, machine: &Machine, thread: ThreadId, from: u32) {}
+    /// The CPU in the latest [`Observer::queued`] of a thread was only a guess: the trace does not
+    /// show where it was queued until it moved.
+    fn misplaced(&mut self, thread: ThreadId) {}
+
+    /// A thread that was queued is on its `cpu` from now on.
+    fn moved(&mut self, machine: &Machine, thread: ThreadId) {}
 
     /// A wait has ended, on the thread's `cpu`.
     fn waited(&mut self, machine: &Machine, wait: Wait) {}

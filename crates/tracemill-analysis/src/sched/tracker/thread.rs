@@ -1,6 +1,9 @@
 //! What the tracker knows of one thread.
 
+use std::sync::Arc;
+
 use serde::Serialize;
+use tracemill_model::until_nul;
 
 use crate::sched::dictionary::{Name, Sighted};
 
@@ -119,7 +122,7 @@ pub struct Thread {
     pub(super) process: Process,
     /// The latest sightings of it, without and with a place. The same again tell nothing new.
     pub(super) sighted: [Option<Sighted>; 2],
-    pub(super) name: Name,
+    pub(super) name: Option<Arc<Name>>,
     /// Counts what has been learnt of who it is.
     pub(super) revision: u32,
 }
@@ -141,7 +144,7 @@ impl Thread {
 
     /// Its latest name, if an event has given one.
     pub(super) fn name(&self) -> Option<&[u8]> {
-        self.name.split(|&byte| byte == 0).next().filter(|name| !name.is_empty())
+        self.name.as_deref().map(|name| until_nul(name))
     }
 
     /// Who has woken it since it last ran, if that is known. The idle task stands for an interrupt.
@@ -153,6 +156,18 @@ impl Thread {
     #[inline(always)]
     pub fn was_enqueued(&self) -> bool {
         matches!(self.wake, Wake::Queued(_))
+    }
+
+    /// Whether it has been woken, and no enqueue or migration has told where to. A waker records
+    /// only the CPU on which it last ran.
+    pub(super) fn is_on_former_cpu(&self) -> bool {
+        matches!(self.wait(), Some((WaitKind::Wakeup, start_ns)) if self.moved_ns < start_ns)
+            && !self.was_enqueued()
+    }
+
+    /// When it ended, if it has.
+    pub fn ended_ns(&self) -> Option<u64> {
+        (self.state == State::Dead).then_some(self.since_ns)
     }
 
     /// Whether the trace has yet to show it on a CPU, or being made.

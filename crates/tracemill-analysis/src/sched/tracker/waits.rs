@@ -86,8 +86,9 @@ impl Tracker {
     #[inline(always)]
     fn place(&mut self, id: ThreadId, cpu: u32, observer: &mut impl Observer) {
         let thread = &self.machine[id];
-        let from = thread.cpu;
-        if from == cpu || thread.state == State::Running {
+        // Until it is enqueued, a new thread's CPU is only its parent's.
+        let is_guessed = thread.state == State::New && !thread.was_enqueued();
+        if (thread.cpu == cpu && !is_guessed) || thread.state == State::Running {
             return;
         }
         let start_ns = thread.wait().map(|(_, start_ns)| start_ns);
@@ -96,7 +97,7 @@ impl Tracker {
         self.machine[id].cpu = cpu;
         self.cpu(cpu);
         if start_ns.is_some() {
-            observer.moved(&self.machine, id, from);
+            observer.moved(&self.machine, id);
         }
     }
 
@@ -122,6 +123,9 @@ impl Tracker {
             return;
         }
         let has_escaped = self.release(id, cpu, observer);
+        if self.machine[id].cpu != cpu && self.machine[id].is_on_former_cpu() {
+            observer.misplaced(id);
+        }
         self.place(id, cpu, observer);
         if self.machine[id].wait().is_some() {
             self.end_wait(id, true, observer);

@@ -6,11 +6,11 @@ mod zones;
 use tracemill_model::Result;
 
 pub use self::timeline::{Holder, Lane, Slice, Stop, Timeline};
-use super::report::{Cause, Victim};
+use super::report::Cause;
+use super::scene::Scene;
 use super::study::Study;
-use super::sweep::{Scene, Tab};
-use super::victims::Party;
-use crate::histogram::{Bucket, Histogram};
+use super::sweep::{Bin, Tab};
+use crate::Bucket;
 
 /// The worst victim shows all its stalls, and each other one this many.
 const STALLS_OF_OTHERS: usize = 2;
@@ -43,7 +43,7 @@ pub struct Stretch {
     pub start_ns: u64,
     /// Its end.
     pub end_ns: u64,
-    pub(super) by_cause: [u64; Cause::None as usize],
+    by_cause: [u64; Cause::None as usize],
 }
 
 impl Stretch {
@@ -54,34 +54,23 @@ impl Stretch {
 }
 
 impl Exhibits {
-    pub(super) fn new(
-        study: &Study<'_>,
-        scene: &Scene<'_>,
-        parties: &[Party],
-        tabs: &[Tab],
-        victims: &[&Victim],
-    ) -> Result<Self> {
-        let ledger = &study.recorder.ledger;
-        let profile = |(party, tab): (&Party, &Tab)| {
-            let mut histogram = Histogram::default();
-            for &account in &party.accounts {
-                histogram.merge(&ledger.accounts[account].totals.histogram);
-            }
-            Profile { stretches: tab.stretches.clone(), histogram: histogram.buckets() }
+    /// `tabs` are those of the victims.
+    pub(super) fn new(study: &Study<'_>, scene: &Scene<'_>, tabs: &[Tab]) -> Result<Self> {
+        let stretch =
+            |&Bin { start_ns, end_ns, by_cause, .. }: &Bin| Stretch { start_ns, end_ns, by_cause };
+        let profile = |tab: &Tab| Profile {
+            stretches: tab.bins.iter().map(stretch).collect(),
+            histogram: tab.lengths.buckets(),
         };
-        let shown = |(rank, victim): (usize, &&Victim)| {
+        let shown = |(rank, tab): (usize, &Tab)| {
             let most = if rank == 0 { MOST_STALLS } else { STALLS_OF_OTHERS };
-            (0..victim.worst.len().min(most)).map(move |stall| (rank, stall))
+            (0..tab.stalls.len().min(most)).map(move |stall| (rank, stall))
         };
-        let stalls: Vec<_> = victims.iter().enumerate().flat_map(shown).take(MOST_STALLS).collect();
-        let foci: Vec<_> =
-            stalls.iter().map(|&(rank, stall)| &victims[rank].worst[stall]).collect();
+        let stalls: Vec<_> = tabs.iter().enumerate().flat_map(shown).take(MOST_STALLS).collect();
+        let foci: Vec<_> = stalls.iter().map(|&(rank, stall)| tabs[rank].stalls[stall]).collect();
         let timeline = (study.coverage.absent.idle_time.is_none())
-            .then(|| Timeline::new(scene, ledger.selection, &foci));
-        Ok(Self {
-            profiles: parties.iter().zip(tabs).map(profile).collect(),
-            stalls,
-            timeline: timeline.transpose()?,
-        })
+            .then(|| Timeline::new(scene, study.recorder.ledger.selection, &foci));
+        let profiles = tabs.iter().map(profile).collect();
+        Ok(Self { profiles, stalls, timeline: timeline.transpose()? })
     }
 }

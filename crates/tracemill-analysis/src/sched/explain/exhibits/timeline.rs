@@ -13,8 +13,9 @@ use super::zones::{MOST_SLICES, Zones};
 use crate::sched::Group;
 use crate::sched::explain::cast::Blocker;
 use crate::sched::explain::journal::Happening;
-use crate::sched::explain::sweep::Scene;
-use crate::sched::explain::{Cause, Stall};
+use crate::sched::explain::report::Cause;
+use crate::sched::explain::scene::Scene;
+use crate::sched::explain::sweep::LongWait;
 
 /// Beyond this many threads and interrupts, those that ran least have no name.
 const MOST_HOLDERS: usize = 10_000;
@@ -28,7 +29,7 @@ pub struct Timeline {
     pub holders: Vec<Holder>,
     /// The CPUs.
     pub lanes: Vec<Lane>,
-    /// For each stall, the CPUs that its thread was queued on, and when.
+    /// For each stall, the CPUs that its thread is known to have been queued on, and when.
     pub queuings: Vec<Vec<(u32, Window)>>,
 }
 
@@ -100,7 +101,11 @@ struct Builder {
 }
 
 impl Timeline {
-    pub(super) fn new(scene: &Scene<'_>, selection: &Selection, stalls: &[&Stall]) -> Result<Self> {
+    pub(super) fn new(
+        scene: &Scene<'_>,
+        selection: &Selection,
+        stalls: &[LongWait],
+    ) -> Result<Self> {
         let all = &scene.cast.machine.cpus;
         let is_shown =
             |&cpu: &u32| all[cpu as usize].latest_ns.is_some() && selection.has_cpu(Some(cpu));
@@ -111,7 +116,7 @@ impl Timeline {
         let queuings = queuings(scene, stalls)?;
         let zones = Zones::new(scene.window, stalls, &queuings);
         let mut counts = vec![vec![0; zones.edges.len()]; cpus.len()];
-        each_run(scene, &lane_of, |lane, span, _| counts[lane][zones.at(span.from_ns)] += 1)?;
+        each_run(scene, &zones, &lane_of, |lane, zone, _, _| counts[lane][zone] += 1)?;
         let fits = counts.iter().flatten().sum::<usize>() <= MOST_SLICES;
         let grains = |(counts, &cpu): (&Vec<usize>, &u32)| -> Vec<_> {
             let grain = |zone| zones.grain_ns(zone, counts[zone], cpu, cpus.len());
@@ -121,9 +126,8 @@ impl Timeline {
 
         let idle = scene.cast.idle;
         let mut builders: Vec<_> = cpus.iter().map(|_| Builder::default()).collect();
-        each_run(scene, &lane_of, |lane, span, blocker| {
-            let grain_ns = grains[lane][zones.at(span.from_ns)];
-            builders[lane].add(span.to_ns - span.from_ns, blocker, grain_ns, idle)
+        each_run(scene, &zones, &lane_of, |lane, zone, length_ns, blocker| {
+            builders[lane].add(length_ns, blocker, grains[lane][zone], idle)
         })?;
         let lane = |(mut builder, &cpu): (Builder, &u32)| {
             builder.close(idle);
@@ -138,52 +142,58 @@ impl Timeline {
 }
 
 /// A thread may move from queue to queue in one wait.
-fn queuings(scene: &Scene<'_>, stalls: &[&Stall]) -> Result<Vec<Vec<(u32, Window)>>> {
+fn queuings(scene: &Scene<'_>, stalls: &[LongWait]) -> Result<Vec<Vec<(u32, Window)>>> {
     let (window, mut all) = (scene.window, vec![Vec::<(u32, Window)>::new(); stalls.len()]);
-    scene.journal.replay(scene.subjects.len(), window.to_ns, |time_ns, happening| {
+    let is_followed = |account| stalls.iter().any(|stall| stall.account as usize == account);
+    scene.journal.replay(is_followed, |time_ns, happening| {
         let Happening::Left { cpu, account, start_ns, .. } = happening else { return };
-        let is_it = |stall: &&Stall| {
-            stall.start_ns == start_ns.max(window.from_ns)
-                && stall.group.tid == scene.cast.who[account as usize].tid
-        };
+        let is_it = |stall: &LongWait| (stall.account, stall.start_ns) == (account, start_ns);
         if let Some(index) = stalls.iter().position(is_it).filter(|_| time_ns > window.from_ns) {
-            let from_ns = all[index].last().map_or(stalls[index].start_ns, |(_, span)| span.to_ns);
+            let first_ns = start_ns.max(window.from_ns);
+            let from_ns = all[index].last().map_or(first_ns, |(_, span)| span.to_ns);
             if all[index].len() < MOST_QUEUINGS {
                 all[index].push((cpu, Window { from_ns, to_ns: time_ns }));
             }
         }
     })?;
+    all.iter_mut().for_each(|queuings| queuings.retain(|&(cpu, _)| cpu != scene.journal.nowhere()));
     Ok(all)
 }
 
-/// Calls `take` with a lane and each of its runs that is within the report, in order.
+/// Calls `take` with each run that is within the report, in order: its lane, the zone that it
+/// starts in, its length and its holder.
 fn each_run(
     scene: &Scene<'_>,
+    zones: &Zones,
     lane_of: &[Option<usize>],
-    mut take: impl FnMut(usize, Window, Blocker),
+    mut take: impl FnMut(usize, usize, u64, Blocker),
 ) -> Result<()> {
     let (cast, window) = (scene.cast, scene.window);
-    let mut open = vec![(window.from_ns, cast.unknown()); lane_of.len()];
+    let mut open = vec![(window.from_ns, 0, cast.unknown()); lane_of.len()];
     let mut change = |time_ns: u64, cpu: usize, next: Option<Blocker>| {
-        let (from_ns, blocker) = open[cpu];
+        let (from_ns, zone, blocker) = open[cpu];
         if let Some(lane) = lane_of[cpu].filter(|_| next != Some(blocker)) {
             let to_ns = time_ns.clamp(from_ns, window.to_ns);
             if to_ns > from_ns {
-                take(lane, Window { from_ns, to_ns }, blocker);
+                take(lane, zone, to_ns - from_ns, blocker);
             }
-            open[cpu] = (to_ns, next.unwrap_or(blocker));
+            open[cpu] = (to_ns, zones.at(to_ns, zone), next.unwrap_or(blocker));
         }
     };
-    scene.journal.replay(scene.subjects.len(), window.to_ns, |time_ns, happening| {
-        let (cpu, blocker) = match happening {
-            Happening::Held { cpu, account } => {
-                (cpu, account.map_or(cast.unknown(), |account| account as usize))
-            }
-            Happening::Interrupted { cpu, source } => (cpu, cast.interrupt(source)),
-            _ => return,
-        };
-        change(time_ns, cpu as usize, Some(blocker));
-    })?;
+    scene.journal.replay(
+        |_| false,
+        #[inline(always)]
+        |time_ns, happening| {
+            let (cpu, blocker) = match happening {
+                Happening::Held { cpu, account } => {
+                    (cpu, account.map_or(cast.unknown(), |account| account as usize))
+                }
+                Happening::Interrupted { cpu, source } => (cpu, cast.interrupt(source)),
+                _ => return,
+            };
+            change(time_ns, cpu as usize, Some(blocker));
+        },
+    )?;
     (0..lane_of.len()).for_each(|cpu| change(window.to_ns, cpu, None));
     Ok(())
 }

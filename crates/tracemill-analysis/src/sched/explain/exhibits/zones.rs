@@ -5,7 +5,7 @@
 
 use tracemill_model::filter::Window;
 
-use crate::sched::explain::Stall;
+use crate::sched::explain::sweep::LongWait;
 
 pub const MOST_SLICES: usize = 140_000;
 
@@ -18,12 +18,13 @@ pub struct Zones {
 }
 
 impl Zones {
-    pub fn new(window: Window, stalls: &[&Stall], queuings: &[Vec<(u32, Window)>]) -> Self {
-        let focus = |(stall, queuings): (&&Stall, &Vec<(u32, Window)>)| {
+    pub fn new(window: Window, stalls: &[LongWait], queuings: &[Vec<(u32, Window)>]) -> Self {
+        let focus = |(stall, queuings): (&LongWait, &Vec<(u32, Window)>)| {
             let longest =
                 queuings.iter().max_by_key(|(_, span)| span.to_ns.saturating_sub(span.from_ns));
-            let from_ns = stall.start_ns.saturating_sub(stall.wait_ns).max(window.from_ns);
-            let to_ns = stall.start_ns.saturating_add(stall.wait_ns.saturating_mul(2));
+            let start_ns = stall.start_ns.max(window.from_ns);
+            let from_ns = start_ns.saturating_sub(stall.length_ns).max(window.from_ns);
+            let to_ns = start_ns.saturating_add(stall.length_ns.saturating_mul(2));
             (Window { from_ns, to_ns: to_ns.min(window.to_ns) }, longest.map(|&(cpu, _)| cpu))
         };
         let foci: Vec<_> = stalls.iter().zip(queuings).map(focus).collect();
@@ -34,8 +35,10 @@ impl Zones {
         Self { window, foci, edges }
     }
 
-    pub fn at(&self, time_ns: u64) -> usize {
-        self.edges.partition_point(|&edge| edge <= time_ns) - 1
+    /// The zone of `time_ns`, which is not before `zone`.
+    #[inline(always)]
+    pub fn at(&self, time_ns: u64, zone: usize) -> usize {
+        zone + self.edges[zone + 1..].iter().take_while(|&&edge| edge <= time_ns).count()
     }
 
     pub fn is_near_stall(&self, span: Window) -> bool {

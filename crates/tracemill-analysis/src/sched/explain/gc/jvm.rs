@@ -142,16 +142,19 @@ fn runs(
         .collect();
     let (mut turns, mut holders) =
         (vec![Vec::new(); candidates.len()], vec![None; study.machine.cpus.len()]);
-    study.recorder.journal.replay(accounts.len(), study.coverage.to_ns, |time_ns, happening| {
-        if let Happening::Held { cpu, account } = happening {
-            let next = account.and_then(|account| of_account[account as usize]);
-            let previous = std::mem::replace(&mut holders[cpu as usize], next);
-            [previous, next]
-                .into_iter()
-                .flatten()
-                .for_each(|candidate: usize| turns[candidate].push(time_ns));
-        }
-    })?;
+    study.recorder.journal.replay(
+        |_| false,
+        |time_ns, happening| {
+            if let Happening::Held { cpu, account } = happening {
+                let next = account.and_then(|account| of_account[account as usize]);
+                let previous = std::mem::replace(&mut holders[cpu as usize], next);
+                [previous, next]
+                    .into_iter()
+                    .flatten()
+                    .for_each(|candidate: usize| turns[candidate].push(time_ns));
+            }
+        },
+    )?;
     Ok(candidates.iter().map(|one| one.0).zip(turns).collect())
 }
 

@@ -15,7 +15,7 @@ pub use self::report::*;
 use self::split::Split;
 use super::cast::Cast;
 use super::quota::Throttles;
-use super::study::{Study, shares};
+use super::study::Study;
 use crate::pauses::{Log, Pause};
 
 const WORST: usize = 5;
@@ -162,7 +162,8 @@ fn report(
         pauses_outside: (log.pauses.len() - pauses.len()) as u64,
         pause_ns: lengths.iter().sum(),
         causes: causes(0..pauses.len()),
-        worker_waits: shares(&cast, &splits.waits_ns, |account| jvm.is_member[account]),
+        worker_waits: cast
+            .shares(splits.waits_ns.iter().copied().enumerate(), |account| jvm.is_member[account]),
         idle_elsewhere_ns: splits.idle_elsewhere_ns,
         change,
         worst: longest.into_iter().take(WORST).map(split_pause).collect(),
@@ -172,18 +173,14 @@ fn report(
 }
 
 fn causes(cast: &Cast<'_>, splits: &[Split], is_own: &[bool]) -> Vec<GcShare> {
-    let mut lost_ns = vec![0; cast.blockers()];
-    splits
-        .iter()
-        .flat_map(|split| &split.lost_ns)
-        .for_each(|&(blocker, ns)| lost_ns[blocker] += ns);
+    let lost_ns = splits.iter().flat_map(|split| split.lost_ns.iter().copied());
     let plain = |cause, part: fn(&Split) -> u64| GcShare {
         cause,
         by: None,
         ns: splits.iter().map(part).sum(),
         names: Vec::new(),
     };
-    let lost = shares(cast, &lost_ns, |account| is_own[account]).into_iter();
+    let lost = cast.shares(lost_ns, |account| is_own[account]).into_iter();
     let lost = lost.map(|share| GcShare {
         cause: GcCause::Lost(share.cause),
         by: share.by,

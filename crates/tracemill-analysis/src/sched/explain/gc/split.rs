@@ -62,30 +62,33 @@ pub fn split(
         waits_ns: vec![0; cast.blockers()],
         idle_elsewhere_ns: 0,
     };
-    let (cpus, turns) = (vec![cpu; cast.machine.cpus.len()], &throttles.turns);
+    let (cpus, turns) = (vec![cpu; journal.queues()], &throttles.turns);
     let mut splitter =
         Splitter { cast, throttles, pauses, turns, now_ns: 0, cpus, waiters: Vec::new(), splits };
-    journal.replay(is_worker.len(), end_ns, |time_ns, happening| {
-        splitter.advance(time_ns);
-        match happening {
-            Happening::Held { cpu, account } => {
-                let (cpu, account) =
-                    (&mut splitter.cpus[cpu as usize], account.map(|account| account as usize));
-                cpu.blocker = account.unwrap_or(cast.unknown());
-                cpu.is_held_by_worker = account.is_some_and(|account| is_worker[account]);
+    journal.replay(
+        |account| is_worker[account],
+        |time_ns, happening| {
+            splitter.advance(time_ns);
+            match happening {
+                Happening::Held { cpu, account } => {
+                    let (cpu, account) =
+                        (&mut splitter.cpus[cpu as usize], account.map(|account| account as usize));
+                    cpu.blocker = account.unwrap_or(cast.unknown());
+                    cpu.is_held_by_worker = account.is_some_and(|account| is_worker[account]);
+                }
+                Happening::Interrupted { cpu, source } => {
+                    splitter.cpus[cpu as usize].blocker = cast.interrupt(source)
+                }
+                Happening::Joined { cpu, account, start_ns } => {
+                    splitter.waiters.push(Waiter { account, cpu, start_ns });
+                }
+                Happening::Left { account, .. } => {
+                    splitter.waiters.retain(|waiter| waiter.account != account)
+                }
+                _ => {}
             }
-            Happening::Interrupted { cpu, source } => {
-                splitter.cpus[cpu as usize].blocker = cast.interrupt(source)
-            }
-            Happening::Joined { cpu, account, start_ns, .. } if is_worker[account as usize] => {
-                splitter.waiters.push(Waiter { account, cpu, start_ns });
-            }
-            Happening::Left { account, .. } => {
-                splitter.waiters.retain(|waiter| waiter.account != account)
-            }
-            _ => {}
-        }
-    })?;
+        },
+    )?;
     splitter.advance(end_ns);
     Ok(splitter.splits)
 }
@@ -97,9 +100,7 @@ impl Splitter<'_> {
             self.turns.split_first().filter(|(turn, _)| turn.time_ns <= time_ns)
         {
             self.charge_until(turn.time_ns);
-            let exhausted = &mut self.cpus[turn.cpu as usize].exhausted;
-            exhausted.retain(|&quota| quota != turn.quota);
-            exhausted.extend(turn.is_stop.then_some(turn.quota));
+            turn.apply(&mut self.cpus[turn.cpu as usize].exhausted);
             self.turns = later;
         }
         self.charge_until(time_ns);

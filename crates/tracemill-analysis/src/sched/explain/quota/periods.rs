@@ -159,7 +159,7 @@ impl Record {
 }
 
 impl Watcher for Collector {
-    fn fired(&mut self, state: &State, timer: u32, _: u32) {
+    fn fired(&mut self, state: &State, timer: u32) {
         for &index in self.by_timer.get(&timer).into_iter().flatten() {
             let record = &mut self.records[index];
             let (group, end_ns) = (&state.groups[record.pair.group], state.now_ns);

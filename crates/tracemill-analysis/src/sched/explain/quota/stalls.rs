@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use tracemill_model::Result;
 use tracemill_model::filter::ancestors;
 
@@ -14,11 +14,10 @@ use crate::sched::explain::journal::{Happening, Journal};
 /// The cgroups that may have a quota over a subject, each taken with its descendants.
 pub(super) struct Groups<'a> {
     pub paths: Vec<&'a str>,
-    /// For each account, the groups that it is in.
-    over: Vec<Vec<usize>>,
+    /// For each account, the index in `lineages` of the groups that it is in.
+    over: Vec<u32>,
+    lineages: Vec<Vec<usize>>,
     idle: Option<usize>,
-    cpus: usize,
-    end_ns: u64,
 }
 
 impl<'a> Groups<'a> {
@@ -39,17 +38,28 @@ impl<'a> Groups<'a> {
             .iter()
             .enumerate()
             .filter_map(|(account, who)| who.cgroup.filter(|path| is_wanted(account, path)));
-        let mut indices: BTreeMap<_, _> =
-            wanted.flat_map(ancestors).filter(may_be_throttled).map(|path| (path, 0)).collect();
+        let wanted: FxHashSet<_> = wanted.collect();
+        let mut indices: BTreeMap<_, _> = wanted
+            .into_iter()
+            .flat_map(ancestors)
+            .filter(may_be_throttled)
+            .map(|path| (path, 0))
+            .collect();
         indices.values_mut().enumerate().for_each(|(place, index)| *index = place);
-        let over = |path| ancestors(path).filter_map(|above| indices.get(above).copied()).collect();
-        Self {
-            over: cast.who.iter().map(|who| who.cgroup.map(over).unwrap_or_default()).collect(),
-            paths: indices.into_keys().collect(),
-            idle: cast.idle,
-            cpus: cast.machine.cpus.len(),
-            end_ns: cast.machine.now_ns,
-        }
+        let (mut lineages, mut known) = (Vec::new(), FxHashMap::default());
+        let over = |path: Option<&'a str>| {
+            *known.entry(path).or_insert_with(|| {
+                let above = path.into_iter().flat_map(ancestors);
+                lineages.push(above.filter_map(|above| indices.get(above).copied()).collect());
+                lineages.len() as u32 - 1
+            })
+        };
+        let over = cast.who.iter().map(|who| who.cgroup).map(over).collect();
+        Self { paths: indices.into_keys().collect(), over, lineages, idle: cast.idle }
+    }
+
+    fn over(&self, account: usize) -> &[usize] {
+        &self.lineages[self.over[account] as usize]
     }
 
     /// Tells `watcher` of each stall's end and each timer's firing.
@@ -57,48 +67,53 @@ impl<'a> Groups<'a> {
         let mut state = State {
             now_ns: 0,
             groups: vec![Group::default(); self.paths.len()],
-            idle_since_ns: vec![None; self.cpus],
+            idle_since_ns: vec![None; journal.queues()],
         };
-        let mut holders = vec![None; self.cpus];
+        let mut holders = vec![None; journal.queues()];
         let mut presence = FxHashMap::<(usize, u32), Presence>::default();
         let mut update = |state: &mut State,
                           watcher: &mut _,
                           account: u32,
                           cpu: u32,
                           change: fn(&mut Presence)| {
-            for &group in &self.over[account as usize] {
+            for &group in self.over(account as usize) {
                 let presence = presence.entry((group, cpu)).or_default();
                 let before = *presence;
                 change(presence);
                 state.change(group, cpu, before, *presence, watcher);
             }
         };
-        journal.replay(self.over.len(), self.end_ns, |time_ns, happening| {
-            state.now_ns = state.now_ns.max(time_ns);
-            match happening {
-                Happening::Held { cpu, account } if holders[cpu as usize] != account => {
-                    // The newcomer first, so that a switch within a cgroup is no stall.
-                    account.into_iter().for_each(|account| {
-                        update(&mut state, watcher, account, cpu, |here| here.running += 1)
-                    });
-                    let before = std::mem::replace(&mut holders[cpu as usize], account);
-                    before.into_iter().for_each(|account| {
-                        update(&mut state, watcher, account, cpu, |here| here.running -= 1)
-                    });
-                    let is_idle =
-                        account.is_some_and(|account| Some(account as usize) == self.idle);
-                    state.idle_since_ns[cpu as usize] = is_idle.then_some(time_ns);
+        journal.replay(
+            |account| !self.over(account).is_empty(),
+            |time_ns, happening| {
+                state.now_ns = state.now_ns.max(time_ns);
+                match happening {
+                    Happening::Held { cpu, account } if holders[cpu as usize] != account => {
+                        // The newcomer first, so that a switch within a cgroup is no stall.
+                        account.into_iter().for_each(|account| {
+                            update(&mut state, watcher, account, cpu, |here| here.running += 1)
+                        });
+                        let before = std::mem::replace(&mut holders[cpu as usize], account);
+                        before.into_iter().for_each(|account| {
+                            update(&mut state, watcher, account, cpu, |here| here.running -= 1)
+                        });
+                        let is_idle =
+                            account.is_some_and(|account| Some(account as usize) == self.idle);
+                        state.idle_since_ns[cpu as usize] = is_idle.then_some(time_ns);
+                    }
+                    Happening::Joined { cpu, .. } | Happening::Left { cpu, .. }
+                        if cpu == journal.nowhere() => {}
+                    Happening::Joined { cpu, account, .. } => {
+                        update(&mut state, watcher, account, cpu, |here| here.queued += 1)
+                    }
+                    Happening::Left { cpu, account, .. } => {
+                        update(&mut state, watcher, account, cpu, |here| here.queued -= 1)
+                    }
+                    Happening::Fired { timer } => watcher.fired(&state, timer),
+                    _ => {}
                 }
-                Happening::Joined { cpu, account, .. } => {
-                    update(&mut state, watcher, account, cpu, |here| here.queued += 1)
-                }
-                Happening::Left { cpu, account, .. } => {
-                    update(&mut state, watcher, account, cpu, |here| here.queued -= 1)
-                }
-                Happening::Fired { cpu, timer } => watcher.fired(&state, timer, cpu),
-                _ => {}
-            }
-        })
+            },
+        )
     }
 }
 
@@ -177,7 +192,7 @@ impl State {
 }
 
 pub(super) trait Watcher {
-    fn fired(&mut self, state: &State, timer: u32, cpu: u32);
+    fn fired(&mut self, state: &State, timer: u32);
     /// A stall of `group` ends now.
     fn resumed(&mut self, state: &State, group: usize, stall: Stall);
 }

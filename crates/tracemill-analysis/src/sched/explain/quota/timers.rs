@@ -117,7 +117,7 @@ struct Votes<'a> {
 }
 
 impl Watcher for Votes<'_> {
-    fn fired(&mut self, state: &State, timer: u32, _: u32) {
+    fn fired(&mut self, state: &State, timer: u32) {
         if self.is_quota_timer[timer as usize] {
             self.recent.truncate(RECENT.0);
             self.recent.push_front((state.now_ns, timer));

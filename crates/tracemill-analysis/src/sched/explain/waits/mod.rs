@@ -4,14 +4,13 @@ mod queues;
 
 use std::collections::HashMap;
 
-use rustc_hash::FxHashSet;
 use serde::Serialize;
-use tracemill_model::filter::{Selection, Window};
+use tracemill_model::filter::Selection;
 use tracemill_model::{Error, Result, Symbols, Trace};
 
 use self::queues::{Queues, Role};
 use super::cast::Cast;
-use super::journal::Happening;
+use super::journal::{Exit, Happening};
 use super::quota::Throttles;
 use super::report::Cause;
 use super::study::Study;
@@ -46,7 +45,7 @@ pub struct Wait<'a> {
     pub trace: usize,
     /// The thread, with the cgroup that it was in.
     pub thread: &'a Group,
-    /// The CPU on which it ended.
+    /// The CPU on which it ended, or on which the thread was last seen.
     pub cpu: u32,
     /// When it began.
     pub start_ns: u64,
@@ -132,19 +131,11 @@ impl<'a> Waits<'a> {
 
     /// Calls `take` with each wait, in the order of their ends, until it fails.
     pub fn each<'w>(&'w self, mut take: impl FnMut(&Wait<'w>) -> Result<()>) -> Result<()> {
-        let (recorder, Window { from_ns, to_ns }) = (&self.study.recorder, self.study.window());
-        let cuts: FxHashSet<_> = recorder
-            .ledger
-            .cuts
-            .iter()
-            .map(|cut| (cut.account as u32, cut.wait.start_ns))
-            .collect();
+        let (recorder, from_ns) = (&self.study.recorder, self.coverage().from_ns);
         let mut queues = Queues::new(self);
-        let mut kinds = vec![None; self.threads.len()];
         let (mut spare, mut result) = (Vec::new(), Ok(()));
         recorder.journal.replay(
-            self.threads.len(),
-            to_ns,
+            |account| self.parties[account].is_some(),
             |time_ns, happening| match happening {
                 Happening::Held { cpu, account } => {
                     queues.block(time_ns, cpu, account.map_or(self.unknown, |held| held as usize));
@@ -152,13 +143,10 @@ impl<'a> Waits<'a> {
                 Happening::Interrupted { cpu, source } => {
                     queues.block(time_ns, cpu, self.threads.len() + source as usize);
                 }
-                Happening::Joined { cpu, account, kind, .. } if self.is_chosen(account) => {
-                    kinds[account as usize] = kinds[account as usize].or(kind);
-                    queues.join(time_ns, cpu, account);
-                }
-                Happening::Left { cpu, account, start_ns, is_last } if self.is_chosen(account) => {
+                Happening::Joined { cpu, account, .. } => queues.join(time_ns, cpu, account),
+                Happening::Left { cpu, account, start_ns, kind, exit } => {
                     queues.leave(time_ns, cpu, account);
-                    if !is_last {
+                    if exit == Exit::Moved {
                         return;
                     }
                     let mut causes = std::mem::take(&mut spare);
@@ -167,11 +155,15 @@ impl<'a> Waits<'a> {
                     let wait = Wait {
                         trace: later.or(recorder.traces.first()).map_or(0, |&(_, trace)| trace),
                         thread: &self.threads[account as usize],
-                        cpu,
+                        cpu: if cpu == recorder.journal.nowhere() {
+                            self.last_cpu(account)
+                        } else {
+                            cpu
+                        },
                         start_ns: start_ns.max(from_ns),
                         wait_ns: causes.iter().map(|part| part.ns).sum(),
-                        kind: kinds[account as usize].take(),
-                        is_cut: start_ns < from_ns || cuts.contains(&(account, start_ns)),
+                        kind,
+                        is_cut: start_ns < from_ns || kind.is_none() || exit == Exit::Cut,
                         causes,
                     };
                     if result.is_ok() && (wait.wait_ns > 0 || !wait.is_cut) {
@@ -185,8 +177,8 @@ impl<'a> Waits<'a> {
         result
     }
 
-    fn is_chosen(&self, account: u32) -> bool {
-        self.parties[account as usize].is_some()
+    fn last_cpu(&self, account: u32) -> u32 {
+        self.study.machine[self.study.recorder.ledger.accounts[account as usize].holder.thread].cpu
     }
 
     /// Sets `causes` to `times`, which are by blame.

@@ -59,7 +59,7 @@ impl<'a> Queues<'a> {
         let cpu = Cpu { log, present: waits.roles[waits.unknown], queued, exhausted };
         Self {
             waits,
-            cpus: vec![cpu; waits.study.machine.cpus.len()],
+            cpus: vec![cpu; waits.study.recorder.journal.queues()],
             waiters: vec![Waiter::default(); waits.threads.len()],
             places: vec![0; waits.blames.len()],
             ended: Vec::new(),

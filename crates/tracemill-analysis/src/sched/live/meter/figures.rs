@@ -119,8 +119,11 @@ pub(super) struct Sums {
 impl Sums {
     #[inline(always)]
     pub fn blame(&mut self, victim: Party, blocker: Blocker, ns: u64) {
-        let sum = self.blamed.entry((victim, blocker)).or_default();
-        *sum = sum.saturating_add(ns);
+        // Unlike `entry`, this is inlined.
+        match self.blamed.get_mut(&(victim, blocker)) {
+            Some(sum) => *sum = sum.saturating_add(ns),
+            None => _ = self.blamed.insert((victim, blocker), ns),
+        }
     }
 }
 

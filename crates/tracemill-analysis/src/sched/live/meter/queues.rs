@@ -8,6 +8,7 @@ use tracemill_model::{Loss, Update};
 
 use super::figures::{Sums, Tally};
 use super::quotas::{Quotas, Stall};
+use crate::sched::slot;
 use crate::sched::tracker::{Machine, Observer, Run, State, ThreadId, Tracker, Wait};
 
 /// A stall that has lasted this long is longer than any quota's period, and is told in parts.
@@ -126,10 +127,7 @@ impl Queues {
 
     #[inline(always)]
     fn cpu(&mut self, cpu: u32) -> &mut Cpu {
-        if cpu as usize >= self.cpus.len() {
-            self.cpus.resize_with(cpu as usize + 1, Cpu::default);
-        }
-        &mut self.cpus[cpu as usize]
+        slot(&mut self.cpus, cpu as usize)
     }
 
     /// Charges the time since `cpu` was last charged to what has held it since.
@@ -178,10 +176,7 @@ impl Queues {
 
     #[inline(always)]
     fn join(&mut self, thread: ThreadId, party: Party, cpu: u32, now_ns: u64) {
-        if thread.index() >= self.places.len() {
-            self.places.resize(thread.index() + 1, None);
-        }
-        self.places[thread.index()] = Some((cpu, party));
+        *slot(&mut self.places, thread.index()) = Some((cpu, party));
         match self.charge(cpu, now_ns).queues.iter_mut().find(|queue| queue.party == party) {
             Some(queue) => queue.threads += 1,
             None => {
@@ -251,7 +246,7 @@ impl Observer for Queues {
         }
     }
 
-    fn moved(&mut self, machine: &Machine, thread: ThreadId, _: u32) {
+    fn moved(&mut self, machine: &Machine, thread: ThreadId) {
         if let Some(party) = self.leave(thread, machine.now_ns) {
             self.join(thread, party, machine[thread].cpu, machine.now_ns);
         }

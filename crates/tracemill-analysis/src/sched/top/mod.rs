@@ -1,14 +1,16 @@
 //! Who used the CPUs.
 
+mod stretches;
+
 use std::cmp::Reverse;
 
 use serde::Serialize;
 use tracemill_model::filter::Selection;
 use tracemill_model::{Result, Trace, View};
 
+use self::stretches::{Stretches, Timekeeper};
 use super::grouping::{self, Group, GroupBy};
-use super::ledger::{Account, Ledger, Totals};
-use super::off_cpu::OffCpu;
+use super::ledger::{Account, Ledger};
 use super::tracker::ThreadId;
 use super::{Coverage, Pass};
 
@@ -96,31 +98,36 @@ struct Usage {
 }
 
 impl Usage {
-    fn add(&mut self, Account { holder, totals }: &Account) {
+    fn add(&mut self, Account { holder, totals }: &Account, stretches: &Stretches) {
+        let idle_ns = if holder.thread == ThreadId::IDLE { totals.run_ns } else { 0 };
         self.known_ns = self.known_ns.saturating_add(totals.run_ns);
-        self.idle_ns = self.idle_ns.saturating_add(if holder.thread == ThreadId::IDLE {
-            totals.run_ns
-        } else {
-            0
-        });
-        self.interrupt_ns = self.interrupt_ns.saturating_add(totals.interrupt_ns);
+        self.idle_ns = self.idle_ns.saturating_add(idle_ns);
+        self.interrupt_ns = self.interrupt_ns.saturating_add(stretches.interrupt_ns);
     }
 }
 
 impl Top {
     /// Reads `trace` from its start.
     pub fn of(trace: &mut Trace, options: &TopOptions) -> Result<Self> {
-        let ledger = |window| {
-            OffCpu::new(Ledger::new(&options.selection, window, options.by == GroupBy::Cpu, None))
+        let timekeeper = |window| {
+            let mut ledger = Ledger::new(&options.selection, window);
+            ledger.splits_cpus = options.by == GroupBy::Cpu;
+            Timekeeper::new(ledger)
         };
-        let (ledger, machine, coverage) = Pass::run(trace, &options.selection, ledger)?;
-        let ledger = ledger.finish(&machine);
-        let chosen = grouping::choose(&machine, &ledger.accounts, &options.selection.subject)?;
+        let (timekeeper, machine, coverage) = Pass::run(trace, &options.selection, timekeeper)?;
+        let (ledger, stretches) = timekeeper.finish(&machine);
+        let accounts = &ledger.accounts;
+        let mut chosen = grouping::choose(&machine, accounts, &options.selection.subject)?;
+        chosen.retain(|&account| {
+            accounts[account].totals.run_ns > 0 || accounts[account].totals.switches > 0
+        });
 
         let (mut all, mut cpus) = (Usage::default(), vec![Usage::default(); machine.cpus.len()]);
-        for account in &ledger.accounts {
-            all.add(account);
-            account.holder.cpu.into_iter().for_each(|cpu| cpus[cpu as usize].add(account));
+        for (account, stretches) in accounts.iter().zip(&stretches) {
+            all.add(account, stretches);
+            if ledger.splits_cpus {
+                cpus[account.holder.cpu as usize].add(account, stretches);
+            }
         }
         let absent = &coverage.absent;
         // A thread that seems to be off the CPUs may be on one that was not recorded.
@@ -128,7 +135,10 @@ impl Top {
         let known = |reason: &Option<String>, ns: u64| reason.is_none().then_some(ns);
         let is_off_known = absent.run_time.is_none() && options.by != GroupBy::Cpu && !is_some_cpus;
         let off_cpu = |ns: Option<u64>| ns.filter(|_| is_off_known);
-        let row = |(group, totals): (Group, Totals)| {
+        let row = |(group, members): (Group, &[usize])| {
+            let totals = ledger.sum(members);
+            let stretches = members.iter().map(|&account| stretches[account]);
+            let stretches = stretches.fold(Stretches::default(), Stretches::and);
             let cpu = group.cpu.map(|cpu| cpus[cpu as usize]);
             let (run_ns, of_ns) = (
                 known(&absent.run_time, totals.run_ns),
@@ -138,34 +148,25 @@ impl Top {
                 group,
                 run_ns,
                 share: run_ns.zip(of_ns).map(|(run_ns, of_ns)| run_ns as f64 / of_ns.max(1) as f64),
-                longest_run_ns: known(&absent.run_time, totals.longest_run_ns),
-                off_cpu_ns: off_cpu(totals.off_cpu_ns),
-                longest_off_cpu_ns: off_cpu(totals.longest_off_cpu_ns),
+                longest_run_ns: known(&absent.run_time, stretches.longest_run_ns),
+                off_cpu_ns: off_cpu(stretches.off_cpu_ns),
+                longest_off_cpu_ns: off_cpu(stretches.longest_off_cpu_ns),
                 switches: totals.switches,
                 interrupt_ns: known(
                     &absent.interrupt_time,
-                    cpu.map_or(totals.interrupt_ns, |cpu| cpu.interrupt_ns),
+                    cpu.map_or(stretches.interrupt_ns, |cpu| cpu.interrupt_ns),
                 ),
                 idle_ns: cpu.and_then(|cpu| known(&absent.idle_time, cpu.idle_ns)),
             }
         };
-        let has_run = |account: &Account| account.totals.run_ns > 0 || account.totals.switches > 0;
-        let accounts = ledger
-            .accounts
-            .iter()
-            .zip(chosen)
-            .filter_map(|(account, chosen)| (chosen && has_run(account)).then_some(account));
-        let mut rows: Vec<_> = grouping::group(&machine, accounts, options.by)?.collect();
+        let groups = grouping::groups(&machine, accounts, &mut chosen, options.by)?;
+        let mut rows: Vec<_> = groups.map(row).collect();
         // A CPU on which none of the subject ran has a row too.
-        let idle_cpus = (0..).zip(&cpus).filter(|&(cpu, usage)| {
-            usage.known_ns > 0 && !rows.iter().any(|(group, _)| group.cpu == Some(cpu))
-        });
-        rows.extend(
-            idle_cpus
-                .map(|(cpu, _)| (Group { cpu: Some(cpu), ..Group::default() }, Totals::default()))
-                .collect::<Vec<_>>(),
-        );
-        let mut rows: Vec<_> = rows.into_iter().map(row).collect();
+        for (cpu, usage) in (0..).map(Some).zip(&cpus) {
+            if usage.known_ns > 0 && !rows.iter().any(|row| row.group.cpu == cpu) {
+                rows.push(row((Group { cpu, ..Group::default() }, &[])));
+            }
+        }
         rows.sort_unstable_by(|a, b| options.order.key(a).cmp(&options.order.key(b)));
         Ok(Self {
             by: options.by,
