@@ -121,8 +121,7 @@ impl Interleave {
                 lane.taken_by = (self.batches, blocks.len() as u32);
                 blocks.extend_from_slice(&lane.run.blocks);
             }
-            let entry = &lane.run.entries[lane.next];
-            entries.push(Entry { block: entry.block + lane.taken_by.1, ..*entry });
+            entries.push_mut(lane.run.entries[lane.next]).block += lane.taken_by.1;
             lane.next += 1;
             tournament.advance(match lane.head() {
                 None => {

@@ -98,7 +98,7 @@ impl Sorter {
         settled_ns: u64,
         mut fetch: impl FnMut(Parked) -> Result<Chunk, E>,
     ) -> Result<(Vec<Arc<Block>>, Vec<Entry>), E> {
-        // Each open chunk costs a search, so with many CPUs a batch takes more of each.
+        // Each open chunk costs a visit, so with many CPUs a batch takes more of each.
         let (mut opened, wanted) = (0, BATCH_ENTRIES.max(24 * self.open.len()));
         while let Some(next) = self.waiting.first_entry().filter(|next| next.key().0 <= settled_ns)
             && opened < wanted
@@ -118,14 +118,12 @@ impl Sorter {
 
         let settled = (settled_ns, u64::MAX);
         let limit = self.waiting.keys().next().map_or(settled, |&next| next.min(settled));
-        let due = |number: u64, chunk: &Chunk| {
-            chunk.entries[chunk.released..].partition_point(|entry| (entry.time_ns, number) < limit)
-        };
-        let counts: Vec<_> = self.open.iter().map(|(number, chunk)| due(*number, chunk)).collect();
-        let (mut blocks, mut entries) = (Vec::new(), Vec::with_capacity(counts.iter().sum()));
-        let mut counts = counts.into_iter();
-        self.open.retain_mut(|(_, chunk)| {
-            let due = &chunk.entries[chunk.released..][..counts.next().unwrap_or(0)];
+        let (mut blocks, mut entries) = (Vec::new(), Vec::with_capacity(opened + opened / 4));
+        self.open.retain_mut(|(number, chunk)| {
+            // What is due is about to be copied, so a binary search would only add cache misses.
+            let rest = &chunk.entries[chunk.released..];
+            let due =
+                &rest[..rest.iter().take_while(|entry| (entry.time_ns, *number) < limit).count()];
             if !due.is_empty() {
                 let block = blocks.len() as u32;
                 entries.extend(due.iter().map(|&entry| Entry { block, ..entry }));

@@ -82,6 +82,7 @@ impl Thread {
     }
 
     /// `None` if a glance does not take in all of the name and its end.
+    #[inline(always)]
     fn brief(&self, block: &[u8], payload: usize) -> Option<Brief> {
         let ((tid, name), length) =
             (self.glance(block, payload)?, find_nul(self.name(block, payload)?)?);
@@ -97,6 +98,7 @@ impl Thread {
         })
     }
 
+    #[inline(always)]
     fn named(&self, block: &[u8], payload: usize, memory: &mut Memory) -> Option<Update> {
         let (tid, name) = (id(self.tid, block, payload)?, until_nul(self.name(block, payload)?));
         if memory.names.len() == MOST_REMEMBERED {
@@ -167,6 +169,7 @@ impl Notes {
                 .is_some_and(|running| !running.is_latest(block, payload, memory))
     }
 
+    #[inline(always)]
     pub fn take(
         &self,
         block: &[u8],
@@ -178,7 +181,9 @@ impl Notes {
             self.running.as_ref().filter(|running| !running.is_latest(block, payload, memory))
         {
             memory.latest = running.brief(block, payload);
-            running.named(block, payload, memory).map(&mut tell);
+            if let Some(named) = running.named(block, payload, memory) {
+                tell(named);
+            }
         }
         let Some((subject, parent)) = &self.subject else { return };
         let named = subject.named(block, payload, memory);

@@ -57,12 +57,18 @@ impl Flat {
                 let rest = &input[at..];
                 let length = find_nul(rest)?;
                 let padded = (length + 1).next_multiple_of(STRING_UNIT);
-                let room = out.get_mut(used..used + padded + STRING_UNIT)?;
-                match rest.first_chunk::<STRING_UNIT>().filter(|_| padded == STRING_UNIT) {
-                    Some(unit) => room[..STRING_UNIT].copy_from_slice(unit),
-                    None => room[..length].copy_from_slice(&rest[..length]),
+                let room = out.get_mut(used..used + padded)?;
+                match rest.first_chunk().filter(|_| padded == STRING_UNIT) {
+                    // In one piece, as a name is read again at once, and would wait for several.
+                    Some(&unit) => {
+                        let text = u128::from_le_bytes(unit) & !(u128::MAX << (8 * length));
+                        room[..STRING_UNIT].copy_from_slice(&text.to_le_bytes());
+                    }
+                    None => {
+                        room[padded - STRING_UNIT..].fill(0);
+                        room[..length].copy_from_slice(&rest[..length]);
+                    }
                 }
-                room[length..length + STRING_UNIT].fill(0);
                 out.get_mut(to..to + 8)?
                     .copy_from_slice(&(used as u64 | (padded as u64) << 32).to_le_bytes());
                 (at, to, used) = (at + length + 1, to + 8, used + padded);

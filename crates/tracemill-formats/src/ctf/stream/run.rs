@@ -48,6 +48,7 @@ impl RunMaker {
         self.run.blocks.len() as u32
     }
 
+    #[inline(always)]
     pub fn add_aside(&mut self, aside: Aside, time_ns: u64, cpu: Option<u32>) {
         self.run
             .entries
@@ -85,7 +86,8 @@ impl RunMaker {
             std::mem::take(&mut self.out.bytes)
         };
         let is_usual = !is_copied && bytes.len() <= 2 * self.most_bytes();
-        let mut block = self.buffers.block(bytes, std::mem::take(&mut self.asides));
+        let asides = Vec::with_capacity(self.asides.len() * 5 / 4);
+        let mut block = self.buffers.block(bytes, std::mem::replace(&mut self.asides, asides));
         block.recycler.take_if(|_| !is_usual);
         block.stream = Some(stream.clone());
         self.run.blocks.push(Arc::new(block));
