@@ -17,7 +17,7 @@ use crate::{Labels, Origin, sheets};
 
 /// File systems allow 255 bytes.
 const LONGEST_NAME: usize = 200;
-/// A reader's memory grows with the CPUs, so from this many the two readings take turns.
+/// The memory of a reading grows with the machine, so from this many CPUs the two take turns.
 const MANY_CPUS: u32 = 128;
 
 /// How to write a trace as Parquet: a table for each name of event, and `waits`, `pauses`,
@@ -50,22 +50,22 @@ impl DataSet {
 
     fn fill(&self, folder: &Path, trace: &mut Trace) -> Result<Converted> {
         fs::create_dir_all(folder.join("events")).map_err(Error::Output)?;
-        let origins = self.labels.origins(trace);
-        let has_waits = origins.iter().any(|origin| !origin.is_program);
-        let is_wide = trace.infos().iter().any(|info| info.machine.cpus >= Some(MANY_CPUS));
-        let read_waits = |trace: &mut Trace| Waits::of(trace, &self.query.selection, &self.symbols);
-        let early = (has_waits && is_wide).then(|| read_waits(trace));
         trace.rewind()?;
         let (mut sieve, mut again) = (Sieve::new(&self.query, trace)?, trace.duplicate()?);
-        let (tallies, derived) = std::thread::scope(|scope| {
-            let derived = scope.spawn(|| -> Result<_> {
-                let waits = early.or_else(|| has_waits.then(|| read_waits(&mut again)));
-                let waits = waits.map_or(Ok(None), |waits| write_waits(folder, waits, &origins))?;
-                Ok((waits, self.pauses(folder, &mut again, &origins)?))
-            });
-            let tallies = write_events(folder, trace, &mut sieve, &origins);
-            (tallies, derived.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-        });
+        let origins = self.labels.origins(trace);
+        let is_wide = trace.infos().iter().any(|info| info.machine.cpus >= Some(MANY_CPUS));
+        let mut derive = || -> Result<_> {
+            let waits = self.waits(folder, &mut again, &origins)?;
+            Ok((waits, self.pauses(folder, &mut again, &origins)?))
+        };
+        let mut events = || write_events(folder, trace, &mut sieve, &origins);
+        let (tallies, derived) = match is_wide {
+            true => (Ok(events()?), derive()),
+            false => std::thread::scope(|scope| {
+                let derived = scope.spawn(derive);
+                (events(), derived.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            }),
+        };
         let (tallies, (waits, pauses)) = (tallies?, derived?);
         write_traces(folder, trace.infos(), &origins, &tallies, &waits, &pauses)?;
 
@@ -82,6 +82,22 @@ impl DataSet {
         }
         let events = tallies.iter().map(|(events, _)| events).sum();
         Ok(Converted { events, losses: sieve.losses(), remarks })
+    }
+
+    /// Writes the waits, unless every trace is a program's.
+    fn waits(
+        &self,
+        folder: &Path,
+        trace: &mut Trace,
+        origins: &[Origin],
+    ) -> Result<Option<Derived<WaitsScope>>> {
+        if origins.iter().all(|origin| origin.is_program) {
+            return Ok(None);
+        }
+        derive(Waits::of(trace, &self.query.selection, &self.symbols), |waits| {
+            File::finish(sheets::waits(&waits, origins, file(folder, "waits"))?)?;
+            Ok(waits.scope())
+        })
     }
 
     /// Writes the pauses, if a trace is a program's, and gives their caveats.
@@ -101,17 +117,6 @@ impl DataSet {
             Ok(pauses.caveats)
         })
     }
-}
-
-fn write_waits(
-    folder: &Path,
-    waits: Result<Waits<'_>>,
-    origins: &[Origin],
-) -> Result<Option<Derived<WaitsScope>>> {
-    derive(waits, |waits| {
-        File::finish(sheets::waits(&waits, origins, file(folder, "waits"))?)?;
-        Ok(waits.scope())
-    })
 }
 
 /// Lets `write` have a report, or says why the trace supports none.

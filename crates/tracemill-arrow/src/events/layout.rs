@@ -124,9 +124,11 @@ impl<S: Sink> EventTable<S> {
         let [thread_name, cgroup] = &mut self.table.columns[COMMON.len() - 2..COMMON.len()] else {
             unreachable!("those are two")
         };
-        thread_name.push_text(event.tid().and_then(|tid| context.name(tid)));
-        cgroup
-            .push_text(event.cgroup_id().and_then(|id| Some(context.cgroup_path(id)?.as_bytes())));
+        let (tid, id) = (event.tid(), event.cgroup_id());
+        let epoch = u128::from(context.revision() << 16 ^ event.trace() as u64) << 64;
+        thread_name.push_known(epoch | tid.map_or(1 << 32, u128::from), || context.name(tid?));
+        let path = || Some(context.cgroup_path(id?)?.as_bytes());
+        cgroup.push_known(epoch | id.map_or(0, u128::from), path);
     }
 
     /// Completes the rows of `events`, which are of one trace. Each comes after the index of its
