@@ -154,6 +154,9 @@ class Trouble(Case):
     def test_waits_that_are_left_out_are_a_warning(self) -> None:
         some_switches = "next_pid != 0 or cpu != 0 or prev_state != 1"
         run(PROGRAM, "convert", EXAMPLE, "-o", self.folder, "--where", some_switches)
+        # Without this line it is like a recording whose tracer missed those switches unawares.
+        metadata = self.folder / "metadata"
+        metadata.write_text(metadata.read_text().replace('recorded = "some events";', ""))
         trace = tracemill.open(self.folder)
         for read in (trace.waits, trace.latency):
             for words in (r"left out [\d,]+ waits?", "missing though no loss"):

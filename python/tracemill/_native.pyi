@@ -1,8 +1,8 @@
 from collections.abc import Iterable, Sequence
 from os import PathLike
-from typing import Any, Final, Literal, TypeAlias, TypedDict, final
+from typing import Any, Final, Literal, Self, TypeAlias, TypedDict, final
 
-from typing_extensions import Self, Unpack
+from typing_extensions import Unpack
 
 __all__ = [
     "VERSION",
