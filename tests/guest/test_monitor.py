@@ -3,6 +3,7 @@
 import re
 import socket
 import time
+from itertools import pairwise
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -34,8 +35,9 @@ class Monitor(GuestTest):
         Path("/out/metrics").write_text(text)
         self.assertIn("tracemill_lost_events_total 0\n", text)
         print(f"{sizes} KiB ", end="")
-        # Halfway it holds as many removed cgroups as it ever will.
-        self.assertLess(sizes[-1] - max(sizes[:5]), 512, sizes)
+        # A leak grows in every round. A faster pace only raises the peak now and then.
+        self.assertLess(min(after - before for before, after in pairwise(sizes[3:])), 32, sizes)
+        self.assertLess(sizes[-1] - sizes[4], 1024, sizes)
         until(lambda: "/churn/" not in scrape(address))
 
     def test_it_works_with_the_rights_and_mounts_of_the_deployment_files(self):
