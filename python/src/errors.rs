@@ -5,8 +5,7 @@ use std::ffi::CString;
 use pyo3::exceptions::{PyException, PyOSError, PyUserWarning, PyValueError};
 use pyo3::prelude::*;
 use pyo3::{PyTypeInfo, create_exception};
-use tracemill::text::printable;
-use tracemill::{Losses, TraceInfo};
+use tracemill::{Losses, TraceInfo, printable};
 
 create_exception!(tracemill, Error, PyException, "A trace could not be read or analysed.");
 create_exception!(tracemill, InvalidTraceError, Error, "A file is not what it should be.");

@@ -144,7 +144,7 @@ impl Event {
 
     fn __repr__(&self) -> String {
         let time = self.time_ns().map(|ns| format!(" at {ns} ns")).unwrap_or_default();
-        format!("<tracemill.Event {}{time}>", tracemill::text::printable(self.name()))
+        format!("<tracemill.Event {}{time}>", tracemill::printable(self.name()))
     }
 }
 

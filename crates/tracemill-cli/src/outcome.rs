@@ -5,8 +5,8 @@ use std::path::Path;
 
 use serde::Serialize;
 use tracemill::sched::Status;
-use tracemill::text::{counted, printable};
-use tracemill::{Error, Result, Trace, TraceInfo};
+use tracemill::{Error, Result, Trace, TraceInfo, printable};
+use tracemill_model::words::counted;
 
 use crate::flags::Traces;
 use crate::show::{self, json};

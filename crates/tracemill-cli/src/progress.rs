@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use indicatif::ProgressBar;
-use tracemill::text::duration;
+use tracemill_model::words::duration;
 
 /// Work that takes less shows nothing.
 const DELAY: Duration = Duration::from_millis(700);

@@ -35,7 +35,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     }
 
     for (tid, (events, switches)) in counts {
-        let name = tracemill::text::printable(context.name(tid as u32).unwrap_or(b"?"));
+        let name = tracemill::printable(context.name(tid as u32).unwrap_or(b"?"));
         println!("{tid:>7} {name:<16} {events:>7} events {switches:>6} switches in");
     }
     for damage in trace.infos().iter().flat_map(|info| &info.damage) {

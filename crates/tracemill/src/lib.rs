@@ -19,7 +19,8 @@
 //! # Ok::<(), tracemill::Error>(())
 //! ```
 //!
-//! [`Batch::items`] has the losses and the context updates too. The analyses are in [`sched`]:
+//! [`Batch::items`] has the losses and the context updates too. A [`filter::Query`] chooses events
+//! for a [`listing`] or to [`convert`]. The analyses are in [`sched`] and [`pauses`]:
 //!
 //! ```
 //! # let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/noisy-neighbour.perf.data.zst");
@@ -40,8 +41,8 @@ pub use tracemill_formats::{Input, listing, rtems};
 #[cfg(all(target_os = "linux", feature = "live"))]
 pub use tracemill_live as live;
 pub use tracemill_model::{
-    Array, Batch, Clock, Context, Damage, Detail, Error, Event, EventType, Field, FieldHandle,
-    Item, Kind, Loss, LossUnit, Losses, Machine, Mapping, Packet, PassedOver, PerType, Quota,
+    Array, Batch, ByteOrder, Clock, Context, Damage, Error, Event, EventType, Field, FieldHandle,
+    Int, Item, Kind, Label, Loss, LossUnit, Losses, Machine, Mapping, Packet, PassedOver, Quota,
     Radix, Reference, Result, Scope, Struct, SymbolTable, Symbols, Task, Throttling, Trace,
     TraceInfo, Update, Value, View, printable,
 };
@@ -50,15 +51,8 @@ pub use tracemill_model::{
 pub mod filter {
     pub use tracemill_formats::Sieve;
     pub use tracemill_model::filter::{
-        Expression, Identity, Query, Selection, Subject, Time, Window, parse_duration,
-        resolve_cgroup,
+        Expression, Query, Selection, Subject, Time, Window, parse_duration,
     };
-}
-
-/// Text as tracemill's own output has it.
-pub mod text {
-    pub use tracemill_model::words::{counted, duration, grouped, percent, seconds};
-    pub use tracemill_model::{Literal, Text, printable};
 }
 
 #[cfg(all(doctest, target_os = "linux", feature = "live"))]

@@ -10,7 +10,8 @@ use std::collections::HashMap;
 use std::hint::black_box;
 
 use tracemill::filter::Sieve;
-use tracemill::{Batch, Event, EventType, Item, Loss, PerType, Result, Trace};
+use tracemill::{Batch, Event, EventType, Item, Loss, Result, Trace};
+use tracemill_model::PerType;
 
 use self::layout::{EventTable, Layout};
 use crate::Origin;

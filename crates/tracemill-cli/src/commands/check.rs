@@ -4,9 +4,9 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use clap::{ArgGroup, Args};
-use tracemill::Result;
 use tracemill::sched::{Check, CheckOptions, Limit, Status};
-use tracemill::text::{counted, printable};
+use tracemill::{Result, printable};
+use tracemill_model::words::counted;
 
 use crate::flags::{Selection, Traces};
 use crate::outcome::{Outcome, say};

@@ -3,9 +3,9 @@
 use std::io::{self, Write};
 
 use clap::Args;
-use tracemill::Result;
 use tracemill::sched::explain::{Cause, Explanation, Share, Stall, Victim};
-use tracemill::text::{counted, duration, grouped, percent, printable};
+use tracemill::{Result, printable};
+use tracemill_model::words::{counted, duration, grouped, percent};
 
 use crate::flags::Question;
 use crate::outcome::Outcome;

@@ -3,8 +3,8 @@
 use std::io::{self, Write};
 
 use clap::Args;
-use tracemill::text::{counted, duration, grouped, printable, seconds};
-use tracemill::{Result, Summary};
+use tracemill::{Result, Summary, printable};
+use tracemill_model::words::{counted, duration, grouped, seconds};
 
 use crate::flags::Traces;
 use crate::outcome::Outcome;

@@ -5,8 +5,8 @@ use std::io::{self, Write};
 use clap::Args;
 use serde::Serialize;
 use tracemill::sched::{self, Coverage, Moment, RunRow, RunSummary, Switch, Thread};
-use tracemill::text::{Text, printable};
-use tracemill::{Error, Result};
+use tracemill::{Error, Result, printable};
+use tracemill_model::Text;
 
 use crate::flags::{Selection, Traces};
 use crate::outcome::Outcome;

@@ -2,8 +2,8 @@
 //! laid over it, so they keep their size.
 
 use tracemill::filter::Window;
-use tracemill::text::{counted, duration, seconds};
 use tracemill::{Gap, Losses};
+use tracemill_model::words::{counted, duration, seconds};
 
 use super::markup::{Html, each, html};
 
@@ -245,7 +245,7 @@ pub fn round_duration(ns: u64) -> String {
 /// A round number, with no more decimals than it needs.
 pub fn round_number(number: f64) -> String {
     match number {
-        1000.0.. => tracemill::text::grouped(number.round() as u64),
+        1000.0.. => tracemill_model::words::grouped(number.round() as u64),
         _ => format!("{number:.9}").trim_end_matches('0').trim_end_matches('.').into(),
     }
 }

@@ -101,7 +101,7 @@ pub fn paragraphs(class: &str, lines: impl IntoIterator<Item = String>) -> Html 
 
 /// One of the program's own messages, in which backticks enclose a command.
 pub fn message(text: &str) -> Html {
-    let text = tracemill::text::printable(text);
+    let text = tracemill::printable(text);
     let text = text.strip_prefix("a ").map_or(text.clone(), |rest| format!("A {rest}"));
     each(text.split('`').enumerate(), |(index, part)| match index % 2 {
         0 => html!("{}", part),

@@ -10,8 +10,7 @@ mod waits;
 use tracemill::pauses::Pauses;
 use tracemill::sched::Top;
 use tracemill::sched::explain::{Exhibits, Explanation};
-use tracemill::text::printable;
-use tracemill::{Activity, TraceInfo};
+use tracemill::{Activity, TraceInfo, printable};
 
 use self::markup::{Html, each, html};
 pub use self::pauses::curve_windows_ns;

@@ -3,7 +3,7 @@
 use tracemill::filter::Window;
 use tracemill::pauses::{Pause, Pauses};
 use tracemill::sched::explain::{Gc, GcCause};
-use tracemill::text::{counted, grouped, percent, seconds};
+use tracemill_model::words::{counted, grouped, percent, seconds};
 
 use super::Findings;
 use super::chart::{Axis, Chart, round_duration};

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use tracemill::text::{counted, duration, grouped, percent, printable, seconds};
-use tracemill::{Activity, Series};
+use tracemill::{Activity, Series, printable};
+use tracemill_model::words::{counted, duration, grouped, percent, seconds};
 
 use super::Findings;
 use super::chart::{Axis, Chart, round_number};

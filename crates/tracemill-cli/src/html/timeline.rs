@@ -7,8 +7,9 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use tracemill::filter::Window;
 use tracemill::pauses::Pauses;
+use tracemill::printable;
 use tracemill::sched::explain::{Cause, Holder, Lane, Slice, Stall};
-use tracemill::text::{duration, printable};
+use tracemill_model::words::duration;
 
 use super::chart::lost;
 use super::markup::{Html, each, html};

@@ -3,9 +3,9 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use tracemill::Gap;
 use tracemill::sched::explain::{Cause, Exhibits, Explanation, Profile, Share, Stall, Victim};
-use tracemill::text::{counted, duration, grouped, percent, printable, seconds};
+use tracemill::{Gap, printable};
+use tracemill_model::words::{counted, duration, grouped, percent, seconds};
 
 use super::chart::{Axis, Chart, round_duration, round_number};
 use super::markup::{Html, bar, each, framed, html, legend, message, paragraphs, table, tiles};

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use tracemill::sched::Coverage;
-use tracemill::text::{counted, duration, grouped, percent};
+use tracemill_model::words::{counted, duration, grouped, percent};
 
 use crate::outcome::say;
 

@@ -1,12 +1,12 @@
 //! The sentences of an explanation, for the terminal and for the HTML page alike.
 
-use tracemill::Clock;
 use tracemill::sched::explain::{
     Basis, Cause, Comparison, Explanation, MOST_VICTIMS, Rise, Share, Stall, ThreadTime, TimeSplit,
     Verdict, Victim,
 };
 use tracemill::sched::{Coverage, GroupBy};
-use tracemill::text::{counted, duration, printable, seconds};
+use tracemill::{Clock, printable};
+use tracemill_model::words::{counted, duration, seconds};
 
 use crate::flags::Question;
 use crate::show::{self, Table};

@@ -2,10 +2,11 @@
 
 use std::io::{self, Write};
 
+use tracemill::printable;
 use tracemill::sched::explain::{
     Cause, Explanation, Gc, GcCause, GcChange, GcShare, MeanPause, SplitPause,
 };
-use tracemill::text::{counted, duration, grouped, percent, printable};
+use tracemill_model::words::{counted, duration, grouped, percent};
 
 use super::explain::blamed;
 use super::{Table, cgroup, first, more};

@@ -11,8 +11,9 @@ mod table;
 pub mod top;
 
 use serde::Serialize;
+use tracemill::printable;
 use tracemill::sched::{Group, GroupBy, short_cgroup};
-use tracemill::text::{counted, duration, grouped, printable};
+use tracemill_model::words::{counted, duration, grouped};
 
 pub use coverage::{absences, coverage, stream_notes};
 pub use explain::Wording;

@@ -1,7 +1,8 @@
 //! The sentences and tables about pauses, for the terminal and for the HTML page alike.
 
 use tracemill::pauses::{Difference, Lengths, Pause, Pauses};
-use tracemill::text::{counted, duration, grouped, percent, printable};
+use tracemill::printable;
+use tracemill_model::words::{counted, duration, grouped, percent};
 
 use crate::show::{self, Table};
 

@@ -4,8 +4,9 @@ use std::io::{self, Write};
 
 use serde::Serialize;
 use tracemill::sched::{Coverage, Thread};
-use tracemill::text::{Literal, Text, seconds};
 use tracemill::{Error, Loss, Result};
+use tracemill_model::words::seconds;
+use tracemill_model::{Literal, Text};
 
 use super::json;
 

@@ -6,8 +6,8 @@ use std::process::Command;
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGUSR2, SIGXFSZ};
 use tracemill::live::{CaptureOptions, Ending, Flight, RecordOptions, Recorded, Recorder, Target};
-use tracemill::text::{counted, duration, grouped, seconds};
 use tracemill::{Error, Result};
+use tracemill_model::words::{counted, duration, grouped, seconds};
 
 use super::{Flags, say_next};
 use crate::commands::live::Caught;

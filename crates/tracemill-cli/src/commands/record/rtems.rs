@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use tracemill::rtems::{Target, Until};
-use tracemill::text::counted;
 use tracemill::{Damage, Result, Summary, TraceInfo};
 use tracemill_formats::Output;
+use tracemill_model::words::counted;
 
 use super::{Flags, say_next};
 use crate::outcome::{Outcome, say};
