@@ -112,7 +112,9 @@ impl Target {
         let mut buffer = vec![0; 1 << 16];
         let problem = loop {
             match self.read(&mut buffer) {
-                Ok(0) if self.passed_on == self.cleared => break None,
+                Ok(0) if self.passed_on == self.cleared => {
+                    break (self.chunks.owed > 0).then(|| "the stream ends inside a chunk".into());
+                }
                 Ok(0) => {
                     break Some("the target closed the connection in the middle of an item".into());
                 }
@@ -146,6 +148,8 @@ impl Target {
         {
             layout.item(bytes).into_iter().for_each(|item| self.chunks.follow(item));
             if self.cleared + size * (1 + self.chunks.owed) > limit {
+                // The item that announces the chunk is left out too.
+                self.chunks.owed = 0;
                 return self.stop();
             }
             self.cleared += size;

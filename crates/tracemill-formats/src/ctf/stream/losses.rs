@@ -36,6 +36,12 @@ impl Before {
         }
     }
 
+    /// Whether `packet` has the next sequence number.
+    pub fn is_followed_by(&self, packet: &Packet) -> bool {
+        let reading = packet.marks.get(Role::Sequence).zip(self.sequence);
+        reading.is_some_and(|(reading, before)| reading.since(before) == 1)
+    }
+
     /// Whether `packet` has been read already, as when two snapshots of one session overlap.
     pub fn is_repeated_by(&self, packet: &Packet) -> bool {
         self.sequence.is_some() && *self == Self::new(packet)

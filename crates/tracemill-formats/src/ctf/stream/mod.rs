@@ -203,7 +203,7 @@ impl Cursor {
         Ok(true)
     }
 
-    fn begin(&mut self, packet: Packet, shared: &mut Shared) {
+    fn begin(&mut self, mut packet: Packet, shared: &mut Shared) {
         (self.next_start, self.sound_until) =
             (packet.next_start(), packet.start + packet.at.div_ceil(8).max(1));
         if self.may_repeat && self.before.is_some_and(|before| before.is_repeated_by(&packet)) {
@@ -214,22 +214,19 @@ impl Cursor {
         if let Some(packets) = &mut shared.packets {
             packets.push(self.describe(&packet));
         }
-        if let Some(problem) = self.false_start(&packet) {
-            self.lose(
-                packet.start..packet.start + packet.content.div_ceil(8),
-                packet.end_mark(),
-                problem,
-                shared,
-            );
-            self.before.iter_mut().for_each(|before| before.sequence = None);
-            return;
+        let false_start = self.false_start(&packet);
+        if let Some(problem) = &false_start {
+            let (bytes, end) = (packet.content.div_ceil(8), packet.end_mark());
+            self.lose(packet.start..packet.start + bytes, end, problem, shared);
+            // Its counters still tell of losses.
+            packet.clock = if self.before.is_some() { self.clock } else { end.unwrap_or(0) };
         }
         for gap in losses::gaps(self.before, self.clock, &packet) {
             self.add_loss(gap, shared);
         }
         (self.before, self.clock, self.may_repeat) =
             (Some(Before::new(&packet)), packet.clock, false);
-        self.packet = Some(packet);
+        self.packet = false_start.is_none().then_some(packet);
     }
 
     fn read_events(&mut self, mut packet: Packet, shared: &mut Shared) -> io::Result<bool> {

@@ -19,7 +19,7 @@ impl Cursor {
     pub(super) fn false_start(&self, packet: &Packet) -> Option<String> {
         let (wrap, begin, end) = (self.plan.wrap?, packet.begin()?, packet.end_mark()?);
         // Another file may be a snapshot that overlaps this one.
-        let before = self.before.filter(|_| !self.may_repeat);
+        let before = self.before.filter(|before| !self.may_repeat || before.is_followed_by(packet));
         let reached = before.map_or(0, |before| self.clock.min(before.end.unwrap_or(u64::MAX)));
         let what = match reached.saturating_sub(begin) {
             _ if end < reached || !packet.has_events() => return None,
@@ -32,7 +32,7 @@ impl Cursor {
 
     /// A start that is too late and yet before the end shows only in the times that follow from it.
     pub(super) fn check_end(&mut self, packet: &Packet, shared: &mut Shared) {
-        if let Some((wrap, end)) = self.plan.wrap.zip(packet.end())
+        if let Some((wrap, end)) = self.plan.wrap.zip(packet.end().filter(|&end| end > 0))
             && self.clock.saturating_sub(end) > wrap / 2
         {
             let excess = duration(self.time_ns(self.clock) - self.time_ns(end));

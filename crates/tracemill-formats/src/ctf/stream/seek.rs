@@ -18,7 +18,7 @@ impl Cursor {
         let Some(counter) = &self.plan.class.clock else { return refused };
         let ticks = counter.ticks(from_ns);
         let mut heads = Heads { plan: &self.trace, window, registers: &mut self.registers };
-        let (mut before, mut found, mut has_arrived) = (None, None, false);
+        let (mut before, mut found, mut has_arrived) = (None::<Before>, None, false);
         for (number, file) in self.files.iter_mut().enumerate() {
             heads.window.clear();
             let index = index::path_of(&file.path);
@@ -34,7 +34,10 @@ impl Cursor {
                     has_arrived = true;
                     break;
                 };
-                if is_known && packet.has_events() {
+                // A false start is noticed only by reading on from the packet before.
+                let early = before.and_then(|it| it.end?.checked_sub(packet.clock));
+                let is_doubtful = early.zip(self.plan.wrap).is_some_and(|(by, wrap)| by >= wrap);
+                if is_known && packet.has_events() && !is_doubtful {
                     found = Some((number, start, before));
                 }
                 has_arrived = packet.end() >= Some(ticks);

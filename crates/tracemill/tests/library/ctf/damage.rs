@@ -4,9 +4,10 @@ use proptest::prelude::*;
 use proptest::sample::Index;
 use tracemill::LossUnit;
 use tracemill::convert::Conversion;
+use tracemill::filter::{Selection, Time};
 
 use super::support::{FORMATS, Folder, HEAD, LTTNG, Packet, TICK, file};
-use crate::support::{losses, seeded, times};
+use crate::support::{json_lines, listing_of, losses, seeded, times};
 
 pub fn problems(folder: &Folder) -> Vec<String> {
     let mut trace = folder.open();
@@ -63,14 +64,21 @@ fn a_false_start_time_dates_no_event_in_silence() {
     let with_start = |begin| {
         let mut packets = [1, 2, 3].map(|n| Packet::ticks(0, n, &[n * S, n * S + 9]));
         packets[1].begin = begin;
+        packets[1..].iter_mut().for_each(|packet| packet.discarded = 5);
         Folder::ticks(&[&packets])
     };
     for (begin, problem) in [(1 << 50, "is after its end"), (7, "is long before")] {
         let folder = with_start(begin);
         assert_eq!(times(&mut folder.open()), [S, S + 9, 3 * S, 3 * S + 9]);
         let lost = losses(&mut folder.open());
-        assert!(lost.len() == 1 && (lost[0].from_ns, lost[0].to_ns) == (S + 9, 2 * S + 9));
+        assert!(lost.iter().all(|loss| (loss.from_ns, loss.to_ns) == (S + 9, 2 * S + 9)));
+        assert!(lost.len() == 2 && lost[1].count == Some(5));
         assert!(problems(&folder)[0].contains(problem));
+
+        let mut trace = folder.open();
+        let from = Some(Time::Clock(2 * S + 1));
+        json_lines(&mut trace, listing_of(Selection { from, ..Selection::default() })).unwrap();
+        assert!(!trace.is_complete());
     }
     let found = problems(&with_start(2 * S + 1));
     assert!(found.len() == 1 && found[0].contains("134 ms after its end"), "{found:?}");

@@ -72,6 +72,8 @@ fn an_end_inside_a_chunk_is_damage_unless_it_was_asked_for() {
     s.chunk(0, 0, 3).anchor(0, S);
     for bytes in [None, Some(s.bytes.len() as u64)] {
         let until = Until { bytes, ..Until::default() };
+        let target = Target::connect(&sending(&s.bytes), until.clone()).unwrap();
+        assert_eq!(target.save(&mut Vec::new()).unwrap().1.is_none(), bytes.is_some());
         let options = OpenOptions { until, ..OpenOptions::default() };
         let summary = Summary::of(&mut options.open([sending(&s.bytes)]).unwrap()).unwrap();
         assert_eq!(summary.complete, bytes.is_some());
