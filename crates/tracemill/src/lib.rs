@@ -51,7 +51,7 @@ pub use tracemill_model::{
 pub mod filter {
     pub use tracemill_formats::Sieve;
     pub use tracemill_model::filter::{
-        Expression, Query, Selection, Subject, Time, Window, parse_duration,
+        Expression, Identity, Query, Selection, Subject, Time, Window, parse_duration,
     };
 }
 

@@ -234,6 +234,7 @@ impl<'a> Reading<'a> {
         let cuts =
             self.ledger.cuts.iter().filter(|cut| accounts.binary_search(&cut.account).is_ok());
         let cut_ns = cuts
+            .filter(|_| absent.waits().is_none())
             .map(|cut| cut.end_ns - cut.wait.start_ns)
             .fold((0, 0u64), |(most, sum), ns| (ns.max(most), sum.saturating_add(ns)));
 

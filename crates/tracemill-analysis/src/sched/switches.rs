@@ -3,7 +3,7 @@
 use std::io;
 
 use tracemill_model::filter::{Identity, Matcher, Selection, Window};
-use tracemill_model::{Error, Loss, Result, Trace};
+use tracemill_model::{Error, Loss, Result, Trace, View};
 
 use super::tracker::{self, Machine, Observer, Run, ThreadId, Wait};
 use super::{Coverage, Pass};
@@ -135,7 +135,7 @@ pub fn each_switch(
     visit: impl FnMut(Moment<'_>) -> io::Result<()>,
 ) -> Result<Coverage> {
     let is_partial =
-        trace.infos().iter().any(|info| matches!(info.view, tracemill_model::View::Cpus(_)));
+        trace.infos().iter().any(|info| matches!(info.view, View::Cpus(_) | View::Filtered));
     let teller = |window| {
         let (matcher, unresolved) = (selection.subject.matcher(), Some(u64::MAX));
         let (preludes, run, wait, loss_end_ns) = Default::default();

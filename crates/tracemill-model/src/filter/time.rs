@@ -10,9 +10,12 @@ use crate::{Clock, Error, Result};
 
 /// Nanoseconds from text such as `1.5s`, `1500 ms` or `-200µs`. A bare number is seconds.
 pub fn parse_duration(text: &str) -> Result<i64> {
-    let text = text.trim().replace('μ', "µ");
-    let unit = if text.ends_with(|last: char| last.is_ascii_digit()) { "s" } else { "" };
-    let duration = format!("{text}{unit}")
+    let text = text.trim();
+    let plain = text.to_ascii_lowercase().replace('μ', "µ");
+    let (sign, rest) = plain.split_at(plain.starts_with(['+', '-']).into());
+    let zero = if rest.starts_with('.') { "0" } else { "" };
+    let unit = if rest.ends_with(|last: char| last.is_ascii_digit()) { "s" } else { "" };
+    let duration = format!("{sign}{zero}{rest}{unit}")
         .parse::<SignedDuration>()
         .ok()
         .filter(|_| !text.contains([':', ',']));

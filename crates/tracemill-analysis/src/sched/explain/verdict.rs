@@ -227,10 +227,13 @@ impl Case<'_> {
         ];
         let (ns, place, next) = places.into_iter().max_by_key(|&(ns, ..)| ns).unwrap_or_default();
         let (waited, longest) = (duration(time.waiting_ns), duration(self.plight.longest_ns));
-        let went = if ns == 0 {
-            "the trace does not show it running".into()
+        let (went, next) = if ns == 0 {
+            (
+                "the trace does not show it running".into(),
+                "Look at a longer time, in which it runs.",
+            )
         } else {
-            format!("it spent {} of its time {place}", percent(ns as f64 / known_ns, 0))
+            (format!("it spent {} of its time {place}", percent(ns as f64 / known_ns, 0)), next)
         };
         Verdict {
             cause: Cause::None,

@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use serde_json::Value;
 use tracemill::convert::Conversion;
 use tracemill::filter::{Query, Selection};
-use tracemill::sched::{Latency, LatencyOptions};
+use tracemill::sched::{Latency, LatencyOptions, Moment, each_switch};
 use tracemill::{Trace, View};
 use tracemill_testkit::{Options, Simulation};
 
@@ -112,6 +112,11 @@ fn a_condition_that_hides_a_cpu_leaves_no_waits_that_never_end() {
     let copy = converted(&mut trace, &Conversion { query, ..Conversion::default() });
     let latency = Latency::of(&mut copy.open(), &Default::default()).unwrap();
     assert!(latency.cut_waits.is_empty() && latency.rows.iter().all(|row| row.waits.is_none()));
+    let visit = |moment: Moment<'_>| {
+        assert!(!matches!(moment, Moment::Switch(switch) if switch.delay_ns.is_some()));
+        Ok(())
+    };
+    each_switch(&mut copy.open(), &Selection::default(), visit).unwrap();
 }
 
 #[test]

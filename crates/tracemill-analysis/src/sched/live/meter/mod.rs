@@ -30,8 +30,9 @@ pub struct Meter {
     follower: Follower,
     queues: Queues,
     options: MeterOptions,
-    /// The indices of the chosen cgroups that are yet to be found, and the paths seen meanwhile.
-    unresolved: Vec<usize>,
+    /// The chosen cgroups that are not known to be whole paths, each after its index in the
+    /// options, and the paths seen meanwhile.
+    unresolved: Vec<(usize, String)>,
     paths: BTreeSet<String>,
     figures: Figures,
     has_ended: bool,
@@ -40,7 +41,8 @@ pub struct Meter {
 impl Meter {
     /// A meter that has read nothing yet.
     pub fn new(source: Box<dyn Source>, options: MeterOptions) -> Self {
-        let (follower, unresolved) = (Follower::new(source), (0..options.cgroups.len()).collect());
+        let (follower, unresolved) =
+            (Follower::new(source), options.cgroups.iter().cloned().enumerate().collect());
         let (queues, paths, figures, has_ended) = Default::default();
         Self { follower, queues, options, unresolved, paths, figures, has_ended }
     }
@@ -63,10 +65,17 @@ impl Meter {
         let tracker = self.follower.tracker();
         if !self.unresolved.is_empty() {
             self.paths.extend(tracker.machine.context.cgroup_paths().map(String::from));
-            self.unresolved.retain(|&index| {
-                let wanted = &mut self.options.cgroups[index];
-                let found = resolve_cgroup(wanted, self.paths.iter().map(String::as_str));
-                found.map(|path| *wanted = path).is_err()
+            self.unresolved.retain(|(index, wanted)| {
+                let Ok(path) = resolve_cgroup(wanted, self.paths.iter().map(String::as_str)) else {
+                    return true;
+                };
+                // What looks like a whole path may be that of a cgroup that is yet to be made.
+                let is_whole = wanted.trim_end_matches('/').ends_with(path.trim_end_matches('/'));
+                let chosen = &mut self.options.cgroups[*index];
+                if chosen == wanted && (is_whole || !wanted.starts_with('/')) {
+                    *chosen = path;
+                }
+                !is_whole
             });
         }
         self.figures.add(self.queues.take_round(tracker), tracker, &self.options);
@@ -84,8 +93,12 @@ impl Meter {
         if let Some(reason) = absent.waits() {
             return Err(Error::Unanswerable(format!("waits cannot be measured: {reason}")));
         }
-        for &index in &self.unresolved {
-            resolve_cgroup(&self.options.cgroups[index], self.paths.iter().map(String::as_str))?;
+        for (index, wanted) in &self.unresolved {
+            let path = resolve_cgroup(wanted, self.paths.iter().map(String::as_str))?;
+            if path != self.options.cgroups[*index] {
+                let problem = format!("{wanted:?} is part of {path:?}; give that whole path");
+                return Err(Error::Unanswerable(problem));
+            }
         }
         Ok(&self.figures)
     }
