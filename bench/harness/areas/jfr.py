@@ -33,6 +33,13 @@ ROWS = [
         "jfr print --json --stack-depth 64 {}",
         Target(30),
     ),
+    Row(
+        "jfr print one type",
+        JFR,
+        "print {} -e GCPhasePause",
+        "jfr print --events GCPhasePause {}",
+        Target(2),
+    ),
     Row("jfr pauses", JFR, "pauses {}", "jfr print --events GCPhasePause,G1MMU {}", Target(2)),
     # It makes up its pauses, and reads nothing.
     Row("mmu, a million pauses", SHORT, "", None, Target(wall_ms=1000), example="mmu"),
