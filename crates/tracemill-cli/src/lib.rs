@@ -83,6 +83,7 @@ enum Sched {
 /// Runs the program and gives its exit status. `arguments` begin with its name. For wrong usage or
 /// `--help`, this ends the process.
 pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
+    stop::survive_large_files();
     let mut outcome = Outcome::default();
     let result = match Program::parse_from(arguments).command {
         Command::Explain(flags) => explain::run(flags, &mut outcome),

@@ -25,6 +25,15 @@ pub fn on_signal() -> Arc<AtomicBool> {
     IS_ASKED.clone()
 }
 
+/// Makes a file that grows past `ulimit -f` an error like a full disk, and not the program's death.
+pub fn survive_large_files() {
+    #[cfg(unix)]
+    {
+        static ONCE: std::sync::Once = std::sync::Once::new();
+        ONCE.call_once(|| drop(flag::register(signal_hook::consts::SIGXFSZ, Arc::default())));
+    }
+}
+
 /// Dies of the signal that was caught, since only that ends a shell's loop.
 pub fn pass_signal_on() {
     let _ = emulate_default_handler(SIGNAL.load(Ordering::SeqCst) as i32);

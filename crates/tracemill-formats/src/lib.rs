@@ -17,6 +17,8 @@ pub mod rtems;
 mod sieve;
 mod tracefs;
 
+use std::path::{Path, PathBuf};
+
 use tracemill_model::{Error, Registry, Result, Source};
 
 pub use input::Input;
@@ -53,6 +55,15 @@ fn reader(input: Input, registry: &Registry, options: &Options) -> Result<Box<dy
     if ftrace::recognises(&input) {
         return Ok(Box::new(ftrace::Reader::open(input, registry)?));
     }
+    if let input::Content::Folder(root) = &input.content
+        && let Some(other) = left_out_of(root)
+    {
+        let name = other.strip_prefix(root).unwrap_or(&other).display();
+        let problem = format!(
+            "it holds {name}, which is a trace of its own. Name each trace, not their folder"
+        );
+        return Err(Error::invalid(&input.name, problem));
+    }
     if jfr::recognises(&input) {
         return Ok(Box::new(jfr::Reader::open(input, registry)?));
     }
@@ -68,6 +79,24 @@ fn reader(input: Input, registry: &Registry, options: &Options) -> Result<Box<dy
     }
     let refusal = not_a_trace(&input);
     Ok(Box::new(rtems::Reader::open(input, registry, options.timebase)?.ok_or(refusal)?))
+}
+
+/// A trace in `folder` that its reader would pass over: that of JFR takes only the plain
+/// recordings, and that of CTF only the folders.
+fn left_out_of(folder: &Path) -> Option<PathBuf> {
+    if ctf::is_trace(folder) {
+        return None;
+    }
+    let recordings = jfr::files(folder).ok()?;
+    let is_other = |path: &PathBuf| {
+        let is_trace =
+            |it: Input| perf::recognises(&it) || ftrace::recognises(&it) || jfr::recognises(&it);
+        path.is_file()
+            && recordings.binary_search(path).is_err()
+            && Input::open(path).is_ok_and(is_trace)
+    };
+    let file = folder.read_dir().ok()?.flatten().map(|entry| entry.path()).find(is_other);
+    file.or_else(|| recordings.first().and_then(|_| ctf::trace_folders(folder).ok()?.pop()))
 }
 
 fn not_a_trace(input: &Input) -> Error {

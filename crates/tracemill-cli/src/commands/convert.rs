@@ -1,6 +1,5 @@
 //! `tracemill convert`
 
-use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum};
@@ -56,11 +55,20 @@ enum Format {
 }
 
 impl Format {
-    fn implied_by(output: &Path) -> Self {
-        match output.extension().and_then(OsStr::to_str) {
-            Some("parquet") => Self::Parquet,
-            Some("pftrace" | "perfetto-trace") => Self::Perfetto,
-            _ => Self::Ctf,
+    fn implied_by(output: &Path) -> Result<Self> {
+        let refuse = |command| {
+            let path = output.display();
+            Err(Error::Usage(format!(
+                "{path}: for such a file use `{command}`, or else give --format"
+            )))
+        };
+        match output.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
+            Some("parquet") => Ok(Self::Parquet),
+            Some("pftrace" | "perfetto-trace") => Ok(Self::Perfetto),
+            Some("json" | "jsonl") => refuse("print --json"),
+            Some("txt") => refuse("print"),
+            Some("html") => refuse("report"),
+            _ => Ok(Self::Ctf),
         }
     }
 
@@ -85,7 +93,8 @@ impl Format {
 }
 
 pub fn run(flags: Flags, outcome: &mut Outcome) -> Result<()> {
-    let format = flags.format.unwrap_or_else(|| Format::implied_by(&flags.output));
+    let format = flags.format.map_or_else(|| Format::implied_by(&flags.output), Ok)?;
+    flags.traces.spare_companions(&flags.kallsyms, &flags.output)?;
     let (query, force) = (flags.events.within(flags.selection)?, flags.force);
     let is_parquet = matches!(format, Format::Parquet);
     if !is_parquet && (flags.host.is_some() || flags.label.is_some()) {

@@ -33,6 +33,7 @@ pub struct Flags {
 
 pub fn run(flags: Flags, outcome: &mut Outcome) -> Result<()> {
     let Flags { output, force, question } = &flags;
+    question.traces.spare_companions(&question.kallsyms, output)?;
     let options = question.options()?;
     let mut baseline = question.baseline.as_ref().map(tracemill::open).transpose()?;
     let trace = outcome.open_to_write(&question.traces, true)?;

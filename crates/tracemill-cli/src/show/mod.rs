@@ -10,6 +10,8 @@ pub mod stream;
 mod table;
 pub mod top;
 
+use std::ffi::OsStr;
+
 use serde::Serialize;
 use tracemill::printable;
 use tracemill::sched::{Group, GroupBy, short_cgroup};
@@ -59,8 +61,12 @@ pub fn cgroup(path: Option<&str>) -> String {
 }
 
 /// `word` as a shell takes it, for a command that may be pasted.
-pub fn quoted(word: &str) -> String {
-    shlex::try_quote(&printable(word)).unwrap_or_default().into_owned()
+pub fn quoted(word: impl AsRef<OsStr>) -> String {
+    let (bytes, shown) = (word.as_ref().as_encoded_bytes(), word.as_ref().to_string_lossy());
+    match shlex::try_quote(&shown) {
+        Ok(quoted) if printable(bytes) == shown => quoted.into_owned(),
+        _ => format!("$'{}'", bytes.escape_ascii()),
+    }
 }
 
 /// A bar for a share of 1, up to `width` characters long.

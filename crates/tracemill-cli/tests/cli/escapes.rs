@@ -62,3 +62,14 @@ fn json_keeps_the_name_and_has_nothing_that_a_terminal_obeys() {
         assert!(!run.out.contains(['\x1b', '\u{9b}', '\u{202e}']), "{command}: {:?}", run.out);
     }
 }
+
+#[test]
+#[cfg(unix)]
+fn a_suggested_command_can_be_pasted_whatever_it_names() {
+    let scratch = scratch();
+    let verdicts = scratch.run("explain").ok();
+    let (_, command) = verdicts.lines().find_map(|line| line.split_once("More: ")).unwrap();
+    assert!(command.contains("$'"), "{command}");
+    let pasted = command.replacen("tracemill", r#""$1""#, 1);
+    scratch.with("pasted", pasted.as_bytes()).shell(r#"bash pasted "$0""#).ok();
+}

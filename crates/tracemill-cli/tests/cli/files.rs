@@ -29,6 +29,47 @@ fn a_path_may_have_spaces_and_any_bytes() {
     }
 }
 
+#[test]
+#[cfg(target_os = "linux")]
+fn no_file_that_is_read_is_replaced() {
+    let bytes = shop(Options::new());
+    let scratch = Scratch::new(&bytes).with("other.data", &bytes).with("symbols", b"1 t a\n");
+    for command in OUTPUTS {
+        for flags in [
+            "- -o other.data <other.data",
+            "--formats-from other.data -o other.data",
+            "--kallsyms symbols -o symbols",
+        ] {
+            scratch.shell(&format!("tracemill {command} --force {flags}")).ends(1, &["destroy"]);
+        }
+    }
+}
+
+#[test]
+fn a_limit_on_the_size_of_files_leaves_nothing_behind() {
+    let scratch = Scratch::new(&shop(Options::new()));
+    scratch.shell("ulimit -f 1; tracemill report").ends(1, &["too large"]);
+    assert_eq!(scratch.names(), ["perf.data"]);
+}
+
+#[test]
+fn a_folder_of_several_formats_is_not_read_in_part() {
+    let scratch = Scratch::new(&shop(Options::new()));
+    scratch.run("convert -o copy").ends(0, &[]);
+    scratch.run("info .").ends(1, &["holds perf.data"]);
+    std::fs::remove_file(scratch.path("perf.data")).unwrap();
+    scratch.run("info .").ok();
+    let jfr = tracemill_testkit::jfr::Chunk::new(1).bytes();
+    scratch.with("app.jfr", &jfr).run("info .").ends(1, &["holds copy"]);
+}
+
+#[test]
+fn an_output_is_not_given_another_format_than_its_name_says() {
+    let scratch = Scratch::new(&shop(Options::new()));
+    scratch.run("convert -o a.json").ends(2, &["print --json"]);
+    scratch.run("convert -o A.PARQUET").ends(0, &["Parquet"]);
+}
+
 /// Prints a long trace, and changes its file once the first lines have come.
 fn print_while(options: Options, change: impl FnOnce(File)) -> Run {
     let simulation = Simulation { events: 400_000, ..Simulation::default() };

@@ -23,26 +23,12 @@ impl Destination {
                 "this format cannot go to standard output; give a path".into(),
             ));
         }
-        // A link is followed, so that what is replaced is what was checked.
-        let real = path.canonicalize().ok();
-        let is_inside = |input: &TraceInfo| {
-            input
-                .file
-                .as_deref()
-                .unwrap_or(Path::new(&input.path))
-                .canonicalize()
-                .ok()
-                .zip(real.as_ref())
-                .is_some_and(|(input, real)| input.starts_with(real) || real.starts_with(input))
-        };
-        if let Some(input) = inputs.iter().find(|input| is_inside(input)) {
-            return Err(Error::invalid(
-                path.display(),
-                format!("writing it would destroy the input, {}", input.path),
-            ));
+        for input in inputs {
+            spare(input.file.as_deref().unwrap_or(Path::new(&input.path)), path)?;
         }
         check(path, force)?;
-        let path = real.unwrap_or_else(|| path.into());
+        // A link is followed, so that what is replaced is what was checked.
+        let path = path.canonicalize().unwrap_or_else(|_| path.into());
         let parent =
             path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
         let scratch = parent.metadata().and_then(|_| {
@@ -82,6 +68,17 @@ impl Destination {
             false => fs::rename(written, &self.path),
         };
         moved.map_err(|cause| Error::io(self.path.display(), cause))
+    }
+}
+
+/// Fails if writing `output` would destroy `input`, or a part of it.
+pub fn spare(input: &Path, output: &Path) -> Result<()> {
+    match (input.canonicalize(), output.canonicalize()) {
+        (Ok(read), Ok(written)) if read.starts_with(&written) || written.starts_with(&read) => {
+            let problem = format!("writing it would destroy the input, {}", input.display());
+            Err(Error::invalid(output.display(), problem))
+        }
+        _ => Ok(()),
     }
 }
 

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use tracemill_model::filter::{Query, Selection, Window};
 use tracemill_model::{Item, Losses, Result, Trace, TraceInfo, View};
 
-pub use self::destination::Destination;
+pub use self::destination::{Destination, spare};
 pub use self::writer::{Ending, Place, Writer};
 pub use crate::ctf::Version as CtfVersion;
 use crate::{Sieve, ctf};

@@ -45,7 +45,9 @@ impl Input {
     /// Opens a file, a folder, or standard input for `-`. A gzip or zstd file is unpacked.
     pub fn open(path: &Path) -> Result<Self> {
         if path.as_os_str() == "-" {
-            return Self::from_reader("standard input", io::stdin());
+            // If it is a file, no output may replace that.
+            let path = Path::new("/dev/stdin").canonicalize().ok().filter(|path| path.is_file());
+            return Ok(Self { path, ..Self::from_reader("standard input", io::stdin())? });
         }
         let name = path.display().to_string();
         let pinned = std::path::absolute(path).unwrap_or_else(|_| path.into());

@@ -64,25 +64,25 @@ impl Ticker {
     }
 }
 
-impl Store {
-    /// The recordings in a folder, such as a JVM's repository, in the order of their names.
-    pub fn in_folder(folder: &Path) -> io::Result<Vec<Self>> {
-        let mut paths = Vec::new();
-        for entry in folder.read_dir()? {
-            let (path, mut head) = (entry?.path(), [0; 4]);
-            let is_named = path.extension().is_some_and(|end| end == "jfr" || end == "part");
-            let mut has_magic = || {
-                File::open(&path).and_then(|mut file| file.read_exact(&mut head)).is_ok()
-                    && head == MAGIC
-            };
-            if path.is_file() && (is_named || has_magic()) {
-                paths.push(path);
-            }
+/// The recordings in a folder, such as a JVM's repository, in the order of their names.
+pub fn files(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut paths = Vec::new();
+    for entry in folder.read_dir()? {
+        let (path, mut head) = (entry?.path(), [0; 4]);
+        let is_named = path.extension().is_some_and(|end| end == "jfr" || end == "part");
+        let mut has_magic = || {
+            File::open(&path).and_then(|mut file| file.read_exact(&mut head)).is_ok()
+                && head == MAGIC
+        };
+        if path.is_file() && (is_named || has_magic()) {
+            paths.push(path);
         }
-        paths.sort();
-        Ok(paths.into_iter().map(Self::Named).collect())
     }
+    paths.sort();
+    Ok(paths)
+}
 
+impl Store {
     fn open(&self) -> io::Result<FileSlice> {
         match self {
             Self::Open(_, file) => Ok(file.clone()),

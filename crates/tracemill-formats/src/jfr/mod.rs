@@ -29,6 +29,7 @@ use tracemill_model::filter::Window;
 use tracemill_model::words::{counted, duration};
 use tracemill_model::{Batch, Clock, Error, Registry, Result, Source, TraceInfo, View, Wanted};
 
+pub(crate) use self::chunk::files;
 use self::chunk::{Chunk, MAGIC, Store};
 use self::draft::Draft;
 use self::run::{Memory, Run};
@@ -43,7 +44,7 @@ const CLOSING_NS: u64 = 1_000_000_000;
 
 pub(crate) fn recognises(input: &Input) -> bool {
     match &input.content {
-        Content::Folder(folder) => Store::in_folder(folder).is_ok_and(|files| !files.is_empty()),
+        Content::Folder(folder) => files(folder).is_ok_and(|files| !files.is_empty()),
         _ => input.head.starts_with(MAGIC),
     }
 }
@@ -68,7 +69,8 @@ impl Reader {
     pub fn open(mut input: Input, registry: &Registry) -> Result<Self> {
         let stores = match &input.content {
             Content::Folder(folder) => {
-                Store::in_folder(folder).map_err(|cause| Error::io(&input.name, cause))?
+                let files = files(folder).map_err(|cause| Error::io(&input.name, cause))?;
+                files.into_iter().map(Store::Named).collect()
             }
             _ => vec![Store::Open(input.name.clone(), input.seekable()?)],
         };

@@ -111,5 +111,5 @@ pub fn run(flags: Flags, outcome: &mut Outcome) -> Result<()> {
 
 /// Suggests `command` for the recording at `path`.
 fn say_next(command: &str, path: &Path, flags: &str) {
-    say(format!("next: tracemill {command} {} {flags}", quoted(&path.to_string_lossy())).trim_end());
+    say(format!("next: tracemill {command} {} {flags}", quoted(path)).trim_end());
 }
