@@ -244,9 +244,10 @@ impl Writer for Perfetto {
         Ok(())
     }
 
-    fn update(&mut self, update: &Update, trace: usize) {
+    fn update(&mut self, update: &Update, trace: usize, _: u64) -> Result<()> {
         self.narrator.take_aside(Item::Update { trace, update }, trace);
         self.follow(None, self.narrator.now_ns());
+        Ok(())
     }
 
     fn left_out(&mut self, item: Item<'_>, place: Place<'_>) -> Result<()> {

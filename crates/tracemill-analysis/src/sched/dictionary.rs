@@ -70,6 +70,8 @@ pub(super) struct Dictionary {
     pub has_timers: bool,
     /// The same for the enqueues that end wakeups.
     pub has_enqueues: bool,
+    /// And for migrations.
+    pub has_migrations: bool,
     /// What the producer of the switches cannot record.
     pub limits: Option<Limits>,
 }
@@ -124,6 +126,10 @@ impl Additions {
         push(&mut pending.entries.timers, pending.taken[2], timer)
     }
 
+    pub fn note_migrations(&self) {
+        self.lock().entries.has_migrations = true;
+    }
+
     pub fn note_enqueues(&self) {
         self.lock().entries.has_enqueues = true;
     }
@@ -147,6 +153,7 @@ impl Additions {
         dictionary.timers.append(&mut entries.timers);
         dictionary.has_timers = entries.has_timers;
         dictionary.has_enqueues = entries.has_enqueues;
+        dictionary.has_migrations = entries.has_migrations;
         dictionary.limits = entries.limits;
         *taken = [dictionary.sightings.len(), dictionary.interrupts.len(), dictionary.timers.len()];
     }

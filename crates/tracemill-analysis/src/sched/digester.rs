@@ -89,6 +89,7 @@ impl Digester {
                 match rule.meaning {
                     Meaning::Switch { .. } => self.indices.additions.note_limits(rule.limits),
                     Meaning::Timer { .. } => self.indices.additions.note_timers(),
+                    Meaning::Migration { .. } => self.indices.additions.note_migrations(),
                     Meaning::Wakeup { stage: Stage::Queued, .. } => {
                         self.indices.additions.note_enqueues()
                     }

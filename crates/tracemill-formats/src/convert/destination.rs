@@ -155,7 +155,8 @@ fn holds_only_traces(folder: &Path) -> io::Result<bool> {
         let (is_folder, path) =
             entry.and_then(|entry| Ok((entry.file_type()?.is_dir(), entry.path())))?;
         let belongs = if is_folder {
-            is_trace && path.ends_with("index") || holds_only_traces(&path)?
+            let is_annex = path.ends_with("index") || path.ends_with(crate::ctf::NOTES_FOLDER);
+            is_trace && is_annex || holds_only_traces(&path)?
         } else {
             is_trace && is_part_of_trace(&path)?
         };

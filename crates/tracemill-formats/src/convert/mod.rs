@@ -58,15 +58,17 @@ fn run(
     let mut events = 0;
     while let Some(batch) = sieve.next_batch(trace)? {
         writer.begin_batch(&batch);
-        for (block, item) in batch.items_with_blocks() {
-            let place = Place { batch: &batch, block };
+        for (entry, item) in batch.items_with_entries() {
+            let place = Place { batch: &batch, block: entry.block as usize };
             match (sieve.admits(&item), item) {
                 (true, Item::Event(event)) => {
                     writer.event(&event, place, sieve.context(event.trace()))?;
                     events += u64::from(!event.event_type().auxiliary);
                 }
                 (true, Item::Loss(loss)) => writer.loss(&loss, place)?,
-                (_, Item::Update { trace, update }) => writer.update(update, trace),
+                (_, Item::Update { trace, update }) => {
+                    writer.update(update, trace, entry.time_ns)?
+                }
                 _ => writer.left_out(item, place)?,
             }
         }

@@ -32,7 +32,7 @@ pub trait Writer {
     /// A loss that may have taken chosen events.
     fn loss(&mut self, loss: &Loss, place: Place<'_>) -> Result<()>;
     /// An update of the trace with this index.
-    fn update(&mut self, update: &Update, trace: usize);
+    fn update(&mut self, update: &Update, trace: usize, time_ns: u64) -> Result<()>;
     /// An event or a loss that was read and not chosen.
     fn left_out(&mut self, _item: Item<'_>, _place: Place<'_>) -> Result<()> {
         Ok(())

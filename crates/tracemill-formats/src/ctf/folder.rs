@@ -6,8 +6,10 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use tracemill_model::words::counted;
 use tracemill_model::{Error, Result, Stream};
 
+use super::annex::{Lengths, Member};
 use super::metadata::{Metadata, Role};
 use super::plan::TracePlan;
 use super::stream::packet::{HEAD, Heads, Packet};
@@ -87,10 +89,12 @@ pub fn traces(folders: Vec<PathBuf>) -> Result<Vec<Found>> {
     Ok(traces.into_values().collect())
 }
 
-/// The streams in `folders`, by class and id. A file with no sound packet is added to `damage`.
+/// The streams in `folders`, by class and id. A file with no sound packet is added to `damage`,
+/// and so is a stream that only `lengths` has.
 pub fn streams(
     folders: &[PathBuf],
     plan: &Arc<TracePlan>,
+    mut lengths: Lengths,
     damage: &mut Damages,
 ) -> Result<Vec<Cursor>> {
     let (mut window, mut registers) = (Window::default(), vec![0; plan.registers]);
@@ -117,6 +121,11 @@ pub fn streams(
     let mut cursors = Vec::new();
     for (((class, id, _), mut files), number) in streams.into_iter().zip(0..) {
         files.sort_by_key(|&(order, _)| order);
+        let written = id.and_then(|id| lengths.0.remove(&Member::Stream { class, id }));
+        let found = files.iter().map(|(_, file)| file.length).sum();
+        if let Some((written, (_, last))) = written.zip(files.last_mut()) {
+            last.missing = written.saturating_sub(found);
+        }
         let name = files[0].1.path.file_name().unwrap_or_default().to_string_lossy().into_owned();
         let stream =
             Stream { class: plan.streams[&class].class.clone(), id: id.unwrap_or(number), name };
@@ -125,6 +134,13 @@ pub fn streams(
             plan.clone(),
             files.into_iter().map(|(_, file)| file).collect(),
         ));
+    }
+    for (member, length) in lengths.0 {
+        if let (Member::Stream { class, id }, 1..) = (member, length) {
+            let lost = counted(length, "byte");
+            let problem = format!("no file holds stream {id} of class {class}; {lost} lost");
+            damage.add(folders[0].display(), 0, problem);
+        }
     }
     Ok(cursors)
 }

@@ -5,6 +5,7 @@
 //!    └────▶ stream ─▶ decode ─▶ runs ─▶ interleave ─▶ batches ─▶ write
 //! ```
 
+mod annex;
 mod clocks;
 mod conventions;
 mod decode;
@@ -22,6 +23,8 @@ use tracemill_model::{
     Batch, Condenser, Error, Packet, Registry, Result, Source, TraceInfo, Tracer, Update,
 };
 
+pub(crate) use self::annex::NOTES_FOLDER;
+use self::annex::{Lengths, Member, NoteReader};
 use self::conventions::{Notes, environment};
 pub(crate) use self::folder::{METADATA, is_trace, trace_folders};
 pub use self::metadata::Version;
@@ -47,6 +50,8 @@ pub(crate) struct Reader {
     /// What holds from the start, until it has been handed out.
     updates: Vec<Update>,
     cursors: Vec<Cursor>,
+    /// These are merged as if they were further streams.
+    notes: Vec<NoteReader>,
     shared: Shared,
     interleave: Interleave,
     condenser: Option<Condenser>,
@@ -66,8 +71,8 @@ impl Reader {
         let mut traces = folder::traces(folders)?;
         let clock = clocks::align(&mut traces, options.rounds_as_babeltrace)
             .map_err(|problem| Error::invalid(root.display(), problem))?;
-        let (mut cursors, mut damage, mut tracers, mut plans) =
-            (Vec::new(), Damages::default(), Vec::new(), Vec::new());
+        let (mut cursors, mut notes, mut damage, mut tracers, mut plans) =
+            (Vec::new(), Vec::new(), Damages::default(), Vec::new(), Vec::new());
         for folder::Found { metadata, folders, .. } in &traces {
             let below = folders[0].strip_prefix(root).unwrap_or(Path::new(""));
             let folder =
@@ -81,15 +86,18 @@ impl Reader {
             let plan = Arc::new(plan.map_err(|problem| {
                 Error::invalid(folders[0].join(folder::METADATA).display(), problem)
             })?);
-            cursors.extend(folder::streams(folders, &plan, &mut damage)?);
+            let lengths = Lengths::of(&tracer);
+            let of_notes = lengths.0.get(&Member::Notes);
+            notes.extend(of_notes.map(|&length| NoteReader::new(&folders[0], length, &clock)));
+            cursors.extend(folder::streams(folders, &plan, lengths, &mut damage)?);
             tracers.push(tracer);
             plans.push(plan);
         }
-        let notes = || {
+        let tellers = || {
             plans.iter().flat_map(|plan| plan.streams.values()).flat_map(|stream| stream.notes())
         };
         let needs_history =
-            notes().any(|notes| notes.needs_history) && notes().any(Notes::makes_history);
+            tellers().any(|notes| notes.needs_history) && tellers().any(Notes::makes_history);
         let is_kernel = |tracer: &&Arc<Tracer>| tracer.text("domain") == Some("kernel");
         let main = tracers.iter().find(is_kernel).unwrap_or(&tracers[0]);
         let version = if traces.iter().any(|trace| trace.metadata.version == Version::V2) {
@@ -115,8 +123,9 @@ impl Reader {
             registry: registry.clone(),
             updates: tracers.iter().flat_map(|tracer| environment::updates(tracer)).collect(),
             shared: Shared::new(cursors.len(), damage),
-            interleave: Interleave::new(cursors.len()),
+            interleave: Interleave::new(cursors.len() + notes.len()),
             cursors,
+            notes,
             condenser: None,
             needs_history,
         })
@@ -128,7 +137,10 @@ impl Source for Reader {
         let run = match self.updates.is_empty() {
             false => Some(Run::of_updates(std::mem::take(&mut self.updates))),
             true => self.interleave.next_run(|index| {
-                let run = self.cursors[index].next_run(&mut self.shared);
+                let run = match index.checked_sub(self.cursors.len()) {
+                    None => self.cursors[index].next_run(&mut self.shared),
+                    Some(index) => self.notes[index].next_run(&mut self.shared),
+                };
                 Ok(run.map(|run| run.condensed(&mut self.condenser, &self.registry)))
             })?,
         };

@@ -9,7 +9,7 @@
 
 use tracemill_model::{ByteOrder, Quota, Update, View};
 
-use super::record::{Record, kind};
+use super::record::{Frame, Record, kind};
 use crate::cursor::{Cursor, until_nul};
 
 pub(super) const SIGNATURE: &[u8; 8] = b"tracemil";
@@ -38,6 +38,14 @@ impl Note {
     /// Whether `record` is a note, though it may be too short for one.
     pub(super) fn is(record: &Record<'_>) -> bool {
         record.kind == kind::EVENT_TYPE && record.body().starts_with(SIGNATURE)
+    }
+
+    /// The length, the time and the note of the record that `bytes` start with, in either order.
+    pub(crate) fn first_in(bytes: &[u8]) -> Option<(usize, u64, Self)> {
+        let order = if *bytes.first()? == 0 { ByteOrder::Big } else { ByteOrder::Little };
+        let Frame::Whole(record) = Record::frame(bytes, order) else { return None };
+        let (time_ns, note) = Self::decode(&record, order)?;
+        Some((record.bytes.len(), time_ns, note))
     }
 
     /// The time and the note in `record`.

@@ -236,7 +236,13 @@ impl Batch {
     /// The items in time order, each with the index of the block that holds it.
     #[inline]
     pub fn items_with_blocks(&self) -> impl Iterator<Item = (usize, Item<'_>)> {
-        self.entries.iter().map(|entry| (entry.block as usize, self.item(entry)))
+        self.items_with_entries().map(|(entry, item)| (entry.block as usize, item))
+    }
+
+    /// The same, each after its entry.
+    #[inline]
+    pub fn items_with_entries(&self) -> impl Iterator<Item = (&Entry, Item<'_>)> {
+        self.entries.iter().map(|entry| (entry, self.item(entry)))
     }
 
     /// The block at `index`, after the index of the trace that it was read from.

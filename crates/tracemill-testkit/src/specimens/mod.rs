@@ -108,7 +108,8 @@ pub fn specimens(parser: &str, folder: &Path, program: Program<'_>) -> Vec<Speci
             program(
                 [&words[..], &[copy.clone().into(), write(folder, "source", &source)]].concat(),
             );
-            Specimen::members(&copy, is_chosen)
+            let sealed = |member| Specimen { is_sealed: !is_chosen("metadata"), ..member };
+            Specimen::members(&copy, is_chosen).into_iter().map(sealed).collect::<Vec<_>>()
         };
         sources.flat_map(convert).collect()
     };

@@ -10,9 +10,9 @@ use tracemill::live::Monitor;
 use tracemill::sched::explain::{Cause, ExplainOptions, Explanation};
 use tracemill::sched::{Figures, GroupBy, Latency, LatencyOptions, MeterOptions};
 use tracemill_testkit::State::*;
-use tracemill_testkit::{Options, Recording, Simulation};
+use tracemill_testkit::{Options, Recording, Simulation, Tracepoint};
 
-use crate::support::{MS, open, seeded};
+use crate::support::{MS, note, open, seeded};
 
 /// The figures after each round.
 fn rounds(bytes: &[u8], options: MeterOptions) -> Vec<Figures> {
@@ -23,14 +23,6 @@ fn rounds(bytes: &[u8], options: MeterOptions) -> Vec<Figures> {
 
 fn totals(bytes: &[u8]) -> Figures {
     rounds(bytes, MeterOptions::default()).pop().unwrap()
-}
-
-/// A recorder's note, as docs/formats/perf.md lays it out.
-fn note(t: &mut Recording, time_ns: u64, words: [u64; 4], text: &str) {
-    let mut body = [*b"tracemil", time_ns.to_le_bytes()].concat();
-    body.extend(words.into_iter().flat_map(u64::to_le_bytes).chain(text.bytes()));
-    body.resize((body.len() + 1).next_multiple_of(8), 0);
-    t.raw_record(65, 0, &body);
 }
 
 fn reading(t: &mut Recording, time_ns: u64, path: &str, throttled_ns: u64) {
@@ -125,6 +117,22 @@ fn starvation_shows_while_it_lasts_and_a_loss_ends_it() {
         (2_001 * MS, 0, 1)
     );
     assert_eq!((figures.losses.lost_events, figures.cgroups["/batch"].run_ns), (7, 3_001 * MS));
+}
+
+#[test]
+fn a_cpu_that_is_only_a_guess_gets_no_blame() {
+    let tracepoints = [Tracepoint::Switch, Tracepoint::Waking];
+    let mut t = Options::new().cpus(2).tracepoints(&tracepoints).record();
+    t.thread(10, "web").cgroup("/web").running_on(0);
+    t.thread(20, "hog").cgroup("/batch");
+    t.thread(30, "log").cgroup("/log").running_on(1);
+    t.at(1_000 * MS).cpu(0).switch(10, Sleeping, 20);
+    t.at(1_010 * MS).cpu(1).waking_on(10, 0);
+    t.at(1_015 * MS).cpu(1).switch(30, Sleeping, 10);
+    t.at(1_020 * MS).cpu(1).switch(10, Sleeping, 0);
+
+    let web = &totals(&t.bytes()).cgroups["/web"];
+    assert_eq!((web.causes[&Cause::Unknown], web.waiting_ns()), (5 * MS, 5 * MS));
 }
 
 #[test]

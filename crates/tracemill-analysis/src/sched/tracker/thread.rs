@@ -160,7 +160,7 @@ impl Thread {
 
     /// Whether it has been woken, and no enqueue or migration has told where to. A waker records
     /// only the CPU on which it last ran.
-    pub(super) fn is_on_former_cpu(&self) -> bool {
+    pub fn is_on_former_cpu(&self) -> bool {
         matches!(self.wait(), Some((WaitKind::Wakeup, start_ns)) if self.moved_ns < start_ns)
             && !self.was_enqueued()
     }

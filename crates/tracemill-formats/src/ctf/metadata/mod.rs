@@ -122,7 +122,7 @@ fn parse_uuid(text: &str) -> Option<[u8; 16]> {
     number.filter(|_| is_shaped).map(u128::to_be_bytes)
 }
 
-fn uuid_text(uuid: [u8; 16]) -> String {
+pub fn uuid_text(uuid: [u8; 16]) -> String {
     let hex = format!("{:032x}", u128::from_be_bytes(uuid));
     [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-")
 }

@@ -158,6 +158,10 @@ impl Cursor {
     fn read_packet(&mut self, shared: &mut Shared) -> io::Result<bool> {
         let (start, length) = (self.next_start, self.files[0].length);
         if start == length {
+            if let missing @ 1.. = self.files[0].missing {
+                let end = length.saturating_add(missing);
+                self.lose(length..end, None, "the file is cut short", shared);
+            }
             self.next_file(shared);
             return Ok(true);
         } else if shared.window.loaded(start) < HEAD && !shared.maker.run.entries.is_empty() {

@@ -91,6 +91,7 @@ impl Cursor {
             end = next.map_or(end, |next| next.start);
         }
         self.lose(from..end, packet.end(), problem, shared);
+        self.files[0].missing = self.files[0].missing.saturating_sub(end.saturating_sub(length));
         Ok(true)
     }
 

@@ -13,6 +13,8 @@ use crate::input::FileSlice;
 pub struct DataFile {
     pub path: PathBuf,
     pub length: u64,
+    /// Bytes that its writer says came after those.
+    pub missing: u64,
     /// The offset of the packet to go on from, and the clock at its start.
     pub resume: (u64, u64),
     open: Option<Arc<File>>,
@@ -28,7 +30,7 @@ pub struct Window {
 
 impl DataFile {
     pub fn new(path: PathBuf, length: u64) -> Self {
-        Self { path, length, resume: (0, 0), open: None }
+        Self { path, length, missing: 0, resume: (0, 0), open: None }
     }
 
     pub fn close(&mut self) {

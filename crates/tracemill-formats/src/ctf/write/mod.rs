@@ -29,6 +29,7 @@ use tracemill_model::{
 
 use self::declarations::{Declarations, Origin, Plan};
 use self::routes::Routes;
+use super::annex::{Member, NoteWriter};
 use super::conventions::{STATE_SETTING, environment};
 use super::folder::METADATA;
 use super::metadata::Version;
@@ -39,13 +40,17 @@ pub(crate) struct Writer {
     routes: Routes,
     /// By the index of the type, and whether the event has a CPU.
     plans: Vec<[Option<Plan>; 2]>,
-    has_met_quotas: bool,
+    /// For each source.
+    notes: Vec<NoteWriter>,
 }
 
 impl Writer {
     pub fn new(scratch: &Path, version: Version, infos: &[TraceInfo]) -> Self {
         let declarations = Declarations::new(scratch, version, infos);
-        Self { declarations, routes: Routes::default(), plans: Vec::new(), has_met_quotas: false }
+        let notes = (0..infos.len()).map(|source| {
+            NoteWriter::new(scratch.join(format!("notes_{source}")), &infos[0].clock)
+        });
+        Self { declarations, routes: Routes::default(), plans: Vec::new(), notes: notes.collect() }
     }
 
     /// Adds to the environment what only the source's own formats could say about `event_type`.
@@ -100,13 +105,16 @@ impl convert::Writer for Writer {
         self.routes.lose(loss, place, &mut self.declarations)
     }
 
-    fn update(&mut self, update: &Update, trace: usize) {
-        self.has_met_quotas |= matches!(update, Update::Quota { limit: Some(_), .. });
-        self.declarations.settings[trace].extend(environment::of_update(update));
+    fn update(&mut self, update: &Update, trace: usize, time_ns: u64) -> Result<()> {
+        match environment::of_update(update) {
+            Some((key, setting)) => _ = self.declarations.settings[trace].insert(key, setting),
+            None => self.notes[trace].add(time_ns, update).map_err(Error::Output)?,
+        }
+        Ok(())
     }
 
     fn finish(mut self, Ending { infos, types, .. }: Ending<'_>) -> Result<(PathBuf, Vec<String>)> {
-        let missing = self.routes.finish().map_err(Error::Output)?;
+        let missing = self.routes.finish(&mut self.declarations).map_err(Error::Output)?;
         let auxiliary: Vec<_> =
             types.iter().filter(|(_, of)| of.auxiliary).map(|(_, of)| of.name.as_str()).collect();
         for (index, event_type) in types {
@@ -121,6 +129,13 @@ impl convert::Writer for Writer {
         if declarations.traces.is_empty() {
             declarations.class(0, Origin::Implied { is_timed: false, has_cpu: false })?;
         }
+        for (source, notes) in self.notes.into_iter().enumerate() {
+            if let Some(trace) = declarations.traces.iter_mut().find(|of| of.source == source)
+                && let Some(length) = notes.finish(&trace.folder).map_err(Error::Output)?
+            {
+                trace.lengths.0.insert(Member::Notes, length);
+            }
+        }
         for trace in &mut declarations.traces {
             trace.settings.append(&mut declarations.settings[trace.source]);
             let text = trace.finish(&infos[trace.source]);
@@ -132,12 +147,6 @@ impl convert::Writer for Writer {
                 "in {}, a record too short for its fields was filled with zeros",
                 counted(missing, "place")
             ));
-        }
-        if self.has_met_quotas {
-            remarks.push(
-                "CPU quotas and cpu.stat readings are left out, so keep the source for `explain`"
-                    .into(),
-            );
         }
         Ok((declarations.arrange(infos.len() > 1).map_err(Error::Output)?, remarks))
     }

@@ -55,6 +55,11 @@ pub fn paragraphs(trace: &OutputTrace, info: &TraceInfo) -> Vec<String> {
         recorder.unwrap_or_default()
     )];
     paragraphs.extend(trace.metadata.clocks.values().map(meaning));
+    paragraphs.push(
+        "The setting bytes_written has the trace's UUID, then the length of each stream after its class \
+         and id, so that a reader can tell whether any is missing or cut short."
+            .into(),
+    );
     if trace.has_kernel_events {
         paragraphs.push(
             "LTTng did not record this. The environment names it, and the kernel's scheduler, interrupt \

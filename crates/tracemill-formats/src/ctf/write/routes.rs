@@ -15,6 +15,7 @@ use super::encode::Encoded;
 use super::names::unique;
 use super::stream::{PacketFields, StreamFile};
 use crate::convert::Place;
+use crate::ctf::annex::{Member, NOTES_FOLDER};
 use crate::ctf::folder::METADATA;
 
 /// The bytes that all files together may hold back.
@@ -216,8 +217,9 @@ impl Routes {
         declarations: &mut Declarations,
     ) -> StreamFile {
         let trace = &mut declarations.traces[trace];
-        let name =
-            unique(name.into(), |name| name != METADATA && trace.file_names.insert(name.into()));
+        let name = unique(name.into(), |name| {
+            ![METADATA, NOTES_FOLDER].contains(&name) && trace.file_names.insert(name.into())
+        });
         let mut ids = (0..).map(|step: u64| id.wrapping_add(step << 32));
         let id = ids.find(|&id| trace.stream_ids.insert((class, id))).unwrap_or(id);
         self.files += 1;
@@ -267,12 +269,19 @@ impl Routes {
     }
 
     /// Completes the files, and gives the number of fields that were missing.
-    pub fn finish(&mut self) -> io::Result<u64> {
-        let files = self
-            .routes
-            .iter_mut()
-            .flat_map(|route| route.others.iter_mut().chain([&mut route.file]));
-        files.map(|file| file.finish().map(|()| file.out.missing)).sum()
+    pub fn finish(&mut self, declarations: &mut Declarations) -> io::Result<u64> {
+        let mut missing = 0;
+        for route in &mut self.routes {
+            for file in route.others.iter_mut().chain([&mut route.file]) {
+                let (length, [class, id]) = (file.finish()?, file.ids);
+                declarations.traces[route.trace]
+                    .lengths
+                    .0
+                    .insert(Member::Stream { class, id }, length);
+                missing += file.out.missing;
+            }
+        }
+        Ok(missing)
     }
 
     pub fn remarks(&self) -> Vec<String> {

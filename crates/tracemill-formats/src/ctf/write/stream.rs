@@ -21,6 +21,8 @@ pub struct PacketFields {
 
 pub struct StreamFile {
     path: PathBuf,
+    /// Its class and its own id.
+    pub ids: [u64; 2],
     /// Our part of each packet's header.
     header: Vec<u8>,
     is_timed: bool,
@@ -68,6 +70,7 @@ impl StreamFile {
             Default::default();
         Self {
             path,
+            ids,
             header,
             is_timed,
             fields,
@@ -248,11 +251,12 @@ impl StreamFile {
         Ok(())
     }
 
-    pub fn finish(&mut self) -> io::Result<()> {
+    /// Gives the file's length.
+    pub fn finish(&mut self) -> io::Result<u64> {
         match self.gap {
             Some(gap) => self.settle(gap.end.or(gap.begin).unwrap_or(0).max(self.last))?,
             None => self.close(self.last)?,
         }
-        self.flush()
+        self.flush().map(|()| self.written)
     }
 }

@@ -12,6 +12,7 @@ use super::events::fields_of;
 use super::fields::{Declarer, structure};
 use super::names::{unique, word};
 use super::{headers, lttng, preface};
+use crate::ctf::annex::Lengths;
 use crate::ctf::conventions::environment;
 use crate::ctf::metadata::{Metadata, StreamClass, Version, json, tsdl, with_offset};
 
@@ -28,6 +29,7 @@ pub struct OutputTrace {
     pub has_kernel_events: bool,
     pub file_names: HashSet<String>,
     pub stream_ids: HashSet<(u64, u64)>,
+    pub lengths: Lengths,
 }
 
 /// A class of streams.
@@ -72,7 +74,8 @@ impl OutputTrace {
         let uuid = new_uuid(tracer.as_ref().and_then(|tracer| tracer.uuid));
         let packet_header = Some(structure(headers::members(Scope::PacketHeader, None)));
         let metadata = Metadata { version, uuid: Some(uuid), packet_header, ..Metadata::default() };
-        let (classes, settings, has_kernel_events, file_names, stream_ids) = Default::default();
+        let (classes, settings, has_kernel_events, file_names, stream_ids, lengths) =
+            Default::default();
         Self {
             folder,
             source,
@@ -84,6 +87,7 @@ impl OutputTrace {
             has_kernel_events,
             file_names,
             stream_ids,
+            lengths,
         }
     }
 
@@ -149,9 +153,11 @@ impl OutputTrace {
                 all.chain(std::mem::take(&mut self.settings)).collect()
             }
         };
-        if let Some(view) = environment::of_view(&info.view) {
-            settings.retain(|(key, _)| *key != view.0);
-            settings.push(view);
+        for own in
+            environment::of_view(&info.view).into_iter().chain([self.lengths.setting(self.uuid)])
+        {
+            settings.retain(|(key, _)| *key != own.0);
+            settings.push(own);
         }
         let (version, mut keys) = (self.metadata.version, HashSet::new());
         let allowed = |(key, setting): (String, Setting)| {

@@ -1,5 +1,6 @@
 //! CTF, read and written. The traces are encoded here, with no code from the library.
 
+mod annex;
 mod classes;
 mod conversion;
 mod damage;

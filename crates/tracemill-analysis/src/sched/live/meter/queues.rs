@@ -241,7 +241,9 @@ impl Observer for Queues {
             State::New => thread.was_enqueued(),
             _ => thread.was_enqueued() || !machine.dictionary.has_enqueues,
         };
-        if is_waiting && now_ns >= self.blind_ns {
+        // A charge cannot be taken back, so a wait on a CPU that is only a guess has no cause.
+        let is_guessed = !machine.dictionary.has_migrations && thread.is_on_former_cpu();
+        if is_waiting && !is_guessed && now_ns >= self.blind_ns {
             self.join(id, Party::of(machine, id), thread.cpu, now_ns);
         }
     }

@@ -1,0 +1,7 @@
+//! What our writer adds where CTF has no place for it. Other readers pass it over.
+
+mod lengths;
+mod notes;
+
+pub use self::lengths::{Lengths, Member};
+pub use self::notes::{NOTES_FOLDER, NoteReader, NoteWriter};

@@ -1,0 +1,123 @@
+//! What a copy has beyond CTF: the lengths of its streams, and the recorder's notes.
+
+use std::fs;
+
+use tracemill::convert::Conversion;
+use tracemill::{Item, LossUnit, Trace, Update};
+use tracemill_testkit::Options;
+
+use super::support::{FORMATS, Folder, Packet, converted};
+use crate::support::{MS, collect, losses, note, open, packets, times, wait_and_run};
+
+/// Two streams, of which the first has several packets because of its losses.
+fn source() -> Folder {
+    let first = [Packet::ticks(0, 0, &[10, 20]), Packet::ticks(0, 2, &[30, 40])];
+    Folder::ticks(&[&first, &[Packet::ticks(1, 0, &[15, 35])]])
+}
+
+fn problems(folder: &Folder) -> Vec<String> {
+    let mut trace = folder.open();
+    times(&mut trace);
+    trace.infos()[0].damage.iter().map(|damage| damage.problem.clone()).collect()
+}
+
+#[test]
+fn every_cut_is_noticed_and_its_bytes_are_counted_once() {
+    for format in FORMATS {
+        let mut copy = source().converted(format);
+        let whole = fs::read(copy.join("chan_0")).unwrap();
+        let starts: Vec<_> = packets(&mut copy.open()).iter().map(|packet| packet.offset).collect();
+        assert!(starts[1] > 0 && problems(&copy).is_empty());
+        for length in 0..whole.len() {
+            copy = copy.with("chan_0", &whole[..length]);
+            assert!(!problems(&copy).is_empty(), "{length}");
+        }
+        // Between two packets, and in the second event, which takes 16 bytes.
+        for (length, sound) in [(starts[1], starts[1]), (starts[1] - 3, starts[1] - 16)] {
+            copy = copy.with("chan_0", &whole[..length as usize]);
+            let cuts = losses(&mut copy.open()).into_iter().filter(|of| of.unit == LossUnit::Bytes);
+            assert_eq!(cuts.flat_map(|loss| loss.count).sum::<u64>(), whole.len() as u64 - sound);
+        }
+    }
+}
+
+#[test]
+fn a_stream_may_be_renamed_but_not_left_behind() {
+    let copy = source().converted(FORMATS[0]);
+    fs::rename(copy.join("chan_1"), copy.join("other")).unwrap();
+    assert!(problems(&copy).is_empty());
+    let length = copy.join("other").metadata().unwrap().len();
+    fs::remove_file(copy.join("other")).unwrap();
+    assert_eq!(
+        problems(&copy),
+        [format!("no file holds stream 1 of class 0; {length} bytes lost")]
+    );
+    assert!(problems(&copy.converted(FORMATS[0])).is_empty());
+}
+
+#[test]
+fn lengths_that_were_copied_from_another_trace_mean_nothing() {
+    let copy = source().converted(FORMATS[0]).metadata();
+    let setting = copy.lines().find(|line| line.contains("bytes_written =")).unwrap();
+    let other = Folder::ticks(&[&[Packet::ticks(0, 0, &[10])]]);
+    let metadata = format!("{}env {{ {setting} }};", other.metadata());
+    assert!(problems(&other.with("metadata", metadata)).is_empty());
+}
+
+/// More notes than are read at a time.
+fn recording() -> Vec<u8> {
+    let mut t = Options::new().clock_data(1_700_000_000_000 * MS, MS).record();
+    t.thread(10, "web").cgroup("/shop/web");
+    note(&mut t, 0, [8, 20 * MS, 100 * MS, 0], "/shop");
+    note(&mut t, 0, [6, 10, 1, 0], "");
+    for round in 1..1000 {
+        wait_and_run(&mut t, 10, round * 10 * MS, 2 * MS);
+        note(&mut t, round * 10 * MS + MS, [9, round, round / 2, round * MS], "/shop");
+        note(&mut t, round * 10 * MS + MS, [11, 0, 0, 0], "");
+    }
+    t.bytes()
+}
+
+/// Each note, after the time of the event before it.
+fn notes(trace: &mut Trace) -> Vec<(Option<u64>, Update)> {
+    let mut latest_ns = None;
+    collect(trace, |item| match item {
+        Item::Event(event) => {
+            latest_ns = event.time_ns();
+            None
+        }
+        Item::Update { update, .. } => {
+            use Update::*;
+            matches!(update, Quota { .. } | InnerId { .. } | Throttling { .. } | CountersRead)
+                .then(|| (latest_ns, update.clone()))
+        }
+        Item::Loss(_) => None,
+    })
+}
+
+#[test]
+fn the_recorders_notes_keep_their_places_in_a_copy_of_a_copy() {
+    let mut trace = open(&recording());
+    let copy = converted(&mut trace, &Conversion::default());
+    let wanted = notes(&mut trace);
+    assert_eq!(wanted.len(), 2000);
+    assert_eq!(notes(&mut copy.open()), wanted);
+    assert_eq!(notes(&mut copy.converted(FORMATS[1]).open()), wanted);
+
+    trace.rewind().unwrap();
+    Conversion { force: true, ..Conversion::default() }.write(&mut trace, copy.path()).unwrap();
+}
+
+#[test]
+fn notes_that_are_cut_or_missing_are_damage_and_cost_no_event() {
+    let mut copy = converted(&mut open(&recording()), &Conversion::default());
+    let (whole, events) =
+        (fs::read(copy.join("tracemill/notes")).unwrap(), times(&mut copy.open()));
+    for length in [0, 56, 60, whole.len() - 1] {
+        copy = copy.with("tracemill/notes", &whole[..length]);
+        assert_eq!(problems(&copy), ["the recorder's notes are damaged or cut short"]);
+    }
+    assert_eq!(notes(&mut copy.open()).len(), 1999);
+    fs::remove_dir_all(copy.join("tracemill")).unwrap();
+    assert_eq!((problems(&copy).len(), times(&mut copy.open())), (1, events));
+}
