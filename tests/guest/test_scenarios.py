@@ -91,6 +91,9 @@ class Scenarios(Scenario):
             planted = "neighbour", "/batch"
 
         explained = self.json(f"explain res/perf.data --cgroup {victim}")
+        self.sh("tracemill convert res/perf.data -o copy")
+        of_copy = self.json(f"explain copy --cgroup {victim}")
+        self.assertEqual(of_copy["quotas"], explained["quotas"])
         verdict = explained["verdict"]
         self.assertTrue(verdict, explained["reason"])
         if folder.name == "jvm":

@@ -63,7 +63,7 @@ impl DataSet {
             true => (Ok(events()?), derive()),
             false => std::thread::scope(|scope| {
                 let derived = scope.spawn(derive);
-                (events(), derived.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+                (events(), tracemill_model::joined(derived.join()))
             }),
         };
         let (tallies, (waits, pauses)) = (tallies?, derived?);

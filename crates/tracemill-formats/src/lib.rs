@@ -68,9 +68,9 @@ fn reader(input: Input, registry: &Registry, options: &Options) -> Result<Box<dy
         return Ok(Box::new(jfr::Reader::open(input, registry)?));
     }
     if let input::Content::Folder(root) = &input.content {
-        let folders = ctf::trace_folders(root).map_err(|cause| Error::io(&input.name, cause))?;
-        if !folders.is_empty() {
-            return Ok(Box::new(ctf::Reader::open(&input, root, folders, registry, options)?));
+        let contents = ctf::contents(root).map_err(|cause| Error::io(&input.name, cause))?;
+        if !contents.traces.is_empty() {
+            return Ok(Box::new(ctf::Reader::open(&input, root, contents, registry, options)?));
         }
         let files = ltt::files(root).map_err(|cause| Error::io(&input.name, cause))?;
         if !files.is_empty() {
@@ -96,7 +96,7 @@ fn left_out_of(folder: &Path) -> Option<PathBuf> {
             && Input::open(path).is_ok_and(is_trace)
     };
     let file = folder.read_dir().ok()?.flatten().map(|entry| entry.path()).find(is_other);
-    file.or_else(|| recordings.first().and_then(|_| ctf::trace_folders(folder).ok()?.pop()))
+    file.or_else(|| recordings.first().and_then(|_| ctf::contents(folder).ok()?.traces.pop()))
 }
 
 fn not_a_trace(input: &Input) -> Error {

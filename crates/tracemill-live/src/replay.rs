@@ -11,7 +11,7 @@ use rustix::time::ClockId;
 use serde::Serialize;
 use tracemill_analysis::sched::{Act, Coverage, Part, Script};
 use tracemill_model::words::grouped;
-use tracemill_model::{Error, Result};
+use tracemill_model::{Error, Result, joined};
 
 use crate::kernel::{clock_ns, procfs};
 
@@ -121,9 +121,7 @@ impl Replay {
             let threads = players.iter().map(|player| player.thread().clone()).collect();
             let (elapsed, finished) = stage.direct(threads, timeout, is_stopped);
             cast.map_err(|cause| too_many(parts.len(), players.len(), &cause))?;
-            let join = |player: thread::ScopedJoinHandle<'_, _>| {
-                player.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-            };
+            let join = |player: thread::ScopedJoinHandle<'_, _>| joined(player.join());
             Ok::<_, Error>((players.into_iter().map(join).collect::<Vec<_>>(), elapsed, finished))
         })?;
         let row = |(recorded, replayed)| ReplayRow { recorded, replayed };

@@ -61,5 +61,5 @@ impl Disk {
 #[cold]
 fn join(thread: Option<JoinHandle<io::Result<()>>>) -> io::Result<()> {
     let ended = thread.map_or(Ok(Ok(())), JoinHandle::join);
-    ended.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    tracemill_model::joined(ended)
 }

@@ -244,8 +244,9 @@ impl Writer for Perfetto {
         Ok(())
     }
 
-    fn update(&mut self, update: &Update, trace: usize, _: u64) -> Result<()> {
-        self.narrator.take_aside(Item::Update { trace, update }, trace);
+    fn update(&mut self, update: &Update, time_ns: u64, place: Place<'_>) -> Result<()> {
+        let (trace, _) = place.batch.block(place.block);
+        self.narrator.take_aside(time_ns, Item::Update { trace, update }, trace);
         self.follow(None, self.narrator.now_ns());
         Ok(())
     }
@@ -256,7 +257,10 @@ impl Writer for Perfetto {
                 self.has_left_out = true;
                 self.narrator.take_event(&event)?;
             }
-            _ => self.narrator.take_aside(item, place.batch.block(place.block).0),
+            Item::Loss(loss) => {
+                self.narrator.take_aside(loss.from_ns, item, place.batch.block(place.block).0)
+            }
+            _ => {}
         }
         self.follow(None, self.narrator.now_ns());
         Ok(())

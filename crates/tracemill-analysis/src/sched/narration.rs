@@ -124,10 +124,10 @@ impl Narrator {
     }
 
     /// Takes the next loss or update, which is of the trace with this index.
-    pub fn take_aside(&mut self, item: Item<'_>, trace: usize) {
+    pub fn take_aside(&mut self, time_ns: u64, item: Item<'_>, trace: usize) {
         self.notes.facts.clear();
         if self.digesters[trace].is_some() {
-            self.pass.take_aside(item, &mut self.notes);
+            self.pass.take_aside(time_ns, item, &mut self.notes);
         }
     }
 

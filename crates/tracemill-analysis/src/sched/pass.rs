@@ -98,7 +98,7 @@ impl Pass {
                 Step::Digest { time_ns, cpu, trace, digest } => {
                     self.take(time_ns, cpu, trace, digest, observer)?
                 }
-                Step::Aside(item) => self.take_aside(item, observer),
+                Step::Aside(time_ns, item) => self.take_aside(time_ns, item, observer),
             }
         }
         Ok(())
@@ -131,7 +131,7 @@ impl Pass {
     }
 
     #[inline(never)]
-    pub fn take_aside(&mut self, item: Item<'_>, observer: &mut impl Observer) {
+    pub fn take_aside(&mut self, time_ns: u64, item: Item<'_>, observer: &mut impl Observer) {
         let Window { from_ns, to_ns } = self.window;
         match item {
             Item::Loss(loss) if loss.from_ns <= to_ns => {
@@ -152,7 +152,7 @@ impl Pass {
                 self.tracker.machine.apply(update);
                 observer.updated(&self.tracker.machine, update);
                 if let Update::Exit { tid, .. } = *update {
-                    self.tracker.exit(tid, observer);
+                    self.tracker.exit(time_ns.min(to_ns), tid, observer);
                 }
             }
             _ => {}

@@ -89,7 +89,7 @@ impl Arrays {
 
     fn catch_up(&mut self) -> Result<()> {
         let Some(maker) = self.maker.take() else { return Ok(()) };
-        let batch = maker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        let batch = tracemill_model::joined(maker.join());
         batch.map(|batch| self.batches.push(batch)).map_err(failure)
     }
 }

@@ -103,6 +103,7 @@ pub fn run(flags: Flags, outcome: &mut Outcome) -> Result<()> {
     let (symbols, labels) =
         (flags.kallsyms.read()?, Labels { host: flags.host, trace: flags.label });
     let trace = outcome.open_to_write(&flags.traces, is_parquet || query.reads_twice())?;
+    let leaves_symbols = !is_parquet && !symbols.is_empty();
     let converted = match format.of_events() {
         Some(format) => Conversion { format, query, force }.write(trace, &flags.output),
         None => DataSet { query, force, symbols, labels }.write(trace, &flags.output),
@@ -115,6 +116,9 @@ pub fn run(flags: Flags, outcome: &mut Outcome) -> Result<()> {
         converted.losses
     ));
     converted.remarks.iter().for_each(|remark| say(format!("{output}: {remark}")));
+    if leaves_symbols {
+        say(format!("{output}: it holds nothing of --kallsyms, so keep that file for `explain`"));
+    }
     trace.infos().iter().flat_map(|info| show::skipped(info, "converted")).for_each(say);
     Ok(())
 }

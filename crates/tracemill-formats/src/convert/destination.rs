@@ -155,7 +155,7 @@ fn holds_only_traces(folder: &Path) -> io::Result<bool> {
         let (is_folder, path) =
             entry.and_then(|entry| Ok((entry.file_type()?.is_dir(), entry.path())))?;
         let belongs = if is_folder {
-            let is_annex = path.ends_with("index") || path.ends_with(crate::ctf::NOTES_FOLDER);
+            let is_annex = path.ends_with("index") || crate::ctf::holds_only_notes(&path)?;
             is_trace && is_annex || holds_only_traces(&path)?
         } else {
             is_trace && is_part_of_trace(&path)?

@@ -66,9 +66,7 @@ fn run(
                     events += u64::from(!event.event_type().auxiliary);
                 }
                 (true, Item::Loss(loss)) => writer.loss(&loss, place)?,
-                (_, Item::Update { trace, update }) => {
-                    writer.update(update, trace, entry.time_ns)?
-                }
+                (_, Item::Update { update, .. }) => writer.update(update, entry.time_ns, place)?,
                 _ => writer.left_out(item, place)?,
             }
         }

@@ -31,8 +31,8 @@ pub trait Writer {
     fn event(&mut self, event: &Event<'_>, place: Place<'_>, context: &Context) -> Result<()>;
     /// A loss that may have taken chosen events.
     fn loss(&mut self, loss: &Loss, place: Place<'_>) -> Result<()>;
-    /// An update of the trace with this index.
-    fn update(&mut self, update: &Update, trace: usize, time_ns: u64) -> Result<()>;
+    /// An update, whether or not its time was chosen.
+    fn update(&mut self, update: &Update, time_ns: u64, place: Place<'_>) -> Result<()>;
     /// An event or a loss that was read and not chosen.
     fn left_out(&mut self, _item: Item<'_>, _place: Place<'_>) -> Result<()> {
         Ok(())

@@ -6,10 +6,9 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use tracemill_model::words::counted;
 use tracemill_model::{Error, Result, Stream};
 
-use super::annex::{Lengths, Member};
+use super::annex::{Lengths, Span};
 use super::metadata::{Metadata, Role};
 use super::plan::TracePlan;
 use super::stream::packet::{HEAD, Heads, Packet};
@@ -22,6 +21,9 @@ pub const METADATA: &str = "metadata";
 /// That of a kernel trace with every event and system call is under 1 MB.
 const LARGEST_METADATA: u64 = 32 << 20;
 
+/// A folder of traces has few other files, so only so many are looked into.
+const MOST_OTHERS: usize = 4096;
+
 /// One trace. A session that was rotated has a folder for each chunk.
 pub struct Found {
     pub metadata: Metadata,
@@ -30,24 +32,48 @@ pub struct Found {
     pub folders: Vec<PathBuf>,
 }
 
-/// The folders at or below `root` that have metadata, in order of name. Links to folders are not
-/// followed further than one step, since they can form loops.
-pub fn trace_folders(root: &Path) -> io::Result<Vec<PathBuf>> {
-    let (mut found, mut unvisited) = (Vec::new(), vec![(root.to_path_buf(), true)]);
+/// What is at or below a folder.
+#[derive(Default)]
+pub struct Contents {
+    /// The folders that have metadata, in order of name.
+    pub traces: Vec<PathBuf>,
+    /// The files that are in none of those.
+    others: Vec<PathBuf>,
+}
+
+impl Contents {
+    /// Streams that cannot be read for want of metadata.
+    pub fn orphans(&self) -> impl Iterator<Item = &PathBuf> {
+        self.others.iter().filter(|path| {
+            let mut head = [0; 4];
+            fs::File::open(path).and_then(|mut file| file.read_exact(&mut head)).is_ok()
+                && super::is_stream(&head)
+        })
+    }
+}
+
+/// Links to folders are not followed further than one step, since they can form loops.
+pub fn contents(root: &Path) -> io::Result<Contents> {
+    let (mut found, mut unvisited) = (Contents::default(), vec![(root.to_path_buf(), true)]);
     while let Some((folder, may_descend)) = unvisited.pop() {
         if is_trace(&folder) {
-            found.push(folder);
+            found.traces.push(folder);
         } else if may_descend {
             for entry in fs::read_dir(&folder)? {
                 let (kind, path) =
                     entry.and_then(|entry| Ok((entry.file_type()?, entry.path())))?;
-                if !is_hidden(&path) && (kind.is_dir() || kind.is_symlink()) {
+                if is_hidden(&path) {
+                    continue;
+                } else if kind.is_dir() || kind.is_symlink() {
                     unvisited.push((path, kind.is_dir()));
+                } else if kind.is_file() && found.others.len() < MOST_OTHERS {
+                    found.others.push(path);
                 }
             }
         }
     }
-    found.sort();
+    found.traces.sort();
+    found.others.sort();
     Ok(found)
 }
 
@@ -89,12 +115,12 @@ pub fn traces(folders: Vec<PathBuf>) -> Result<Vec<Found>> {
     Ok(traces.into_values().collect())
 }
 
-/// The streams in `folders`, by class and id. A file with no sound packet is added to `damage`,
-/// and so is a stream that only `lengths` has.
+/// The streams in `folders`, by class and id. A file with no sound packet is added to `damage`.
+/// A stream that only `lengths` has is all missing.
 pub fn streams(
     folders: &[PathBuf],
     plan: &Arc<TracePlan>,
-    mut lengths: Lengths,
+    lengths: &Lengths,
     damage: &mut Damages,
 ) -> Result<Vec<Cursor>> {
     let (mut window, mut registers) = (Window::default(), vec![0; plan.registers]);
@@ -118,15 +144,25 @@ pub fn streams(
             }
         }
     }
+    for &[class, id] in lengths.streams.keys().filter(|[class, _]| plan.streams.contains_key(class))
+    {
+        let key = |alone| (class, Some(id), alone);
+        if streams.range(key(None)..=key(Some(usize::MAX))).next().is_none() {
+            streams.insert(key(None), vec![((0, None), DataFile::new(folders[0].clone(), 0))]);
+        }
+    }
     let mut cursors = Vec::new();
     for (((class, id, _), mut files), number) in streams.into_iter().zip(0..) {
         files.sort_by_key(|&(order, _)| order);
-        let written = id.and_then(|id| lengths.0.remove(&Member::Stream { class, id }));
         let found = files.iter().map(|(_, file)| file.length).sum();
-        if let Some((written, (_, last))) = written.zip(files.last_mut()) {
-            last.missing = written.saturating_sub(found);
+        let written = id.and_then(|id| lengths.streams.get(&[class, id]));
+        if let Some((&written, (_, last))) = written.zip(files.last_mut()) {
+            last.missing = Some(Span { bytes: written.bytes.saturating_sub(found), ..written });
         }
-        let name = files[0].1.path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        let name = match files[0].1.path.file_name().filter(|_| found > 0) {
+            Some(name) => name.to_string_lossy().into_owned(),
+            None => "missing".into(),
+        };
         let stream =
             Stream { class: plan.streams[&class].class.clone(), id: id.unwrap_or(number), name };
         cursors.push(Cursor::new(
@@ -134,13 +170,6 @@ pub fn streams(
             plan.clone(),
             files.into_iter().map(|(_, file)| file).collect(),
         ));
-    }
-    for (member, length) in lengths.0 {
-        if let (Member::Stream { class, id }, 1..) = (member, length) {
-            let lost = counted(length, "byte");
-            let problem = format!("no file holds stream {id} of class {class}; {lost} lost");
-            damage.add(folders[0].display(), 0, problem);
-        }
     }
     Ok(cursors)
 }

@@ -15,7 +15,7 @@ mod plan;
 mod stream;
 mod write;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use tracemill_model::filter::Window;
@@ -23,10 +23,10 @@ use tracemill_model::{
     Batch, Condenser, Error, Packet, Registry, Result, Source, TraceInfo, Tracer, Update,
 };
 
-pub(crate) use self::annex::NOTES_FOLDER;
-use self::annex::{Lengths, Member, NoteReader};
+pub(crate) use self::annex::holds_only_notes;
+use self::annex::{Lengths, NoteReader};
 use self::conventions::{Notes, environment};
-pub(crate) use self::folder::{METADATA, is_trace, trace_folders};
+pub(crate) use self::folder::{METADATA, contents, is_trace};
 pub use self::metadata::Version;
 use self::plan::TracePlan;
 use self::stream::{Cursor, Shared};
@@ -40,8 +40,11 @@ const MAGIC: u32 = 0xc1fc_1fc1;
 
 /// Whether a file that starts with `head` is one of those in a trace's folder.
 pub(crate) fn is_part(head: &[u8]) -> bool {
-    metadata::is_metadata(head)
-        || [MAGIC.to_le_bytes(), MAGIC.to_be_bytes()].iter().any(|magic| head.starts_with(magic))
+    metadata::is_metadata(head) || is_stream(head)
+}
+
+fn is_stream(head: &[u8]) -> bool {
+    [MAGIC.to_le_bytes(), MAGIC.to_be_bytes()].iter().any(|magic| head.starts_with(magic))
 }
 
 pub(crate) struct Reader {
@@ -60,19 +63,27 @@ pub(crate) struct Reader {
 }
 
 impl Reader {
-    /// Opens the traces in `folders`, which are at or below `root`, the folder of `input`.
+    /// Opens the traces in `contents`, those of `root`, the folder of `input`.
     pub fn open(
         input: &Input,
         root: &Path,
-        folders: Vec<PathBuf>,
+        contents: folder::Contents,
         registry: &Registry,
         options: &crate::Options,
     ) -> Result<Self> {
-        let mut traces = folder::traces(folders)?;
+        let mut damage = Damages::default();
+        for path in contents.orphans() {
+            damage.add(
+                path.display(),
+                0,
+                "this stream has no metadata beside it; the whole file is lost",
+            );
+        }
+        let mut traces = folder::traces(contents.traces)?;
         let clock = clocks::align(&mut traces, options.rounds_as_babeltrace)
             .map_err(|problem| Error::invalid(root.display(), problem))?;
-        let (mut cursors, mut notes, mut damage, mut tracers, mut plans) =
-            (Vec::new(), Vec::new(), Damages::default(), Vec::new(), Vec::new());
+        let (mut cursors, mut notes, mut tracers, mut plans) =
+            (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         for folder::Found { metadata, folders, .. } in &traces {
             let below = folders[0].strip_prefix(root).unwrap_or(Path::new(""));
             let folder =
@@ -87,9 +98,12 @@ impl Reader {
                 Error::invalid(folders[0].join(folder::METADATA).display(), problem)
             })?);
             let lengths = Lengths::of(&tracer);
-            let of_notes = lengths.0.get(&Member::Notes);
-            notes.extend(of_notes.map(|&length| NoteReader::new(&folders[0], length, &clock)));
-            cursors.extend(folder::streams(folders, &plan, lengths, &mut damage)?);
+            let streams = folder::streams(folders, &plan, &lengths, &mut damage)?;
+            let stream = streams.first().map(|cursor| cursor.stream.clone());
+            notes.extend(
+                lengths.notes.map(|length| NoteReader::new(&folders[0], length, stream, &clock)),
+            );
+            cursors.extend(streams);
             tracers.push(tracer);
             plans.push(plan);
         }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, sync_channel};
 
-use tracemill_model::{Batch, Context, Error, Item, Result, Text, Trace, TraceInfo, Types};
+use tracemill_model::{Batch, Context, Error, Item, Result, Text, Trace, TraceInfo, Types, joined};
 
 use super::turns::Turns;
 use super::{Format, Lines, Listed, Listing, Surroundings};
@@ -63,9 +63,7 @@ pub(super) fn run<L: Lines>(
             }
         }
         drop(senders);
-        let join = |worker: std::thread::ScopedJoinHandle<'_, _>| {
-            worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-        };
+        let join = |worker: std::thread::ScopedJoinHandle<'_, _>| joined(worker.join());
         Ok::<_, Error>(workers.into_iter().map(join).collect::<Vec<_>>())
     })?;
     turns.into_result().map_err(Error::Output)?;

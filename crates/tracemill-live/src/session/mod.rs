@@ -17,7 +17,7 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use tracemill_formats::perf_writer::{self, Description, Note, Records};
-use tracemill_model::{Batch, Condenser, Error, Registry, Result, Source, TraceInfo};
+use tracemill_model::{Batch, Condenser, Error, Registry, Result, Source, TraceInfo, joined};
 
 use self::census::Census;
 use self::cgroups::Cgroups;
@@ -91,7 +91,7 @@ impl Session {
             let start = || Self::start_here(options, Reach::Children, setup);
             let thread = std::thread::Builder::new().spawn_scoped(scope, start);
             let thread = thread.map_err(|cause| Error::io("a thread to start on", cause))?;
-            thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+            joined(thread.join())
         })
     }
 

@@ -149,10 +149,13 @@ impl Context {
 
     /// Takes in the next update.
     pub fn apply(&mut self, update: &Update) {
-        self.revision += u64::from(!matches!(update, Update::Map { .. } | Update::Exit { .. }));
         match *update {
             Update::Name { tid, pid, ref name } => {
                 let task = self.tasks.entry(tid).or_default();
+                // CTF names a thread each time that it runs.
+                if task.pid == pid && task.name.as_ref().is_some_and(|own| Arc::ptr_eq(own, name)) {
+                    return;
+                }
                 (task.pid, task.name) = (pid, Some(name.clone()));
             }
             Update::Fork { tid, pid, parent_tid, parent_pid } => {
@@ -186,6 +189,7 @@ impl Context {
                 }
             }
         }
+        self.revision += u64::from(!matches!(update, Update::Map { .. } | Update::Exit { .. }));
     }
 
     /// What is known of the thread `tid`.

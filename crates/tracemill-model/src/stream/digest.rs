@@ -54,8 +54,8 @@ pub enum Step<'a> {
         /// What the condenser made of it.
         digest: Digest,
     },
-    /// A loss or an update.
-    Aside(Item<'a>),
+    /// A loss or an update, after its time.
+    Aside(u64, Item<'a>),
 }
 
 #[doc(hidden)]
@@ -119,7 +119,7 @@ impl Condensed {
                     trace: self.0.blocks[entry.block as usize].trace,
                     digest: Digest::new(tag, [entry.record, entry.payload, entry.end]),
                 },
-                Err(_) => Step::Aside(self.0.item(entry)),
+                Err(_) => Step::Aside(entry.time_ns, self.0.item(entry)),
             },
         )
     }

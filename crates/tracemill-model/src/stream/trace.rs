@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use super::{Batch, Condenser, Digests, Entry, Merge};
 use crate::filter::Window;
-use crate::{Error, EventType, Packet, Registry, Result, TraceInfo, Types};
+use crate::{Error, EventType, Packet, Registry, Result, TraceInfo, Types, joined};
 
 /// Batches that the reader may get ahead by, whole and condensed. A round of perf's is read in one
 /// go and released in another, so with fewer the two threads would take turns.
@@ -203,8 +203,7 @@ impl Trace {
             }
         };
         let Ok((batch, infos)) = received else {
-            self.infos =
-                reader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).infos();
+            self.infos = joined(reader.join()).infos();
             return None;
         };
         self.reading = Reading::Ahead(batches, reader);

@@ -43,10 +43,10 @@ impl Condensing {
         for step in condensed.steps() {
             match step {
                 Step::Digest { time_ns, .. } => self.newest_ns = self.newest_ns.max(time_ns),
-                Step::Aside(Item::Update { update: &Update::CgroupRemoved { id }, .. }) => {
+                Step::Aside(_, Item::Update { update: &Update::CgroupRemoved { id }, .. }) => {
                     self.removed.push(id)
                 }
-                Step::Aside(_) => {}
+                Step::Aside(..) => {}
             }
         }
         condensed

@@ -55,7 +55,7 @@ impl StallWatch {
         let Some(batch) = self.follower.next_batch()? else { return Ok(false) };
         if let Some(family) = &mut self.lookout.family {
             for step in batch.steps() {
-                if let Step::Aside(Item::Update { update, .. }) = step
+                if let Step::Aside(_, Item::Update { update, .. }) = step
                     && let Update::Fork { pid, parent_pid, .. } = *update
                 {
                     if family.contains(&parent_pid) {

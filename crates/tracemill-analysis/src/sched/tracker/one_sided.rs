@@ -26,8 +26,9 @@ impl Tracker {
     }
 
     /// A thread stops being recorded when it exits, so no switch follows.
-    pub fn exit(&mut self, tid: u32, observer: &mut impl Observer) {
+    pub fn exit(&mut self, time_ns: u64, tid: u32, observer: &mut impl Observer) {
         if let Some(id) = self.machine.owner(tid).filter(|_| self.seen.switch_ins > 0) {
+            self.machine.now_ns = self.machine.now_ns.max(time_ns);
             self.end_lone_run(id, observer);
             self.leave(id, State::Dead, observer);
         }

@@ -8,46 +8,54 @@ use tracemill_model::{Setting, Tracer};
 
 use crate::ctf::metadata::uuid_text;
 
-/// A part of a trace. Streams go by their ids, so that their files can be renamed.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Member {
-    Stream { class: u64, id: u64 },
-    Notes,
+const SETTING: &str = "bytes_written";
+/// Keeps the setting well within a fragment of CTF 2.
+const MOST_STREAMS: usize = 8192;
+
+/// A stream's bytes, its clock's readings at its start and its end, and its CPU.
+#[derive(Clone, Copy)]
+pub struct Span {
+    pub bytes: u64,
+    pub first: u64,
+    pub last: u64,
+    pub cpu: Option<u32>,
 }
 
 #[derive(Default)]
-pub struct Lengths(pub BTreeMap<Member, u64>);
+pub struct Lengths {
+    /// By class and id, so that files can be renamed.
+    pub streams: BTreeMap<[u64; 2], Span>,
+    pub notes: Option<u64>,
+}
 
 impl Lengths {
-    const SETTING: &str = "bytes_written";
-
     /// Other converters copy the environment and lay the packets out anew. They also choose
     /// another UUID, so the setting starts with the one that it holds for.
     pub fn setting(&self, uuid: [u8; 16]) -> (String, Setting) {
         let mut text = uuid_text(uuid);
-        for (member, length) in &self.0 {
-            let _ = match member {
-                Member::Stream { class, id } => write!(text, " {class}.{id}={length}"),
-                Member::Notes => write!(text, " notes={length}"),
-            };
+        for ([class, id], Span { bytes, first, last, cpu }) in
+            self.streams.iter().take(MOST_STREAMS)
+        {
+            let _ = write!(text, " {class}.{id}={bytes}@{first}-{last}");
+            text.extend(cpu.map(|cpu| format!("/{cpu}")));
         }
-        (Self::SETTING.into(), Setting::Text(text))
+        text.extend(self.notes.map(|bytes| format!(" notes={bytes}")));
+        (SETTING.into(), Setting::Text(text))
     }
 
     /// Nothing, unless we wrote the trace.
     pub fn of(tracer: &Tracer) -> Self {
-        let stated = tracer.text(Self::SETTING).zip(tracer.uuid);
+        let stated = tracer.text(SETTING).zip(tracer.uuid);
         let list = stated.and_then(|(text, uuid)| text.strip_prefix(&uuid_text(uuid)));
-        let entry = |word: &str| {
-            let (name, length) = word.split_once('=')?;
-            let member = match name.split_once('.') {
-                Some((class, id)) => {
-                    Member::Stream { class: class.parse().ok()?, id: id.parse().ok()? }
-                }
-                None => (name == "notes").then_some(Member::Notes)?,
-            };
-            Some((member, length.parse().ok()?))
+        let words = || list.unwrap_or_default().split(' ');
+        let stream = |word: &str| {
+            let mut numbers = word.split(['.', '=', '@', '-', '/']);
+            let mut next = || numbers.next()?.parse().ok();
+            let [class, id, bytes, first, last] = [next()?, next()?, next()?, next()?, next()?];
+            let cpu = next().and_then(|cpu: u64| cpu.try_into().ok());
+            Some(([class, id], Span { bytes, first, last, cpu }))
         };
-        Self(list.unwrap_or_default().split(' ').filter_map(entry).collect())
+        let notes = words().find_map(|word| word.strip_prefix("notes=")?.parse().ok());
+        Self { streams: words().filter_map(stream).take(MOST_STREAMS).collect(), notes }
     }
 }

@@ -3,5 +3,5 @@
 mod lengths;
 mod notes;
 
-pub use self::lengths::{Lengths, Member};
-pub use self::notes::{NOTES_FOLDER, NoteReader, NoteWriter};
+pub use self::lengths::{Lengths, Span};
+pub use self::notes::{NOTES_FOLDER, NoteReader, NoteWriter, holds_only_notes};

@@ -7,7 +7,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use tracemill_model::{Aside, Block, Clock, Update};
+use tracemill_model::{Aside, Block, Clock, Stream, Update, View};
 
 use crate::buffers::Items;
 use crate::ctf::stream::Shared;
@@ -26,20 +26,37 @@ fn origin_ns(clock: &Clock) -> u64 {
     clock.origin_ns.unwrap_or(0) as u64
 }
 
+/// Whether `folder` is that of a trace's notes, with nothing else in it.
+pub fn holds_only_notes(folder: &Path) -> io::Result<bool> {
+    let entries = folder.read_dir()?.collect::<io::Result<Vec<_>>>()?;
+    Ok(folder.ends_with(NOTES_FOLDER) && entries.iter().all(|entry| entry.file_name() == FILE))
+}
+
 pub struct NoteWriter {
-    path: PathBuf,
+    folder: PathBuf,
     origin_ns: u64,
     records: Records,
     written: u64,
 }
 
 impl NoteWriter {
-    /// The notes are kept at `path` until their trace is known.
-    pub fn new(path: PathBuf, clock: &Clock) -> Self {
-        Self { path, origin_ns: origin_ns(clock), records: Records::default(), written: 0 }
+    /// For the trace in `folder`.
+    pub fn new(folder: &Path, clock: &Clock) -> Self {
+        let (folder, origin_ns) = (folder.join(NOTES_FOLDER), origin_ns(clock));
+        Self { folder, origin_ns, records: Records::default(), written: 0 }
     }
 
-    /// Passes over an update that is no note.
+    /// Whether nothing else would tell of `update`, in a trace with this `view`.
+    pub fn takes(update: &Update, view: &View) -> bool {
+        match update {
+            // Where whole CPUs are recorded, a switch shows each thread's end.
+            Update::Exit { .. } => !matches!(view, View::Machine | View::Cpus(_)),
+            Update::Quota { .. } | Update::Throttling { .. } | Update::CountersRead => true,
+            Update::CgroupRemoved { .. } | Update::InnerId { .. } => true,
+            _ => false,
+        }
+    }
+
     pub fn add(&mut self, time_ns: u64, update: &Update) -> io::Result<()> {
         self.records.note(time_ns.wrapping_add(self.origin_ns), &Note::Update(update.clone()));
         if self.records.bytes.len() < PIECE { Ok(()) } else { self.flush() }
@@ -48,32 +65,29 @@ impl NoteWriter {
     fn flush(&mut self) -> io::Result<()> {
         let bytes = std::mem::take(&mut self.records.bytes);
         self.written += bytes.len() as u64;
-        OpenOptions::new().append(true).create(true).open(&self.path)?.write_all(&bytes)
+        fs::create_dir_all(&self.folder)?;
+        OpenOptions::new().append(true).create(true).open(self.folder.join(FILE))?.write_all(&bytes)
     }
 
-    /// Moves the notes into the trace in `folder` and gives their length, if there are any.
-    pub fn finish(mut self, folder: &Path) -> io::Result<Option<u64>> {
-        if self.written == 0 && self.records.bytes.is_empty() {
-            return Ok(None);
-        }
-        self.flush()?;
-        fs::create_dir(folder.join(NOTES_FOLDER))?;
-        fs::rename(&self.path, folder.join(NOTES_FOLDER).join(FILE))?;
-        Ok(Some(self.written))
+    /// Gives the length of the notes.
+    pub fn finish(mut self) -> io::Result<u64> {
+        self.flush().map(|()| self.written)
     }
 }
 
 pub struct NoteReader {
     file: DataFile,
+    /// Any stream of their trace, which tells a writer whose they are.
+    stream: Option<Arc<Stream>>,
     origin_ns: u64,
     offset: u64,
 }
 
 impl NoteReader {
     /// Reads the notes of the trace in `folder`, which should be `length` bytes.
-    pub fn new(folder: &Path, length: u64, clock: &Clock) -> Self {
+    pub fn new(folder: &Path, length: u64, stream: Option<Arc<Stream>>, clock: &Clock) -> Self {
         let file = DataFile::new(folder.join(NOTES_FOLDER).join(FILE), length);
-        Self { file, origin_ns: origin_ns(clock), offset: 0 }
+        Self { file, stream, origin_ns: origin_ns(clock), offset: 0 }
     }
 
     /// The next updates, or `None` at the end.
@@ -105,6 +119,8 @@ impl NoteReader {
             damage.add(self.file.path.display(), start, problem);
             self.offset = self.file.length;
         }
-        Some(Run { blocks: vec![Arc::new(Block::of_asides(items.asides))], entries: items.entries })
+        let mut block = Block::of_asides(items.asides);
+        block.stream = self.stream.clone();
+        Some(Run { blocks: vec![Arc::new(block)], entries: items.entries })
     }
 }

@@ -8,7 +8,7 @@ mod notes;
 use tracemill_model::{EventType, Field, Kind, PayloadInt, Scope, StreamClass};
 
 pub use self::kernel::STATE_SETTING;
-pub use self::notes::{Memory, Notes};
+pub use self::notes::{Memory, News, Notes};
 
 /// The name of an event that has none, as Babeltrace shows it.
 pub const UNNAMED: &str = "<unknown>";

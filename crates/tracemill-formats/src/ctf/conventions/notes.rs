@@ -33,6 +33,12 @@ pub struct Notes {
     is_always_news: bool,
 }
 
+/// What an event tells of a thread.
+pub enum News<'a> {
+    Name { tid: u32, pid: Option<u32>, name: &'a [u8] },
+    Fork(Update),
+}
+
 /// The names that have been told, so that telling one again allocates nothing.
 #[derive(Default)]
 pub struct Memory {
@@ -99,17 +105,10 @@ impl Thread {
     }
 
     #[inline(always)]
-    fn named(&self, block: &[u8], payload: usize, memory: &mut Memory) -> Option<Update> {
+    fn named<'a>(&self, block: &'a [u8], payload: usize) -> Option<News<'a>> {
         let (tid, name) = (id(self.tid, block, payload)?, until_nul(self.name(block, payload)?));
-        if memory.names.len() == MOST_REMEMBERED {
-            memory.names.clear();
-        }
-        let known = memory.names.entry(tid).or_default();
-        if **known != *name {
-            *known = name.into();
-        }
         let pid = self.pid.and_then(|pid| id(pid, block, payload));
-        (!name.is_empty()).then(|| Update::Name { tid, pid, name: known.clone() })
+        (!name.is_empty()).then_some(News::Name { tid, pid, name })
     }
 }
 
@@ -121,6 +120,17 @@ impl Memory {
     /// Another stream is read from here on, so its next thread is news whichever it is.
     pub fn change_stream(&mut self) {
         self.latest = None;
+    }
+
+    pub fn shared_name(&mut self, tid: u32, name: &[u8]) -> Arc<[u8]> {
+        if self.names.len() == MOST_REMEMBERED {
+            self.names.clear();
+        }
+        let known = self.names.entry(tid).or_default();
+        if **known != *name {
+            *known = name.into();
+        }
+        known.clone()
     }
 }
 
@@ -175,24 +185,24 @@ impl Notes {
         block: &[u8],
         payload: usize,
         memory: &mut Memory,
-        mut tell: impl FnMut(Update),
+        mut tell: impl FnMut(News<'_>, &mut Memory),
     ) {
         if let Some(running) =
             self.running.as_ref().filter(|running| !running.is_latest(block, payload, memory))
         {
             memory.latest = running.brief(block, payload);
-            if let Some(named) = running.named(block, payload, memory) {
-                tell(named);
+            if let Some(named) = running.named(block, payload) {
+                tell(named, memory);
             }
         }
         let Some((subject, parent)) = &self.subject else { return };
-        let named = subject.named(block, payload, memory);
-        if let Some(Update::Name { tid, pid: Some(pid), .. }) = named
+        let named = subject.named(block, payload);
+        if let Some(News::Name { tid, pid: Some(pid), .. }) = named
             && let Some([Some(parent_tid), Some(parent_pid)]) =
                 parent.map(|ids| ids.map(|field| id(field, block, payload)))
         {
-            tell(Update::Fork { tid, pid, parent_tid, parent_pid });
+            tell(News::Fork(Update::Fork { tid, pid, parent_tid, parent_pid }), memory);
         }
-        named.map(tell);
+        named.into_iter().for_each(|named| tell(named, memory));
     }
 }

@@ -1,6 +1,6 @@
 //! The loop over a packet's events.
 
-use tracemill_model::{Aside, Entry};
+use tracemill_model::Entry;
 
 use super::run::RunMaker;
 use crate::ctf::conventions::{Memory, Notes};
@@ -94,9 +94,13 @@ impl Events<'_> {
     /// Gives the event's CPU.
     #[inline(never)]
     fn take_notes(&mut self, notes: &Notes, time_ns: u64, block: &[u8], payload: usize) -> u32 {
-        notes.take(block, payload, self.memory, |update| {
-            self.maker.add_aside(Aside::Update(update), time_ns, None)
-        });
+        notes.take(
+            block,
+            payload,
+            self.memory,
+            #[inline(always)]
+            |news, memory| self.maker.add_news(news, time_ns, memory),
+        );
         let Some(field) = notes.cpu else { return self.cpu };
         field.read(&block[payload..]).and_then(|cpu| cpu.try_into().ok()).unwrap_or(Entry::NO_CPU)
     }

@@ -45,7 +45,7 @@ pub struct Shared {
 }
 
 pub struct Cursor {
-    stream: Arc<Stream>,
+    pub stream: Arc<Stream>,
     trace: Arc<TracePlan>,
     plan: Arc<StreamPlan>,
     /// The first is being read.
@@ -87,9 +87,10 @@ pub fn head_problem(fault: Fault) -> String {
 
 impl Cursor {
     pub fn new(stream: Stream, trace: Arc<TracePlan>, files: VecDeque<DataFile>) -> Self {
+        let is_missing = files.iter().all(|file| file.length == 0);
         Self {
             plan: trace.streams[&stream.class.id].clone(),
-            registers: vec![0; trace.registers],
+            registers: vec![0; if is_missing { 0 } else { trace.registers }],
             stream: Arc::new(stream),
             trace,
             files,
@@ -158,10 +159,7 @@ impl Cursor {
     fn read_packet(&mut self, shared: &mut Shared) -> io::Result<bool> {
         let (start, length) = (self.next_start, self.files[0].length);
         if start == length {
-            if let missing @ 1.. = self.files[0].missing {
-                let end = length.saturating_add(missing);
-                self.lose(length..end, None, "the file is cut short", shared);
-            }
+            self.lose_missing(shared);
             self.next_file(shared);
             return Ok(true);
         } else if shared.window.loaded(start) < HEAD && !shared.maker.run.entries.is_empty() {

@@ -3,12 +3,14 @@
 use std::fmt::Display;
 use std::io;
 
-use tracemill_model::LossUnit;
 use tracemill_model::words::{counted, duration};
+use tracemill_model::{Entry, Kind, LossUnit, PayloadInt, Scope};
 
 use super::losses::Gap;
 use super::packet::{Heads, Packet};
+use super::window::DataFile;
 use super::{Cursor, Shared};
+use crate::ctf::annex::Span;
 
 /// Less padding than this is not searched for packets.
 const SMALLEST_PACKET: u64 = 64;
@@ -91,8 +93,42 @@ impl Cursor {
             end = next.map_or(end, |next| next.start);
         }
         self.lose(from..end, packet.end(), problem, shared);
-        self.files[0].missing = self.files[0].missing.saturating_sub(end.saturating_sub(length));
+        if let Some(missing) = &mut self.files[0].missing {
+            missing.bytes = missing.bytes.saturating_sub(end.saturating_sub(length));
+        }
         Ok(true)
+    }
+
+    /// Reports what should follow the end of the file.
+    pub(super) fn lose_missing(&mut self, shared: &mut Shared) {
+        let DataFile { path, length, missing, .. } = &self.files[0];
+        let Some(Span { bytes: bytes @ 1.., first, last, cpu }) = *missing else { return };
+        let problem = match length {
+            0 => format!("no file holds stream {}", self.stream.id),
+            _ => "the file is cut short".into(),
+        };
+        let lost = counted(bytes, "byte");
+        shared.damage.add(path.display(), *length, format_args!("{problem}; {lost} lost"));
+        if *length > 0 || self.make_up_packet(cpu, shared) {
+            let from = self.clock.max(first);
+            let gap = Gap { from, to: last.max(from), unit: LossUnit::Bytes, count: Some(bytes) };
+            self.add_loss(gap, shared);
+        }
+    }
+
+    /// A loss can be written again only with the fields of a packet. If those are all integers,
+    /// this gives them as zeros, apart from the CPU.
+    fn make_up_packet(&mut self, cpu: Option<u32>, shared: &mut Shared) -> bool {
+        let mut declared =
+            self.plan.class.fields.iter().filter(|field| field.scope <= Scope::PacketContext);
+        let mut fields = vec![0; self.trace.packet_size as usize];
+        if let Some((PayloadInt { offset, int }, cpu)) = self.plan.cpu.zip(cpu) {
+            let bytes = &u64::from(cpu).to_le_bytes()[..int.size.into()];
+            fields[offset as usize..][..bytes.len()].copy_from_slice(bytes);
+            self.cpu = Some(cpu).filter(|&cpu| cpu != Entry::NO_CPU);
+        }
+        shared.maker.enter(&fields, &self.stream);
+        declared.all(|field| matches!(field.kind, Kind::Int(_)))
     }
 
     /// Reports `bytes` of the file as damaged. Events resume when the clock reads `until`.

@@ -2,20 +2,24 @@
 
 use std::sync::Arc;
 
-use tracemill_model::{Aside, Entry, Stream};
+use tracemill_model::{Aside, Entry, Stream, Update};
 
 use crate::buffers::Buffers;
+use crate::ctf::conventions::{Memory, News};
 use crate::ctf::decode::Output;
 use crate::interleave::Run;
 
 const MOST_SPARE_BUFFERS: usize = 32;
 /// A packet whose fields differ from the last one's starts a block.
 const MOST_BLOCKS: usize = 16;
+const NAME_SLOTS: usize = 1024;
 
 pub struct RunMaker {
     pub out: Output,
     pub run: Run,
-    pub asides: Vec<Aside>,
+    asides: Vec<Aside>,
+    /// By the low bits of a tid: where in `asides` its name may be.
+    names: Box<[u32; NAME_SLOTS]>,
     /// The length of the packet's fields at the start of `out`, once they are there.
     fields: Option<usize>,
     /// Bytes of the file that are read at a time.
@@ -26,7 +30,8 @@ pub struct RunMaker {
 impl RunMaker {
     pub fn new(length: usize) -> Self {
         let (out, run, asides) = Default::default();
-        Self { out, run, asides, fields: None, length, buffers: Buffers::new(MOST_SPARE_BUFFERS) }
+        let (names, buffers) = (Box::new([0; _]), Buffers::new(MOST_SPARE_BUFFERS));
+        Self { out, run, asides, names, fields: None, length, buffers }
     }
 
     pub fn most_entries(&self) -> usize {
@@ -50,10 +55,34 @@ impl RunMaker {
 
     #[inline(always)]
     pub fn add_aside(&mut self, aside: Aside, time_ns: u64, cpu: Option<u32>) {
-        self.run
-            .entries
-            .push(Entry { block: self.block(), ..Entry::aside(self.asides.len(), time_ns, cpu) });
+        self.refer_to(self.asides.len(), time_ns, cpu);
         self.asides.push(aside);
+    }
+
+    /// A thread is named each time that it runs, but its block need hold the name only once.
+    #[inline(always)]
+    pub fn add_news(&mut self, news: News<'_>, time_ns: u64, memory: &mut Memory) {
+        let update = match news {
+            News::Fork(update) => update,
+            News::Name { tid, pid, name } => {
+                let slot = &mut self.names[tid as usize % NAME_SLOTS];
+                let index = *slot as usize;
+                if let Some(Aside::Update(Update::Name { tid: t, pid: p, name: held })) =
+                    self.asides.get(index)
+                    && (*t, *p, &**held) == (tid, pid, name)
+                {
+                    return self.refer_to(index, time_ns, None);
+                }
+                *slot = self.asides.len() as u32;
+                Update::Name { tid, pid, name: memory.shared_name(tid, name) }
+            }
+        };
+        self.add_aside(Aside::Update(update), time_ns, None);
+    }
+
+    #[inline(always)]
+    fn refer_to(&mut self, aside: usize, time_ns: u64, cpu: Option<u32>) {
+        self.run.entries.push(Entry { block: self.block(), ..Entry::aside(aside, time_ns, cpu) });
     }
 
     /// Makes the open block one that starts with these fields of a packet.

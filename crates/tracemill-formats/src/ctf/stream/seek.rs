@@ -77,7 +77,7 @@ impl Cursor {
         }
         if let Some((number, length)) = end {
             self.files.truncate(number + 1);
-            (self.files[number].length, self.files[number].missing) = (length, 0);
+            (self.files[number].length, self.files[number].missing) = (length, None);
         }
     }
 }

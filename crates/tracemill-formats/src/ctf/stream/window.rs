@@ -6,6 +6,7 @@ use std::io::{self, Read};
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use crate::ctf::annex::Span;
 use crate::ctf::plan::quick_header::REACH;
 use crate::input::FileSlice;
 
@@ -13,8 +14,8 @@ use crate::input::FileSlice;
 pub struct DataFile {
     pub path: PathBuf,
     pub length: u64,
-    /// Bytes that its writer says came after those.
-    pub missing: u64,
+    /// What its writer says came after those bytes.
+    pub missing: Option<Span>,
     /// The offset of the packet to go on from, and the clock at its start.
     pub resume: (u64, u64),
     open: Option<Arc<File>>,
@@ -30,7 +31,7 @@ pub struct Window {
 
 impl DataFile {
     pub fn new(path: PathBuf, length: u64) -> Self {
-        Self { path, length, missing: 0, resume: (0, 0), open: None }
+        Self { path, length, missing: None, resume: (0, 0), open: None }
     }
 
     pub fn close(&mut self) {

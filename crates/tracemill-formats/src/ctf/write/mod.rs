@@ -19,6 +19,7 @@ mod rtems;
 mod stream;
 mod trace;
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -29,7 +30,7 @@ use tracemill_model::{
 
 use self::declarations::{Declarations, Origin, Plan};
 use self::routes::Routes;
-use super::annex::{Member, NoteWriter};
+use super::annex::NoteWriter;
 use super::conventions::{STATE_SETTING, environment};
 use super::folder::METADATA;
 use super::metadata::Version;
@@ -40,17 +41,16 @@ pub(crate) struct Writer {
     routes: Routes,
     /// By the index of the type, and whether the event has a CPU.
     plans: Vec<[Option<Plan>; 2]>,
-    /// For each source.
-    notes: Vec<NoteWriter>,
+    /// By the index of the output's trace.
+    notes: BTreeMap<usize, NoteWriter>,
+    sources: Vec<TraceInfo>,
 }
 
 impl Writer {
     pub fn new(scratch: &Path, version: Version, infos: &[TraceInfo]) -> Self {
         let declarations = Declarations::new(scratch, version, infos);
-        let notes = (0..infos.len()).map(|source| {
-            NoteWriter::new(scratch.join(format!("notes_{source}")), &infos[0].clock)
-        });
-        Self { declarations, routes: Routes::default(), plans: Vec::new(), notes: notes.collect() }
+        let (routes, plans, notes) = Default::default();
+        Self { declarations, routes, plans, notes, sources: infos.to_vec() }
     }
 
     /// Adds to the environment what only the source's own formats could say about `event_type`.
@@ -105,10 +105,17 @@ impl convert::Writer for Writer {
         self.routes.lose(loss, place, &mut self.declarations)
     }
 
-    fn update(&mut self, update: &Update, trace: usize, time_ns: u64) -> Result<()> {
-        match environment::of_update(update) {
-            Some((key, setting)) => _ = self.declarations.settings[trace].insert(key, setting),
-            None => self.notes[trace].add(time_ns, update).map_err(Error::Output)?,
+    fn update(&mut self, update: &Update, time_ns: u64, place: Place<'_>) -> Result<()> {
+        let (source, block) = place.batch.block(place.block);
+        if let Some((key, setting)) = environment::of_update(update) {
+            self.declarations.settings[source].insert(key, setting);
+        } else if NoteWriter::takes(update, &self.sources[source].view) {
+            let implied = Origin::Implied { is_timed: true, has_cpu: true };
+            let origin = block.stream.as_ref().map_or(implied, |of| Origin::Declared(&of.class));
+            let (trace, _) = self.declarations.class(source, origin)?;
+            let (folder, clock) = (&self.declarations.traces[trace].folder, &self.sources[0].clock);
+            let notes = self.notes.entry(trace).or_insert_with(|| NoteWriter::new(folder, clock));
+            notes.add(time_ns, update).map_err(Error::Output)?;
         }
         Ok(())
     }
@@ -129,12 +136,8 @@ impl convert::Writer for Writer {
         if declarations.traces.is_empty() {
             declarations.class(0, Origin::Implied { is_timed: false, has_cpu: false })?;
         }
-        for (source, notes) in self.notes.into_iter().enumerate() {
-            if let Some(trace) = declarations.traces.iter_mut().find(|of| of.source == source)
-                && let Some(length) = notes.finish(&trace.folder).map_err(Error::Output)?
-            {
-                trace.lengths.0.insert(Member::Notes, length);
-            }
+        for (trace, notes) in self.notes {
+            declarations.traces[trace].lengths.notes = Some(notes.finish().map_err(Error::Output)?);
         }
         for trace in &mut declarations.traces {
             trace.settings.append(&mut declarations.settings[trace.source]);

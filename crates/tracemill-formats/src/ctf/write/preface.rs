@@ -56,8 +56,8 @@ pub fn paragraphs(trace: &OutputTrace, info: &TraceInfo) -> Vec<String> {
     )];
     paragraphs.extend(trace.metadata.clocks.values().map(meaning));
     paragraphs.push(
-        "The setting bytes_written has the trace's UUID, then the length of each stream after its class \
-         and id, so that a reader can tell whether any is missing or cut short."
+        "The setting bytes_written has the trace's UUID, then for each stream its class, id, bytes, \
+         first time, last time and CPU, so that a reader can tell whether any is missing or cut short."
             .into(),
     );
     if trace.has_kernel_events {

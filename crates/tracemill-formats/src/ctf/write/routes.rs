@@ -15,7 +15,7 @@ use super::encode::Encoded;
 use super::names::unique;
 use super::stream::{PacketFields, StreamFile};
 use crate::convert::Place;
-use crate::ctf::annex::{Member, NOTES_FOLDER};
+use crate::ctf::annex::NOTES_FOLDER;
 use crate::ctf::folder::METADATA;
 
 /// The bytes that all files together may hold back.
@@ -41,6 +41,7 @@ struct Route {
     class: u64,
     id: u64,
     name: String,
+    cpu: Option<u32>,
     /// The source's own clock, if it is kept. If not, ticks are nanoseconds.
     counter: Option<Counter>,
     is_timed: bool,
@@ -114,7 +115,7 @@ impl Routes {
                 * u64::from(*is_timed)
         };
         self.uncountable_losses +=
-            u64::from(loss.unit == LossUnit::Bytes || loss.count.is_none() && file.has_packets);
+            u64::from(loss.unit == LossUnit::Bytes || loss.count.is_none() && file.first.is_some());
         file.lose(ticks(loss.from_ns), ticks(loss.to_ns), loss.unit, loss.count)
             .map_err(Error::Output)
     }
@@ -158,7 +159,7 @@ impl Routes {
                     encoded
                 });
             // A block that only tells of damage has no packet.
-            if header.missing + context.missing == 0 || !route.file.has_packets {
+            if header.missing + context.missing == 0 || route.file.first.is_none() {
                 route.file.set_fields(&PacketFields { header, context }).map_err(Error::Output)?;
             }
             route.block = (self.batches, place.block);
@@ -201,6 +202,7 @@ impl Routes {
             class,
             id,
             name,
+            cpu,
             counter,
             is_timed,
             file,
@@ -273,11 +275,10 @@ impl Routes {
         let mut missing = 0;
         for route in &mut self.routes {
             for file in route.others.iter_mut().chain([&mut route.file]) {
-                let (length, [class, id]) = (file.finish()?, file.ids);
                 declarations.traces[route.trace]
                     .lengths
-                    .0
-                    .insert(Member::Stream { class, id }, length);
+                    .streams
+                    .insert(file.ids, file.finish(route.cpu)?);
                 missing += file.out.missing;
             }
         }

@@ -8,6 +8,7 @@ use tracemill_model::LossUnit;
 
 use super::encode::Encoded;
 use crate::ctf::MAGIC;
+use crate::ctf::annex::Span;
 
 /// Small enough to seek by, and large enough that headers cost nothing.
 const PACKET_BYTES: u64 = 1 << 20;
@@ -37,7 +38,8 @@ pub struct StreamFile {
     limit: usize,
     sequence: u64,
     discarded: u64,
-    pub has_packets: bool,
+    /// When its first packet begins, if it has one.
+    pub first: Option<u64>,
     gap: Option<Gap>,
 }
 
@@ -66,7 +68,7 @@ impl StreamFile {
         let header =
             [&MAGIC.to_le_bytes()[..], &uuid, &ids[0].to_le_bytes(), &ids[1].to_le_bytes()]
                 .concat();
-        let (out, written, packet, last, limit, sequence, discarded, has_packets, gap) =
+        let (out, written, packet, last, limit, sequence, discarded, first, gap) =
             Default::default();
         Self {
             path,
@@ -81,7 +83,7 @@ impl StreamFile {
             limit,
             sequence,
             discarded,
-            has_packets,
+            first,
             gap,
         }
     }
@@ -155,9 +157,9 @@ impl StreamFile {
         let from = from.max(self.last);
         let (to, is_events) = (to.max(from), matches!(unit, LossUnit::Events | LossUnit::Items));
         // A count in a stream's first packet is how CTF says "some, perhaps before this".
-        let is_before_start = is_events && count.is_none() && !self.has_packets;
+        let is_before_start = is_events && count.is_none() && self.first.is_none();
         let mut gap = self.gap.unwrap_or_default();
-        if self.packet.is_some() || from > self.last || !self.has_packets {
+        if self.packet.is_some() || from > self.last || self.first.is_none() {
             gap = Gap {
                 begin: gap.begin.filter(|&at| at > from),
                 end: gap.end.filter(|&at| at > from),
@@ -208,8 +210,11 @@ impl StreamFile {
         let start = self.position();
         self.out.bytes.extend_from_slice(&self.header);
         self.out.append(&self.fields.header);
-        (self.packet, self.has_packets, self.last) =
-            (Some(Open { start, context: self.position(), begin }), true, begin);
+        (self.packet, self.first, self.last) = (
+            Some(Open { start, context: self.position(), begin }),
+            self.first.or(Some(begin)),
+            begin,
+        );
         self.out.bytes.extend_from_slice(&[0; 48][if self.is_timed { 0 } else { 16 }..]);
         self.out.append(&self.fields.context);
     }
@@ -251,12 +256,12 @@ impl StreamFile {
         Ok(())
     }
 
-    /// Gives the file's length.
-    pub fn finish(&mut self) -> io::Result<u64> {
+    pub fn finish(&mut self, cpu: Option<u32>) -> io::Result<Span> {
         match self.gap {
             Some(gap) => self.settle(gap.end.or(gap.begin).unwrap_or(0).max(self.last))?,
             None => self.close(self.last)?,
         }
-        self.flush().map(|()| self.written)
+        self.flush()?;
+        Ok(Span { bytes: self.written, first: self.first.unwrap_or(0), last: self.last, cpu })
     }
 }

@@ -3,11 +3,16 @@
 use std::fs;
 
 use tracemill::convert::Conversion;
+use tracemill::sched::Latency;
 use tracemill::{Item, LossUnit, Trace, Update};
-use tracemill_testkit::Options;
+use tracemill_testkit::{Options, Scope};
 
 use super::support::{FORMATS, Folder, Packet, converted};
-use crate::support::{MS, collect, losses, note, open, packets, times, wait_and_run};
+use crate::support::{
+    MS, collect, losses, note, one_wait, open, packets, row, times, wait_and_run,
+};
+
+const WALL_NS: u64 = 1_700_000_000_000 * MS;
 
 /// Two streams, of which the first has several packets because of its losses.
 fn source() -> Folder {
@@ -48,11 +53,27 @@ fn a_stream_may_be_renamed_but_not_left_behind() {
     assert!(problems(&copy).is_empty());
     let length = copy.join("other").metadata().unwrap().len();
     fs::remove_file(copy.join("other")).unwrap();
+    assert_eq!(problems(&copy), [format!("no file holds stream 1; {length} bytes lost")]);
+    for trace in [&mut copy.open(), &mut copy.converted(FORMATS[0]).open()] {
+        let spans: Vec<_> =
+            losses(trace).iter().map(|loss| (loss.cpu, loss.from_ns, loss.to_ns)).collect();
+        assert_eq!(spans, [(Some(1), 15, 35), (Some(0), 20, 30)]);
+    }
+}
+
+#[test]
+fn streams_that_have_lost_their_metadata_are_damage() {
+    let both = Folder::empty();
+    for name in ["a", "b"] {
+        Conversion::default().write(&mut source().open(), both.join(name)).unwrap();
+    }
+    let both = both.with("README", "not a stream");
+    assert!(problems(&both).is_empty());
+    fs::remove_file(both.join("b/metadata")).unwrap();
     assert_eq!(
-        problems(&copy),
-        [format!("no file holds stream 1 of class 0; {length} bytes lost")]
+        problems(&both),
+        ["this stream has no metadata beside it; the whole file is lost"; 2]
     );
-    assert!(problems(&copy.converted(FORMATS[0])).is_empty());
 }
 
 #[test]
@@ -66,7 +87,7 @@ fn lengths_that_were_copied_from_another_trace_mean_nothing() {
 
 /// More notes than are read at a time.
 fn recording() -> Vec<u8> {
-    let mut t = Options::new().clock_data(1_700_000_000_000 * MS, MS).record();
+    let mut t = Options::new().clock_data(WALL_NS, MS).record();
     t.thread(10, "web").cgroup("/shop/web");
     note(&mut t, 0, [8, 20 * MS, 100 * MS, 0], "/shop");
     note(&mut t, 0, [6, 10, 1, 0], "");
@@ -104,8 +125,40 @@ fn the_recorders_notes_keep_their_places_in_a_copy_of_a_copy() {
     assert_eq!(notes(&mut copy.open()), wanted);
     assert_eq!(notes(&mut copy.converted(FORMATS[1]).open()), wanted);
 
-    trace.rewind().unwrap();
-    Conversion { force: true, ..Conversion::default() }.write(&mut trace, copy.path()).unwrap();
+    let replace = |copy: &Folder| {
+        let forced = Conversion { force: true, ..Conversion::default() };
+        forced.write(&mut open(&recording()), copy.path())
+    };
+    replace(&copy).unwrap();
+    assert!(replace(&copy.with("tracemill/thesis", "precious")).is_err());
+}
+
+#[test]
+fn notes_stay_with_their_own_trace() {
+    let (both, plain) = (Folder::empty(), one_wait(Options::new().clock_data(WALL_NS, MS), MS));
+    for (name, bytes) in [("a", &plain), ("b", &recording()), ("c", &plain)] {
+        Conversion::default().write(&mut open(bytes), both.join(name)).unwrap();
+    }
+    let copy = both.converted(FORMATS[0]);
+    let count = |name| notes(&mut tracemill::open(copy.join(name)).unwrap()).len();
+    assert_eq!(["a", "b", "c"].map(count), [0, 2000, 0]);
+}
+
+#[test]
+fn a_thread_that_is_followed_alone_stops_running_when_it_exits() {
+    let mut t = Options::new().scope(Scope::Threads(vec![10, 20])).switch_events().record();
+    t.thread(10, "brief");
+    t.thread(20, "late");
+    t.at(MS).switch_in(10);
+    t.at(2 * MS).exit_record(10);
+    t.at(300 * MS).switch_in(20);
+    t.at(301 * MS).switch_out(20, false);
+    let mut source = open(&t.bytes());
+    let copy = converted(&mut source, &Conversion::default());
+    for trace in [&mut source, &mut copy.open()] {
+        let latency = Latency::of(trace, &Default::default()).unwrap();
+        assert_eq!(row(&latency, 10).run_ns, Some(MS));
+    }
 }
 
 #[test]
