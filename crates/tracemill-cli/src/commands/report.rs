@@ -42,13 +42,11 @@ pub fn run(flags: Flags, outcome: &mut Outcome) -> Result<()> {
         .then(|| Destination::new(output, *force || is_expendable(output), &inputs))
         .transpose()?;
 
-    let mut twin = trace.duplicate()?;
-    let (activity, explained) = std::thread::scope(|scope| {
-        let activity = scope.spawn(|| Activity::of(trace, &options.selection));
-        let explained = Explanation::with_exhibits(&mut twin, baseline.as_mut(), &options);
-        (activity.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), explained)
-    });
-    let activity = activity?;
+    let mut explained = Explanation::with_exhibits(trace, baseline.as_mut(), &options);
+    let activity = match &mut explained {
+        Ok((_, exhibits)) => std::mem::take(&mut exhibits.activity),
+        Err(_) => Activity::of(trace, &options.selection)?,
+    };
     // Later readings may stop early, or pass over events.
     let infos = trace.infos().to_vec();
     let is_asked = !options.selection.subject.is_everyone() || baseline.is_some();

@@ -5,7 +5,7 @@
 //!              └────▶ schema, pools ─▶ run (sorted) ──┴─▶ merge by start ─▶ draft
 //! ```
 //!
-//! A chunk is loaded when the merge reaches its start, so one or two are in memory at a time.
+//! A chunk is loaded while the one before is merged, so about two are in memory at a time.
 
 mod chunk;
 mod draft;
@@ -23,24 +23,32 @@ mod wire;
 use std::cmp::Reverse;
 use std::ops::Range;
 use std::sync::Arc;
+use std::thread::{self, JoinHandle};
 
 use rustc_hash::FxHashSet;
 use tracemill_model::filter::Window;
 use tracemill_model::words::{counted, duration};
-use tracemill_model::{Batch, Clock, Error, Registry, Result, Source, TraceInfo, View, Wanted};
+use tracemill_model::{
+    Batch, Clock, Damage, Error, Registry, Result, Source, TraceInfo, View, Wanted, joined,
+};
 
 pub(crate) use self::chunk::files;
 use self::chunk::{Chunk, MAGIC, Store};
 use self::draft::Draft;
-use self::run::{Memory, Run};
+use self::run::{Memory, Order, Run};
 use self::schema::Catalog;
-use self::shelf::Shelf;
+use self::shelf::{Decoding, Shelf};
 use self::wire::Record;
 use crate::damage::Damages;
 use crate::input::{Content, Input};
 
 /// Events may outlast their chunk by a twentieth of it and this much, while it is being closed.
 const CLOSING_NS: u64 = 1_000_000_000;
+/// A chunk with fewer wanted events, or more bytes, is not loaded before it is due.
+const FEWEST_AHEAD: usize = 10_000;
+const LARGEST_AHEAD: usize = 64 << 20;
+
+type Loader = JoinHandle<(Result<(), Damage>, Run)>;
 
 pub(crate) fn recognises(input: &Input) -> bool {
     match &input.content {
@@ -61,6 +69,8 @@ pub(crate) struct Reader {
     /// Whether a loss stands for the damage.
     has_told_damage: bool,
     runs: Vec<Run>,
+    /// Once the next chunk has been thought of: the thread that loads it, if there is one.
+    ahead: Option<Option<Loader>>,
     spare: Memory,
     draft: Draft,
 }
@@ -89,7 +99,7 @@ impl Reader {
             ..input.info("jfr")
         };
         let shelf = Shelf::new(chunks, Catalog::new(registry.clone()), damage);
-        let (due, early, gaps, has_told_damage, runs, spare) = Default::default();
+        let (due, early, gaps, has_told_damage, runs, ahead, spare) = Default::default();
         Ok(Self {
             info,
             shelf,
@@ -99,6 +109,7 @@ impl Reader {
             gaps,
             has_told_damage,
             runs,
+            ahead,
             spare,
             draft: Draft::new(),
         })
@@ -138,22 +149,59 @@ impl Reader {
         early.sort_by_key(|(time_ns, index, range)| Reverse((*time_ns, *index, range.start)));
     }
 
+    /// `None` if the chunk has no loss, and no event that is wanted.
+    fn order(&self, decoding: &Decoding) -> Option<Order> {
+        let survey = &self.shelf.surveys[decoding.chunk];
+        let plans =
+            || survey.counts.keys().filter_map(|id| decoding.schema.events.get_key_value(id));
+        let wanted = plans().filter(|(_, of)| (self.is_wanted)(&of.event_type));
+        let wanted: FxHashSet<_> = wanted.map(|(&id, _)| id).collect();
+        (!wanted.is_empty() || plans().any(|(_, of)| of.lost_bytes.is_some())).then(|| Order {
+            chunk: self.shelf.chunks[decoding.chunk].clone(),
+            due_ns: survey.due_ns,
+            events: wanted.iter().map(|id| survey.counts[id] as usize).sum(),
+            is_all: wanted.len() == survey.counts.len(),
+            wanted,
+        })
+    }
+
+    /// Loads the next chunk on another thread, or else whoever takes the events would stand idle
+    /// for that long.
+    fn load_ahead(&mut self) {
+        if self.ahead.is_none()
+            && self.runs.len() == 1
+            && let Some(&(_, index)) = self.due.last()
+        {
+            let decoding = self.shelf.decoding(index);
+            let order = self
+                .order(&decoding)
+                .filter(|order| order.events >= FEWEST_AHEAD && order.chunk.size <= LARGEST_AHEAD);
+            self.ahead = Some(order.and_then(|order| {
+                let mut run = Run::new(decoding, std::mem::take(&mut self.spare));
+                let load = move || (run.load(&order), run);
+                thread::Builder::new().name("JFR loader".into()).spawn(load).ok()
+            }));
+        }
+    }
+
     fn start_run(&mut self, index: usize) {
-        let mut run = Run::new(self.shelf.decoding(index), std::mem::take(&mut self.spare));
-        let (chunk, survey) = (&self.shelf.chunks[index], &self.shelf.surveys[index]);
-        let mut wanted = FxHashSet::default();
-        for (&id, count) in &survey.counts {
-            let Some(of) = run.decoding.schema.events.get(&id) else { continue };
-            if (self.is_wanted)(&of.event_type) {
-                wanted.insert(id);
-            } else {
-                *self.info.passed_over.counts.entry(of.event_type.name.clone()).or_default() +=
-                    count;
+        let (loaded, run) = match self.ahead.take().flatten() {
+            Some(loader) => joined(loader.join()),
+            None => {
+                let mut run = Run::new(self.shelf.decoding(index), std::mem::take(&mut self.spare));
+                (self.order(&run.decoding).map_or(Ok(()), |order| run.load(&order)), run)
+            }
+        };
+        let survey = &self.shelf.surveys[index];
+        for (id, count) in &survey.counts {
+            let of = run.decoding.schema.events.get(id).map(|of| &of.event_type);
+            if let Some(of) = of.filter(|of| !(self.is_wanted)(of)) {
+                *self.info.passed_over.counts.entry(of.name.clone()).or_default() += count;
             }
         }
         let mut pen = self.draft.pen(&run.decoding);
         pen.introduce_threads(survey.due_ns);
-        let loaded = run.load(chunk, survey, &wanted, &mut pen);
+        run.write_losses(survey.due_ns, &mut pen);
         self.shelf.damage.extend(loaded.err());
         self.runs.push(run);
     }
@@ -197,6 +245,7 @@ impl Reader {
     /// Adds to the draft whatever comes next. False at the end.
     fn step(&mut self) -> bool {
         self.end_runs();
+        self.load_ahead();
         let (due_ns, early_ns) =
             (self.due.last().map(|due| due.0), self.early.last().map(|early| early.0));
         let pending = [due_ns, early_ns, self.gaps.last().map(|(gap, _)| gap.from_ns)];

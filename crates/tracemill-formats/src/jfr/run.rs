@@ -7,7 +7,6 @@ use super::chunk::{Chunk, HEADER};
 use super::draft::Pen;
 use super::schema::{EventPlan, Schema};
 use super::shelf::Decoding;
-use super::survey::Survey;
 use super::wire::{CHECKPOINT, Record};
 
 /// It passes from one run to the next.
@@ -16,6 +15,19 @@ pub struct Memory {
     bytes: Vec<u8>,
     /// The time and offset of each event.
     keys: Vec<(u64, u32)>,
+    /// The offset of each event that tells of a loss.
+    losses: Vec<u32>,
+}
+
+/// What is to be taken from a chunk. It owns its parts, so that another thread can see to it.
+pub struct Order {
+    pub chunk: Chunk,
+    /// Earlier events are read apart.
+    pub due_ns: u64,
+    /// The ids of the types, and how many events they have.
+    pub wanted: FxHashSet<u64>,
+    pub events: usize,
+    pub is_all: bool,
 }
 
 pub struct Run {
@@ -49,34 +61,25 @@ impl<'a> Plans<'a> {
 impl Run {
     pub fn new(decoding: Decoding, mut memory: Memory) -> Self {
         memory.keys.clear();
+        memory.losses.clear();
         Self { decoding, memory, next: 0, broken: None }
     }
 
-    /// Reads the chunk, if it has a loss or one of the `wanted` type ids, and puts its losses in
-    /// `pen`.
-    pub fn load(
-        &mut self,
-        chunk: &Chunk,
-        survey: &Survey,
-        wanted: &FxHashSet<u64>,
-        pen: &mut Pen<'_>,
-    ) -> Result<(), Damage> {
-        let (Memory { bytes, keys }, mut plans) =
+    /// Reads the chunk, and puts its events in order.
+    pub fn load(&mut self, order: &Order) -> Result<(), Damage> {
+        let Order { chunk, due_ns, wanted, events, is_all } = order;
+        let (Memory { bytes, keys, losses }, mut plans) =
             (&mut self.memory, Plans::new(&self.decoding.schema));
-        let is_loss = |&id: &u64| plans.get(id).is_some_and(|of| of.lost_bytes.is_some());
-        if wanted.is_empty() && !survey.counts.keys().any(is_loss) {
-            return Ok(());
-        }
         chunk.read(0..chunk.size, bytes)?;
-        keys.reserve(wanted.iter().map(|id| survey.counts[id] as usize).sum());
-        let (mut at, clock, is_all) = (HEADER, chunk.clock, wanted.len() == survey.counts.len());
+        keys.reserve(*events);
+        let (mut at, clock) = (HEADER, chunk.clock);
         while let Some(record) = Record::at(bytes, at) {
             if let Some(of) = plans.get(record.type_id) {
                 let time_ns = clock.time_ns(record.ticks);
                 if of.lost_bytes.is_some() {
-                    pen.loss(bytes, &record, of, survey.due_ns);
+                    losses.push(at as u32);
                 }
-                if time_ns >= survey.due_ns && (is_all || wanted.contains(&record.type_id)) {
+                if time_ns >= *due_ns && (*is_all || wanted.contains(&record.type_id)) {
                     keys.push((time_ns, at as u32));
                 }
             }
@@ -87,13 +90,22 @@ impl Run {
         Ok(())
     }
 
+    /// Adds the chunk's losses, which may reach back to `from_ns`.
+    pub fn write_losses(&self, from_ns: u64, pen: &mut Pen<'_>) {
+        let Memory { bytes, losses, .. } = &self.memory;
+        for record in losses.iter().filter_map(|&at| Record::at(bytes, at as usize)) {
+            pen.loss(bytes, &record, &self.decoding.schema.events[&record.type_id], from_ns);
+        }
+    }
+
     pub fn next_ns(&self) -> Option<u64> {
         Some(self.memory.keys.get(self.next)?.0)
     }
 
     /// Adds events up to `until_ns`, while there is room.
     pub fn write(&mut self, until_ns: u64, pen: &mut Pen<'_>) {
-        let (Memory { bytes, keys }, mut plans) = (&self.memory, Plans::new(&self.decoding.schema));
+        let (Memory { bytes, keys, .. }, mut plans) =
+            (&self.memory, Plans::new(&self.decoding.schema));
         for &(time_ns, at) in &keys[self.next..] {
             if time_ns > until_ns || !pen.has_room() {
                 break;

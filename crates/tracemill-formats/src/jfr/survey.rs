@@ -4,8 +4,8 @@
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
-use tracemill_model::Damage;
 use tracemill_model::filter::Window;
+use tracemill_model::{Damage, joined};
 
 use super::chunk::{Chunk, HEADER};
 use super::wire::{CHECKPOINT, METADATA, Record, Wire};
@@ -45,7 +45,7 @@ pub fn all(chunks: &[Chunk]) -> Vec<Survey> {
         let others: Vec<_> = shares.map(|share| scope.spawn(move || each(share))).collect();
         let mut surveys = each(own);
         for other in others {
-            surveys.extend(other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+            surveys.extend(joined(other.join()));
         }
         surveys
     })

@@ -110,15 +110,14 @@ fn convert(encoding: u8, bytes: &[u8], mut wire: Wire<'_>) -> Option<(String, us
     match encoding {
         3 => Some((from_java_utf8(bytes), end)),
         4 => {
-            let mut text = String::with_capacity(2 * bytes.len());
-            let mut is_whole = true;
-            let units = bytes.iter().map(|_| {
-                let unit = wire.varint();
-                is_whole &= unit.is_some();
-                unit.unwrap_or(0) as u16
-            });
-            text.extend(char::decode_utf16(units).map(|unit| unit.unwrap_or('\u{fffd}')));
-            is_whole.then_some((text, wire.at))
+            let mut units = Vec::with_capacity(bytes.len());
+            for _ in bytes {
+                units.push(wire.varint()? as u16);
+            }
+            let mut text = "\0".repeat(3 * units.len());
+            let length = encoding_rs::mem::convert_utf16_to_str(&units, &mut text);
+            text.truncate(length);
+            Some((text, wire.at))
         }
         _ => Some((encoding_rs::mem::decode_latin1(bytes).into_owned(), end)),
     }

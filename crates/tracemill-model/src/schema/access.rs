@@ -1,6 +1,6 @@
 //! The quickest way to each field of a type, worked out once.
 
-use super::{Anchor, ByteOrder, Extent, Field, Int, Kind, PayloadInt, Radix};
+use super::{Anchor, ByteOrder, Extent, Field, Int, Kind, PayloadInt, Radix, Region};
 use crate::{Event, Reference, Value, until_nul};
 
 /// A little-endian integer that is read as eight bytes and cut to size, with no branch.
@@ -50,6 +50,8 @@ pub enum Access {
     Unsigned(Word, Radix),
     /// The same among the fields of the packet.
     InBlock(Word, Radix),
+    /// A signed integer that counts from the start of the record.
+    InRecord(Word),
     /// The bits of an `f64`.
     Double(Word),
     /// Text in place.
@@ -67,6 +69,8 @@ pub enum Access {
     String(Option<u32>),
     /// A key, and its pool.
     Reference(Word, u32),
+    /// A signed integer that is present if the byte at this offset is zero.
+    Optional(Word, u32),
     /// There is no quick way.
     Other,
 }
@@ -102,8 +106,9 @@ impl Access {
             | Self::Bool(word)
             | Self::Reference(word, _)
             | Self::IndirectText(word) => word.end(),
+            Self::Optional(word, mark) => word.end().max(mark as usize + 1),
             Self::Text { offset, length } => offset as usize + length as usize,
-            Self::InBlock(..) | Self::String(_) | Self::Other => 0,
+            Self::InBlock(..) | Self::InRecord(_) | Self::String(_) | Self::Other => 0,
         }
     }
 
@@ -115,6 +120,7 @@ impl Access {
             (Anchor::Block, &Kind::Int(int), _) if !int.signed => {
                 Self::InBlock(word(int)?, int.radix)
             }
+            (Anchor::Record, &Kind::Int(int), _) if int.signed => Self::InRecord(word(int)?),
             (Anchor::Payload, &Kind::Float(int @ Int { size: 8, .. }), _) => {
                 Self::Double(word(int)?)
             }
@@ -130,6 +136,10 @@ impl Access {
             (Anchor::Payload, &Kind::Bool(int), _) => Self::Bool(word(int)?),
             (Anchor::Payload, &Kind::Reference { key, pool }, _) => {
                 Self::Reference(word(key)?, pool.try_into().ok()?)
+            }
+            (Anchor::Payload, Kind::Optional(Int { size: 1, .. }, content), _) => {
+                let Self::Signed(word) = Self::quick(content)? else { return None };
+                Self::Optional(word, field.offset)
             }
             _ => return None,
         })
@@ -150,6 +160,12 @@ impl Access {
             Self::Signed(word) => take(Value::Signed(word.read(onward)?)),
             Self::Unsigned(word, radix) => take(Value::Unsigned(word.read(onward)? as u64, radix)),
             Self::InBlock(word, radix) => take(Value::Unsigned(word.read(block)? as u64, radix)),
+            Self::InRecord(word) => {
+                let Region { record, end, .. } = event.region();
+                let onward = block.get(record as usize..)?;
+                let is_whole = record as usize + word.end() <= end as usize;
+                take(Value::Signed(word.read(onward).filter(|_| is_whole)?))
+            }
             Self::Double(word) => take(Value::Float(f64::from_bits(word.read(onward)? as u64))),
             Self::Text { offset, length } => take(Value::Text(until_nul(
                 onward.get(offset as usize..offset as usize + length as usize)?,
@@ -163,6 +179,10 @@ impl Access {
                 let (pools, key) = (event.region().pools, word.read(onward)? as u64);
                 take(Value::Reference(Reference { pools, pool: pool.into(), key }))
             }
+            Self::Optional(word, mark) => match onward.get(mark as usize)? {
+                0 => take(Value::Signed(word.read(onward)?)),
+                _ => take(Value::Null),
+            },
             Self::Other => return None,
         })
     }

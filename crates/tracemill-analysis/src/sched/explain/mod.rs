@@ -24,7 +24,7 @@ mod victims;
 mod waits;
 
 use tracemill_model::filter::{Selection, Subject};
-use tracemill_model::{Error, Result, Symbols, Trace};
+use tracemill_model::{Error, Result, Symbols, Trace, joined};
 
 use self::change::Rates;
 pub use self::exhibits::{Exhibits, Holder, Lane, Profile, Slice, Stop, Stretch, Timeline};
@@ -36,6 +36,7 @@ pub use self::waits::{Part, Wait, Waits, WaitsScope};
 use super::counterparts::Counterparts;
 use super::grouping;
 use super::short_cgroup;
+use crate::Activity;
 
 /// With no subject, no more victims than this are explained. Each costs a table of all culprits.
 pub const MOST_VICTIMS: usize = 100;
@@ -107,7 +108,17 @@ impl Explanation {
         let compared = parties.iter().filter(|_| baseline.is_some());
         let counterparts: Vec<_> =
             compared.map(|party| Counterparts::of(&party.accounts, &cast.who)).collect();
-        let mut victims = study.explain(cast, &parties, &options.symbols, exhibits)?;
+        let explain = |exhibits| study.explain(cast, &parties, &options.symbols, exhibits);
+        let mut victims = match exhibits {
+            // The journal is replayed mostly on one core, so a second reading costs least now.
+            Some(exhibits) => {
+                let count = || Activity::of(trace, &options.selection);
+                let (victims, activity) = side_by_side(|| explain(Some(exhibits)), count);
+                exhibits.activity = activity?;
+                victims?
+            }
+            None => explain(None)?,
+        };
         if let Some(baseline) = baseline {
             compare(&mut victims, &counterparts, baseline, &options.symbols)?;
         }
@@ -125,6 +136,14 @@ impl Explanation {
             coverage: study.coverage.clone(),
         })
     }
+}
+
+/// Runs `other` on a thread of its own meanwhile.
+fn side_by_side<A, B: Send>(own: impl FnOnce() -> A, other: impl FnOnce() -> B + Send) -> (A, B) {
+    std::thread::scope(|scope| {
+        let other = scope.spawn(other);
+        (own(), joined(other.join()))
+    })
 }
 
 /// The accounts of `subject`, under a short name.

@@ -14,6 +14,7 @@ use super::quota::Throttles;
 use super::recorder::Recorder;
 use super::report::{Stall, ThreadTime, TimeSplit, Victim, Waker};
 use super::scene::Scene;
+use super::side_by_side;
 use super::sweep::Tab;
 use super::verdict::Case;
 use super::victims::{self, Party, Plight};
@@ -74,11 +75,10 @@ impl<'a> Study<'a> {
             || if self.is_thorough { split_stalls(&scene, &tabs, &mut victims) } else { Ok(()) };
         match exhibits {
             // Both only read the journal, and take about as long.
-            Some(exhibits) => std::thread::scope(|scope| {
-                let splitting = scope.spawn(split);
-                *exhibits = Exhibits::new(self, &scene, &tabs)?;
-                splitting.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-            })?,
+            Some(exhibits) => {
+                let (made, split) = side_by_side(|| Exhibits::new(self, &scene, &tabs), split);
+                *exhibits = split.and(made)?;
+            }
             None => split()?,
         }
         Ok(victims)

@@ -10,7 +10,7 @@ use super::report::Cause;
 use super::scene::Scene;
 use super::study::Study;
 use super::sweep::{Bin, Tab};
-use crate::Bucket;
+use crate::{Activity, Bucket};
 
 /// The worst victim shows all its stalls, and each other one this many.
 const STALLS_OF_OTHERS: usize = 2;
@@ -25,6 +25,8 @@ pub struct Exhibits {
     pub stalls: Vec<(usize, usize)>,
     /// Who held each CPU, if the trace shows that.
     pub timeline: Option<Timeline>,
+    /// The events and the losses over time.
+    pub activity: Activity,
 }
 
 /// One victim's waits.
@@ -71,6 +73,6 @@ impl Exhibits {
         let timeline = (study.coverage.absent.idle_time.is_none())
             .then(|| Timeline::new(scene, study.recorder.ledger.selection, &foci));
         let profiles = tabs.iter().map(profile).collect();
-        Ok(Self { profiles, stalls, timeline: timeline.transpose()? })
+        Ok(Self { profiles, stalls, timeline: timeline.transpose()?, ..Self::default() })
     }
 }
