@@ -3,6 +3,7 @@
 mod commands;
 mod flags;
 mod html;
+mod memory;
 mod outcome;
 mod progress;
 mod show;
@@ -84,6 +85,7 @@ enum Sched {
 /// `--help`, this ends the process.
 pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     stop::survive_large_files();
+    memory::fit_limit();
     let mut outcome = Outcome::default();
     let result = match Program::parse_from(arguments).command {
         Command::Explain(flags) => explain::run(flags, &mut outcome),

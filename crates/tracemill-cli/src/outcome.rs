@@ -18,6 +18,15 @@ const DAMAGED: u8 = 3;
 const OVER_LIMIT: u8 = 4;
 const INCONCLUSIVE: u8 = 5;
 
+pub const STATUSES: [(u8, &str); 6] = [
+    (0, "Done. Losses that the tracer recorded are reported, and are no failure."),
+    (FAILED, "It could not be done."),
+    (MISUSED, "Wrong usage."),
+    (DAMAGED, "A trace is damaged or cut short. What was intact has been output."),
+    (OVER_LIMIT, "For check: a figure is over its limit."),
+    (INCONCLUSIVE, "For check: the trace cannot tell."),
+];
+
 /// What a command leaves for the end of the run.
 #[derive(Default)]
 pub struct Outcome {

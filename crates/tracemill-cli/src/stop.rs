@@ -1,4 +1,4 @@
-//! Ctrl-C and `SIGTERM` as a request to stop reading, so that a command can finish or clean up.
+//! Ctrl-C, `SIGTERM` and a hang-up as a request to stop reading, so that a command can finish or clean up.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, LazyLock};
@@ -11,7 +11,7 @@ static SIGNAL: LazyLock<Arc<AtomicUsize>> = LazyLock::new(Arc::default);
 
 static IS_ASKED: LazyLock<Arc<AtomicBool>> = LazyLock::new(|| {
     let is_asked = Arc::<AtomicBool>::default();
-    for signal in [SIGINT, SIGTERM] {
+    for signal in [SIGINT, SIGTERM].into_iter().chain(hang_up()) {
         flag::register_conditional_default(signal, is_asked.clone())
             .and_then(|_| flag::register_usize(signal, SIGNAL.clone(), signal as usize))
             .and_then(|_| flag::register(signal, is_asked.clone()))
@@ -19,6 +19,15 @@ static IS_ASKED: LazyLock<Arc<AtomicBool>> = LazyLock::new(|| {
     }
     is_asked
 });
+
+/// `SIGHUP`, if Linux says that it is not ignored. Catching it under `nohup` would undo that.
+fn hang_up() -> Option<i32> {
+    const SIGHUP: i32 = 1;
+    let status = std::fs::read("/proc/self/status").ok()?;
+    let status = String::from_utf8_lossy(&status);
+    let ignored = status.lines().find_map(|line| line.strip_prefix("SigIgn:\t"))?;
+    (u128::from_str_radix(ignored, 16).ok()? & 1 << (SIGHUP - 1) == 0).then_some(SIGHUP)
+}
 
 /// From now on the first signal sets the result, and a second ends the program at once.
 pub fn on_signal() -> Arc<AtomicBool> {

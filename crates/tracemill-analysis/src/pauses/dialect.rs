@@ -26,6 +26,11 @@ pub fn is_worker(name: &[u8]) -> bool {
     WORKERS.iter().any(|start| name.starts_with(start.as_bytes()))
 }
 
+/// A young collection that would not fit gives up at once, with no event, and a full one follows.
+pub fn takes_two_ids(collector: &str) -> bool {
+    collector == "SerialOld"
+}
+
 pub fn tells_of_pauses(event_name: &str) -> bool {
     matches!(Meaning::named(event_name), Some(Meaning::Pause | Meaning::Collection))
 }

@@ -1,12 +1,12 @@
 //! All that a runtime's recording says about its pauses.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
 use tracemill_model::filter::Window;
 use tracemill_model::{Context, Error, Event, Item, Loss, Losses, PerType, Result, Trace, View};
 
-use super::dialect::{Fact, Meaning};
+use super::dialect::{Fact, Meaning, takes_two_ids};
 use super::{Goal, Pause};
 
 /// A collection is one pause if this much of it is.
@@ -111,6 +111,15 @@ impl Log {
             .filter(|loss| loss.from_ns <= window.to_ns && loss.to_ns >= window.from_ns)
             .for_each(|loss| losses.add(loss));
         losses
+    }
+
+    /// How many collections have no event, though earlier and later ones do. Their ids count up.
+    pub fn skipped_collections(&self) -> u64 {
+        let mut ids: BTreeSet<_> = self.pauses.iter().filter_map(|pause| pause.gc_id).collect();
+        for (&(id, _), Collection { collector, .. }) in &self.collections {
+            ids.extend([id.saturating_sub(takes_two_ids(collector).into()), id]);
+        }
+        ids.last().zip(ids.first()).map_or(0, |(last, first)| last - first - (ids.len() as u64 - 1))
     }
 
     fn take(&mut self, event: &Event<'_>) {

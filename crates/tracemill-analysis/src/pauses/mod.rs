@@ -27,6 +27,9 @@ pub use self::report::*;
 pub use self::tracker::{Goal, MmuEvent, MmuTracker};
 use crate::sched::ThreadWaits;
 
+/// A concurrent collection has no event until it ends, and the recording may end first.
+const MOST_UNFINISHED: u64 = 2;
+
 /// What to put in a [`Pauses`] report.
 #[derive(Clone, Debug, Default)]
 pub struct PausesOptions {
@@ -94,8 +97,14 @@ impl Pauses {
                 duration(log.unplaced_ns)
             ));
         }
+        let skipped = log.skipped_collections();
         if !report.losses.is_empty() {
             report.caveats.push("the recording lacks some data, so pauses may be missing".into());
+        } else if skipped > MOST_UNFINISHED {
+            report.caveats.push(format!(
+                "the pauses of {} are missing, as when jdk.GCPhasePause has a threshold",
+                counted(skipped, "collection")
+            ));
         }
         if log.pauses.is_empty() {
             report.mmu.iter_mut().for_each(|point| {

@@ -3,7 +3,7 @@
 use serde::Serialize;
 use tracemill_model::filter::Window;
 use tracemill_model::words::{counted, grouped, percent};
-use tracemill_model::{Error, HOW_TO_RECORD, Losses, TraceInfo, View};
+use tracemill_model::{Error, HOW_TO_RECORD, Losses, Result, TraceInfo, View};
 
 use super::dialect::Limits;
 use super::tracker::{Seen, Tracker};
@@ -19,7 +19,7 @@ pub struct Coverage {
     pub from_ns: u64,
     /// Its end.
     pub to_ns: u64,
-    /// How many CPUs have events.
+    /// How many CPUs have events. That is none if the events do not say where they happened.
     pub cpus: usize,
     /// How many of those never show who ran on them, so that no figure rests on them.
     pub unshown_cpus: usize,
@@ -127,20 +127,19 @@ impl Coverage {
         tracker: &Tracker,
         from_ns: u64,
         losses: Losses,
-        gaps_ns: u64,
+        uncovered_ns: u64,
         info: &TraceInfo,
         complete: bool,
     ) -> Self {
         let to_ns = tracker.machine.now_ns;
-        let uncovered =
-            losses.lost_ns.saturating_add(gaps_ns) as f64 / (to_ns - from_ns).max(1) as f64;
+        let uncovered = uncovered_ns as f64 / (to_ns - from_ns).max(1) as f64;
         let cpus = || tracker.machine.cpus.iter().filter(|cpu| cpu.latest_ns.is_some());
         // A recording that follows threads has no holders, and its absent figures say so.
         let follows_cpus = tracker.seen.switches > 0;
         Self {
             from_ns,
             to_ns,
-            cpus: cpus().count(),
+            cpus: if tracker.machine.lacks_cpus { 0 } else { cpus().count() },
             unshown_cpus: cpus().filter(|cpu| follows_cpus && !cpu.has_had_holder()).count(),
             covered: (1.0 - uncovered).max(0.0),
             losses,
@@ -166,6 +165,13 @@ impl Coverage {
         all.into_iter().filter(|&(count, _)| count > 0).map(|(_, phrase)| phrase).collect()
     }
 
+    /// Fails if the trace does not say where its threads ran.
+    pub fn require_cpus(&self) -> Result<()> {
+        let problem =
+            "the trace does not say on which CPUs its threads ran. Record with perf's --sample-cpu";
+        if self.cpus == 0 { Err(Error::Unanswerable(problem.into())) } else { Ok(()) }
+    }
+
     /// The stretch.
     pub fn window(&self) -> Window {
         Window { from_ns: self.from_ns, to_ns: self.to_ns }
@@ -178,7 +184,7 @@ impl Coverage {
 }
 
 /// The error for traces in which no switch could be followed.
-pub(super) fn no_switches(infos: &[TraceInfo], window: Window) -> Error {
+pub(super) fn no_switches(infos: &[TraceInfo], window: Window, tracker: &Tracker) -> Error {
     let paths: Vec<_> = infos.iter().map(|info| info.path.as_str()).collect();
     let problem = if infos.iter().any(|info| !info.undescribed_types.is_empty()) {
         "its tracepoint formats are missing, so its events cannot be decoded. Give another \
@@ -188,6 +194,8 @@ pub(super) fn no_switches(infos: &[TraceInfo], window: Window) -> Error {
         "its events have no times, since no clock of its counts at a known rate".into()
     } else if window.to_ns < u64::MAX {
         "it has no context switches before --to".into()
+    } else if tracker.watched_ns.is_some() {
+        "none of its threads got or left a CPU while it was recorded. Record for longer".into()
     } else {
         format!(
             "it has no scheduler events (sched:sched_switch, with its fields and CPU). To record them: {HOW_TO_RECORD}"

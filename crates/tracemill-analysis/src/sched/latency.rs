@@ -157,6 +157,9 @@ impl Latency {
             ledger
         };
         let (ledger, machine, coverage) = Pass::run(trace, selection, ledger)?;
+        if ledger.splits_cpus {
+            coverage.require_cpus()?;
+        }
         let (accounts, absent) = (&ledger.accounts, &coverage.absent);
         let chosen = grouping::choose(&machine, accounts, &selection.subject)?;
 
@@ -259,7 +262,7 @@ impl CutWait {
     fn new(machine: &Machine, cut: &Cut) -> Self {
         Self {
             group: Group {
-                cpu: Some(cut.cpu),
+                cpu: machine.known_cpu(cut.cpu),
                 ..Group::of_thread(machine.identity(cut.wait.thread))
             },
             cut_by: if cut.wait.has_ended { Edge::Start } else { Edge::End },

@@ -19,6 +19,8 @@ pub(super) struct Pass {
     pub additions: Additions,
     infos: Vec<TraceInfo>,
     pub losses: Losses,
+    /// Parts of their time that may lie before the first event or after the last.
+    outlying: Vec<Window>,
     /// The traces that have had switches, in the order of their first.
     traces: Vec<usize>,
     /// The trace and time of the latest event, and of the latest one from another trace.
@@ -33,7 +35,7 @@ pub(super) struct Pass {
 
 impl Pass {
     pub fn new(infos: &[TraceInfo]) -> Self {
-        let (tracker, additions, losses, traces, latest, gaps_ns, is_past_window) =
+        let (tracker, additions, losses, outlying, traces, latest, gaps_ns, is_past_window) =
             Default::default();
         Self {
             tracker,
@@ -41,6 +43,7 @@ impl Pass {
             additions,
             infos: infos.to_vec(),
             losses,
+            outlying,
             traces,
             latest,
             gaps_ns,
@@ -77,6 +80,9 @@ impl Pass {
             pass.feed(&batch?, &mut observer)?;
         }
         let (machine, coverage) = pass.finish(trace, &mut observer)?;
+        if !selection.cpus.is_empty() {
+            coverage.require_cpus()?;
+        }
         Ok((observer, machine, coverage))
     }
 
@@ -115,8 +121,12 @@ impl Pass {
     ) -> Result<()> {
         let (action, running) = Action::unpack(digest);
         // A recording that follows threads need not say where they ran.
-        let is_one_sided = || matches!(action, Action::SwitchIn(_) | Action::SwitchOut(..));
-        let Some(cpu @ ..MOST_CPUS) = cpu.or_else(|| is_one_sided().then_some(0)) else {
+        let stand_in = || {
+            let is_one_sided = matches!(action, Action::SwitchIn(_) | Action::SwitchOut(..));
+            self.tracker.machine.lacks_cpus |= is_one_sided;
+            is_one_sided.then_some(0)
+        };
+        let Some(cpu @ ..MOST_CPUS) = cpu.or_else(stand_in) else {
             return Ok(());
         };
         if self.latest[0].0 != trace {
@@ -141,7 +151,7 @@ impl Pass {
                 self.tracker.lose(&loss, observer);
                 observer.lost(&loss);
                 if loss.to_ns >= from_ns {
-                    self.losses.add(&Loss {
+                    self.count(Loss {
                         from_ns: loss.from_ns.max(from_ns),
                         to_ns: loss.to_ns.min(to_ns),
                         ..loss
@@ -149,6 +159,13 @@ impl Pass {
                 }
             }
             Item::Update { update, .. } => {
+                match *update {
+                    Update::Name { tid, pid, .. } if pid == Some(tid) => {
+                        self.tracker.name_leader(tid, observer)
+                    }
+                    Update::Watching => self.tracker.watch(time_ns.min(to_ns)),
+                    _ => {}
+                }
                 self.tracker.machine.apply(update);
                 observer.updated(&self.tracker.machine, update);
                 if let Update::Exit { tid, .. } = *update {
@@ -157,6 +174,19 @@ impl Pass {
             }
             _ => {}
         }
+    }
+
+    fn count(&mut self, loss: Loss) {
+        let before_ns = self.losses.lost_ns;
+        self.losses.add(&loss);
+        let (start_ns, now_ns) = (self.tracker.start_ns, self.tracker.machine.now_ns);
+        let is_inside = |lost: &mut Window| {
+            lost.to_ns <= now_ns && start_ns.is_some_and(|start_ns| start_ns <= lost.from_ns)
+        };
+        while self.outlying.pop_if(is_inside).is_some() {}
+        let from_ns = loss.to_ns - (self.losses.lost_ns - before_ns);
+        self.outlying
+            .extend((from_ns < loss.to_ns).then_some(Window { from_ns, to_ns: loss.to_ns }));
     }
 
     /// Recordings of one machine may follow each other, but one tracker cannot follow two at once.
@@ -217,16 +247,20 @@ impl Pass {
         observer: &mut impl Observer,
     ) -> Result<(Machine, Coverage)> {
         let Some(info) = self.traces.first().map(|&first| &trace.infos()[first]) else {
-            return Err(super::coverage::no_switches(trace.infos(), self.window));
+            return Err(super::coverage::no_switches(trace.infos(), self.window, &self.tracker));
         };
         self.tracker.finish(if self.is_past_window { self.window.to_ns } else { 0 }, observer);
         self.window.check_reached(self.tracker.machine.now_ns)?;
         let from_ns = self.tracker.start_ns.unwrap_or(0).max(self.window.from_ns);
+        let outside = |lost: &Window| {
+            lost.to_ns - lost.from_ns - lost.overlap(from_ns, self.tracker.machine.now_ns)
+        };
+        let lost_ns = self.losses.lost_ns - self.outlying.iter().map(outside).sum::<u64>();
         let coverage = Coverage::new(
             &self.tracker,
             from_ns,
             self.losses,
-            self.gaps_ns,
+            lost_ns.saturating_add(self.gaps_ns),
             info,
             trace.is_complete(),
         );

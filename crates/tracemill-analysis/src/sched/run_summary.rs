@@ -16,7 +16,7 @@ pub struct RunSummary {
 struct Sums {
     row: RunRow,
     revision: u64,
-    cpu: u32,
+    cpu: Option<u32>,
     squares: f64,
 }
 
@@ -36,8 +36,8 @@ pub struct RunRow {
     pub max_run_ns: u64,
     /// Their standard deviation.
     pub deviation_ns: u64,
-    /// How many were on another CPU than the one before.
-    pub migrations: u64,
+    /// How many were on another CPU than the one before, if the trace says where they were.
+    pub migrations: Option<u64>,
 }
 
 impl RunSummary {
@@ -46,7 +46,7 @@ impl RunSummary {
     pub fn add(&mut self, switch: &Switch<'_>) {
         let Some((thread, run_ns)) = switch.prev.zip(switch.run_ns) else { return };
         if thread.serial() == 0 {
-            return *slot(&mut self.idle_ns, switch.cpu as usize) += run_ns;
+            return *slot(&mut self.idle_ns, switch.cpu.unwrap_or(0) as usize) += run_ns;
         }
         let first = || Sums {
             row: RunRow { min_run_ns: run_ns, ..RunRow::default() },
@@ -62,7 +62,8 @@ impl RunSummary {
         row.runs += 1;
         row.run_ns += run_ns;
         (row.min_run_ns, row.max_run_ns) = (row.min_run_ns.min(run_ns), row.max_run_ns.max(run_ns));
-        row.migrations += u64::from(std::mem::replace(cpu, switch.cpu) != switch.cpu);
+        let has_moved = std::mem::replace(cpu, switch.cpu) != switch.cpu;
+        row.migrations = switch.cpu.map(|_| row.migrations.unwrap_or(0) + u64::from(has_moved));
         *squares += (run_ns as f64).powi(2);
     }
 

@@ -21,8 +21,8 @@ pub enum Moment<'a> {
 pub struct Switch<'a> {
     /// When it happened.
     pub time_ns: u64,
-    /// Where.
-    pub cpu: u32,
+    /// Where, if the trace says.
+    pub cpu: Option<u32>,
     /// Who left. A recording of some threads has only one of the two.
     pub prev: Option<Thread<'a>>,
     /// Who came.
@@ -220,8 +220,9 @@ impl<F: FnMut(Moment<'_>) -> io::Result<()>> Observer for Teller<'_, F> {
             );
             prelude.waker = prelude.waker.filter(|_| wait.is_some());
         }
+        let cpu = machine.known_cpu(cpu);
         if time_ns >= history.window.from_ns
-            && history.selection.has_cpu(Some(cpu))
+            && history.selection.has_cpu(cpu)
             && self.result.is_ok()
         {
             let thread = |id: Option<ThreadId>| id.map(|id| Thread { machine, id });

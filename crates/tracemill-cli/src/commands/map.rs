@@ -55,7 +55,7 @@ pub fn run(flags: Flags, outcome: &mut Outcome) -> Result<()> {
     let mut map = Map { selection: &selection, cpus, cells, columns, known, named, members };
     let mut stream = Stream::new(flags.json, "");
     let coverage = sched::each_switch(trace, &selection, |moment| match moment {
-        Moment::Switch(switch)
+        Moment::Switch(switch @ &Switch { cpu: Some(cpu), .. })
             if [switch.next, switch.prev]
                 .into_iter()
                 .flatten()
@@ -63,36 +63,37 @@ pub fn run(flags: Flags, outcome: &mut Outcome) -> Result<()> {
         {
             let out = stream.begin_row()?;
             if flags.json {
-                map.json(switch, out)
+                map.json(switch, cpu, out)
             } else {
-                map.line(switch, out)
+                map.line(switch, cpu as usize, out)
             }
             Ok(())
         }
         Moment::Switch(_) => Ok(()),
         Moment::Loss(loss) => stream.loss(loss),
     });
+    let coverage = coverage.and_then(|coverage| coverage.require_cpus().map(|()| coverage));
     let is_empty = stream.is_empty();
     stream.finish(coverage, ()).map(|coverage| show::stream_notes(&coverage, is_empty))
 }
 
 impl Map<'_> {
     #[inline(always)]
-    fn line(&mut self, switch: &Switch<'_>, out: &mut Text) {
+    fn line(&mut self, switch: &Switch<'_>, own: usize, out: &mut Text) {
         let (mut legend, mut holders) = (Vec::new(), switch.holders());
-        let cpus = self.cpus.max(holders.size_hint().0).max(switch.cpu as usize + 1);
+        let cpus = self.cpus.max(holders.size_hint().0).max(own + 1);
         for cpu in self.columns.len()..cpus {
             self.cells += if self.selection.has_cpu(Some(cpu as u32)) { UNKNOWN } else { "" };
             self.columns.push(Column { shown: None, end: self.cells.len() });
         }
         for cpu in 0..self.columns.len() {
             let holder = holders.next().flatten();
-            let thread = if cpu == switch.cpu as usize { switch.next } else { holder };
+            let thread = if cpu == own { switch.next } else { holder };
             if self.columns[cpu].shown != thread.map(|thread| thread.serial()) {
                 self.show(cpu, thread, &mut legend);
             }
         }
-        let Range { start, end } = self.place(switch.cpu as usize);
+        let Range { start, end } = self.place(own);
         let (mark, at) = match self.cells[start..end].bytes().position(|byte| byte != b' ') {
             Some(name) => ("*", start + name - 1),
             None => ("*?", start + 1),
@@ -138,11 +139,11 @@ impl Map<'_> {
         self.cells.replace_range(place, cell);
     }
 
-    fn json(&mut self, switch: &Switch<'_>, out: &mut Text) {
+    fn json(&mut self, switch: &Switch<'_>, cpu: u32, out: &mut Text) {
         out.raw("{\"time_ns\":");
         out.unsigned(switch.time_ns);
         out.raw(",\"cpu\":");
-        out.unsigned(switch.cpu.into());
+        out.unsigned(cpu.into());
         if let Some(next) = switch.next {
             out.raw(",");
             self.members.write(next, out, stream::json_members);

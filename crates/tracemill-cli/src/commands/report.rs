@@ -36,9 +36,13 @@ pub fn run(flags: Flags, outcome: &mut Outcome) -> Result<()> {
     question.traces.spare_companions(&question.kallsyms, output)?;
     let options = question.options()?;
     let mut baseline = question.baseline.as_ref().map(tracemill::open).transpose()?;
-    let trace = outcome.open_to_write(&question.traces, true)?;
+    let is_file = output.as_os_str() != "-";
+    let trace = match is_file {
+        true => outcome.open_to_write(&question.traces, true)?,
+        false => outcome.open(&question.traces, true)?,
+    };
     let inputs = [trace.infos(), baseline.as_ref().map_or(&[], |trace| trace.infos())].concat();
-    let destination = (output.as_os_str() != "-")
+    let destination = is_file
         .then(|| Destination::new(output, *force || is_expendable(output), &inputs))
         .transpose()?;
 

@@ -93,7 +93,10 @@ impl Lines {
     fn text(&mut self, switch: &Switch<'_>, prev: Thread<'_>, out: &mut Text) {
         stream::time(switch.time_ns, 8, out);
         out.raw(" [");
-        out.zero_padded(switch.cpu.into(), 4);
+        match switch.cpu {
+            Some(cpu) => out.zero_padded(cpu.into(), 4),
+            None => out.raw("   -"),
+        }
         out.raw("]  ");
         self.tasks.write(prev, out, |prev, out| {
             out.display(format_args!("{:<30}", task(prev, "<idle>")))
@@ -123,7 +126,10 @@ impl Lines {
         out.raw("{\"time_ns\":");
         out.unsigned(switch.time_ns);
         out.raw(",\"cpu\":");
-        out.unsigned(switch.cpu.into());
+        match switch.cpu {
+            Some(cpu) => out.unsigned(cpu.into()),
+            None => out.raw("null"),
+        }
         out.raw(",");
         self.tasks.write(prev, out, stream::json_members);
         for (key, ns) in [
@@ -181,7 +187,7 @@ fn show_summary(summary: &Summary, coverage: &Coverage, out: &mut impl Write) ->
         .right("avg-run", |row| ms(row.run_ns / row.runs))
         .right("max-run", |row| ms(row.max_run_ns))
         .right("stddev", |row| ms(row.deviation_ns))
-        .right("migrations", |row| row.migrations.to_string());
+        .right("migrations", |row| show::or_absent(row.migrations, |count| count.to_string()));
     write!(
         out,
         "\nRuntime summary (whole runs, in msec): {}\n{table}",

@@ -11,6 +11,7 @@ use crate::outcome::say;
 pub fn coverage(coverage: &Coverage, discarded_waits: u64) -> String {
     let Coverage { cpus, covered, losses, missed_switches, out_of_order, complete, .. } = *coverage;
     let cpus = match coverage.unshown_cpus {
+        _ if cpus == 0 => "CPUs not recorded".into(),
         0 => counted(cpus as u64, "CPU"),
         unshown => format!("{} of {} shown", cpus - unshown, counted(cpus as u64, "CPU")),
     };

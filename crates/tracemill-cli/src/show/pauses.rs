@@ -13,7 +13,7 @@ pub fn verdict(report: &Pauses) -> Vec<String> {
     let worst = duration(goal.worst.map_or(0, |worst| worst.gc_time_ns));
     let result = match goal.violations.len() as u64 {
         0 if !goal.met => "was missed through pauses that were not recorded".into(),
-        0 if report.complete && report.losses.is_empty() => "was met".into(),
+        0 if report.complete && report.caveats.is_empty() => "was met".into(),
         0 => "was met by the pauses that were recorded".into(),
         count => format!("was missed after {}", counted(count, "pause")),
     };

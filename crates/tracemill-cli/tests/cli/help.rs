@@ -28,7 +28,9 @@ fn each_command_has_an_example_a_man_page_and_completions() {
         let (_, examples) = help.split_once("\nExample").expect(&command);
         assert!(examples.contains(&format!("tracemill{command}")), "{command}");
         let page = format!("man/man1/tracemill{}.1", command.replace(' ', "-"));
-        assert!(std::fs::read_to_string(scratch.path(&page)).unwrap().contains("Example"));
+        let page = std::fs::read_to_string(scratch.path(&page)).unwrap();
+        let (rest, examples) = page.split_once(".SH EXAMPLES").expect(&command);
+        assert!(rest.contains("EXIT STATUS") && examples.contains(&format!("tracemill{command}")));
         let name = command.rsplit(' ').next().unwrap();
         assert!(scripts.iter().all(|script| script.out.contains(name)), "{command}");
     }

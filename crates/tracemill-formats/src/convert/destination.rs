@@ -89,15 +89,15 @@ fn check(path: &Path, force: bool) -> Result<bool> {
     match path.metadata() {
         Err(cause) if cause.kind() == io::ErrorKind::NotFound && !path.is_symlink() => Ok(false),
         Ok(found) if found.is_dir() && is_empty(path).map_err(failed)? => Ok(true),
-        _ if !force => refuse("it exists already. --force replaces it"),
         Ok(found)
-            if found.is_file() || found.is_dir() && is_replaceable(path).map_err(failed)? =>
+            if !(found.is_file() || found.is_dir() && is_replaceable(path).map_err(failed)?) =>
         {
-            Ok(true)
+            refuse(
+                "it exists already, and is neither a file nor a folder of traces alone, so even --force does not replace it",
+            )
         }
-        Ok(_) => refuse(
-            "it is neither a file nor a folder of traces alone, so even --force does not replace it",
-        ),
+        Ok(_) if force => Ok(true),
+        Ok(_) => refuse("it exists already. --force replaces it"),
         Err(cause) => Err(failed(cause)),
     }
 }

@@ -136,7 +136,7 @@ impl Reader {
             info,
             registry: registry.clone(),
             updates: tracers.iter().flat_map(|tracer| environment::updates(tracer)).collect(),
-            shared: Shared::new(cursors.len(), damage),
+            shared: Shared::new(&cursors, damage),
             interleave: Interleave::new(cursors.len() + notes.len()),
             cursors,
             notes,

@@ -75,6 +75,7 @@ impl Note {
             10 => Self::Update(Update::CgroupRemoved { id: a }),
             11 => Self::Update(Update::CountersRead),
             12 => Self::Update(Update::Exit { tid: a as u32, pid: b as u32 }),
+            13 => Self::Update(Update::Watching),
             _ => Self::Unknown,
         };
         Some((time_ns, note))
@@ -105,6 +106,7 @@ impl Note {
             Self::Update(Update::CgroupRemoved { id }) => ([10, id, 0, 0], ""),
             Self::Update(Update::CountersRead) => ([11, 0, 0, 0], ""),
             Self::Update(Update::Exit { tid, pid }) => ([12, tid.into(), pid.into(), 0], ""),
+            Self::Update(Update::Watching) => ([13, 0, 0, 0], ""),
             _ => return None,
         })
     }

@@ -17,7 +17,9 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use tracemill_formats::perf_writer::{self, Description, Note, Records};
-use tracemill_model::{Batch, Condenser, Error, Registry, Result, Source, TraceInfo, joined};
+use tracemill_model::{
+    Batch, Condenser, Error, Registry, Result, Source, TraceInfo, Update, View, joined,
+};
 
 use self::census::Census;
 use self::cgroups::Cgroups;
@@ -143,6 +145,7 @@ impl Session {
             command.spawn().map_err(|cause| Error::io(command.get_program().display(), cause))
         };
         let child = setup.command.map(spawn).transpose()?;
+        tell_presence(&taps, now_ns(), &mut prelude);
         let followed = if let Reach::Tree(pid) = taps.reach { Some(pid) } else { None };
         let duration_ns = options.duration.and_then(|duration| duration.as_nanos().try_into().ok());
         let session = Self {
@@ -208,6 +211,9 @@ impl Session {
         let is_stopped = self.wait(next_tick_ns.min(self.deadline_ns))?;
         let began_ns = now_ns();
         let is_last = is_stopped || began_ns >= self.deadline_ns;
+        if is_last || began_ns >= next_tick_ns {
+            tell_presence(&self.taps, began_ns, out);
+        }
         if is_last {
             self.taps.finish(out);
             self.phase = Phase::Ended;
@@ -273,6 +279,13 @@ fn tell_constants(taps: &Taps, out: &mut Records) {
     out.note(0, &Note::View(taps.reach.view()));
     taps.plan.symbols.iter().for_each(|symbol| out.update(0, symbol.clone()));
     out.note(0, &Note::Settled);
+}
+
+/// Only this shows how long a thread ran before its first switch, and after its last.
+fn tell_presence(taps: &Taps, time_ns: u64, out: &mut Records) {
+    if taps.plan.has_switches && taps.reach.view() == View::Threads {
+        out.update(time_ns, Update::Watching);
+    }
 }
 
 /// A source of which damage can only mean that the session failed.

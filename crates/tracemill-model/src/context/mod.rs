@@ -81,6 +81,8 @@ pub enum Update {
     },
     /// Every `cpu.stat` has been read once more, and the readings that changed have been told.
     CountersRead,
+    /// The recorder is following its threads, though none of them may have an event for long.
+    Watching,
     /// A kernel symbol starts at this address.
     Symbol {
         /// The address.
@@ -170,7 +172,7 @@ impl Context {
             Update::Cgroup { id, ref path } => {
                 self.cgroups.insert(id, path.clone());
             }
-            Update::CgroupRemoved { .. } | Update::CountersRead => {}
+            Update::CgroupRemoved { .. } | Update::CountersRead | Update::Watching => {}
             Update::InnerId { tid, inner_tid } => {
                 self.tasks.entry(tid).or_default().inner_tid = Some(inner_tid);
             }

@@ -156,7 +156,7 @@ impl Window {
         let (from, last) = (seconds(self.from_ns), seconds(last_ns));
         Err(Error::Unanswerable(format!(
             "--from ({from}) is after the last event ({last}). A bare number is seconds; \
-             end nanoseconds with `ns`"
+             end nanoseconds with `ns`. `info` gives the trace's times, and its time of day"
         )))
     }
 }

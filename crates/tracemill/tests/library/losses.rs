@@ -1,9 +1,10 @@
 //! Each lost event is counted once, and placed in time.
 
+use tracemill::filter::Selection;
 use tracemill::{Item, Loss, LossUnit, Summary};
 use tracemill_testkit::{Recording, Tracepoint};
 
-use crate::support::{collect, losses, open};
+use crate::support::{MS, collect, explain, latency, losses, open, time, wait_and_run};
 
 /// The lost events of a recording that has events at 10 and 90, and `between` them.
 fn lost_events(between: impl FnOnce(&mut Recording)) -> u64 {
@@ -77,4 +78,24 @@ fn samples_that_a_filter_rejected_are_not_lost() {
 #[test]
 fn huge_counts_do_not_wrap() {
     assert_eq!(lost_events(|t| _ = t.at(50).lost(u64::MAX).lost(5)), u64::MAX);
+}
+
+#[test]
+fn only_lost_time_between_the_first_event_and_the_last_is_uncovered() {
+    let mut t = Recording::new();
+    wait_and_run(&mut t, 10, MS, 7 * MS);
+    t.at(10 * MS).cpu(1).wakeup(20);
+    t.at(11 * MS).cpu(0).wakeup(30);
+    t.at(500 * MS).cpu(1).lost(7);
+    assert_eq!(latency(&t.bytes()).coverage.covered, 0.9);
+}
+
+#[test]
+fn a_time_that_is_mostly_lost_acquits_nobody() {
+    let mut t = Recording::new();
+    wait_and_run(&mut t, 10, MS, 1000);
+    t.at(500 * MS).lost(7).wakeup(20);
+    let selection = Selection { from: time(100 * MS), to: time(400 * MS), ..Selection::default() };
+    let victim = explain(&mut open(&t.bytes()), selection, &Default::default()).victim;
+    assert!(victim.verdict.is_none() && victim.reason.unwrap().contains("0.0% of the time"));
 }

@@ -1,11 +1,12 @@
 //! Recordings that see only a part of the machine. No partial sum may pass for the wait.
 
-use tracemill::sched::Latency;
+use tracemill::filter::Selection;
+use tracemill::sched::{GroupBy, Latency, LatencyOptions, Moment, each_switch};
 use tracemill::{Summary, View};
 use tracemill_testkit::State::*;
 use tracemill_testkit::{Options, Recording, Scope, Tracepoint};
 
-use crate::support::{MS, committed, latency, one_wait, open, row};
+use crate::support::{MS, committed, latency, note, one_wait, open, row};
 
 fn recorded(name: &str, view: View) -> Latency {
     let bytes = std::fs::read(committed(&format!("tests/partial-views/{name}.data.zst"))).unwrap();
@@ -95,4 +96,74 @@ fn switch_records_beside_the_tracepoint_count_nothing_twice() {
     let report = latency(&t.bytes());
     let web = row(&report, 10);
     assert_eq!((web.waits, web.switches, report.coverage.missed_switches), (Some(1), 1, 0));
+}
+
+fn following_threads() -> Recording {
+    let mut t = Options::new().scope(Scope::Threads(vec![10, 11])).switch_events().record();
+    t.thread(10, "main");
+    t.thread(11, "worker").pid(10);
+    t
+}
+
+#[test]
+fn runs_reach_from_the_recorders_start_and_to_its_end() {
+    let mut t = following_threads();
+    note(&mut t, 100 * MS, [13, 0, 0, 0], "");
+    t.at(130 * MS).switch_out(10, false);
+    t.at(150 * MS).switch_in(11);
+    note(&mut t, 200 * MS, [13, 0, 0, 0], "");
+    let report = latency(&t.bytes());
+    assert_eq!([10, 11].map(|tid| row(&report, tid).run_ns), [Some(30 * MS), Some(50 * MS)]);
+    assert_eq!(report.coverage.duration_ns(), 100 * MS);
+}
+
+#[test]
+fn a_thread_that_runs_a_new_program_takes_over_from_the_first() {
+    let mut t = following_threads();
+    t.at(MS).switch_in(10);
+    t.at(3 * MS).exit_record(10);
+    t.at(4 * MS).switch_in(11);
+    t.at(5 * MS).comm_record(10, "next", true);
+    t.at(9 * MS).switch_out(10, false);
+    t.at(100 * MS).switch_in(10);
+    t.at(101 * MS).exit_record(10);
+    let bytes = t.bytes();
+    let report = latency(&bytes);
+    let mut runs: Vec<_> =
+        report.rows.iter().map(|row| (row.group.name.as_deref().unwrap(), row.run_ns)).collect();
+    runs.sort();
+    assert_eq!(runs, [("main", Some(2 * MS)), ("next", Some(6 * MS))]);
+
+    let mut ends = Vec::new();
+    let visit = |moment: Moment<'_>| {
+        if let Moment::Switch(switch) = moment {
+            ends.extend(switch.run_ns.map(|run_ns| (run_ns / MS, switch.state)));
+        }
+        Ok(())
+    };
+    each_switch(&mut open(&bytes), &Selection::default(), visit).unwrap();
+    assert_eq!(ends, [(2, b'X'), (5, b'S'), (1, b'X')]);
+}
+
+#[test]
+fn switches_that_name_no_cpu_are_put_on_none() {
+    let ctf = crate::ctf::support::Folder::new(
+        r#"typealias integer { size = 8; } := u8; typealias integer { size = 32; signed = 1; } := int;
+        trace { byte_order = le; }; clock { name = c; };
+        env { recorded = "some threads"; auxiliary_events = "perf:switch_in perf:switch_out"; };
+        stream { event.header := struct { u8 id; integer { size = 8; map = clock.c.value; } timestamp; };
+                 event.context := struct { int tid; }; };
+        event { name = "perf:switch_in"; id = 0; }; event { name = "perf:switch_out"; id = 1; };"#,
+    );
+    let ctf = ctf.with("events", [0, 10, 7, 0, 0, 0, 1, 30, 7, 0, 0, 0]);
+    let report = Latency::of(&mut ctf.open(), &LatencyOptions::default()).unwrap();
+    assert_eq!((row(&report, 7).run_ns, report.coverage.cpus), (Some(20), 0));
+    let selection = Selection { cpus: vec![0], ..Selection::default() };
+    for options in [
+        LatencyOptions { by: GroupBy::Cpu, ..LatencyOptions::default() },
+        LatencyOptions { selection, ..LatencyOptions::default() },
+    ] {
+        let refusal = Latency::of(&mut ctf.open(), &options).unwrap_err().to_string();
+        assert!(refusal.contains("--sample-cpu"), "{refusal}");
+    }
 }

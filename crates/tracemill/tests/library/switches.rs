@@ -14,7 +14,8 @@ fn tid(thread: Option<Thread<'_>>) -> Option<u32> {
 
 /// The run that `switch` ends, and the true time off the CPU, delay and run time.
 fn true_run<'a>(truth: &'a Truth, switch: &Switch<'_>) -> (&'a Slice, [Option<u64>; 3]) {
-    let ends_here = |slice: &&Slice| (slice.cpu, slice.end_ns) == (switch.cpu, switch.time_ns);
+    let ends_here =
+        |slice: &&Slice| (Some(slice.cpu), slice.end_ns) == (switch.cpu, switch.time_ns);
     let run = truth.slices.iter().find(ends_here).unwrap();
     let before = truth.slices.iter().rfind(|slice| {
         (slice.tid, slice.incarnation) == (run.tid, run.incarnation) && slice.end_ns <= run.start_ns

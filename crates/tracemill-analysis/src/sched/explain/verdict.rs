@@ -42,6 +42,12 @@ impl Case<'_> {
                 "Events are missing, which hides the length of {hidden}. Record with larger buffers (perf's -m)."
             ));
         }
+        if is_harmless && self.coverage.covered < MOST_HIDDEN {
+            let covered = percent(self.coverage.covered, 1);
+            return Err(format!(
+                "Events are missing: only {covered} of the time is covered. Record with larger buffers (perf's -m)."
+            ));
+        }
         let top =
             causes.iter().take(100).min_by_key(|share| std::cmp::Reverse(self.total(share.cause)));
         let Some(top) = top.filter(|_| !is_harmless) else { return Ok(self.acquittal()) };

@@ -116,6 +116,9 @@ impl Top {
         };
         let (timekeeper, machine, coverage) = Pass::run(trace, &options.selection, timekeeper)?;
         let (ledger, stretches) = timekeeper.finish(&machine);
+        if ledger.splits_cpus {
+            coverage.require_cpus()?;
+        }
         let accounts = &ledger.accounts;
         let mut chosen = grouping::choose(&machine, accounts, &options.selection.subject)?;
         chosen.retain(|&account| {

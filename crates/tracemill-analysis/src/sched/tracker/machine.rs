@@ -49,6 +49,8 @@ pub struct Machine {
     pub now_ns: u64,
     pub threads: Vec<Thread>,
     pub cpus: Vec<Cpu>,
+    /// Whether switches name no CPU, and the first only stands in for it.
+    pub lacks_cpus: bool,
     pub(in crate::sched) dictionary: Dictionary,
     pub context: Context,
     /// Names from a program's own recording, which the kernel may have cut short or never had.
@@ -75,6 +77,7 @@ impl Default for Machine {
             now_ns,
             threads: vec![idle],
             cpus,
+            lacks_cpus: false,
             dictionary,
             context,
             by_sighting,
@@ -202,6 +205,12 @@ impl Machine {
             self[id].cgroup =
                 self.identity(id).pid.and_then(|pid| cgroups.get(&Some(pid))).copied().unwrap_or(0);
         }
+    }
+
+    /// `cpu`, unless it only stands in for one.
+    #[inline(always)]
+    pub fn known_cpu(&self, cpu: u32) -> Option<u32> {
+        (!self.lacks_cpus).then_some(cpu)
     }
 
     /// The thread that has `tid` now, if one has been seen.

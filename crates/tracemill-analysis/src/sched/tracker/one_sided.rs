@@ -19,8 +19,19 @@ impl Tracker {
         observer: &mut impl Observer,
     ) {
         let id = self.machine.find(sighted);
-        self.end_lone_run(id, observer);
         self.machine[id].cpu = cpu;
+        if let Some(start_ns) = self.watched_ns.filter(|_| self.machine[id].is_stranger()) {
+            let (start_ns, end_ns) = (start_ns.max(self.blind_ns), self.machine.now_ns);
+            let run = Run {
+                thread: id,
+                cpu,
+                start_ns: start_ns.min(end_ns),
+                end_ns,
+                is_from_switch: false,
+            };
+            observer.ran(&self.machine, run);
+        }
+        self.end_lone_run(id, observer);
         self.leave(id, state, observer);
         observer.switched(&self.machine, Switch { cpu, prev: Some(id), next: None, letter });
     }
@@ -30,7 +41,34 @@ impl Tracker {
         if let Some(id) = self.machine.owner(tid).filter(|_| self.seen.switch_ins > 0) {
             self.machine.now_ns = self.machine.now_ns.max(time_ns);
             self.end_lone_run(id, observer);
-            self.leave(id, State::Dead, observer);
+            let (cpu, Leaving { state, letter }) = (self.machine[id].cpu, State::Dead.into());
+            let was_running = self.machine[id].state == State::Running;
+            self.leave(id, state, observer);
+            if was_running {
+                observer
+                    .switched(&self.machine, Switch { cpu, prev: Some(id), next: None, letter });
+            }
+        }
+    }
+
+    /// The recorder says that it is still there.
+    pub fn watch(&mut self, time_ns: u64) {
+        self.machine.now_ns = self.machine.now_ns.max(time_ns);
+        self.watched_ns.get_or_insert(*self.start_ns.get_or_insert(time_ns));
+    }
+
+    /// The first thread of the process `pid` is named. If it has ended, another has run a new
+    /// program and taken its tid.
+    pub fn name_leader(&mut self, pid: u32, observer: &mut impl Observer) {
+        let machine = &self.machine;
+        let is_heir = |&id: &ThreadId| {
+            machine[id].state == State::Running && machine.identity(id).pid == Some(pid)
+        };
+        if self.seen.switch_ins > 0
+            && machine.owner(pid).is_some_and(|id| machine[id].state == State::Dead)
+            && let Some(heir) = machine.thread_ids().find(is_heir)
+        {
+            self.exec(machine[heir].tid, pid, observer);
         }
     }
 

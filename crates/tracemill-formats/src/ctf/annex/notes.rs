@@ -52,7 +52,7 @@ impl NoteWriter {
             // Where whole CPUs are recorded, a switch shows each thread's end.
             Update::Exit { .. } => !matches!(view, View::Machine | View::Cpus(_)),
             Update::Quota { .. } | Update::Throttling { .. } | Update::CountersRead => true,
-            Update::CgroupRemoved { .. } | Update::InnerId { .. } => true,
+            Update::CgroupRemoved { .. } | Update::InnerId { .. } | Update::Watching => true,
             _ => false,
         }
     }

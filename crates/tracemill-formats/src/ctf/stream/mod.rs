@@ -1,5 +1,6 @@
 //! One data stream, read a run at a time through all its files.
 
+mod ending;
 mod events;
 mod index;
 mod losses;
@@ -14,8 +15,9 @@ use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
 
-use tracemill_model::{Aside, Entry, Stream};
+use tracemill_model::{Aside, Entry, LossUnit, Stream};
 
+use self::ending::Ending;
 use self::losses::{Before, Gap};
 use self::packet::{HEAD, Heads, Packet};
 use self::run::RunMaker;
@@ -39,6 +41,7 @@ pub struct Shared {
     pub damage: Damages,
     /// The packets that have been begun, if they are to be listed.
     pub packets: Option<Vec<tracemill_model::Packet>>,
+    ending: Ending,
     maker: RunMaker,
     memory: Memory,
     keeps_files_open: bool,
@@ -63,13 +66,15 @@ pub struct Cursor {
 }
 
 impl Shared {
-    pub fn new(streams: usize, damage: Damages) -> Self {
+    pub fn new(cursors: &[Cursor], damage: Damages) -> Self {
+        let streams = cursors.len();
         let maker = RunMaker::new((READ_AHEAD / streams.max(1)).clamp(1 << 10, 128 << 10));
         let (window, memory) = Default::default();
         Self {
             window,
             damage,
             packets: None,
+            ending: Ending::new(cursors),
             maker,
             memory,
             keeps_files_open: streams <= MOST_OPEN,
@@ -192,12 +197,14 @@ impl Cursor {
         }
         let resumed = next.as_ref().map_or(length, |packet| packet.start);
         // A packet whose size alone is wrong has lost nothing.
-        self.lose(
-            start.min(resumed)..resumed,
-            next.as_ref().map(|packet| packet.clock),
-            problem,
-            shared,
-        );
+        let until = next.as_ref().map(|packet| packet.clock).or_else(|| self.end_of_cut(shared));
+        self.lose(start.min(resumed)..resumed, until, problem, shared);
+        if let Some(to) = until.filter(|&to| start > length && next.is_none() && to > self.clock) {
+            self.add_loss(
+                Gap { from: self.clock, to, unit: LossUnit::Events, count: None },
+                shared,
+            );
+        }
         if let Some(before) = self.before.as_mut().filter(|_| start < resumed) {
             before.sequence = None;
         }

@@ -92,7 +92,9 @@ impl Cursor {
             self.next_start = next.as_ref().map_or(length, |next| next.start);
             end = next.map_or(end, |next| next.start);
         }
-        self.lose(from..end, packet.end(), problem, shared);
+        let is_last = packet.next_start() > length && self.next_start == length;
+        let until = is_last.then(|| self.end_of_cut(shared)).flatten().max(packet.end());
+        self.lose(from..end, until, problem, shared);
         if let Some(missing) = &mut self.files[0].missing {
             missing.bytes = missing.bytes.saturating_sub(end.saturating_sub(length));
         }

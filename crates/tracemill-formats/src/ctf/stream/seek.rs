@@ -83,7 +83,7 @@ impl Cursor {
 }
 
 /// The packet at `start`, if it is sound and says when it begins.
-fn timed(heads: &mut Heads<'_>, file: &mut DataFile, start: u64) -> Option<Packet> {
+pub(super) fn timed(heads: &mut Heads<'_>, file: &mut DataFile, start: u64) -> Option<Packet> {
     heads.read(file, start, 0, HEAD).ok()?.ok().filter(|packet| packet.begin().is_some())
 }
 

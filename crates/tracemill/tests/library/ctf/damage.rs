@@ -32,7 +32,7 @@ fn check(damage: impl FnOnce(&mut Vec<u8>), survivors: &[u64], problem: &str) {
         found.len() == 1 && found[0].contains("chan_0") && found[0].contains(problem),
         "{found:?}"
     );
-    let lost = losses(&mut trace);
+    let lost: Vec<_> = losses(&mut trace).into_iter().filter(|loss| loss.count.is_some()).collect();
     assert!(lost.iter().all(|loss| loss.unit == LossUnit::Bytes), "{lost:?}");
     assert_eq!(lost.len(), usize::from(survivors.len() < 9));
 }
@@ -56,6 +56,17 @@ fn each_kind_of_damage_is_named_and_the_rest_is_read() {
     check(|bytes| bytes.truncate(2 * second + HEAD + 10), &all[..7], "cut short");
     check(|bytes| bytes.truncate(2 * second + 20), &all[..6], "ends inside a packet's header");
     check(|bytes| bytes.truncate(3 * second - 1), &all, "more than the file has");
+}
+
+#[test]
+fn a_stream_that_breaks_off_is_lost_until_the_others_end() {
+    // In an event, in a header, and in padding.
+    for (length, last_ns) in [(128 + HEAD + 10, 11), (128 + 20, 3), (2 * 128 - 1, 13)] {
+        let other = [Packet::ticks(1, 0, &[0, 50]), Packet::ticks(1, 1, &[99])];
+        let folder = Folder::ticks(&[&[], &other]).with("chan_0", &sound()[..length]);
+        let [loss] = losses(&mut folder.open())[..] else { panic!("{length}") };
+        assert_eq!((loss.cpu, loss.from_ns, loss.to_ns), (Some(0), last_ns, 99));
+    }
 }
 
 #[test]

@@ -8,4 +8,4 @@ mod kernel;
 mod metadata;
 mod random;
 mod streams;
-mod support;
+pub mod support;

@@ -119,3 +119,17 @@ fn a_threads_waits_are_its_pauses() {
     );
     assert_eq!(report.goal.unwrap().violations.len(), 1);
 }
+
+#[test]
+fn collections_that_left_no_event_are_told_of() {
+    let caveats = |collector, ids: [u64; 4]| {
+        let mut chunk = Chunk::new(START);
+        ids.into_iter().for_each(|id| _ = chunk.pause(1, id, collector, START + id * 50 * MS, MS));
+        report(&chunk.bytes(), PausesOptions::default()).caveats
+    };
+    assert_eq!(caveats("DefNew", [1, 2, 4, 5]), [""; 0]);
+    assert_eq!(caveats("SerialOld", [2, 4, 6, 8]), [""; 0]);
+    assert!(
+        caveats("DefNew", [1, 2, 9, 10])[0].starts_with("the pauses of 6 collections are missing")
+    );
+}
