@@ -79,7 +79,9 @@ impl Doubts {
         if !self.losses.is_empty() {
             warn::<LossWarning>(py, format!("{paths}: {}", self.losses))?;
         }
-        let mut remarks = infos.iter().flat_map(|info| &info.warnings).chain(&self.remarks);
+        let skipped: Vec<_> = infos.iter().flat_map(|info| info.skipped("decoded")).collect();
+        let mut remarks =
+            infos.iter().flat_map(|info| &info.warnings).chain(&skipped).chain(&self.remarks);
         remarks.try_for_each(|remark| warn::<TraceWarning>(py, format!("{paths}: {remark}")))
     }
 }

@@ -193,7 +193,11 @@ impl Trace {
                 ExplainOptions { selection, symbols: opened.symbols.clone(), victims: limit };
             let found = Explanation::of(trace, None, &options)?;
             let frame = Frame::of_explanation(&found, &opened.origins)?;
-            let doubts = Doubts::new(found.coverage.losses, found.victim.reason.clone());
+            let victims = found.victims.as_deref().unwrap_or(std::slice::from_ref(&found.victim));
+            let omissions =
+                found.coverage.omissions(victims.iter().map(|of| of.discarded_waits).sum());
+            let remarks = found.victim.reason.clone().into_iter().chain(omissions);
+            let doubts = Doubts::new(found.coverage.losses, remarks);
             Ok((Table::new(frame, &found), doubts))
         })
     }

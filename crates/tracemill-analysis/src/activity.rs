@@ -74,7 +74,7 @@ impl Activity {
             let has_cpu = |cpu: Option<u32>| cpu.is_none() || selection.has_cpu(cpu);
             let is_chosen = |event: &Event<'_>| {
                 !event.event_type().auxiliary
-                    && has_cpu(event.cpu())
+                    && (is_program[event.trace()] || selection.has_cpu(event.cpu()))
                     && event.time_ns().is_none_or(|time_ns| window.contains(time_ns))
             };
             let is_near = |loss: &Loss| {

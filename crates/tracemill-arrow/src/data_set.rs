@@ -188,12 +188,13 @@ fn write_traces(
         .column(problems, |&trace, list| {
             let TraceInfo { damage, warnings, .. } = &infos[trace];
             let caveats = pauses(trace).and_then(|pauses| pauses.as_deref().ok()).unwrap_or(&[]);
-            list.push(Some((damage.len() + warnings.len() + caveats.len()) as i64));
-            let all = damage
-                .iter()
-                .map(ToString::to_string)
-                .chain(warnings.iter().chain(caveats).cloned());
-            all.for_each(|problem| list.children[0].push_text(Some(problem)));
+            let all: Vec<_> = (damage.iter().map(ToString::to_string))
+                .chain(warnings.iter().chain(caveats).cloned())
+                .chain(infos[trace].skipped("decoded"))
+                .chain(measured(trace).into_iter().flat_map(|waits| waits.coverage.omissions(0)))
+                .collect();
+            list.push(Some(all.len() as i64));
+            all.into_iter().for_each(|problem| list.children[0].push_text(Some(problem)));
         })
         .int("from_ns", |&trace| Some(measured(trace)?.coverage.from_ns))
         .int("to_ns", |&trace| Some(measured(trace)?.coverage.to_ns))

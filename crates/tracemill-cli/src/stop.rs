@@ -7,12 +7,16 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
 use signal_hook::low_level::emulate_default_handler;
 
+const SIGHUP: i32 = 1;
+
 static SIGNAL: LazyLock<Arc<AtomicUsize>> = LazyLock::new(Arc::default);
 
 static IS_ASKED: LazyLock<Arc<AtomicBool>> = LazyLock::new(|| {
     let is_asked = Arc::<AtomicBool>::default();
     for signal in [SIGINT, SIGTERM].into_iter().chain(hang_up()) {
-        flag::register_conditional_default(signal, is_asked.clone())
+        // A terminal that closes may send two hang-ups.
+        let is_fatal = if signal == SIGHUP { Arc::default() } else { is_asked.clone() };
+        flag::register_conditional_default(signal, is_fatal)
             .and_then(|_| flag::register_usize(signal, SIGNAL.clone(), signal as usize))
             .and_then(|_| flag::register(signal, is_asked.clone()))
             .expect("these signals may be caught");
@@ -22,7 +26,6 @@ static IS_ASKED: LazyLock<Arc<AtomicBool>> = LazyLock::new(|| {
 
 /// `SIGHUP`, if Linux says that it is not ignored. Catching it under `nohup` would undo that.
 fn hang_up() -> Option<i32> {
-    const SIGHUP: i32 = 1;
     let status = std::fs::read("/proc/self/status").ok()?;
     let status = String::from_utf8_lossy(&status);
     let ignored = status.lines().find_map(|line| line.strip_prefix("SigIgn:\t"))?;

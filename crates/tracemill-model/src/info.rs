@@ -102,6 +102,15 @@ impl Clock {
     }
 }
 
+impl TraceInfo {
+    /// A phrase for each kind of record that was passed over, and so not `done`.
+    pub fn skipped(&self, done: &str) -> impl Iterator<Item = String> {
+        self.skipped_records.iter().map(move |(kind, &count)| {
+            format!("{} not {done}", crate::words::counted(count, &format!("{kind} record")))
+        })
+    }
+}
+
 /// How much of the machine a recording could see. Nothing marks what a narrower view missed.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case", tag = "of", content = "cpus")]

@@ -146,7 +146,10 @@ impl Perfetto {
             (None, None) => Track::Trace(trace),
         };
         let fields = event.values().filter(|(field, _)| field.scope >= Scope::CommonContext);
-        let cpu = event.cpu().filter(|_| event.event_type().field("cpu").is_none());
+        let of = event.event_type();
+        let chain = of.roles.call_chain.as_ref().filter(|chain| of.field(&chain.name).is_none());
+        let fields = fields.chain(chain.and_then(|chain| Some((chain, chain.value(event)?))));
+        let cpu = event.cpu().filter(|_| of.field("cpu").is_none());
         let arguments = (fields.map(|(field, value)| (field.name.as_str(), value)))
             .chain(cpu.map(|cpu| ("cpu", number(cpu.into()))));
         let mark =
@@ -157,7 +160,9 @@ impl Perfetto {
 
     fn write_pauses(&mut self) {
         for (trace, finder) in std::mem::take(&mut self.finders).into_iter().enumerate() {
-            for pause in finder.map(PauseFinder::finish).unwrap_or_default() {
+            let (Window { from_ns, to_ns }, all) = (self.window, finder.map(PauseFinder::finish));
+            let all = all.into_iter().flatten();
+            for pause in all.filter(|pause| pause.start_ns <= to_ns && pause.end_ns() >= from_ns) {
                 let texts = [("collector", &pause.collector), ("cause", &pause.cause)];
                 let texts = texts.into_iter().filter_map(|(key, text)| {
                     Some((key, Value::Text(text.as_deref()?.as_bytes())))
@@ -255,6 +260,7 @@ impl Writer for Perfetto {
         match item {
             Item::Event(event) => {
                 self.has_left_out = true;
+                self.finders[event.trace()].iter_mut().for_each(|finder| finder.take(&event));
                 self.narrator.take_event(&event)?;
             }
             Item::Loss(loss) => {

@@ -65,9 +65,9 @@ pub enum Fact {
         gc_time_ns: u64,
     },
     Goal(Goal),
-    /// The program's threads are being stopped.
-    SafepointBegin,
-    SafepointEnd,
+    /// The program's threads are being stopped, for the safepoint with this id.
+    SafepointBegin(Option<u64>),
+    SafepointEnd(Option<u64>),
     /// One thread waits for memory.
     AllocationStall,
 }
@@ -124,8 +124,8 @@ impl Meaning {
                     number("pauseTarget").filter(|ns| (1..LONGEST_TARGET_NS).contains(ns))?;
                 Fact::Goal(Goal { max_gc_time_ns, time_slice_ns: max_gc_time_ns + MS })
             }
-            Self::SafepointBegin => Fact::SafepointBegin,
-            Self::SafepointEnd => Fact::SafepointEnd,
+            Self::SafepointBegin => Fact::SafepointBegin(number("safepointId")),
+            Self::SafepointEnd => Fact::SafepointEnd(number("safepointId")),
             Self::AllocationStall => Fact::AllocationStall,
         };
         Some((fact, number("duration").unwrap_or(0)))

@@ -46,7 +46,8 @@ pub(crate) struct Log {
     pub span: Option<Window>,
     /// By id and start: ids repeat where recordings of several runs have been joined.
     collections: BTreeMap<(u64, u64), Collection>,
-    open_safepoint_ns: Option<u64>,
+    /// Its id and its start.
+    open_safepoint: Option<(Option<u64>, u64)>,
     names: HashSet<Arc<str>>,
     meanings: PerType<Option<Meaning>>,
 }
@@ -163,13 +164,15 @@ impl Log {
                 self.readings.push(Reading { time_ns: start_ns, goal, gc_time_ns })
             }
             Fact::Goal(goal) => self.configured_goal = Some(goal),
-            Fact::SafepointBegin => {
+            Fact::SafepointBegin(id) => {
                 self.times_to_safepoint.push((start_ns, duration_ns));
-                self.open_safepoint_ns = Some(start_ns);
+                self.open_safepoint = Some((id, start_ns));
             }
-            Fact::SafepointEnd => {
-                let whole = |from_ns| (from_ns, (start_ns + duration_ns).saturating_sub(from_ns));
-                self.safepoints.extend(self.open_safepoint_ns.take().map(whole));
+            Fact::SafepointEnd(id) => {
+                let whole =
+                    |(_, from_ns)| (from_ns, (start_ns + duration_ns).saturating_sub(from_ns));
+                self.safepoints
+                    .extend(self.open_safepoint.take().filter(|open| open.0 == id).map(whole));
             }
             Fact::AllocationStall => self.allocation_stalls.push((start_ns, duration_ns)),
         }

@@ -267,7 +267,7 @@ impl Figures {
             Metric::P50 => row.p50_ns,
             Metric::P99 => row.p99_ns,
             Metric::Mean => row.mean_ns(),
-            Metric::Max => row.waits.map(|_| row.max_ns.unwrap_or(0).max(longest_cut_ns)),
+            Metric::Max => row.max_ns.max(Some(longest_cut_ns).filter(|&ns| ns > 0)),
             Metric::Total => row.wait_ns.map(|ns| ns.saturating_add(all_cut_ns)),
         }
     }

@@ -194,7 +194,7 @@ pub(super) fn no_switches(infos: &[TraceInfo], window: Window, tracker: &Tracker
         "its events have no times, since no clock of its counts at a known rate".into()
     } else if window.to_ns < u64::MAX {
         "it has no context switches before --to".into()
-    } else if tracker.watched_ns.is_some() {
+    } else if tracker.is_watched {
         "none of its threads got or left a CPU while it was recorded. Record for longer".into()
     } else {
         format!(

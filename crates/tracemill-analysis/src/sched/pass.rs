@@ -158,22 +158,31 @@ impl Pass {
                     });
                 }
             }
-            Item::Update { update, .. } => {
+            Item::Update { update, trace } => {
                 match *update {
                     Update::Name { tid, pid, .. } if pid == Some(tid) => {
                         self.tracker.name_leader(tid, observer)
                     }
-                    Update::Watching => self.tracker.watch(time_ns.min(to_ns)),
+                    // Several recordings have gaps between them, which only their switches bound.
+                    Update::Watching if self.is_of_one_recording() => {
+                        self.tracker.watch(time_ns.min(to_ns))
+                    }
                     _ => {}
                 }
                 self.tracker.machine.apply(update);
                 observer.updated(&self.tracker.machine, update);
-                if let Update::Exit { tid, .. } = *update {
+                if let Update::Exit { tid, .. } = *update
+                    && self.traces.last() == Some(&trace)
+                {
                     self.tracker.exit(time_ns.min(to_ns), tid, observer);
                 }
             }
             _ => {}
         }
+    }
+
+    fn is_of_one_recording(&self) -> bool {
+        self.infos.iter().filter(|info| info.view != View::Program).count() == 1
     }
 
     fn count(&mut self, loss: Loss) {

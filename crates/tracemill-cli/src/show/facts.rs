@@ -59,7 +59,5 @@ pub fn flaws<'a>(infos: impl Iterator<Item = &'a TraceInfo> + Clone) -> Vec<Stri
 
 /// A line for each kind of record that was passed over, and so not `done`.
 pub fn skipped(info: &TraceInfo, done: &str) -> impl Iterator<Item = String> {
-    info.skipped_records.iter().map(move |(kind, &count)| {
-        format!("{}: {} not {done}", info.path, counted(count, &format!("{kind} record")))
-    })
+    info.skipped(done).map(|phrase| format!("{}: {phrase}", info.path))
 }

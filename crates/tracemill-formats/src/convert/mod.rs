@@ -31,7 +31,9 @@ pub fn to_ctf(
     trace: &mut Trace,
     to: Destination,
 ) -> Result<Converted> {
-    write(query, trace, to, |scratch, infos, _| Ok(ctf::Writer::new(scratch, version, infos)))
+    write(query, trace, to, |scratch, infos, window| {
+        Ok(ctf::Writer::new(scratch, version, infos, window))
+    })
 }
 
 /// The same for any format. `make` is given the scratch folder, the traces and the chosen times.

@@ -200,11 +200,16 @@ pub fn drop_copies(chunks: &mut Vec<Chunk>) {
 /// The offset of the first thing from `offset` on that looks like a header, or the file's end.
 fn next_header(file: &FileSlice, mut offset: u64) -> io::Result<u64> {
     const PIECE: u64 = 1 << 16;
+    // Each flush leaves a copy of the header in a pool: one entry, with the key 1 and this length.
+    const COPY: [u8; 3] = [1, 1, HEADER as u8];
     while offset < file.len() {
         let piece = file.part(offset, PIECE + 8).to_vec()?;
         let has_version = |&at: &usize| matches!(piece.get(at + 4..at + 7), Some([0, 1 | 2, 0]));
-        if let Some(at) = memchr::memmem::find_iter(&piece, MAGIC).find(has_version) {
-            return Ok(offset + at as u64);
+        for at in memchr::memmem::find_iter(&piece, MAGIC).filter(has_version) {
+            let start = offset + at as u64;
+            if file.part(start.saturating_sub(3), 3).to_vec()? != COPY {
+                return Ok(start);
+            }
         }
         offset += PIECE;
     }

@@ -48,7 +48,14 @@ const CLOSING_NS: u64 = 1_000_000_000;
 const FEWEST_AHEAD: usize = 10_000;
 const LARGEST_AHEAD: usize = 64 << 20;
 
-type Loader = JoinHandle<(Result<(), Damage>, Run)>;
+/// What has been done about the next chunk.
+#[derive(Default)]
+enum Ahead {
+    #[default]
+    Undecided,
+    LeftUntilDue,
+    Loading(JoinHandle<(Result<(), Damage>, Run)>),
+}
 
 pub(crate) fn recognises(input: &Input) -> bool {
     match &input.content {
@@ -69,8 +76,7 @@ pub(crate) struct Reader {
     /// Whether a loss stands for the damage.
     has_told_damage: bool,
     runs: Vec<Run>,
-    /// Once the next chunk has been thought of: the thread that loads it, if there is one.
-    ahead: Option<Option<Loader>>,
+    ahead: Ahead,
     spare: Memory,
     draft: Draft,
 }
@@ -168,7 +174,7 @@ impl Reader {
     /// Loads the next chunk on another thread, or else whoever takes the events would stand idle
     /// for that long.
     fn load_ahead(&mut self) {
-        if self.ahead.is_none()
+        if matches!(self.ahead, Ahead::Undecided)
             && self.runs.len() == 1
             && let Some(&(_, index)) = self.due.last()
         {
@@ -176,18 +182,19 @@ impl Reader {
             let order = self
                 .order(&decoding)
                 .filter(|order| order.events >= FEWEST_AHEAD && order.chunk.size <= LARGEST_AHEAD);
-            self.ahead = Some(order.and_then(|order| {
+            let loader = order.and_then(|order| {
                 let mut run = Run::new(decoding, std::mem::take(&mut self.spare));
                 let load = move || (run.load(&order), run);
                 thread::Builder::new().name("JFR loader".into()).spawn(load).ok()
-            }));
+            });
+            self.ahead = loader.map_or(Ahead::LeftUntilDue, Ahead::Loading);
         }
     }
 
     fn start_run(&mut self, index: usize) {
-        let (loaded, run) = match self.ahead.take().flatten() {
-            Some(loader) => joined(loader.join()),
-            None => {
+        let (loaded, run) = match std::mem::take(&mut self.ahead) {
+            Ahead::Loading(loader) => joined(loader.join()),
+            Ahead::Undecided | Ahead::LeftUntilDue => {
                 let mut run = Run::new(self.shelf.decoding(index), std::mem::take(&mut self.spare));
                 (self.order(&run.decoding).map_or(Ok(()), |order| run.load(&order)), run)
             }

@@ -26,8 +26,8 @@ use tracemill_model::{
 };
 
 use self::clock::Cycles;
+use self::folder::ChannelFile;
 pub(crate) use self::folder::files;
-use self::folder::{ChannelFile, METADATA};
 pub(crate) use self::header::is_part;
 use self::metadata::Markers;
 use self::rewrite::Rewriter;
@@ -68,7 +68,8 @@ impl Reader {
         let cpus = |channel: &str| -> BTreeSet<_> {
             files.iter().filter(|file| file.channel == channel).map(|file| file.cpu).collect()
         };
-        let (all, present) = (&cpus(METADATA) | &cpus(KERNEL), cpus(KERNEL));
+        let (all, present): (BTreeSet<_>, _) =
+            (files.iter().map(|file| file.cpu).collect(), cpus(KERNEL));
         let (empty, filled): (Vec<_>, Vec<_>) = files.iter().partition(|file| file.length == 0);
         let recorded: BTreeSet<_> =
             filled.iter().filter(|file| file.channel == KERNEL).map(|file| file.cpu).collect();

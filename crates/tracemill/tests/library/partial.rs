@@ -6,7 +6,7 @@ use tracemill::{Summary, View};
 use tracemill_testkit::State::*;
 use tracemill_testkit::{Options, Recording, Scope, Tracepoint};
 
-use crate::support::{MS, committed, latency, note, one_wait, open, row};
+use crate::support::{MS, committed, latency, note, one_wait, open, open_all, row};
 
 fn recorded(name: &str, view: View) -> Latency {
     let bytes = std::fs::read(committed(&format!("tests/partial-views/{name}.data.zst"))).unwrap();
@@ -166,4 +166,29 @@ fn switches_that_name_no_cpu_are_put_on_none() {
         let refusal = Latency::of(&mut ctf.open(), &options).unwrap_err().to_string();
         assert!(refusal.contains("--sample-cpu"), "{refusal}");
     }
+}
+
+#[test]
+fn another_recorders_presence_stretches_no_run() {
+    let options = || Options::new().clock_data(1_700_000_000_000 * MS, 0);
+    let mut quiet = options().scope(Scope::Threads(vec![10])).switch_events().record();
+    note(&mut quiet, 9_000 * MS, [13, 0, 0, 0], "");
+    let traces = [&one_wait(options(), MS)[..], &quiet.bytes()];
+    let mut both = open_all(Default::default(), &traces).unwrap();
+    let report = Latency::of(&mut both, &LatencyOptions::default()).unwrap();
+    assert_eq!(report.coverage.duration_ns(), 3 * MS);
+}
+
+#[test]
+fn a_cpu_whose_events_are_missing_makes_no_long_wait() {
+    let mut t = Options::new().cpus(2).record();
+    t.at(MS).switch(10, Preempted, 20);
+    // CPU 1 takes 10 from the queue, and runs 30 again and again.
+    for turn in 1..10 {
+        t.at(turn * 100 * MS).wakeup_on(30, 1);
+    }
+    t.at(950 * MS).switch(20, Sleeping, 10);
+    let report = latency(&t.bytes());
+    assert_eq!((row(&report, 10).max_ns, row(&report, 10).discarded_waits), (None, 1));
+    assert!(report.coverage.missed_switches > 0);
 }

@@ -236,3 +236,14 @@ fn the_listed_waits_sum_to_what_explain_and_latency_give() {
         }
     }
 }
+
+#[test]
+fn choosing_cpus_moves_no_quota_and_acquits_only_there() {
+    let on = |name, cpu| {
+        let mut scenario = Scenario::named(name).unwrap();
+        scenario.explain(Selection { cpus: vec![cpu], ..scenario.main_victim() })
+    };
+    assert_eq!(verdict(&on("parent-quota", 1)), Some((Cause::Throttled, Some("/pod"))));
+    let summary = on("interrupt-storm", 0).verdict.unwrap().summary;
+    assert!(summary.contains("not the problem for /shop/web on the chosen CPUs"), "{summary}");
+}

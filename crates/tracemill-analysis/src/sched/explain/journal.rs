@@ -17,10 +17,12 @@ const MOST_IN_MEMORY: usize = 16 << 20;
 /// From then on it is written and read in pieces that stay in the cache.
 const PIECE: usize = 256 << 10;
 const NOBODY: u32 = u32::MAX;
-/// The marks that a [`Line::Queued`] may get later: its wait is sure, and its CPU was a guess.
+/// The marks that a [`Line::Queued`] may get later: its wait is sure, its CPU was a guess, and it
+/// ended on a CPU that was chosen.
 const SURE: u64 = 1;
 const MISPLACED: u64 = 2;
-const MARKS_IN_A_WORD: u64 = 32;
+const CHOSEN: u64 = 4;
+const MARKS_IN_A_WORD: u64 = 21;
 
 /// What is written. Threads are known by their accounts in the ledger.
 #[derive(Clone, Copy, Debug)]
@@ -94,11 +96,11 @@ pub(super) struct Journal {
     file: Mutex<Option<File>>,
     lines_in_file: u64,
     failure: Option<tracemill_model::Error>,
-    /// Two bits for each [`Line::Queued`].
+    /// Three bits for each [`Line::Queued`].
     marks: Vec<u64>,
     queuings: u64,
-    /// Waits that began before the trace showed their threads: start, CPU and account.
-    unannounced: Vec<(u64, u32, u32)>,
+    /// Waits that began before the trace showed their threads: start, CPU, account and marks.
+    unannounced: Vec<(u64, u32, u32, u64)>,
     /// These are known once it is closed.
     accounts: usize,
     cpus: u32,
@@ -136,8 +138,8 @@ impl Journal {
     }
 
     #[inline(always)]
-    pub fn confirm(&mut self, number: u64) {
-        self.mark(number, SURE);
+    pub fn confirm(&mut self, number: u64, is_chosen: bool) {
+        self.mark(number, sure(is_chosen));
     }
 
     pub fn misplace(&mut self, number: u64) {
@@ -146,11 +148,11 @@ impl Journal {
 
     #[inline(always)]
     fn mark(&mut self, number: u64, mark: u64) {
-        self.marks[(number / MARKS_IN_A_WORD) as usize] |= mark << (2 * (number % MARKS_IN_A_WORD));
+        self.marks[(number / MARKS_IN_A_WORD) as usize] |= mark << (3 * (number % MARKS_IN_A_WORD));
     }
 
-    pub fn confirm_unannounced(&mut self, start_ns: u64, cpu: u32, account: u32) {
-        self.unannounced.push((start_ns, cpu, account));
+    pub fn confirm_unannounced(&mut self, start_ns: u64, cpu: u32, account: u32, is_chosen: bool) {
+        self.unannounced.push((start_ns, cpu, account, sure(is_chosen)));
     }
 
     #[cold]
@@ -187,16 +189,37 @@ impl Journal {
     }
 
     /// Calls `take` with each happening and its time, in order. Of waits and sleeps, it tells only
-    /// those of the accounts for which `is_followed`.
+    /// those of the accounts for which `is_followed`, and only the waits on the chosen CPUs.
     #[inline(always)]
     pub fn replay(
         &self,
         is_followed: impl Fn(usize) -> bool,
         take: impl FnMut(u64, Happening),
     ) -> Result<()> {
+        self.replay_marked(CHOSEN, is_followed, take)
+    }
+
+    /// The same with the waits on every CPU.
+    #[inline(always)]
+    pub fn replay_everywhere(
+        &self,
+        is_followed: impl Fn(usize) -> bool,
+        take: impl FnMut(u64, Happening),
+    ) -> Result<()> {
+        self.replay_marked(SURE, is_followed, take)
+    }
+
+    #[inline(always)]
+    fn replay_marked(
+        &self,
+        wanted: u64,
+        is_followed: impl Fn(usize) -> bool,
+        take: impl FnMut(u64, Happening),
+    ) -> Result<()> {
         let state = |account| if is_followed(account) { State::Out } else { State::Ignored };
         let mut replay = Replay {
             journal: self,
+            wanted,
             states: (0..self.accounts).map(state).collect(),
             queuings: 0,
             unannounced: &self.unannounced,
@@ -228,6 +251,11 @@ impl Journal {
     }
 }
 
+#[inline(always)]
+fn sure(is_chosen: bool) -> u64 {
+    SURE | (CHOSEN * u64::from(is_chosen))
+}
+
 #[derive(Clone, Copy)]
 enum State {
     Ignored,
@@ -237,10 +265,12 @@ enum State {
 
 struct Replay<'a, F> {
     journal: &'a Journal,
+    /// The mark of the waits that are told of.
+    wanted: u64,
     /// By account.
     states: Vec<State>,
     queuings: u64,
-    unannounced: &'a [(u64, u32, u32)],
+    unannounced: &'a [(u64, u32, u32, u64)],
     take: F,
 }
 
@@ -249,12 +279,14 @@ impl<F: FnMut(u64, Happening)> Replay<'_, F> {
     fn line(&mut self, line: u128) {
         let (time_ns, rest) = (line as u64, (line >> 64) as u64);
         let (kind, cpu, word) = (rest % 8, rest as u32 >> 3, (rest >> 32) as u32);
-        while let Some((&(start_ns, cpu, account), later)) = self.unannounced.split_first()
+        while let Some((&(start_ns, cpu, account, marks), later)) = self.unannounced.split_first()
             && start_ns <= time_ns
             && kind != 5
         {
             self.unannounced = later;
-            self.join(start_ns, cpu, account, start_ns, None);
+            if marks & self.wanted != 0 {
+                self.join(start_ns, cpu, account, start_ns, None);
+            }
         }
         match kind {
             0 => {
@@ -267,9 +299,9 @@ impl<F: FnMut(u64, Happening)> Replay<'_, F> {
             1 => (self.take)(time_ns, Happening::Interrupted { cpu, source: word }),
             2 | 6 => {
                 let marks = self.journal.marks[(self.queuings / MARKS_IN_A_WORD) as usize]
-                    >> (2 * (self.queuings % MARKS_IN_A_WORD));
+                    >> (3 * (self.queuings % MARKS_IN_A_WORD));
                 self.queuings += 1;
-                if marks & SURE != 0 {
+                if marks & self.wanted != 0 {
                     let cpu = if marks & MISPLACED != 0 { self.journal.nowhere() } else { cpu };
                     let kind = if kind == 2 { WaitKind::Wakeup } else { WaitKind::Preemption };
                     self.join(time_ns, cpu, word, time_ns, Some(kind));
@@ -324,11 +356,11 @@ mod tests {
         let (mut journal, waits) =
             (Journal::default(), (MOST_IN_MEMORY + 3 * PIECE) as u64 / 32 + 9);
         let long = journal.queue(0, 1, 1, WaitKind::Preemption);
-        journal.confirm(long);
+        journal.confirm(long, true);
         for start_ns in 0..waits {
             let number = journal.queue(start_ns, 0, 0, WaitKind::Wakeup);
             if start_ns % 3 == 0 {
-                journal.confirm(number);
+                journal.confirm(number, true);
             }
             journal.write(start_ns + 1, 0, Line::Held(Some(0)));
         }

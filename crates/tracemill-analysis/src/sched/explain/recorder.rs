@@ -127,15 +127,16 @@ impl Observer for Recorder<'_> {
     fn waited(&mut self, machine: &Machine, wait: Wait) {
         self.ledger.waited(machine, wait);
         let cpu = machine[wait.thread].cpu;
-        if self.ledger.selection.has_cpu(Some(cpu)) {
-            let account =
-                self.spend(machine, wait.thread, (wait.start_ns, machine.now_ns), |time| {
-                    &mut time.waiting_ns
-                });
-            match wait.kind {
-                Some(_) => self.journal.confirm(self.progress[wait.thread.index()].wait),
-                None => self.journal.confirm_unannounced(wait.start_ns, cpu, account as u32),
-            }
+        let is_chosen = self.ledger.selection.has_cpu(Some(cpu));
+        let account = match is_chosen {
+            true => self.spend(machine, wait.thread, (wait.start_ns, machine.now_ns), |time| {
+                &mut time.waiting_ns
+            }),
+            false => self.account(machine, wait.thread),
+        };
+        match wait.kind {
+            Some(_) => self.journal.confirm(self.progress[wait.thread.index()].wait, is_chosen),
+            None => self.journal.confirm_unannounced(wait.start_ns, cpu, account as u32, is_chosen),
         }
     }
 

@@ -153,7 +153,10 @@ impl<'a> Study<'a> {
         let cgroups = cgroups.filter(|cgroups| !cgroups.is_empty());
         let (throttles, context, coverage) =
             (scene.throttles, &self.machine.context, &self.coverage);
-        match (Case { victim: &victim, plight, throttles, context, coverage, cgroups }).judge() {
+        let has_all_cpus = ledger.selection.cpus.is_empty();
+        let case =
+            Case { victim: &victim, plight, throttles, context, coverage, cgroups, has_all_cpus };
+        match case.judge() {
             Ok(verdict) => victim.verdict = Some(verdict),
             Err(reason) => victim.reason = Some(reason),
         }

@@ -21,6 +21,8 @@ pub(super) struct Case<'a> {
     pub coverage: &'a Coverage,
     /// The cgroups of the threads that waited; `None` if the trace has none.
     pub cgroups: Option<BTreeSet<&'a str>>,
+    /// Whether no CPUs were chosen.
+    pub has_all_cpus: bool,
 }
 
 impl Case<'_> {
@@ -70,6 +72,11 @@ impl Case<'_> {
             Cause::Neighbour => format!("{subject} is kept off its CPU by {culprit}{others}"),
             Cause::Own => format!("{subject} waits behind its own threads"),
             Cause::Interrupt => format!("{subject} loses its CPU to interrupts, mostly {culprit}"),
+            Cause::Idle if self.hides_interrupts() => {
+                format!(
+                    "{subject} waits for a CPU that is idle, or in interrupts that were not recorded"
+                )
+            }
             Cause::Idle => format!("{subject} waits for an idle CPU to start running it"),
             Cause::Unknown | Cause::None => {
                 return Err(format!(
@@ -82,6 +89,7 @@ impl Case<'_> {
                 self.victim.quotas.iter().all(|quota| quota.basis == Basis::Measured)
             }
             Cause::Interrupt => true,
+            Cause::Idle if self.hides_interrupts() => false,
             _ => {
                 self.is_surely_free()
                     || (self.throttles.blindness.is_none() && self.throttles.timers == 0)
@@ -96,6 +104,10 @@ impl Case<'_> {
             evidence: self.evidence(top),
             next: self.advice(top),
         })
+    }
+
+    pub fn hides_interrupts(&self) -> bool {
+        self.coverage.absent.interrupt_time.is_some()
     }
 
     pub fn total(&self, cause: Cause) -> u64 {
@@ -232,8 +244,14 @@ impl Case<'_> {
             ),
         ];
         let (ns, place, next) = places.into_iter().max_by_key(|&(ns, ..)| ns).unwrap_or_default();
+        let scope = if self.has_all_cpus { "" } else { " on the chosen CPUs" };
         let (waited, longest) = (duration(time.waiting_ns), duration(self.plight.longest_ns));
-        let (went, next) = if ns == 0 {
+        let (went, next) = if !self.has_all_cpus {
+            (
+                "it hardly waited for those".into(),
+                "Leave out --cpu, to see its waits for the others.",
+            )
+        } else if ns == 0 {
             (
                 "the trace does not show it running".into(),
                 "Look at a longer time, in which it runs.",
@@ -246,7 +264,7 @@ impl Case<'_> {
             by: None,
             share: 0.0,
             basis: Basis::Measured,
-            summary: format!("The scheduler is not the problem for {subject}: {went}."),
+            summary: format!("The scheduler is not the problem for {subject}{scope}: {went}."),
             evidence: vec![format!(
                 "it waited {waited} for a CPU in all, {} of its time, and never longer than {longest}",
                 percent(time.waiting_ns as f64 / known_ns, 1)

@@ -53,12 +53,12 @@ pub struct Seen {
 pub struct Tracker {
     pub machine: Machine,
     pub seen: Seen,
-    /// The time of the first event.
-    pub start_ns: Option<u64>,
     /// Whether new threads go unrecorded, so that one which turns up need not have been there.
     pub hides_births: bool,
-    /// Since when the recorder says that it has followed its threads.
-    pub watched_ns: Option<u64>,
+    /// The time of the first event.
+    pub start_ns: Option<u64>,
+    /// Whether the recorder says that it has followed its threads since then.
+    pub is_watched: bool,
     /// When the last CPU to do so began recording.
     all_recording_ns: u64,
     /// The end of the latest loss. No wait or sleep that began earlier is sure.

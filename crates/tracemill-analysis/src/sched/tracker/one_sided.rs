@@ -20,7 +20,9 @@ impl Tracker {
     ) {
         let id = self.machine.find(sighted);
         self.machine[id].cpu = cpu;
-        if let Some(start_ns) = self.watched_ns.filter(|_| self.machine[id].is_stranger()) {
+        if let Some(start_ns) =
+            self.start_ns.filter(|_| self.is_watched && self.machine[id].is_stranger())
+        {
             let (start_ns, end_ns) = (start_ns.max(self.blind_ns), self.machine.now_ns);
             let run = Run {
                 thread: id,
@@ -54,7 +56,8 @@ impl Tracker {
     /// The recorder says that it is still there.
     pub fn watch(&mut self, time_ns: u64) {
         self.machine.now_ns = self.machine.now_ns.max(time_ns);
-        self.watched_ns.get_or_insert(*self.start_ns.get_or_insert(time_ns));
+        self.start_ns = self.start_ns.or(Some(time_ns));
+        self.is_watched = true;
     }
 
     /// The first thread of the process `pid` is named. If it has ended, another has run a new

@@ -1,7 +1,7 @@
 //! A thread's time off the CPUs: sleeps, wakeups, migrations and waits.
 
 use super::thread::Wake;
-use super::{Observer, State, ThreadId, Tracker, Wait};
+use super::{Observer, STOPPING_NS, State, ThreadId, Tracker, Wait};
 use crate::sched::dialect::Stage;
 use crate::sched::dictionary::Sighted;
 
@@ -66,8 +66,17 @@ impl Tracker {
     #[cold]
     fn restart(&mut self, id: ThreadId, observer: &mut impl Observer) {
         let (cpu, now_ns) = (self.machine[id].cpu, self.machine.now_ns);
-        // A CPU that has not begun recording has missed nothing.
-        if self.cpu(cpu).latest_ns.is_some() {
+        let heard_ns = self.cpu(cpu).latest_ns;
+        let is_mute = now_ns - heard_ns.or(self.start_ns).unwrap_or(now_ns).min(now_ns)
+            > STOPPING_NS
+            && !self.machine[id].is_on_former_cpu();
+        // Any thread that seems to be waiting may have run on a CPU whose events are missing.
+        if is_mute && now_ns > self.blind_ns {
+            self.seen.missed_switches += 1;
+            self.blind_ns = now_ns;
+        }
+        // A CPU that has only not begun recording has missed nothing.
+        if heard_ns.is_some() || is_mute {
             observer.discarded(&self.machine, id, false);
         }
         self.machine[id].forget(now_ns);

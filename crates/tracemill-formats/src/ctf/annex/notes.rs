@@ -7,6 +7,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use tracemill_model::filter::Window;
 use tracemill_model::{Aside, Block, Clock, Stream, Update, View};
 
 use crate::buffers::Items;
@@ -46,13 +47,20 @@ impl NoteWriter {
         Self { folder, origin_ns, records: Records::default(), written: 0 }
     }
 
-    /// Whether nothing else would tell of `update`, in a trace with this `view`.
-    pub fn takes(update: &Update, view: &View) -> bool {
+    /// Whether only a note can tell of `update`, in a copy of the times in `window` of a trace with
+    /// this `view`.
+    pub fn takes(update: &Update, time_ns: u64, window: Window, view: &View) -> bool {
         match update {
             // Where whole CPUs are recorded, a switch shows each thread's end.
-            Update::Exit { .. } => !matches!(view, View::Machine | View::Cpus(_)),
-            Update::Quota { .. } | Update::Throttling { .. } | Update::CountersRead => true,
-            Update::CgroupRemoved { .. } | Update::InnerId { .. } | Update::Watching => true,
+            Update::Exit { .. } if matches!(view, View::Machine | View::Cpus(_)) => false,
+            Update::Exit { .. } | Update::Watching | Update::CountersRead => {
+                window.contains(time_ns)
+            }
+            // These still hold after their time.
+            Update::Quota { .. }
+            | Update::Throttling { .. }
+            | Update::CgroupRemoved { .. }
+            | Update::InnerId { .. } => time_ns <= window.to_ns,
             _ => false,
         }
     }

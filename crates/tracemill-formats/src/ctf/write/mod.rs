@@ -23,6 +23,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use tracemill_model::filter::Window;
 use tracemill_model::words::counted;
 use tracemill_model::{
     Batch, Context, Error, Event, EventType, Loss, Result, Setting, TraceInfo, Update,
@@ -44,13 +45,14 @@ pub(crate) struct Writer {
     /// By the index of the output's trace.
     notes: BTreeMap<usize, NoteWriter>,
     sources: Vec<TraceInfo>,
+    window: Window,
 }
 
 impl Writer {
-    pub fn new(scratch: &Path, version: Version, infos: &[TraceInfo]) -> Self {
+    pub fn new(scratch: &Path, version: Version, infos: &[TraceInfo], window: Window) -> Self {
         let declarations = Declarations::new(scratch, version, infos);
         let (routes, plans, notes) = Default::default();
-        Self { declarations, routes, plans, notes, sources: infos.to_vec() }
+        Self { declarations, routes, plans, notes, sources: infos.to_vec(), window }
     }
 
     /// Adds to the environment what only the source's own formats could say about `event_type`.
@@ -109,7 +111,7 @@ impl convert::Writer for Writer {
         let (source, block) = place.batch.block(place.block);
         if let Some((key, setting)) = environment::of_update(update) {
             self.declarations.settings[source].insert(key, setting);
-        } else if NoteWriter::takes(update, &self.sources[source].view) {
+        } else if NoteWriter::takes(update, time_ns, self.window, &self.sources[source].view) {
             let implied = Origin::Implied { is_timed: true, has_cpu: true };
             let origin = block.stream.as_ref().map_or(implied, |of| Origin::Declared(&of.class));
             let (trace, _) = self.declarations.class(source, origin)?;

@@ -3,13 +3,14 @@
 use std::fs;
 
 use tracemill::convert::Conversion;
+use tracemill::filter::Selection;
 use tracemill::sched::Latency;
 use tracemill::{Item, LossUnit, Trace, Update};
 use tracemill_testkit::{Options, Scope};
 
 use super::support::{FORMATS, Folder, Packet, converted};
 use crate::support::{
-    MS, collect, losses, note, one_wait, open, packets, row, times, wait_and_run,
+    MS, collect, losses, note, one_wait, open, packets, row, time, times, wait_and_run,
 };
 
 const WALL_NS: u64 = 1_700_000_000_000 * MS;
@@ -142,6 +143,23 @@ fn notes_stay_with_their_own_trace() {
     let copy = both.converted(FORMATS[0]);
     let count = |name| notes(&mut tracemill::open(copy.join(name)).unwrap()).len();
     assert_eq!(["a", "b", "c"].map(count), [0, 2000, 0]);
+}
+
+#[test]
+fn a_copy_of_some_times_has_no_run_outside_them() {
+    let mut t = Options::new().scope(Scope::Threads(vec![10])).switch_events().record();
+    t.thread(10, "busy");
+    for start_ns in (1..10).map(|turn| turn * 10 * MS) {
+        note(&mut t, start_ns, [13, 0, 0, 0], "");
+        t.at(start_ns + MS).switch_in(10);
+        t.at(start_ns + 5 * MS).switch_out(10, false);
+    }
+    t.at(500 * MS).switch_in(10).exit_record(10);
+    let selection = Selection { from: time(43 * MS), to: time(63 * MS), ..Selection::default() };
+    let conversion = Conversion { query: selection.into(), ..Conversion::default() };
+    let copy = converted(&mut open(&t.bytes()), &conversion);
+    let latency = Latency::of(&mut copy.open(), &Default::default()).unwrap();
+    assert_eq!((row(&latency, 10).run_ns, latency.coverage.to_ns), (Some(4 * MS), 61 * MS));
 }
 
 #[test]

@@ -155,10 +155,16 @@ fn damage_costs_only_its_own_part() {
     let mut bad_size = marked(1).mark(chunk_middle(1) + 1, 7, 9).bytes();
     let next = 68 + usize::from(bad_size[68] & 0x7f);
     bad_size[next..next + 4].fill(0);
+    // As a JVM does at each flush.
+    let copy = [&[1, 1, 68], &second[..68]].concat();
+    let flushed = marked(1)
+        .event("test.Mark", chunk_middle(1), |fields| fields.int(7).int(9).raw(&copy))
+        .bytes();
     let cases = [
         (unfinished.bytes(), &[0, 1, 2][..], "unfinished"),
         (second[..second.len() - 3].to_vec(), &[0, 1, 2], "cut short"),
         (second[..200].to_vec(), &[0, 2], "cut short"),
+        (flushed[..flushed.len() - 3].to_vec(), &[0, 1, 9, 2], "cut short: 3 of"),
         (second[1..].to_vec(), &[0, 2], "not a chunk"),
         (bad_size, &[0, 1, 2], "size is impossible"),
         (

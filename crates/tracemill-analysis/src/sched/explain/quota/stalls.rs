@@ -83,7 +83,7 @@ impl<'a> Groups<'a> {
                 state.change(group, cpu, before, *presence, watcher);
             }
         };
-        journal.replay(
+        journal.replay_everywhere(
             |account| !self.over(account).is_empty(),
             |time_ns, happening| {
                 state.now_ns = state.now_ns.max(time_ns);
