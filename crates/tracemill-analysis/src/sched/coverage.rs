@@ -6,7 +6,7 @@ use tracemill_model::words::{counted, grouped, percent};
 use tracemill_model::{Error, HOW_TO_RECORD, Losses, Result, TraceInfo, View};
 
 use super::dialect::Limits;
-use super::tracker::{Seen, Tracker};
+use super::tracker::{Cpu, Seen, Tracker};
 
 /// If this many switches, and this share of them, are missing with no loss recorded, the rest are
 /// a sample and not a record.
@@ -136,6 +136,9 @@ impl Coverage {
         let cpus = || tracker.machine.cpus.iter().filter(|cpu| cpu.latest_ns.is_some());
         // A recording that follows threads has no holders, and its absent figures say so.
         let follows_cpus = tracker.seen.switches > 0;
+        let lacks_a_cpu =
+            info.view == View::Machine && tracker.machine.cpus.iter().any(Cpu::is_unrecorded);
+        let view = if lacks_a_cpu { &View::Cpus(Vec::new()) } else { &info.view };
         Self {
             from_ns,
             to_ns,
@@ -146,7 +149,7 @@ impl Coverage {
             missed_switches: tracker.seen.missed_switches,
             out_of_order: tracker.seen.out_of_order,
             complete,
-            absent: Absent::new(&tracker.seen, &info.view, tracker.machine.dictionary.limits),
+            absent: Absent::new(&tracker.seen, view, tracker.machine.dictionary.limits),
         }
     }
 

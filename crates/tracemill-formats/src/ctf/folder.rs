@@ -13,7 +13,7 @@ use super::metadata::{Metadata, Role};
 use super::plan::TracePlan;
 use super::stream::packet::{HEAD, Heads, Packet};
 use super::stream::window::{DataFile, Window};
-use super::stream::{Cursor, head_problem};
+use super::stream::{Cursor, head_problem, index};
 use crate::damage::Damages;
 use crate::input::unreadable;
 
@@ -116,7 +116,7 @@ pub fn traces(folders: Vec<PathBuf>) -> Result<Vec<Found>> {
 }
 
 /// The streams in `folders`, by class and id. A file with no sound packet is added to `damage`.
-/// A stream that only `lengths` has is all missing.
+/// A stream that only `lengths` or an index has is all missing.
 pub fn streams(
     folders: &[PathBuf],
     plan: &Arc<TracePlan>,
@@ -149,6 +149,15 @@ pub fn streams(
         let key = |alone| (class, Some(id), alone);
         if streams.range(key(None)..=key(Some(usize::MAX))).next().is_none() {
             streams.insert(key(None), vec![((0, None), DataFile::new(folders[0].clone(), 0))]);
+        }
+    }
+    let mut lost: Vec<_> = folders.iter().flat_map(|folder| index::lost_files(folder)).collect();
+    lost.sort_by(|one, other| one.0.cmp(&other.0));
+    for (number, (path, class, span)) in lost.into_iter().enumerate() {
+        let mut file = DataFile::new(path, 0);
+        file.missing = Some(span);
+        if plan.streams.contains_key(&class) {
+            streams.insert((class, None, Some(usize::MAX - number)), vec![((0, None), file)]);
         }
     }
     let mut cursors = Vec::new();

@@ -105,7 +105,8 @@ impl Reader {
             unqueued: Vec::new(),
             latest_ns: 0,
         };
-        while !reader.scanner.is_past_metadata() {
+        let has_events = |chunk: &Scanned| chunk.items.entries.len() > chunk.items.asides.len();
+        while !reader.scanner.is_past_metadata() && !reader.unqueued.iter().any(has_events) {
             // Until there are events there is nothing to condense, and the chunks need not wait.
             reader.queue_chunks()?;
             reader.read_chunk()?;

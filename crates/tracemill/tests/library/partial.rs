@@ -181,14 +181,19 @@ fn another_recorders_presence_stretches_no_run() {
 
 #[test]
 fn a_cpu_whose_events_are_missing_makes_no_long_wait() {
-    let mut t = Options::new().cpus(2).record();
-    t.at(MS).switch(10, Preempted, 20);
-    // CPU 1 takes 10 from the queue, and runs 30 again and again.
-    for turn in 1..10 {
-        t.at(turn * 100 * MS).wakeup_on(30, 1);
-    }
-    t.at(950 * MS).switch(20, Sleeping, 10);
-    let report = latency(&t.bytes());
+    let report = |is_heard: bool| {
+        let mut t = Options::new().cpus(2).record();
+        t.at(MS).cpu(is_heard.into()).irq_entry(1, "disk").irq_exit(1);
+        t.at(2 * MS).cpu(0).switch(10, Preempted, 20);
+        // CPU 1 takes 10 from the queue, and runs 30 again and again.
+        for turn in 1..10 {
+            t.at(turn * 100 * MS).cpu(0).wakeup_on(30, 1);
+        }
+        t.at(950 * MS).cpu(0).switch(20, Sleeping, 10);
+        latency(&t.bytes())
+    };
+    assert_no_waits(&report(false), "only some CPUs");
+    let report = report(true);
     assert_eq!((row(&report, 10).max_ns, row(&report, 10).discarded_waits), (None, 1));
     assert!(report.coverage.missed_switches > 0);
 }

@@ -6,7 +6,9 @@ use tracemill::{FieldHandle, Input, Item, OpenOptions, Summary};
 use tracemill_testkit::State::*;
 use tracemill_testkit::{Options, Simulation, Tracepoint, format_text};
 
-use crate::support::{MS, collect, file, json_lines, latency, one_wait, open, row, text, waits};
+use crate::support::{
+    MS, collect, file, json_lines, latency, one_wait, open, row, text, wait_and_run, waits,
+};
 
 fn simulation() -> Simulation {
     Simulation { events: 2_000, interrupts: true, stat_runtime: true, ..Simulation::default() }
@@ -168,4 +170,15 @@ fn a_file_rewinds_and_a_plain_pipe_says_why_it_cannot() {
     let mut trace = OpenOptions::default().open_inputs([input]).unwrap();
     assert_eq!(text(&mut trace).lines().count(), 2);
     assert!(trace.rewind().unwrap_err().to_string().contains("rewindable"));
+}
+
+#[test]
+fn metadata_among_a_pipes_first_samples_costs_no_wait() {
+    let mut t = Options::new().pipe().record();
+    wait_and_run(&mut t, 10, MS, 2 * MS);
+    t.raw_record(65, 0, &[0; 72]);
+    // More than is read at a time, with no sample.
+    (0..5).for_each(|_| t.raw_record(82, 0, &[0; 60_000]));
+    wait_and_run(&mut t, 10, 10 * MS, 3 * MS);
+    assert_eq!(waits(row(&latency(&t.bytes()), 10)), (2, 5 * MS, 3 * MS));
 }

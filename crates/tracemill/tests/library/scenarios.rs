@@ -247,3 +247,12 @@ fn choosing_cpus_moves_no_quota_and_acquits_only_there() {
     let summary = on("interrupt-storm", 0).verdict.unwrap().summary;
     assert!(summary.contains("not the problem for /shop/web on the chosen CPUs"), "{summary}");
 }
+
+#[test]
+fn a_calm_siblings_parent_is_not_blamed_in_a_part_of_the_trace() {
+    let mut scenario = Scenario::named("calm-sibling").unwrap();
+    for to in ["+1s", "+1.44s", "+2s"] {
+        let victim = scenario.explain(Selection { to: to.parse().ok(), ..scenario.main_victim() });
+        assert_eq!(verdict(&victim), Some((Cause::Throttled, Some("/pod/app"))), "{to}");
+    }
+}

@@ -37,6 +37,11 @@ pub struct Cpu {
 }
 
 impl Cpu {
+    /// Whether threads have run on it, though it has no event.
+    pub fn is_unrecorded(&self) -> bool {
+        self.latest_ns.is_none() && self.doubt_ns > 0
+    }
+
     /// Whether it has ever been known who was running.
     pub fn has_had_holder(&self) -> bool {
         self.holder.is_some() || self.has_forgotten

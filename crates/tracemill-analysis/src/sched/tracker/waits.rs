@@ -73,7 +73,7 @@ impl Tracker {
         // Any thread that seems to be waiting may have run on a CPU whose events are missing.
         if is_mute && now_ns > self.blind_ns {
             self.seen.missed_switches += 1;
-            self.blind_ns = now_ns;
+            (self.blind_ns, self.cpu(cpu).doubt_ns) = (now_ns, now_ns);
         }
         // A CPU that has only not begun recording has missed nothing.
         if heard_ns.is_some() || is_mute {

@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 
 use tracemill_model::ByteOrder;
 
+use crate::ctf::annex::Span;
+
 const MAGIC: u32 = 0xc1f1_dcc1;
 /// An entry starts with a packet's offset, two sizes, its start time and its end time.
 const ENTRY_START: usize = 40;
@@ -18,17 +20,50 @@ pub fn path_of(path: &Path) -> PathBuf {
     path.with_file_name("index").join(name)
 }
 
-/// The offset and the start time of a packet a little before the first that reaches `ticks`. Times
-/// may step back, so the entries are read in order.
-pub fn packet_before(path: &Path, ticks: u64) -> io::Result<Option<(u64, u64)>> {
+/// The index at its first entry, and the size of each.
+fn open(path: &Path) -> io::Result<(BufReader<File>, u32)> {
     let mut file = BufReader::with_capacity(1 << 16, File::open(path)?);
     let mut bytes = Vec::new();
     file.by_ref().take(16).read_to_end(&mut bytes)?;
-    let [Some(MAGIC), Some(1), Some(size @ 40..)] =
-        [0, 4, 12].map(|at| ByteOrder::Big.u32(&bytes, at))
-    else {
-        return Err(io::Error::other("its header is not that of an index of version 1"));
+    match [0, 4, 12].map(|at| ByteOrder::Big.u32(&bytes, at)) {
+        [Some(MAGIC), Some(1), Some(size @ 40..)] => Ok((file, size)),
+        _ => Err(io::Error::other("its header is not that of an index of version 1")),
+    }
+}
+
+/// The files of `folder` that are missing or empty though their indexes have packets, each with its
+/// class and what it should hold.
+pub fn lost_files(folder: &Path) -> impl Iterator<Item = (PathBuf, u64, Span)> {
+    let indexes = folder.join("index").read_dir().into_iter().flatten().flatten();
+    indexes.filter_map(|index| {
+        let path = folder.join(index.path().file_stem()?);
+        let is_lost = path.metadata().map_or(true, |found| found.len() == 0);
+        (is_lost && path_of(&path) == index.path() && index.path().is_file()).then_some(())?;
+        let (class, span) = contents(&index.path())?;
+        Some((path, class, span))
+    })
+}
+
+fn contents(path: &Path) -> Option<(u64, Span)> {
+    // The events discarded and the class follow an entry's start.
+    const LENGTH: usize = ENTRY_START + 16;
+    let (mut file, size) = open(path).ok()?;
+    let next = || {
+        let mut entry = [0; LENGTH];
+        file.read_exact(&mut entry).ok()?;
+        file.seek_relative(size.checked_sub(LENGTH as u32)?.into()).ok()?;
+        Some([0, 8, 24, 32, 48].map(|at| ByteOrder::Big.u64(&entry, at).unwrap_or(0)))
     };
+    let mut entries = std::iter::from_fn(next);
+    let start @ [_, _, first, _, class] = entries.next()?;
+    let [offset, bits, _, last, _] = entries.last().unwrap_or(start);
+    Some((class, Span { bytes: offset.saturating_add(bits / 8), first, last, cpu: None }))
+}
+
+/// The offset and the start time of a packet a little before the first that reaches `ticks`. Times
+/// may step back, so the entries are read in order.
+pub fn packet_before(path: &Path, ticks: u64) -> io::Result<Option<(u64, u64)>> {
+    let (mut file, size) = open(path)?;
     let (mut latest, mut count, mut entry) = ([(0, 0); MARGIN], 0, [0; ENTRY_START]);
     while file.read_exact(&mut entry).is_ok() {
         let [offset, begin, end] =

@@ -2,7 +2,7 @@
 
 mod ending;
 mod events;
-mod index;
+pub mod index;
 mod losses;
 mod outline;
 pub mod packet;

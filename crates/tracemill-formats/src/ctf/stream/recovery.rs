@@ -106,7 +106,8 @@ impl Cursor {
         let DataFile { path, length, missing, .. } = &self.files[0];
         let Some(Span { bytes: bytes @ 1.., first, last, cpu }) = *missing else { return };
         let problem = match length {
-            0 => format!("no file holds stream {}", self.stream.id),
+            0 if path.is_dir() => format!("no file holds stream {}", self.stream.id),
+            0 => "the file is missing or empty".into(),
             _ => "the file is cut short".into(),
         };
         let lost = counted(bytes, "byte");

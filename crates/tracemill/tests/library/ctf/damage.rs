@@ -70,6 +70,24 @@ fn a_stream_that_breaks_off_is_lost_until_the_others_end() {
 }
 
 #[test]
+fn an_index_tells_of_a_file_that_is_missing_or_empty() {
+    let header = [0xc1f1_dcc1_u32, 1, 0, 56].map(u32::to_be_bytes).concat();
+    let entries = [[0, 1024, 0, 5, 20, 0, 0], [128, 1024, 0, 20, 70_u64, 0, 0]];
+    let index =
+        [header, entries.as_flattened().iter().flat_map(|word| word.to_be_bytes()).collect()];
+    let folder =
+        Folder::ticks(&[&[Packet::ticks(0, 0, &[1, 99])]]).with("index/chan_1.idx", index.concat());
+    for folder in [folder.converted(FORMATS[0]), folder] {
+        let [loss] = losses(&mut folder.open())[..] else { panic!() };
+        assert_eq!((loss.from_ns, loss.to_ns), (5, 70));
+        if folder.join("index").exists() {
+            assert!(problems(&folder)[0].ends_with("missing or empty; 256 bytes lost"));
+            assert_eq!(problems(&folder.with("chan_1", "")).len(), 1);
+        }
+    }
+}
+
+#[test]
 fn a_false_start_time_dates_no_event_in_silence() {
     const S: u64 = 1 << 30;
     let with_start = |begin| {

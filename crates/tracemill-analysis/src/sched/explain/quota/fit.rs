@@ -122,7 +122,9 @@ impl Fit {
         // Where timers fire together each member may have one of its own, and then the members'
         // overshoots add up. Under one quota, what one takes is what another lacks.
         let is_shared = self.stops_along_with(child) && scatter_ns < childs_scatter_ns;
-        is_shared || (self.stops_others(child) && !child.has_many_timers)
+        // A quota that stops the child has run out in the periods in which it does.
+        let is_as_often = self.refills_ns.len() as f64 >= MOST * child.refills_ns.len() as f64;
+        is_shared || (self.stops_others(child) && is_as_often && !child.has_many_timers)
     }
 
     fn stops_others(&self, child: &Self) -> bool {
