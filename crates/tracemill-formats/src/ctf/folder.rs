@@ -1,6 +1,6 @@
 //! Finds the traces below a folder, and the streams in each.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::fs;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -11,9 +11,10 @@ use tracemill_model::{Error, Result, Stream};
 use super::annex::{Lengths, Span};
 use super::metadata::{Metadata, Role};
 use super::plan::TracePlan;
+use super::stream::index::{self, LostFile};
 use super::stream::packet::{HEAD, Heads, Packet};
 use super::stream::window::{DataFile, Window};
-use super::stream::{Cursor, head_problem, index};
+use super::stream::{Cursor, head_problem};
 use crate::damage::Damages;
 use crate::input::unreadable;
 
@@ -23,6 +24,10 @@ const LARGEST_METADATA: u64 = 32 << 20;
 
 /// A folder of traces has few other files, so only so many are looked into.
 const MOST_OTHERS: usize = 4096;
+
+/// By class, id, and a number if it stands alone: files, each after its start and its first
+/// packet's sequence number.
+type Streams = BTreeMap<(u64, Option<u64>, Option<usize>), Vec<((u64, Option<u64>), DataFile)>>;
 
 /// One trace. A session that was rotated has a folder for each chunk.
 pub struct Found {
@@ -116,7 +121,6 @@ pub fn traces(folders: Vec<PathBuf>) -> Result<Vec<Found>> {
 }
 
 /// The streams in `folders`, by class and id. A file with no sound packet is added to `damage`.
-/// A stream that only `lengths` or an index has is all missing.
 pub fn streams(
     folders: &[PathBuf],
     plan: &Arc<TracePlan>,
@@ -125,7 +129,7 @@ pub fn streams(
 ) -> Result<Vec<Cursor>> {
     let (mut window, mut registers) = (Window::default(), vec![0; plan.registers]);
     let mut heads = Heads { plan, window: &mut window, registers: &mut registers };
-    let mut streams = BTreeMap::<_, Vec<_>>::new();
+    let mut streams = Streams::new();
     for (number, mut file) in data_files(folders, damage)?.into_iter().enumerate() {
         let first =
             first_packet(&mut heads, &mut file).unwrap_or_else(|cause| Err(unreadable(&cause)));
@@ -144,22 +148,8 @@ pub fn streams(
             }
         }
     }
-    for &[class, id] in lengths.streams.keys().filter(|[class, _]| plan.streams.contains_key(class))
-    {
-        let key = |alone| (class, Some(id), alone);
-        if streams.range(key(None)..=key(Some(usize::MAX))).next().is_none() {
-            streams.insert(key(None), vec![((0, None), DataFile::new(folders[0].clone(), 0))]);
-        }
-    }
-    let mut lost: Vec<_> = folders.iter().flat_map(|folder| index::lost_files(folder)).collect();
-    lost.sort_by(|one, other| one.0.cmp(&other.0));
-    for (number, (path, class, span)) in lost.into_iter().enumerate() {
-        let mut file = DataFile::new(path, 0);
-        file.missing = Some(span);
-        if plan.streams.contains_key(&class) {
-            streams.insert((class, None, Some(usize::MAX - number)), vec![((0, None), file)]);
-        }
-    }
+    add_missing(&mut streams, folders, lengths);
+    streams.retain(|(class, ..), _| plan.streams.contains_key(class));
     let mut cursors = Vec::new();
     for (((class, id, _), mut files), number) in streams.into_iter().zip(0..) {
         files.sort_by_key(|&(order, _)| order);
@@ -181,6 +171,32 @@ pub fn streams(
         ));
     }
     Ok(cursors)
+}
+
+/// Adds a stream with an empty file for each that only `lengths` or an index tells of.
+fn add_missing(streams: &mut Streams, folders: &[PathBuf], lengths: &Lengths) {
+    let starts: HashSet<_> = (streams.iter())
+        .flat_map(|(&(class, ..), files)| files.iter().map(move |&((first, _), _)| (class, first)))
+        .collect();
+    for &[class, id] in lengths.streams.keys() {
+        let key = |alone| (class, Some(id), alone);
+        if streams.range(key(None)..=key(Some(usize::MAX))).next().is_none() {
+            streams.insert(key(None), vec![((0, None), DataFile::new(folders[0].clone(), 0))]);
+        }
+    }
+    let mut lost: Vec<_> = folders.iter().flat_map(|folder| index::lost_files(folder)).collect();
+    lost.sort_by(|one, other| one.path.cmp(&other.path));
+    for (number, LostFile { path, class, id, span }) in lost.into_iter().enumerate() {
+        let others = || streams.get(&(class, id, None)).into_iter().flatten().map(|file| file.0.0);
+        // Sequence numbers tell of a gap between two files.
+        let is_between = others().any(|at| at < span.first) && others().any(|at| at > span.first);
+        let is_renamed = starts.contains(&(class, span.first));
+        if !is_between && !is_renamed {
+            let mut file = DataFile::new(path, 0);
+            file.missing = Some(span);
+            streams.insert((class, None, Some(usize::MAX - number)), vec![((0, None), file)]);
+        }
+    }
 }
 
 fn first_packet(heads: &mut Heads<'_>, file: &mut DataFile) -> io::Result<Result<Packet, String>> {

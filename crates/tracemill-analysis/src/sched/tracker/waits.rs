@@ -72,7 +72,8 @@ impl Tracker {
             && !self.machine[id].is_on_former_cpu();
         // Any thread that seems to be waiting may have run on a CPU whose events are missing.
         if is_mute && now_ns > self.blind_ns {
-            self.seen.missed_switches += 1;
+            // One that starts late, as in a snapshot, leaves the rest of the trace sound.
+            self.seen.missed_switches += u64::from(heard_ns.is_some());
             (self.blind_ns, self.cpu(cpu).doubt_ns) = (now_ns, now_ns);
         }
         // A CPU that has only not begun recording has missed nothing.

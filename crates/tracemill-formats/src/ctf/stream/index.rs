@@ -9,8 +9,10 @@ use tracemill_model::ByteOrder;
 use crate::ctf::annex::Span;
 
 const MAGIC: u32 = 0xc1f1_dcc1;
-/// An entry starts with a packet's offset, two sizes, its start time and its end time.
+/// An entry starts with a packet's offset, two sizes, its start time and its end time. The count of
+/// discarded events, the class and the id follow.
 const ENTRY_START: usize = 40;
+const LONGEST_ENTRY: u32 = 4096;
 /// How many packets early to leave the index, so as to know those before the wanted one.
 const MARGIN: usize = 8;
 
@@ -31,33 +33,34 @@ fn open(path: &Path) -> io::Result<(BufReader<File>, u32)> {
     }
 }
 
-/// The files of `folder` that are missing or empty though their indexes have packets, each with its
-/// class and what it should hold.
-pub fn lost_files(folder: &Path) -> impl Iterator<Item = (PathBuf, u64, Span)> {
-    let indexes = folder.join("index").read_dir().into_iter().flatten().flatten();
-    indexes.filter_map(|index| {
-        let path = folder.join(index.path().file_stem()?);
-        let is_lost = path.metadata().map_or(true, |found| found.len() == 0);
-        (is_lost && path_of(&path) == index.path() && index.path().is_file()).then_some(())?;
-        let (class, span) = contents(&index.path())?;
-        Some((path, class, span))
-    })
+/// A stream file that is missing or empty, as its index describes it.
+pub struct LostFile {
+    pub path: PathBuf,
+    pub class: u64,
+    /// From version 1.1 on, whose packets have sequence numbers too.
+    pub id: Option<u64>,
+    pub span: Span,
 }
 
-fn contents(path: &Path) -> Option<(u64, Span)> {
-    // The events discarded and the class follow an entry's start.
-    const LENGTH: usize = ENTRY_START + 16;
-    let (mut file, size) = open(path).ok()?;
-    let next = || {
-        let mut entry = [0; LENGTH];
-        file.read_exact(&mut entry).ok()?;
-        file.seek_relative(size.checked_sub(LENGTH as u32)?.into()).ok()?;
-        Some([0, 8, 24, 32, 48].map(|at| ByteOrder::Big.u64(&entry, at).unwrap_or(0)))
-    };
-    let mut entries = std::iter::from_fn(next);
-    let start @ [_, _, first, _, class] = entries.next()?;
-    let [offset, bits, _, last, _] = entries.last().unwrap_or(start);
-    Some((class, Span { bytes: offset.saturating_add(bits / 8), first, last, cpu: None }))
+/// Those of `folder` whose indexes have packets.
+pub fn lost_files(folder: &Path) -> impl Iterator<Item = LostFile> {
+    let indexes = folder.join("index").read_dir().into_iter().flatten().flatten();
+    indexes.filter_map(|index| {
+        let (index, path) = (index.path(), folder.join(index.path().file_stem()?));
+        let is_lost = path.metadata().map_or(true, |found| found.len() == 0);
+        (is_lost && path_of(&path) == index && index.is_file()).then_some(())?;
+        let (mut file, size) = open(&index).ok().filter(|&(_, size)| size <= LONGEST_ENTRY)?;
+        let mut entry = vec![0; size as usize];
+        let mut entries = std::iter::from_fn(|| {
+            file.read_exact(&mut entry).ok()?;
+            Some([0, 8, 24, 32, 48, 56].map(|at| ByteOrder::Big.u64(&entry, at)))
+        });
+        let start @ [_, _, first, _, class, id] = entries.next()?;
+        let [offset, bits, _, last, ..] = entries.last().unwrap_or(start);
+        let bytes = offset?.saturating_add(bits? / 8);
+        let span = Span { bytes, first: first?, last: last?, cpu: None };
+        Some(LostFile { path, class: class?, id, span })
+    })
 }
 
 /// The offset and the start time of a packet a little before the first that reaches `ticks`. Times

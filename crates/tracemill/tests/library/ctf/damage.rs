@@ -82,7 +82,10 @@ fn an_index_tells_of_a_file_that_is_missing_or_empty() {
         assert_eq!((loss.from_ns, loss.to_ns), (5, 70));
         if folder.join("index").exists() {
             assert!(problems(&folder)[0].ends_with("missing or empty; 256 bytes lost"));
-            assert_eq!(problems(&folder.with("chan_1", "")).len(), 1);
+            let folder = folder.with("chan_1", "");
+            assert_eq!(problems(&folder).len(), 1);
+            let renamed = folder.with("other", Packet::ticks(1, 0, &[5, 70]).bytes());
+            assert!(problems(&renamed).is_empty());
         }
     }
 }
