@@ -158,6 +158,8 @@ class Trouble(Case):
         metadata = self.folder / "metadata"
         metadata.write_text(metadata.read_text().replace('recorded = "some events";', ""))
         trace = tracemill.open(self.folder)
+        with self.assertWarnsRegex(tracemill.TraceWarning, "missing though no loss"):
+            trace.explain()
         for read in (trace.waits, trace.latency):
             for words in (r"left out [\d,]+ waits?", "missing though no loss"):
                 with self.assertWarnsRegex(tracemill.TraceWarning, words):

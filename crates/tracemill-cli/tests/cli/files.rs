@@ -111,6 +111,16 @@ fn an_interrupted_output_leaves_nothing() {
 }
 
 #[test]
+fn a_report_that_waits_on_a_full_pipe_can_be_ended() {
+    let simulation = Simulation { events: 100_000, ..Simulation::default() };
+    let scratch = Scratch::new(&simulation.record(Options::new()).0);
+    let mut child = scratch.command("report -o -").spawn().unwrap();
+    child.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+    scratch.shell(&format!("kill -TERM {}", child.id())).ok();
+    assert_eq!(child.wait_with_output().unwrap().status.signal(), Some(15));
+}
+
+#[test]
 fn an_output_that_does_not_fit_leaves_nothing() {
     let scratch = Scratch::new(&Simulation::default().record(Options::new()).0);
     for command in OUTPUTS {

@@ -150,3 +150,12 @@ fn pauses_have_a_track_and_events_that_overlap_get_another_lane() {
     assert_eq!(track(&file, "GC pauses"), [(10_000, 1), (14_000, 2), (12_000, 1), (16_000, 2)]);
     assert_eq!(track(&file, "Overlapping events")[..2], [(12_000, 1), (16_000, 2)]);
 }
+
+#[test]
+fn a_pause_that_touches_the_chosen_times_is_there_whoever_is_chosen() {
+    let mut chunk = Chunk::new(0);
+    chunk.thread(101, "VM Thread").thread(102, "main").mark(13 * MS, 102, 1);
+    chunk.pause(101, 1, "G1New", MS, MS).pause(101, 2, "G1New", 10 * MS, 4 * MS);
+    let file = convert(&Scratch::new(&chunk.bytes()), "--tid 102 --from 0.012");
+    assert_eq!(track(&file, "GC pauses"), [(10_000, 1), (14_000, 2)]);
+}

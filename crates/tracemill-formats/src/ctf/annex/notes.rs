@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tracemill_model::filter::Window;
-use tracemill_model::{Aside, Block, Clock, Stream, Update, View};
+use tracemill_model::{Aside, Block, Clock, Stream, Update};
 
 use crate::buffers::Items;
 use crate::ctf::stream::Shared;
@@ -47,12 +47,11 @@ impl NoteWriter {
         Self { folder, origin_ns, records: Records::default(), written: 0 }
     }
 
-    /// Whether only a note can tell of `update`, in a copy of the times in `window` of a trace with
-    /// this `view`.
-    pub fn takes(update: &Update, time_ns: u64, window: Window, view: &View) -> bool {
+    /// Whether only a note can tell of `update`, in a copy of the times in `window`.
+    pub fn takes(update: &Update, time_ns: u64, window: Window, has_switch_records: bool) -> bool {
         match update {
-            // Where whole CPUs are recorded, a switch shows each thread's end.
-            Update::Exit { .. } if matches!(view, View::Machine | View::Cpus(_)) => false,
+            // A tracepoint shows a thread's last switch, and a switch record may not.
+            Update::Exit { .. } if !has_switch_records => false,
             Update::Exit { .. } | Update::Watching | Update::CountersRead => {
                 window.contains(time_ns)
             }

@@ -26,7 +26,7 @@ use std::path::{Path, PathBuf};
 use tracemill_model::filter::Window;
 use tracemill_model::words::counted;
 use tracemill_model::{
-    Batch, Context, Error, Event, EventType, Loss, Result, Setting, TraceInfo, Update,
+    Batch, Clock, Context, Error, Event, EventType, Loss, Result, Setting, TraceInfo, Update,
 };
 
 use self::declarations::{Declarations, Origin, Plan};
@@ -44,15 +44,17 @@ pub(crate) struct Writer {
     plans: Vec<[Option<Plan>; 2]>,
     /// By the index of the output's trace.
     notes: BTreeMap<usize, NoteWriter>,
-    sources: Vec<TraceInfo>,
+    clock: Clock,
+    has_auxiliary: bool,
     window: Window,
 }
 
 impl Writer {
     pub fn new(scratch: &Path, version: Version, infos: &[TraceInfo], window: Window) -> Self {
         let declarations = Declarations::new(scratch, version, infos);
-        let (routes, plans, notes) = Default::default();
-        Self { declarations, routes, plans, notes, sources: infos.to_vec(), window }
+        let (routes, plans, notes, has_auxiliary) = Default::default();
+        let clock = infos.first().map(|info| info.clock.clone()).unwrap_or_default();
+        Self { declarations, routes, plans, notes, clock, has_auxiliary, window }
     }
 
     /// Adds to the environment what only the source's own formats could say about `event_type`.
@@ -91,12 +93,11 @@ impl convert::Writer for Writer {
         let (index, has_cpu) = (event.type_index(), event.cpu().is_some());
         let plan = match &mut self.plans[index][usize::from(has_cpu)] {
             Some(plan) => plan,
-            none => none.insert(self.declarations.event(
-                event.trace(),
-                index,
-                event.event_type(),
-                has_cpu,
-            )?),
+            none => {
+                let event_type = event.event_type();
+                self.has_auxiliary |= event_type.auxiliary;
+                none.insert(self.declarations.event(event.trace(), index, event_type, has_cpu)?)
+            }
         };
         let out = self.routes.begin_event(event, plan.id, place, &mut self.declarations)?;
         plan.recipe.encode(event, context, out);
@@ -111,11 +112,11 @@ impl convert::Writer for Writer {
         let (source, block) = place.batch.block(place.block);
         if let Some((key, setting)) = environment::of_update(update) {
             self.declarations.settings[source].insert(key, setting);
-        } else if NoteWriter::takes(update, time_ns, self.window, &self.sources[source].view) {
+        } else if NoteWriter::takes(update, time_ns, self.window, self.has_auxiliary) {
             let implied = Origin::Implied { is_timed: true, has_cpu: true };
             let origin = block.stream.as_ref().map_or(implied, |of| Origin::Declared(&of.class));
             let (trace, _) = self.declarations.class(source, origin)?;
-            let (folder, clock) = (&self.declarations.traces[trace].folder, &self.sources[0].clock);
+            let (folder, clock) = (&self.declarations.traces[trace].folder, &self.clock);
             let notes = self.notes.entry(trace).or_insert_with(|| NoteWriter::new(folder, clock));
             notes.add(time_ns, update).map_err(Error::Output)?;
         }
