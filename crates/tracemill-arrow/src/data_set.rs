@@ -61,10 +61,7 @@ impl DataSet {
         let mut events = || write_events(folder, trace, &mut sieve, &origins);
         let (tallies, derived) = match is_wide {
             true => (Ok(events()?), derive()),
-            false => std::thread::scope(|scope| {
-                let derived = scope.spawn(derive);
-                (events(), tracemill_model::joined(derived.join()))
-            }),
+            false => tracemill_model::side_by_side(events, derive),
         };
         let (tallies, (waits, pauses)) = (tallies?, derived?);
         write_traces(folder, trace.infos(), &origins, &tallies, &waits, &pauses)?;

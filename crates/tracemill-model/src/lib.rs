@@ -37,7 +37,7 @@ pub use stream::{
 };
 pub use temporary::{temporary_file, temporary_file_error};
 pub use text::{Literal, Text, find_nul, printable, until_nul};
-pub use threads::joined;
+pub use threads::{joined, side_by_side};
 pub use value::{Array, Struct, Value};
 
 /// The command that messages suggest when a trace lacks what an analysis needs.

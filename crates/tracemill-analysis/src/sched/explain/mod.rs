@@ -24,7 +24,7 @@ mod victims;
 mod waits;
 
 use tracemill_model::filter::{Selection, Subject};
-use tracemill_model::{Error, Result, Symbols, Trace, joined};
+use tracemill_model::{Error, Result, Symbols, Trace, side_by_side};
 
 use self::change::Rates;
 pub use self::exhibits::{Exhibits, Holder, Lane, Profile, Slice, Stop, Stretch, Timeline};
@@ -136,14 +136,6 @@ impl Explanation {
             coverage: study.coverage.clone(),
         })
     }
-}
-
-/// Runs `other` on a thread of its own meanwhile.
-fn side_by_side<A, B: Send>(own: impl FnOnce() -> A, other: impl FnOnce() -> B + Send) -> (A, B) {
-    std::thread::scope(|scope| {
-        let other = scope.spawn(other);
-        (own(), joined(other.join()))
-    })
 }
 
 /// The accounts of `subject`, under a short name.

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use tracemill_model::filter::{Selection, Window};
-use tracemill_model::{Result, Symbols, Trace};
+use tracemill_model::{Result, Symbols, Trace, side_by_side};
 
 use super::cast::Cast;
 use super::change::{self, Rates};
@@ -14,7 +14,6 @@ use super::quota::Throttles;
 use super::recorder::Recorder;
 use super::report::{Stall, ThreadTime, TimeSplit, Victim, Waker};
 use super::scene::Scene;
-use super::side_by_side;
 use super::sweep::Tab;
 use super::verdict::Case;
 use super::victims::{self, Party, Plight};

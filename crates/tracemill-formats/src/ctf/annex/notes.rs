@@ -29,8 +29,11 @@ fn origin_ns(clock: &Clock) -> u64 {
 
 /// Whether `folder` is that of a trace's notes, with nothing else in it.
 pub fn holds_only_notes(folder: &Path) -> io::Result<bool> {
+    if !folder.ends_with(NOTES_FOLDER) {
+        return Ok(false);
+    }
     let entries = folder.read_dir()?.collect::<io::Result<Vec<_>>>()?;
-    Ok(folder.ends_with(NOTES_FOLDER) && entries.iter().all(|entry| entry.file_name() == FILE))
+    Ok(entries.iter().all(|entry| entry.file_name() == FILE))
 }
 
 pub struct NoteWriter {
