@@ -35,7 +35,7 @@ mod timeline;
 pub mod trace_dat;
 mod tracefs;
 
-pub use options::{Options, Scope};
+pub use options::{Member, Options, Scope};
 pub use simulator::{
     Interrupt, InterruptKind, Migration, Simulation, Slice, Thread, Truth, Wait, WaitKind,
 };

@@ -22,6 +22,23 @@ pub enum Scope {
     PerThread(Vec<u32>),
 }
 
+/// A member that a sample may have, besides its id, address, thread, time, CPU and payload.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Member {
+    /// A data address, which comes before the CPU.
+    Addr,
+    /// The period.
+    Period,
+    /// The counter's value.
+    Read,
+    /// The call chain.
+    CallChain,
+    /// One user register, which comes between the payload and the cgroup.
+    RegsUser,
+    /// The cgroup's id.
+    Cgroup,
+}
+
 /// Builds a [`Recording`].
 ///
 /// The default is an uncompressed file from a little-endian, 64-bit Linux 6.1 machine with four
@@ -41,6 +58,8 @@ pub struct Options {
     pub(crate) custom: Vec<(String, String)>,
     pub(crate) call_chains: bool,
     pub(crate) cgroups: bool,
+    /// The tracepoints whose samples differ from the others'.
+    pub(crate) layouts: Vec<(Tracepoint, Vec<Member>)>,
     pub(crate) switch_events: bool,
     /// Wall-clock and monotonic nanoseconds.
     pub(crate) clock_data: Option<(u64, u64)>,
@@ -68,6 +87,7 @@ impl Default for Options {
             custom: Vec::new(),
             call_chains: false,
             cgroups: true,
+            layouts: Vec::new(),
             switch_events: false,
             clock_data: None,
             hostname: "testkit".into(),
@@ -163,6 +183,12 @@ impl Options {
         Self { cgroups, ..self }
     }
 
+    /// Gives the samples of one tracepoint these members, whatever the others have.
+    pub fn layout(mut self, tracepoint: Tracepoint, members: &[Member]) -> Self {
+        self.layouts.push((tracepoint, members.into()));
+        self
+    }
+
     /// Sets the attr flag of `perf record --switch-events`. The test writes the SWITCH records.
     pub fn switch_events(self) -> Self {
         Self { switch_events: true, ..self }
@@ -230,6 +256,17 @@ impl Options {
             .map(|cpu| File::create(folder.join(format!("data.{cpu}"))))
             .collect::<io::Result<_>>()?;
         Ok(Recording::start(Self { folder: true, ..self }, main, per_cpu))
+    }
+
+    /// Whether the samples of the attr at this index have `member`.
+    pub(crate) fn has(&self, attr: usize, member: Member) -> bool {
+        let own = self.layouts.iter().find(|(of, _)| self.tracepoints.get(attr) == Some(of));
+        match (own, member) {
+            (Some((_, members)), _) => members.contains(&member),
+            (None, Member::CallChain) => self.call_chains,
+            (None, Member::Cgroup) => self.cgroups,
+            (None, _) => member == Member::Period,
+        }
     }
 
     pub(crate) fn encoder(&self) -> Encoder {

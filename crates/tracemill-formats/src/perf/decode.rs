@@ -64,7 +64,7 @@ pub(super) struct Decoder {
     by_id: IdMap<u32>,
     /// Where a sample has its id. A file with one event needs none.
     id_offset: Option<usize>,
-    /// The layout of the first tracepoint, if it is plain, and the type of each id that shares it.
+    /// The first plain layout, and the type of each id that shares it.
     plain: Option<Plain>,
     plain_types: IdMap<u32>,
     switch_types: FxHashMap<(u32, u16, usize), u32>,
@@ -112,7 +112,7 @@ impl Decoder {
                 (id.is_some() && has_payload && !has_format).then(|| event_type.name.clone());
             known.type_index = self.registry.add(event_type);
             self.plain = self.plain.or(known.layout.plain());
-            if known.layout.plain() == self.plain {
+            if self.plain.is_some() && known.layout.plain() == self.plain {
                 event.ids.iter().for_each(|&id| self.plain_types.insert(id, known.type_index));
             }
         }

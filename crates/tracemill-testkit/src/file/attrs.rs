@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::abi;
 use crate::encoder::Encoder;
 use crate::tracefs::Format;
-use crate::{Options, Scope, Tracepoint};
+use crate::{Member, Options, Scope, Tracepoint};
 
 pub(super) const ATTR_SIZE: usize = 128;
 
@@ -16,10 +16,13 @@ const SOFTWARE_DUMMY: u64 = 9;
 const SAMPLE_IP: u64 = 1 << 0;
 const SAMPLE_TID: u64 = 1 << 1;
 const SAMPLE_TIME: u64 = 1 << 2;
+const SAMPLE_ADDR: u64 = 1 << 3;
+const SAMPLE_READ: u64 = 1 << 4;
 const SAMPLE_CALLCHAIN: u64 = 1 << 5;
 const SAMPLE_CPU: u64 = 1 << 7;
 const SAMPLE_PERIOD: u64 = 1 << 8;
 const SAMPLE_RAW: u64 = 1 << 10;
+const SAMPLE_REGS_USER: u64 = 1 << 12;
 const SAMPLE_IDENTIFIER: u64 = 1 << 16;
 const SAMPLE_CGROUP: u64 = 1 << 21;
 
@@ -38,6 +41,7 @@ const USE_CLOCKID: u64 = 1 << 25;
 const CONTEXT_SWITCH: u64 = 1 << 26;
 const CGROUP: u64 = 1 << 32;
 
+const REGS_USER_OFFSET: usize = 80;
 const CLOCKID_OFFSET: usize = 92;
 const FIRST_ID: u64 = 1000;
 
@@ -125,15 +129,19 @@ impl Attrs {
     /// Appends the `perf_event_attr`.
     pub fn encode(&self, attr: usize, options: &Options, out: &mut Encoder) {
         let when = |condition: bool, bits: u64| if condition { bits } else { 0 };
+        let has = |member| options.has(attr, member);
         let sample_type = SAMPLE_IDENTIFIER
             | SAMPLE_IP
             | SAMPLE_TID
             | SAMPLE_TIME
             | SAMPLE_CPU
-            | SAMPLE_PERIOD
             | SAMPLE_RAW
-            | when(options.call_chains, SAMPLE_CALLCHAIN)
-            | when(options.cgroups, SAMPLE_CGROUP);
+            | when(has(Member::Addr), SAMPLE_ADDR)
+            | when(has(Member::Period), SAMPLE_PERIOD)
+            | when(has(Member::Read), SAMPLE_READ)
+            | when(has(Member::CallChain), SAMPLE_CALLCHAIN)
+            | when(has(Member::RegsUser), SAMPLE_REGS_USER)
+            | when(has(Member::Cgroup), SAMPLE_CGROUP);
         let side_records = MMAP
             | MMAP2
             | COMM
@@ -155,6 +163,7 @@ impl Attrs {
         out.u64(sample_type).u64(FORMAT_ID | FORMAT_LOST);
         // Big-endian compilers fill a bit field from the top.
         out.u64(if options.big_endian { flags.reverse_bits() } else { flags });
+        out.pad_to(start + REGS_USER_OFFSET).u64(has(Member::RegsUser).into());
         if options.clock_data.is_some() {
             out.pad_to(start + CLOCKID_OFFSET).u32(abi::CLOCK_MONOTONIC);
         }

@@ -9,9 +9,10 @@ use super::side_records::Trailer;
 use crate::encoder::Encoder;
 use crate::file::abi;
 use crate::tracefs::{Format, Value};
-use crate::{Options, Tracepoint};
+use crate::{Member, Options, Tracepoint};
 
 const SAMPLE_IP: u64 = 0xffff_ffff_8100_1000;
+const REGS_ABI_64: u64 = 2;
 const CONTEXT_KERNEL: u64 = -128_i64 as u64;
 const DEFAULT_CALL_CHAIN: [u64; 5] =
     [CONTEXT_KERNEL, SAMPLE_IP, SAMPLE_IP + 0x1000, SAMPLE_IP + 0x2000, SAMPLE_IP + 0x3000];
@@ -103,8 +104,20 @@ impl<'a, W: Write + Seek> Moment<'a, W> {
         let Some(origin) = self.admit(attr, current) else { return };
         let Recording { options, attrs, output, record, samples, .. } = &mut *self.recording;
         record.begin_record(abi::SAMPLE, abi::MISC_KERNEL).u64(origin.id).u64(SAMPLE_IP);
-        record.u32(origin.pid).u32(origin.tid).u64(self.time_ns).u32(self.cpu).u32(0).u64(period);
-        if options.call_chains {
+        record.u32(origin.pid).u32(origin.tid).u64(self.time_ns);
+        let has = |member| options.has(attr, member);
+        if has(Member::Addr) {
+            record.u64(0);
+        }
+        record.u32(self.cpu).u32(0);
+        if has(Member::Period) {
+            record.u64(period);
+        }
+        if has(Member::Read) {
+            let (value, lost) = (*samples + 1, 0);
+            record.u64(value).u64(origin.id).u64(lost);
+        }
+        if has(Member::CallChain) {
             record.u64(self.call_chain.len() as u64);
             self.call_chain.iter().copied().fold(&mut *record, Encoder::u64);
         }
@@ -113,7 +126,10 @@ impl<'a, W: Write + Seek> Moment<'a, W> {
         fields(format, record.u16(format.id).u8(flags).u8(0).u32(current.tid));
         let payload_size = record.align(8).len() - payload_start;
         record.set_u32(payload_start - 4, payload_size as u32);
-        if options.cgroups {
+        if has(Member::RegsUser) {
+            record.u64(REGS_ABI_64).u64(0x7000);
+        }
+        if has(Member::Cgroup) {
             record.u64(current.cgroup_id);
         }
         output.kernel_record(self.cpu, record.end_record());

@@ -8,6 +8,7 @@ mod filters;
 mod ftrace;
 mod jvm;
 mod large;
+mod layouts;
 mod losses;
 mod ltt;
 mod merge;
