@@ -11,7 +11,6 @@ use tracemill::sched::explain::{ExplainOptions, Explanation, Waits};
 use tracemill::sched::{Latency, LatencyOptions};
 use tracemill::{OpenOptions, Result, Summary, Symbols};
 use tracemill_arrow::{DataSet, Frame, Labels, Origin};
-use tracemill_formats::convert::spare;
 
 use crate::arguments::{self, Keywords};
 use crate::errors::{Doubts, raised};
@@ -27,8 +26,6 @@ struct Opened {
     /// It is never read, only duplicated.
     trace: Mutex<tracemill::Trace>,
     symbols: Symbols,
-    /// The files that were read beside the traces.
-    companions: Vec<PathBuf>,
     labels: Labels,
     origins: Vec<Origin>,
 }
@@ -48,19 +45,12 @@ pub fn open(
     label: Option<String>,
 ) -> PyResult<Trace> {
     let offsets_ns = arguments::durations(offsets)?;
-    let companions = kallsyms.iter().chain(&formats_from).flat_map(std::path::absolute).collect();
     let options = OpenOptions { formats_from, offsets_ns, rewindable: true, ..Default::default() };
     let opened = worker::run(py, &Arc::default(), move || {
         let symbols = kallsyms.map(tracemill::read_symbols).transpose()?.unwrap_or_default();
         let trace = options.open([path].into_iter().chain(more))?;
         let labels = Labels { host, trace: label };
-        Ok(Opened {
-            origins: labels.origins(&trace),
-            trace: trace.into(),
-            symbols,
-            companions,
-            labels,
-        })
+        Ok(Opened { origins: labels.origins(&trace), trace: trace.into(), symbols, labels })
     });
     Ok(Trace(Arc::new(opened?.map_err(raised)?)))
 }
@@ -247,7 +237,6 @@ impl Trace {
     ) -> PyResult<()> {
         let query = arguments::events(events, r#where, selection)?;
         self.read(py, move |trace, opened| {
-            opened.companions.iter().try_for_each(|input| spare(input, &path))?;
             let (symbols, labels) = (opened.symbols.clone(), opened.labels.clone());
             let written = DataSet { query, force, symbols, labels }.write(trace, path)?;
             Ok(((), Doubts::new(written.losses, written.remarks)))

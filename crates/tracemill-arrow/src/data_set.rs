@@ -8,7 +8,7 @@ use tracemill::filter::{Query, Selection, Sieve};
 use tracemill::pauses::{Pauses, PausesOptions};
 use tracemill::sched::explain::{Waits, WaitsScope};
 use tracemill::{Error, Losses, Result, Symbols, Trace, TraceInfo};
-use tracemill_formats::convert::Destination;
+use tracemill_formats::convert::{Destination, OutputKind};
 
 use crate::events::{EventTables, Split};
 use crate::parquet::File;
@@ -26,7 +26,7 @@ const MANY_CPUS: u32 = 128;
 pub struct DataSet {
     /// The events to write. Only its selection applies to the waits.
     pub query: Query,
-    /// Replace a file or a trace that is in the way.
+    /// Replace a file, a single CTF trace or an earlier conversion that is in the way.
     pub force: bool,
     /// The recording kernel's symbols, which name the timers of quotas if the trace does not.
     pub symbols: Symbols,
@@ -41,8 +41,11 @@ impl DataSet {
     /// Writes `trace`, which must be able to rewind, to the folder `path`. Nothing has that name
     /// until it is complete. What is intact of a damaged trace is written, so check
     /// [`Trace::is_complete`] afterwards.
+    ///
+    /// Only those who can read all of the inputs can read the output.
     pub fn write(&self, trace: &mut Trace, path: impl AsRef<Path>) -> Result<Converted> {
-        let destination = Destination::new(path.as_ref(), self.force, trace.infos())?;
+        let inputs = [trace.inputs(), self.symbols.source().as_slice()].concat();
+        let destination = Destination::new(path.as_ref(), OutputKind::Tables, self.force, &inputs)?;
         let folder = destination.scratch().join("tables");
         let converted = self.fill(&folder, trace).map_err(|error| destination.blame(error))?;
         destination.publish(&folder).map(|()| converted)

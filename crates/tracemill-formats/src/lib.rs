@@ -16,12 +16,13 @@ mod perf;
 pub mod rtems;
 mod sieve;
 mod tracefs;
+mod unrelated;
 
 use std::path::{Path, PathBuf};
 
 use tracemill_model::{Error, Registry, Result, Source};
 
-pub use input::Input;
+pub use input::{Input, without_overlap};
 pub use output::Output;
 pub use perf::{Formats, write as perf_writer};
 pub use sieve::Sieve;
@@ -68,9 +69,10 @@ fn reader(input: Input, registry: &Registry, options: &Options) -> Result<Box<dy
         return Ok(Box::new(jfr::Reader::open(input, registry)?));
     }
     if let input::Content::Folder(root) = &input.content {
-        let contents = ctf::contents(root).map_err(|cause| Error::io(&input.name, cause))?;
+        let contents = ctf::contents_of_all(input.folders());
+        let contents = contents.map_err(|cause| Error::io(&input.name, cause))?;
         if !contents.traces.is_empty() {
-            return Ok(Box::new(ctf::Reader::open(&input, root, contents, registry, options)?));
+            return Ok(Box::new(ctf::Reader::open(&input, contents, registry, options)?));
         }
         let files = ltt::files(root).map_err(|cause| Error::io(&input.name, cause))?;
         if !files.is_empty() {
@@ -92,6 +94,7 @@ fn left_out_of(folder: &Path) -> Option<PathBuf> {
         let is_trace =
             |it: Input| perf::recognises(&it) || ftrace::recognises(&it) || jfr::recognises(&it);
         path.is_file()
+            && !unrelated::is_hidden(path)
             && recordings.binary_search(path).is_err()
             && Input::open(path).is_ok_and(is_trace)
     };

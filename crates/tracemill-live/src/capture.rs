@@ -123,7 +123,7 @@ impl Capture {
     /// capture ends within a tenth of a second.
     pub fn into_trace(self) -> Result<Trace> {
         let mut capture = Some(self);
-        Trace::new(move || {
+        Trace::new(vec![tracemill_model::InputFile::default()], move || {
             let twice =
                 || Error::Usage("a capture cannot be read twice; record it to a file".into());
             let capture = capture.take().ok_or_else(twice)?;

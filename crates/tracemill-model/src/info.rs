@@ -50,6 +50,17 @@ pub struct TraceInfo {
     pub passed_over: PassedOver,
 }
 
+/// A file, folder or stream that a result is made from. An output must not replace it, or be more
+/// readable than it.
+#[doc(hidden)]
+#[derive(Clone, Debug, Default)]
+pub struct InputFile {
+    /// As the user named it.
+    pub name: String,
+    /// Its absolute path, if it was opened by one.
+    pub path: Option<PathBuf>,
+}
+
 /// Events that a reader counted and did not yield.
 #[derive(Clone, Debug, Default)]
 pub struct PassedOver {

@@ -24,7 +24,7 @@ pub mod words;
 pub use context::{Context, Mapping, Quota, SymbolTable, Symbols, Task, Throttling, Update};
 pub use error::{Error, Result};
 pub use ids::IdMap;
-pub use info::{Clock, Damage, Machine, Packet, PassedOver, TraceInfo, View};
+pub use info::{Clock, Damage, InputFile, Machine, Packet, PassedOver, TraceInfo, View};
 pub use pools::{Detail, PoolEntry, Pools, Reference};
 pub use schema::{
     Access, Accesses, Anchor, ByteOrder, EventType, Extent, Field, FieldHandle, Int, Kind, Label,

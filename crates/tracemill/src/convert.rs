@@ -3,7 +3,7 @@
 use std::path::Path;
 
 pub use tracemill_formats::convert::Converted;
-use tracemill_formats::convert::{CtfVersion, Destination, to_ctf};
+use tracemill_formats::convert::{CtfVersion, Destination, OutputKind, to_ctf};
 
 use crate::filter::Query;
 use crate::{Result, Trace};
@@ -28,15 +28,18 @@ pub struct Conversion {
     pub format: Format,
     /// The events to write.
     pub query: Query,
-    /// Replace a file or a trace that is in the way.
+    /// Replace a file, a single CTF trace or an earlier conversion that is in the way.
     pub force: bool,
 }
 
 impl Conversion {
     /// Writes the rest of `trace` to `path`. Nothing has that name until it is complete. What is
     /// intact of a damaged trace is written, so check [`Trace::is_complete`] afterwards.
+    ///
+    /// Only those who can read all of the inputs can read the output.
     pub fn write(&self, trace: &mut Trace, path: impl AsRef<Path>) -> Result<Converted> {
-        let to = Destination::new(path.as_ref(), self.force, trace.infos())?;
+        let kind = if self.format == Format::Perfetto { OutputKind::File } else { OutputKind::Ctf };
+        let to = Destination::new(path.as_ref(), kind, self.force, trace.inputs())?;
         match self.format {
             Format::Ctf => to_ctf(CtfVersion::V1_8, &self.query, trace, to),
             Format::Ctf2 => to_ctf(CtfVersion::V2, &self.query, trace, to),

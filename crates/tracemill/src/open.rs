@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use tracemill_formats::rtems::{Target, Timebase, Until};
-use tracemill_formats::{Formats, Input, Options};
+use tracemill_formats::{Formats, Input, Options, without_overlap};
 use tracemill_model::{Error, Merge, Registry, Result, Symbols, Trace};
 
 /// Opens a file, a folder, standard input for `-`, or a target as `rtems://HOST[:PORT]`. The format
@@ -35,7 +35,8 @@ pub struct OpenOptions {
 }
 
 impl OpenOptions {
-    /// Opens each of `paths` as [`open`] does, and merges them by time.
+    /// Opens each of `paths` as [`open`] does, and merges them by time. What is named twice is read
+    /// once, and CTF folders with parts of one trace are read as one.
     pub fn open(&self, paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Trace> {
         // A path may own its file, as a temporary one does, so all are kept until they are open.
         let paths: Vec<_> = paths.into_iter().collect();
@@ -50,11 +51,15 @@ impl OpenOptions {
 
     /// The same for inputs that are open already, such as those of [`Input::from_reader`].
     pub fn open_inputs(&self, inputs: impl IntoIterator<Item = Input>) -> Result<Trace> {
-        let formats = self.formats_from.as_deref().map(|path| Formats::read(Input::open(path)?));
-        let Self { offsets_ns, rewindable, rounds_as_babeltrace, timebase, .. } = self.clone();
-        let options = Options { formats: formats.transpose()?, rounds_as_babeltrace, timebase };
+        let inputs: Vec<_> = inputs.into_iter().collect();
+        let formats = self.formats_from.as_deref().map(Input::open).transpose()?;
+        let files = inputs.iter().chain(&formats).map(Input::source).collect();
+        let Self { rewindable, rounds_as_babeltrace, timebase, .. } = *self;
+        let formats = formats.map(Formats::read).transpose()?;
+        let options = Options { formats, rounds_as_babeltrace, timebase };
+        let (inputs, offsets_ns) = without_overlap(inputs, &self.offsets_ns);
         let mut inputs: Vec<_> = inputs.into_iter().map(Some).collect();
-        Trace::new(move || {
+        Trace::new(files, move || {
             let registry = Registry::default();
             let open = |slot: &mut Option<Input>| {
                 let input = match slot {
@@ -71,11 +76,12 @@ impl OpenOptions {
     }
 }
 
-/// Reads a copy of the recording machine's `/proc/kallsyms`, compressed or not.
+/// Reads the recording machine's `/proc/kallsyms`, or a copy of it, compressed or not.
 pub fn read_symbols(path: impl AsRef<Path>) -> Result<Symbols> {
-    let path = path.as_ref();
-    let problem = |problem| {
-        Error::invalid(path.display(), format!("not a copy of /proc/kallsyms: {problem}"))
-    };
-    Symbols::from_kallsyms(&Input::open(path)?.into_text()?).map_err(problem)
+    let input = Input::open(path.as_ref())?;
+    let source = input.source();
+    match Symbols::from_kallsyms(&input.into_text()?) {
+        Ok(symbols) => Ok(symbols.read_from(source)),
+        Err(problem) => Err(Error::invalid(source.name, problem)),
+    }
 }

@@ -25,7 +25,7 @@ pub struct Flags {
     /// The format to write [default: by OUT's .parquet, .pftrace or .perfetto-trace, or else ctf]
     #[arg(short, long, value_enum)]
     format: Option<Format>,
-    /// Replace OUT if it is a file or a trace
+    /// Replace OUT if it is a file, a single CTF trace or an earlier conversion
     #[arg(long)]
     force: bool,
     /// The value of the column `host` [default: the trace's own]
@@ -94,7 +94,6 @@ impl Format {
 
 pub fn run(flags: Flags, outcome: &mut Outcome) -> Result<()> {
     let format = flags.format.map_or_else(|| Format::implied_by(&flags.output), Ok)?;
-    flags.traces.spare_companions(&flags.kallsyms, &flags.output)?;
     let (query, force) = (flags.events.within(flags.selection)?, flags.force);
     let is_parquet = matches!(format, Format::Parquet);
     if !is_parquet && (flags.host.is_some() || flags.label.is_some()) {
@@ -103,6 +102,7 @@ pub fn run(flags: Flags, outcome: &mut Outcome) -> Result<()> {
     let (symbols, labels) =
         (flags.kallsyms.read()?, Labels { host: flags.host, trace: flags.label });
     let trace = outcome.open_to_write(&flags.traces, is_parquet || query.reads_twice())?;
+    trace.add_inputs(symbols.source());
     let leaves_symbols = !is_parquet && !symbols.is_empty();
     let converted = match format.of_events() {
         Some(format) => Conversion { format, query, force }.write(trace, &flags.output),

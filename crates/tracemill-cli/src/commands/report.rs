@@ -10,7 +10,7 @@ use tracemill::pauses::{Pauses, PausesOptions};
 use tracemill::sched::explain::Explanation;
 use tracemill::sched::{Top, TopOptions};
 use tracemill::{Activity, Error, Result, Trace, View};
-use tracemill_formats::convert::Destination;
+use tracemill_formats::convert::{Destination, OutputKind};
 
 use crate::flags::Question;
 use crate::html::{self, Findings};
@@ -33,7 +33,6 @@ pub struct Flags {
 
 pub fn run(flags: Flags, outcome: &mut Outcome) -> Result<()> {
     let Flags { output, force, question } = &flags;
-    question.traces.spare_companions(&question.kallsyms, output)?;
     let options = question.options()?;
     let mut baseline = question.baseline.as_ref().map(tracemill::open).transpose()?;
     let is_file = output.as_os_str() != "-";
@@ -41,9 +40,12 @@ pub fn run(flags: Flags, outcome: &mut Outcome) -> Result<()> {
         true => outcome.open_to_write(&question.traces, true)?,
         false => outcome.open(&question.traces, true)?,
     };
-    let inputs = [trace.infos(), baseline.as_ref().map_or(&[], |trace| trace.infos())].concat();
+    trace.add_inputs(
+        baseline.iter().flat_map(Trace::inputs).cloned().chain(options.symbols.source()),
+    );
+    let force = *force || is_expendable(output);
     let destination = is_file
-        .then(|| Destination::new(output, *force || is_expendable(output), &inputs))
+        .then(|| Destination::new(output, OutputKind::File, force, trace.inputs()))
         .transpose()?;
 
     let mut explained = Explanation::with_exhibits(trace, baseline.as_mut(), &options);

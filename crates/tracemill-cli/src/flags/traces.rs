@@ -7,7 +7,6 @@ use clap::{Args, ValueEnum};
 use tracemill::filter::parse_duration;
 use tracemill::rtems::{Target, Timebase, Until};
 use tracemill::{Error, OpenOptions, Result, Symbols, Trace};
-use tracemill_formats::convert::spare;
 
 use crate::show::quoted;
 use crate::stop;
@@ -47,11 +46,6 @@ impl Traces {
     /// Whether one is a running target, which has no end but Ctrl-C.
     pub fn is_live(&self) -> bool {
         self.input.iter().chain(&self.paths).any(Target::is_address)
-    }
-
-    /// Fails if `output` is a file that is read beside the traces.
-    pub fn spare_companions(&self, Kallsyms { kallsyms }: &Kallsyms, output: &Path) -> Result<()> {
-        self.formats_from.iter().chain(kallsyms).try_for_each(|input| spare(input, output))
     }
 
     pub fn open(&self, rewindable: bool) -> Result<Trace> {

@@ -54,7 +54,7 @@ fn nothing_is_overwritten_without_force_and_only_traces_with_it() {
     fs::create_dir(scratch.path("home")).unwrap();
     let scratch = scratch.with("home/thesis", b"precious");
     scratch.run("convert -o home --force").ends(1, &["even --force"]);
-    scratch.run("convert -o missing/out").ends(1, &["missing: No such file"]);
+    scratch.run("convert -o perf.data/out").ends(1, &["perf.data/out: Not a directory"]);
     assert_eq!(names(&scratch), ["file", "home", "perf.data"]);
 }
 

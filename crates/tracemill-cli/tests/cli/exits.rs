@@ -43,7 +43,8 @@ fn a_trace_with_no_scheduler_events_gets_a_message_and_no_empty_table() {
 fn what_cannot_be_done_is_1() {
     let scratch = Scratch::new(&shop(Options::new().cgroups(false)));
     scratch.run("info perf.data absent.data").ends(1, &["absent.data"]);
-    scratch.run("info perf.data perf.data").ends(1, &["--offset"]);
+    std::fs::copy(scratch.path("perf.data"), scratch.path("other.data")).unwrap();
+    scratch.run("info perf.data other.data").ends(1, &["--offset"]);
     scratch.run("sched latency --name webs").ends(1, &["Nearest: web"]);
     scratch.run("sched top --by cgroup").ends(1, &["no cgroups", "tracemill record"]);
     scratch.run("print --kallsyms perf.data").ends(1, &["not a copy of /proc/kallsyms"]);

@@ -83,7 +83,8 @@ fn requests_that_cannot_be_met_say_why() {
     scratch.run("pauses app.jfr --goal 100ms/10ms").ends(2, &["10ms/100ms"]);
     scratch.run("pauses app.jfr --window 0ms").ends(2, &["more than zero"]);
     scratch.run("pauses app.jfr --tid 101").ends(2, &["stops every thread"]);
-    scratch.run("pauses app.jfr app.jfr").ends(2, &["one JVM"]);
+    std::fs::copy(scratch.path("app.jfr"), scratch.path("other.jfr")).unwrap();
+    scratch.run("pauses app.jfr other.jfr").ends(2, &["one JVM"]);
     scratch.run("pauses --events").ends(1, &["--goal"]);
     scratch.run("explain app.jfr").ends(1, &["tracemill pauses"]);
 }

@@ -3,6 +3,7 @@
 mod check;
 mod convert;
 mod damage;
+mod destinations;
 mod docs;
 mod escapes;
 mod exits;

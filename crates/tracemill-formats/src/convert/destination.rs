@@ -1,42 +1,66 @@
 //! An output that gets its name only when it is complete.
 
-use std::fs;
-use std::io::{self, Read};
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
+use std::{fs, io};
 
 use tempfile::TempDir;
-use tracemill_model::{Error, Result, TraceInfo};
+use tracemill_model::{Error, InputFile, Result};
+
+#[cfg(unix)]
+use super::permissions::Readers;
+use super::replace::{check, entries, spare};
+
+pub(super) const SCRATCH_PREFIX: &str = ".tracemill-partial-";
+
+/// What is to be written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OutputKind {
+    /// One file.
+    File,
+    /// A folder of CTF.
+    Ctf,
+    /// A folder of Parquet files.
+    Tables,
+}
 
 /// A path to write to, and a scratch folder in which to do the writing.
 pub struct Destination {
     path: PathBuf,
+    kind: OutputKind,
     force: bool,
-    /// Hidden, and beside `path` so that a rename is enough. It is removed when dropped.
+    #[cfg(unix)]
+    readers: Readers,
+    /// Hidden, closed to other users, and on the file system of `path` so that a rename is enough.
+    /// It is removed when dropped.
     scratch: TempDir,
 }
 
 impl Destination {
-    /// Refuses a path that holds one of `inputs`, or without `force` anything else.
-    pub fn new(path: &Path, force: bool, inputs: &[TraceInfo]) -> Result<Self> {
+    /// Refuses a path that would harm one of `inputs`, or without `force` replace anything.
+    pub fn new(path: &Path, kind: OutputKind, force: bool, inputs: &[InputFile]) -> Result<Self> {
         if path.as_os_str() == "-" {
             return Err(Error::Usage(
                 "this format cannot go to standard output; give a path".into(),
             ));
         }
-        for input in inputs {
-            spare(input.file.as_deref().unwrap_or(Path::new(&input.path)), path)?;
-        }
-        check(path, force)?;
-        // A link is followed, so that what is replaced is what was checked.
-        let path = path.canonicalize().unwrap_or_else(|_| path.into());
-        let parent =
-            path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        let scratch = parent.metadata().and_then(|_| {
-            tempfile::Builder::new().prefix(".tracemill-partial-").tempdir_in(parent)
-        });
+        let failed = |cause| Error::io(path.display(), cause);
+        // Links are followed, so that what is replaced is what was checked.
+        let place = resolved(path).map_err(failed)?;
+        inputs.iter().try_for_each(|input| spare(input, path, &place, kind))?;
+        check(path, kind, force)?;
+        // A folder that exists may be a mount point, so the writing is done inside it.
+        let mut folders = place.ancestors().skip(usize::from(kind == OutputKind::File));
+        let mut scratch = tempfile::Builder::new();
+        #[cfg(unix)]
+        scratch.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
+        let folder = folders.find(|folder| folder.is_dir()).unwrap_or(&place);
         Ok(Self {
-            scratch: scratch.map_err(|cause| Error::io(parent.display(), cause))?,
-            path,
+            scratch: (scratch.prefix(SCRATCH_PREFIX).tempdir_in(folder))
+                .map_err(|cause| failed(cause.kind().into()))?,
+            #[cfg(unix)]
+            readers: Readers::of(inputs, &place),
+            path: place,
+            kind,
             force,
         })
     }
@@ -56,113 +80,62 @@ impl Destination {
 
     /// Gives the final name to `written`, which is in the scratch folder.
     pub fn publish(self, written: &Path) -> Result<()> {
+        check(&self.path, self.kind, self.force)?;
+        self.move_in(written).map_err(|cause| Error::io(self.path.display(), cause))
+    }
+
+    fn move_in(&self, written: &Path) -> io::Result<()> {
+        #[cfg(unix)]
+        self.readers.restrict_all(written)?;
+        self.path.parent().map_or(Ok(()), fs::create_dir_all)?;
         let replaced = self.scratch().join("replaced");
-        let moved = match check(&self.path, self.force)? {
-            true if written.is_dir() && is_empty(&self.path).unwrap_or(false) => {
-                fill(&self.path, written)
-            }
-            true => fs::rename(&self.path, &replaced).and_then(|()| {
-                fs::rename(written, &self.path)
-                    .inspect_err(|_| drop(fs::rename(&replaced, &self.path)))
-            }),
-            false => fs::rename(written, &self.path),
-        };
-        moved.map_err(|cause| Error::io(self.path.display(), cause))
-    }
-}
-
-/// Fails if writing `output` would destroy `input`, or a part of it.
-pub fn spare(input: &Path, output: &Path) -> Result<()> {
-    match (input.canonicalize(), output.canonicalize()) {
-        (Ok(read), Ok(written)) if read.starts_with(&written) || written.starts_with(&read) => {
-            let problem = format!("writing it would destroy the input, {}", input.display());
-            Err(Error::invalid(output.display(), problem))
+        if !(written.is_dir() && self.path.is_dir()) {
+            let old = self.path.exists().then(|| (self.path.clone(), replaced));
+            return rename_all(old.into_iter().chain([(written.into(), self.path.clone())]));
         }
-        _ => Ok(()),
+        // The folder itself stays, with whoever is in it.
+        fs::create_dir(&replaced)?;
+        let (mut old, new) = (moves(&self.path, &replaced)?, moves(written, &self.path)?);
+        #[cfg(unix)]
+        if !old.is_empty() {
+            // Only its owner can do this. What is in it is closed either way.
+            drop(self.readers.restrict(&self.path));
+        }
+        old.reverse();
+        rename_all(old.into_iter().chain(new))
     }
 }
 
-/// Whether something at `path` is to be replaced. An empty folder holds nothing to lose.
-fn check(path: &Path, force: bool) -> Result<bool> {
-    let refuse = |problem| Err(Error::invalid(path.display(), problem));
-    let failed = |cause| Error::io(path.display(), cause);
-    match path.metadata() {
-        Err(cause) if cause.kind() == io::ErrorKind::NotFound && !path.is_symlink() => Ok(false),
-        Ok(found) if found.is_dir() && is_empty(path).map_err(failed)? => Ok(true),
-        Ok(found)
-            if !(found.is_file() || found.is_dir() && is_replaceable(path).map_err(failed)?) =>
+/// `path` from the root and without links, though its last parts may not exist yet.
+fn resolved(path: &Path) -> io::Result<PathBuf> {
+    let path = std::path::absolute(path)?;
+    match (path.canonicalize(), path.parent(), path.components().next_back()) {
+        (Err(cause), Some(parent), Some(Component::Normal(name)))
+            if cause.kind() == io::ErrorKind::NotFound =>
         {
-            refuse(
-                "it exists already, and is neither a file nor a folder of traces alone, so even --force does not replace it",
-            )
+            Ok(resolved(parent)?.join(name))
         }
-        Ok(_) if force => Ok(true),
-        Ok(_) => refuse("it exists already. --force replaces it"),
-        Err(cause) => Err(failed(cause)),
+        (found, ..) => found,
     }
 }
 
-fn is_empty(folder: &Path) -> io::Result<bool> {
-    Ok(folder.read_dir()?.next().is_none())
+/// The renames that empty one folder into another. The metadata, which makes it a trace, is last.
+fn moves(from: &Path, to: &Path) -> io::Result<Vec<(PathBuf, PathBuf)>> {
+    let mut paths = entries(from)?;
+    paths.sort_by_key(|path| path.ends_with(crate::ctf::METADATA));
+    let moved = |path: PathBuf| (path.clone(), to.join(path.file_name().unwrap_or_default()));
+    Ok(paths.into_iter().map(moved).collect())
 }
 
-/// Keeps `folder` itself, with its mode and whoever is in it. It is a trace once it has metadata.
-fn fill(folder: &Path, written: &Path) -> io::Result<()> {
-    let names = written.read_dir()?.map(|entry| Ok(entry?.file_name()));
-    let mut names = names.collect::<io::Result<Vec<_>>>()?;
-    names.sort_by_key(|name| name == crate::ctf::METADATA);
-    names.iter().try_for_each(|name| fs::rename(written.join(name), folder.join(name)))
-}
-
-fn is_part_of_trace(file: &Path) -> io::Result<bool> {
-    let mut head = Vec::new();
-    if file.is_file() {
-        fs::File::open(file)?.take(4096).read_to_end(&mut head)?;
-    }
-    Ok(file.is_file() && (head.is_empty() || crate::ctf::is_part(&head)))
-}
-
-fn is_replaceable(folder: &Path) -> io::Result<bool> {
-    if folder.join("traces.parquet").is_file() {
-        holds_only_tables(folder)
-    } else {
-        holds_only_traces(folder)
-    }
-}
-
-/// Whether it has nothing but what a conversion to Parquet writes.
-fn holds_only_tables(folder: &Path) -> io::Result<bool> {
-    let list = |folder: &Path| folder.read_dir()?.collect::<io::Result<Vec<_>>>();
-    let is_table = |path: &Path| path.is_file() && path.extension() == Some("parquet".as_ref());
-    for entry in list(folder)? {
-        let belongs = match entry.file_name().to_str() {
-            Some("events") => list(&entry.path())?.iter().all(|table| is_table(&table.path())),
-            Some("traces.parquet" | "losses.parquet" | "waits.parquet" | "pauses.parquet") => {
-                is_table(&entry.path())
-            }
-            _ => false,
-        };
-        if !belongs {
-            return Ok(false);
+/// If one rename fails, those before it are undone.
+fn rename_all(moves: impl Iterator<Item = (PathBuf, PathBuf)>) -> io::Result<()> {
+    let mut done = Vec::new();
+    for (from, to) in moves {
+        if let Err(cause) = fs::rename(&from, &to) {
+            done.into_iter().rev().for_each(|(from, to)| drop(fs::rename(to, from)));
+            return Err(cause);
         }
+        done.push((from, to));
     }
-    Ok(true)
-}
-
-fn holds_only_traces(folder: &Path) -> io::Result<bool> {
-    let is_trace = crate::ctf::is_trace(folder);
-    for entry in folder.read_dir()? {
-        let (is_folder, path) =
-            entry.and_then(|entry| Ok((entry.file_type()?.is_dir(), entry.path())))?;
-        let belongs = if is_folder {
-            let is_annex = path.ends_with("index") || crate::ctf::holds_only_notes(&path)?;
-            is_trace && is_annex || holds_only_traces(&path)?
-        } else {
-            is_trace && is_part_of_trace(&path)?
-        };
-        if !belongs {
-            return Ok(false);
-        }
-    }
-    Ok(true)
+    Ok(())
 }

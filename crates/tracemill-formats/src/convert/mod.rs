@@ -1,6 +1,9 @@
 //! A trace written out in another format, whole or filtered.
 
 mod destination;
+#[cfg(unix)]
+mod permissions;
+mod replace;
 mod writer;
 
 use std::path::{Path, PathBuf};
@@ -8,7 +11,7 @@ use std::path::{Path, PathBuf};
 use tracemill_model::filter::{Query, Selection, Window};
 use tracemill_model::{Item, Losses, Result, Trace, TraceInfo, View};
 
-pub use self::destination::{Destination, spare};
+pub use self::destination::{Destination, OutputKind};
 pub use self::writer::{Ending, Place, Writer};
 pub use crate::ctf::Version as CtfVersion;
 use crate::{Sieve, ctf};
@@ -43,11 +46,13 @@ pub fn write<W: Writer>(
     to: Destination,
     make: impl FnOnce(&Path, &[TraceInfo], Window) -> Result<W>,
 ) -> Result<Converted> {
-    let mut sieve = Sieve::new(query, trace)?;
-    sieve.filter.takes_auxiliary = true;
-    let (written, converted) = make(to.scratch(), trace.infos(), sieve.filter.window)
-        .and_then(|writer| run(writer, sieve, query, trace))
-        .map_err(|error| to.blame(error))?;
+    trace.correct_times(true);
+    let done = Sieve::new(query, trace).and_then(|mut sieve| {
+        sieve.filter.takes_auxiliary = true;
+        run(make(to.scratch(), trace.infos(), sieve.filter.window)?, sieve, query, trace)
+    });
+    trace.correct_times(false);
+    let (written, converted) = done.map_err(|error| to.blame(error))?;
     to.publish(&written).map(|()| converted)
 }
 

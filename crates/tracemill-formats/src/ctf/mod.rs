@@ -9,6 +9,7 @@ mod annex;
 mod clocks;
 mod conventions;
 mod decode;
+mod files;
 mod folder;
 mod metadata;
 mod plan;
@@ -25,8 +26,10 @@ use tracemill_model::{
 
 pub(crate) use self::annex::holds_only_notes;
 use self::annex::{Lengths, NoteReader};
-use self::conventions::{Notes, environment};
-pub(crate) use self::folder::{METADATA, contents, is_trace};
+use self::conventions::{Notes, channels, environment};
+pub(crate) use self::folder::{
+    METADATA, contents, contents_of_all, identity, is_conversion, is_trace,
+};
 pub use self::metadata::Version;
 use self::plan::TracePlan;
 use self::stream::{Cursor, Shared};
@@ -63,10 +66,9 @@ pub(crate) struct Reader {
 }
 
 impl Reader {
-    /// Opens the traces in `contents`, those of `root`, the folder of `input`.
+    /// Opens the traces in `contents`, those of `input`.
     pub fn open(
         input: &Input,
-        root: &Path,
         contents: folder::Contents,
         registry: &Registry,
         options: &crate::Options,
@@ -79,11 +81,12 @@ impl Reader {
                 "this stream has no metadata beside it; the whole file is lost",
             );
         }
-        let mut traces = folder::traces(contents.traces)?;
+        let (root, mut traces) = (&contents.root, folder::traces(contents.traces)?);
         let clock = clocks::align(&mut traces, options.rounds_as_babeltrace)
             .map_err(|problem| Error::invalid(root.display(), problem))?;
         let (mut cursors, mut notes, mut tracers, mut plans) =
             (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        let has_switches = traces.iter().any(|trace| channels::has_switches(&trace.metadata));
         for folder::Found { metadata, folders, .. } in &traces {
             let below = folders[0].strip_prefix(root).unwrap_or(Path::new(""));
             let folder =
@@ -98,7 +101,14 @@ impl Reader {
                 Error::invalid(folders[0].join(folder::METADATA).display(), problem)
             })?);
             let lengths = Lengths::of(&tracer);
-            let streams = folder::streams(folders, &plan, &lengths, &mut damage)?;
+            let mut streams = files::streams(folders, &plan, &tracer, &lengths, &mut damage)?;
+            for cursor in streams.iter_mut().filter(|_| has_switches) {
+                cursor.spares_switches =
+                    channels::spares_switches(&tracer, metadata, cursor.stream.class.id);
+            }
+            if let Some(problem) = environment::damage(&tracer) {
+                damage.add(folders[0].display(), 0, problem);
+            }
             let stream = streams.first().map(|cursor| cursor.stream.clone());
             notes.extend(
                 lengths.notes.map(|length| NoteReader::new(&folders[0], length, stream, &clock)),

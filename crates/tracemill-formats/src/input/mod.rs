@@ -1,5 +1,6 @@
 //! Where a trace's bytes come from: a file, a folder or a stream, compressed or not.
 
+mod overlap;
 mod slice;
 mod unpack;
 
@@ -9,11 +10,15 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use tracemill_model::{Damage, Error, Result, TraceInfo, temporary_file, temporary_file_error};
+use tracemill_model::{
+    Damage, Error, InputFile, Result, TraceInfo, temporary_file, temporary_file_error,
+};
 
 use self::unpack::{Packed, Unpacked};
 use crate::rtems::{Target, Until};
 
+pub(crate) use overlap::file_id;
+pub use overlap::without_overlap;
 pub(crate) use slice::FileSlice;
 
 /// Enough of a file's start to tell its format. A tar archive has its mark at byte 257.
@@ -27,6 +32,8 @@ pub struct Input {
     pub(crate) name: String,
     /// Absolute, so that the files of a folder are still found if the working directory changes.
     path: Option<PathBuf>,
+    /// The other folders that were named, if they have parts of the same CTF traces.
+    more_folders: Vec<PathBuf>,
     pub(crate) head: Vec<u8>,
     pub(crate) content: Content,
     /// Why a spooled stream ended early, if it did.
@@ -60,7 +67,7 @@ impl Input {
     }
 
     fn new(name: String, head: Vec<u8>, content: Content) -> Self {
-        Self { name, path: None, head, content, damage: None, live: None }
+        Self { name, path: None, more_folders: Vec::new(), head, content, damage: None, live: None }
     }
 
     fn file(name: String, path: &Path) -> Result<Self> {
@@ -68,6 +75,13 @@ impl Input {
         let (metadata, file) = opened.map_err(|cause| Error::io(&name, cause))?;
         if !metadata.is_file() {
             return Self::from_reader(name, file);
+        }
+        // The files of /proc have a size of 0, whatever they hold.
+        if metadata.len() == 0
+            && let head = read_head(&name, &mut &file)?
+            && !head.is_empty()
+        {
+            return Self::from_reader(name, io::Cursor::new(head).chain(file));
         }
         let file = FileSlice::new(Arc::new(file), 0..metadata.len());
         let head = read_head(&name, &mut file.clone())?;
@@ -130,7 +144,20 @@ impl Input {
             _ => Content::File(self.seekable()?),
         };
         let (path, damage) = (self.path.clone(), self.damage.clone());
-        Ok(Self { path, damage, ..Self::new(self.name.clone(), self.head.clone(), content) })
+        let copy = Self::new(self.name.clone(), self.head.clone(), content);
+        Ok(Self { path, more_folders: self.more_folders.clone(), damage, ..copy })
+    }
+
+    /// Where it is read from.
+    #[doc(hidden)]
+    pub fn source(&self) -> InputFile {
+        InputFile { name: self.name.clone(), path: self.path.clone() }
+    }
+
+    /// The folders that it stands for, if any.
+    pub(crate) fn folders(&self) -> impl Iterator<Item = &PathBuf> {
+        let first = if let Content::Folder(first) = &self.content { Some(first) } else { None };
+        first.into_iter().chain(&self.more_folders)
     }
 
     /// What is known of a trace in this `format` before any of it is read.

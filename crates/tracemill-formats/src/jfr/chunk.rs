@@ -69,7 +69,8 @@ pub fn files(folder: &Path) -> io::Result<Vec<PathBuf>> {
     let mut paths = Vec::new();
     for entry in folder.read_dir()? {
         let (path, mut head) = (entry?.path(), [0; 4]);
-        let is_named = path.extension().is_some_and(|end| end == "jfr" || end == "part");
+        let is_named = path.extension().is_some_and(|end| end == "jfr" || end == "part")
+            && !crate::unrelated::is_hidden(&path);
         let mut has_magic = || {
             File::open(&path).and_then(|mut file| file.read_exact(&mut head)).is_ok()
                 && head == MAGIC

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use super::header::{self, Header};
 use crate::input::FileSlice;
+use crate::unrelated::is_hidden;
 
 pub const METADATA: &str = "metadata";
 const FLIGHT: &str = "flight-";
@@ -17,7 +18,7 @@ const MOST_CPUS: u32 = 8192;
 
 #[derive(Clone, Debug)]
 pub(crate) struct ChannelFile {
-    pub(super) path: PathBuf,
+    pub(crate) path: PathBuf,
     pub(super) channel: String,
     pub(super) cpu: u32,
     /// Whether its oldest sub-buffers were overwritten as it filled.
@@ -71,7 +72,7 @@ pub(crate) fn files(root: &Path) -> io::Result<Vec<ChannelFile>> {
         for entry in fs::read_dir(folder)? {
             let entry = entry?;
             match entry.file_type()?.is_dir() {
-                _ if entry.file_name().as_encoded_bytes().starts_with(b".") => {}
+                _ if is_hidden(&entry.path()) => {}
                 true => unvisited.extend((depth < DEEPEST).then(|| (entry.path(), depth + 1))),
                 false => files.extend(ChannelFile::new(&entry.path())),
             }
@@ -110,4 +111,13 @@ pub fn overwritten_from(file: &ChannelFile, all: &[ChannelFile], first_cycles: u
     let begin = |file: &ChannelFile| Some(file.first.as_ref().ok()?.begin.max(first_cycles));
     (file.is_flight && begin(file)? > first_cycles).then_some(())?;
     all.iter().filter(|other| other.channel == file.channel).filter_map(begin).min()
+}
+
+/// If `file` starts long after the metadata of its CPU, when that starts. The tracer opens all the
+/// files of a CPU together, so the start of this one was cut off.
+pub fn cut_off_from(file: &ChannelFile, all: &[ChannelFile]) -> Option<u64> {
+    let metadata = all.iter().find(|other| other.channel == METADATA && other.cpu == file.cpu)?;
+    let (opened, first) = (metadata.first.as_ref().ok()?, file.first.as_ref().ok()?);
+    (!file.is_flight && first.begin.saturating_sub(opened.begin) > opened.margin())
+        .then_some(opened.begin)
 }

@@ -66,6 +66,11 @@ pub(crate) fn is_part(head: &[u8]) -> bool {
 }
 
 impl Header {
+    /// The tracer opens all files together, and closes them together, within this many cycles.
+    pub fn margin(&self) -> u64 {
+        self.frequency / u64::from(self.frequency_scale.max(1)) / 10
+    }
+
     /// The header that starts `bytes`. The error says what is wrong with it.
     pub fn parse(bytes: &[u8]) -> Result<Self, String> {
         let order = match order_at(bytes, MAGIC_AT) {

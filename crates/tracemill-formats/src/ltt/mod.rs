@@ -105,8 +105,14 @@ impl Reader {
             ..input.info("ltt")
         };
         let stream = |file: &ChannelFile| {
-            let overwritten_from = folder::overwritten_from(file, &files, markers.first_cycles);
-            Stream::new(file.clone(), markers.channel(&file.channel), overwritten_from)
+            let cut_off_from = folder::cut_off_from(file, &files);
+            if cut_off_from.is_some() {
+                let problem = "the file lacks its start: it begins long after the trace does";
+                damage.add(file.path.display(), 0, problem);
+            }
+            let lost_from =
+                cut_off_from.or(folder::overwritten_from(file, &files, markers.first_cycles));
+            Stream::new(file.clone(), markers.channel(&file.channel), lost_from)
         };
         let streams: Vec<_> = files.iter().map(stream).collect();
         Ok(Self {
@@ -132,7 +138,12 @@ impl Source for Reader {
 
     fn condense_with(&mut self, condenser: Condenser) -> Option<Condenser> {
         self.shared.is_for_analysis = true;
+        self.correct_times();
         self.condenser.replace(condenser)
+    }
+
+    fn correct_times(&mut self) {
+        self.shared.corrects_slips = true;
     }
 
     fn each_packet(&mut self, visit: &mut dyn FnMut(Packet) -> Result<()>) -> Result<()> {
@@ -156,8 +167,8 @@ impl Source for Reader {
         if self.shared.has_slipped {
             info.warnings.push(format!(
                 "its counter slips back at times, which the format takes for a wrap, so the events \
-                 that follow are listed {} late. Analyses of the LTT folder correct that, but those of \
-                 a conversion do not",
+                 that follow are listed {} late. Analyses, and conversions to CTF and Perfetto, \
+                 correct that",
                 tracemill_model::words::duration(self.cycles.time_ns(1 << event::LOW_BITS))
             ));
         }

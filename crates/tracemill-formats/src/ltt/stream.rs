@@ -20,8 +20,6 @@ use crate::interleave::Run;
 /// A step this close to a whole wrap is the counter slipping back, on a 32-bit machine. The
 /// tracer there writes the whole counter at each wrap.
 const LONGEST_SLIP: u64 = 1 << 20;
-/// The tracer closes all files together, within a second divided by this.
-const CLOSINGS_PER_SECOND: u64 = 10;
 
 /// The bytes that all files together are read ahead by.
 const READ_AHEAD: usize = 8 << 20;
@@ -35,6 +33,8 @@ pub struct Shared {
     pub packets: Option<Vec<Packet>>,
     /// An analysis needs only the events that bear on scheduling.
     pub is_for_analysis: bool,
+    /// Whether time stands still while the counter is behind.
+    pub corrects_slips: bool,
     /// Whether the counter has slipped back.
     pub has_slipped: bool,
     main: Header,
@@ -52,7 +52,7 @@ pub struct Stream {
     open: Option<(Header, usize)>,
     before: Option<Header>,
     /// Where the loss of its oldest sub-buffers is taken to start.
-    overwritten_from: Option<u64>,
+    lost_from: Option<u64>,
     cycles: u64,
     /// Whether a loss reaches to the end of the trace.
     has_lost_end: bool,
@@ -74,6 +74,7 @@ impl Shared {
             damage,
             packets: None,
             is_for_analysis: false,
+            corrects_slips: false,
             has_slipped: false,
             main,
             length,
@@ -83,14 +84,14 @@ impl Shared {
 }
 
 impl Stream {
-    pub fn new(file: ChannelFile, channel: Arc<Channel>, overwritten_from: Option<u64>) -> Self {
+    pub fn new(file: ChannelFile, channel: Arc<Channel>, lost_from: Option<u64>) -> Self {
         Self {
             file,
             channel,
             start: 0,
             open: None,
             before: None,
-            overwritten_from,
+            lost_from,
             cycles: 0,
             has_lost_end: false,
         }
@@ -118,10 +119,9 @@ impl Stream {
 
     /// Only its early end shows that a file was cut between two sub-buffers.
     fn check_end(&self, items: &mut Items, shared: &mut Shared) {
-        let Header { end, frequency, frequency_scale, .. } = shared.main;
+        let end = shared.main.end;
         let closed = self.before.map_or(end, |last| last.end.max(self.cycles));
-        let margin = frequency / u64::from(frequency_scale.max(1)) / CLOSINGS_PER_SECOND;
-        if end.saturating_sub(closed) > margin {
+        if end.saturating_sub(closed) > shared.main.margin() {
             let problem = "the file is cut short: it ends long before the trace does";
             self.note(self.file.length, problem.into(), shared);
             self.add_loss(closed..end, LossUnit::Bytes, None, items);
@@ -174,7 +174,7 @@ impl Stream {
     }
 
     fn begin(&mut self, header: Header, items: &mut Items, shared: &mut Shared) {
-        if let Some(from) = self.overwritten_from.take() {
+        if let Some(from) = self.lost_from.take() {
             self.add_loss(from..header.begin, LossUnit::Events, None, items);
         }
         let since = |counter: fn(&Header) -> u32| {
@@ -325,7 +325,7 @@ impl Stream {
             let mut step = header.low.wrapping_sub(cycles) & LOW_MASK;
             if step > least_slip && header.cycles.is_none() && header.low < cycles & LOW_MASK {
                 shared.has_slipped = true;
-                step *= u64::from(!is_for_analysis);
+                step *= u64::from(!shared.corrects_slips);
             }
             (next, cycles) = (payload + length, header.cycles.unwrap_or(cycles.wrapping_add(step)));
             if marker.bears_on_scheduling || !is_for_analysis {

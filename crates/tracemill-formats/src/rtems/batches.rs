@@ -19,9 +19,10 @@ const SPARE_BUFFERS: usize = 20;
 pub struct Batches {
     pub types: Types,
     pub threads: Threads,
-    /// Whether the events are for an analysis, which needs no stack pointers and a time that
-    /// does not start again.
+    /// Whether the events are for an analysis, which needs no stack pointers.
     pub is_for_analysis: bool,
+    /// Whether a stream whose time starts again is moved to the end of the one before.
+    pub moves_restarts: bool,
     /// When the stream's first record is, once that is known.
     start_ns: Option<u64>,
     /// The time of the latest entry.
@@ -41,6 +42,7 @@ impl Batches {
             types: Types::new(registry),
             threads: Threads::default(),
             is_for_analysis: false,
+            moves_restarts: false,
             start_ns: None,
             last_ns: None,
             shift_ns: 0,
@@ -92,7 +94,7 @@ impl Batches {
         self.start_ns = Some(start_ns);
         if let Some(last_ns) = self.last_ns {
             self.restarts += u64::from(start_ns.saturating_add(self.shift_ns) < last_ns);
-            if self.is_for_analysis {
+            if self.moves_restarts {
                 self.shift_ns = self.shift_ns.max(last_ns.saturating_sub(start_ns));
             }
             let duration_ns = start_ns.saturating_add(self.shift_ns).saturating_sub(last_ns);

@@ -237,8 +237,13 @@ impl Source for Reader {
     }
 
     fn condense_with(&mut self, condenser: Condenser) -> Option<Condenser> {
-        self.batches.is_for_analysis = true;
+        (self.batches.is_for_analysis, self.batches.moves_restarts) = (true, true);
         Some(condenser)
+    }
+
+    fn correct_times(&mut self) {
+        // Raw cycles are asked for to get the counter's own readings.
+        self.batches.moves_restarts |= self.info.clock.name != CYCLES;
     }
 
     fn info(&self) -> TraceInfo {
@@ -258,7 +263,7 @@ impl Source for Reader {
         }
         if self.batches.restarts > 0 {
             info.warnings.push(format!(
-                "time starts again in {}, as after a reboot. Events keep their times; analyses put each dump after the one before",
+                "time starts again in {}, as after a reboot. Listings keep the times; analyses, and conversions to CTF and Perfetto, put each dump after the one before",
                 counted(self.batches.restarts, "dump") ));
         }
         damage.added_to(info)

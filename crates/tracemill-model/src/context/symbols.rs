@@ -3,6 +3,8 @@
 use std::ops::{Deref, Range};
 use std::sync::{Arc, LazyLock};
 
+use crate::InputFile;
+
 /// No function is this long. Without a bound, every address after the last symbol of a short
 /// list would get that symbol's name.
 const LONGEST_SYMBOL: u64 = 1 << 20;
@@ -13,6 +15,7 @@ pub struct Symbols {
     names: String,
     /// Addresses in order, each with the place of its name.
     table: Vec<(u64, Range<usize>)>,
+    source: InputFile,
 }
 
 /// All the symbols of a kernel, which are read only if they are asked for.
@@ -55,7 +58,10 @@ impl Symbols {
             let mut words = line.split_ascii_whitespace();
             let address = words.next().and_then(|word| u64::from_str_radix(word, 16).ok());
             let (Some(address), Some(name)) = (address, words.nth(1)) else {
-                return Err(format!("line {} is not `ADDRESS TYPE NAME`", index + 1));
+                return Err(format!(
+                    "not a copy of /proc/kallsyms: line {} is not `ADDRESS TYPE NAME`",
+                    index + 1
+                ));
             };
             // Arm's assembler marks where code and data begin with names such as `$x`.
             if name.starts_with('$') {
@@ -70,10 +76,23 @@ impl Symbols {
         }
         symbols.table.retain(|&(address, _)| address != 0);
         if symbols.is_empty() {
-            return Err("it has no addresses; the kernel shows them only to root".into());
+            return Err("every address in it is 0, because the kernel hid them from whoever read it. Copy it \
+                 with `sudo cat /proc/kallsyms`; if root gets zeros too, set kernel.kptr_restrict to 1".into());
         }
         symbols.table.sort_by_key(|&(address, _)| address);
         Ok(symbols)
+    }
+
+    /// The same table, known to have been read from `source`.
+    #[doc(hidden)]
+    pub fn read_from(self, source: InputFile) -> Self {
+        Self { source, ..self }
+    }
+
+    /// Where its symbols were read from, if it has any.
+    #[doc(hidden)]
+    pub fn source(&self) -> Option<InputFile> {
+        (!self.is_empty()).then(|| self.source.clone())
     }
 
     /// Adds a symbol, unless one starts at `address` already.

@@ -92,6 +92,10 @@ impl Merge {
         self.inputs.iter_mut().for_each(|input| input.source.narrow(is_wanted.clone()));
     }
 
+    pub(super) fn correct_times(&mut self) {
+        self.inputs.iter_mut().for_each(|input| input.source.correct_times());
+    }
+
     /// Has each trace condensed by what `condenser` makes for it.
     pub(super) fn condense_with(&mut self, mut condenser: impl FnMut(&TraceInfo) -> Condenser) {
         for Input { source, condenser: kept, .. } in &mut self.inputs {

@@ -38,6 +38,10 @@ pub trait Source: Send {
         Some(condenser)
     }
 
+    /// Says, before the first batch, that waits will be measured from the events, so times that the
+    /// format is known to misstate should be corrected.
+    fn correct_times(&mut self) {}
+
     /// Whether [`Source::confine_to`] saves any reading.
     fn can_skip(&self) -> bool {
         false

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use super::{Batch, Condenser, Digests, Entry, Merge};
 use crate::filter::Window;
-use crate::{Error, EventType, Packet, Registry, Result, TraceInfo, Types, joined};
+use crate::{Error, EventType, InputFile, Packet, Registry, Result, TraceInfo, Types, joined};
 
 /// Batches that the reader may get ahead by, whole and condensed. A round of perf's is read in one
 /// go and released in another, so with fewer the two threads would take turns.
@@ -28,11 +28,13 @@ type Opener = Arc<Mutex<dyn FnMut() -> Result<Merge> + Send>>;
 /// [`Trace::is_complete`] after the last batch.
 pub struct Trace {
     open: Opener,
+    inputs: Vec<InputFile>,
     infos: Vec<TraceInfo>,
     registry: Registry,
     reading: Reading,
     /// Whether the batches hold digests, which only [`Digests`] may hand out.
     is_condensed: bool,
+    corrects_times: bool,
     can_skip: bool,
     has_skipped: bool,
     start_ns: Option<u64>,
@@ -60,7 +62,7 @@ impl Trace {
     /// The same trace from its start, to be read independently. That fails for a stream that was
     /// not opened to be rewound.
     pub fn duplicate(&self) -> Result<Self> {
-        Self::opened_by(self.open.clone(), self.watch.clone())
+        Self::opened_by(self.open.clone(), self.inputs.clone(), self.watch.clone())
     }
 
     /// Once `stop` is set, the next batch is [`Error::Stopped`], here and in later duplicates. So
@@ -75,15 +77,17 @@ impl Trace {
         self.watch.read_ns = read_ns;
     }
 
-    fn opened_by(open: Opener, watch: Watch) -> Result<Self> {
+    fn opened_by(open: Opener, inputs: Vec<InputFile>, watch: Watch) -> Result<Self> {
         let merge = start(&open)?;
         let (infos, can_skip, registry) = (merge.infos(), merge.can_skip(), merge.registry.clone());
         Ok(Self {
             open,
+            inputs,
             infos,
             registry,
             reading: Reading::Unstarted(merge),
             is_condensed: false,
+            corrects_times: false,
             can_skip,
             has_skipped: false,
             start_ns: None,
@@ -185,7 +189,10 @@ impl Trace {
         let (batches, reader) = match std::mem::replace(&mut self.reading, Reading::Ended) {
             Reading::Ended => return None,
             Reading::Ahead(batches, reader) => (batches, reader),
-            Reading::Unstarted(merge) => {
+            Reading::Unstarted(mut merge) => {
+                if self.corrects_times {
+                    merge.correct_times();
+                }
                 let (sender, batches) =
                     sync_channel(if self.is_condensed { READ_AHEAD.1 } else { READ_AHEAD.0 });
                 let thread = std::thread::Builder::new().name("trace reader".into());
@@ -226,9 +233,27 @@ impl Trace {
 
 #[doc(hidden)]
 impl Trace {
-    /// The trace that `open` gives. [`Trace::rewind`] calls it again.
-    pub fn new(open: impl FnMut() -> Result<Merge> + Send + 'static) -> Result<Self> {
-        Self::opened_by(Arc::new(Mutex::new(open)), Watch::default())
+    /// The trace that `open` makes of `inputs`. [`Trace::rewind`] calls it again.
+    pub fn new(
+        inputs: Vec<InputFile>,
+        open: impl FnMut() -> Result<Merge> + Send + 'static,
+    ) -> Result<Self> {
+        Self::opened_by(Arc::new(Mutex::new(open)), inputs, Watch::default())
+    }
+
+    /// Whether readings that start from now on [correct times](super::Source::correct_times).
+    pub fn correct_times(&mut self, corrects: bool) {
+        self.corrects_times = corrects;
+    }
+
+    /// All that it is made from.
+    pub fn inputs(&self) -> &[InputFile] {
+        &self.inputs
+    }
+
+    /// Counts `more` among what it is made from, for the outputs that are written from it.
+    pub fn add_inputs(&mut self, more: impl IntoIterator<Item = InputFile>) {
+        self.inputs.extend(more);
     }
 
     /// Reads from the start in condensed form. `condenser` makes the condenser for each trace.

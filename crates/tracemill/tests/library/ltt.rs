@@ -7,6 +7,7 @@ use tracemill::{Item, LossUnit, Summary, Trace, View};
 use tracemill_testkit::ltt::Stored::{Int, Text};
 use tracemill_testkit::ltt::{Form, Ltt};
 
+use crate::ctf::support::converted;
 use crate::support::*;
 
 const WRAP: u64 = 1 << 27;
@@ -153,6 +154,51 @@ fn a_counter_that_slips_back_is_listed_as_a_wrap_but_makes_no_long_wait() {
     assert!(times(&mut trace).ends_with(&[5000, WRAP + 4000, 6000]));
     assert_eq!(waits(row(&latency_of(&mut trace), 7)), (1, 0, 0));
     assert!(trace.infos()[0].warnings[0].contains("slips back"));
+    trace.rewind().unwrap();
+    let copy = converted(&mut trace, &Default::default());
+    assert_eq!(waits(row(&latency_of(&mut copy.open()), 7)), (1, 0, 0));
+}
+
+#[test]
+fn a_copy_keeps_the_waits_that_losses_in_other_channels_cover() {
+    let mut t = Ltt::default().with_scheduler();
+    for (file, end) in [("fs_0", 900), ("mm_0", 950)] {
+        t.close(file, end - 890);
+        t.file(file).events_lost = 5;
+        t.close(file, end);
+    }
+    wait(&mut t, "kernel_0", 100, 130);
+    let (mut trace, _folder) = opened(t);
+    let copy = converted(&mut trace, &Default::default());
+    assert_eq!(losses(&mut trace).len(), 2);
+    for copy in [&copy.converted(Default::default()), &copy] {
+        assert_eq!(losses(&mut copy.open()), losses(&mut trace));
+        assert_eq!(waits(row(&latency_of(&mut copy.open()), 7)), (1, 30, 30));
+    }
+}
+
+#[test]
+fn a_file_without_its_first_sub_buffers_is_lost_until_it_starts() {
+    let mut t = with_tick();
+    t.close("a_0", 500 * MS);
+    ["a_0", "metadata_0"].iter().for_each(|file| t.close(file, 900 * MS));
+    t.file("a_0").bytes.drain(..256);
+    let (mut trace, _folder) = opened(t);
+    let gaps: Vec<_> = losses(&mut trace).iter().map(|it| (it.from_ns, it.to_ns)).collect();
+    assert_eq!((gaps, trace.infos()[0].damage.len()), (vec![(0, 500 * MS)], 1));
+}
+
+#[test]
+fn a_folder_is_read_once_and_only_for_its_channels() {
+    let mut t = Ltt::default().with_scheduler();
+    wait(&mut t, "kernel_0", 100, 130);
+    let (mut trace, folder) = opened(t);
+    let wanted = times(&mut trace);
+    for name in ["README", "._kernel_0", "kernel_0.txt"] {
+        std::fs::write(folder.path().join(name), "text").unwrap();
+    }
+    let mut twice = tracemill::OpenOptions::default().open([&folder, &folder]).unwrap();
+    assert!(times(&mut twice) == wanted && twice.is_complete());
 }
 
 #[test]

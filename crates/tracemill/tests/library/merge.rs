@@ -5,6 +5,7 @@ use tracemill::{Item, OpenOptions, Result, Trace};
 use tracemill_testkit::State::*;
 use tracemill_testkit::{Options, Simulation};
 
+use crate::ctf::support::Folder;
 use crate::support::{MS, collect, one_wait, open, open_all, row, times, waits};
 
 fn merged(traces: &[&[u8]], offsets_ns: &[i64]) -> Result<Trace> {
@@ -98,5 +99,18 @@ fn two_boots_of_one_machine_are_not_mixed() {
     for other in [Options::new().clock_data(90_000 * MS, 0), same_boot().os_release("6.1.1")] {
         let error = read(other).unwrap_err().to_string();
         assert!(error.contains("different boots") && error.contains("--baseline"), "{error}");
+    }
+}
+
+#[test]
+fn a_file_that_is_named_twice_is_read_once() {
+    let jfr = tracemill_testkit::jfr::Chunk::new(1).bytes();
+    let folder = Folder::empty().with("a", one_wait(Options::new(), MS)).with("jvm/a.jfr", jfr);
+    let folder = folder.with("jvm/._a.jfr", [0, 5, 0x16, 7]).with("jvm/README", "text");
+    std::fs::hard_link(folder.join("a"), folder.join("b")).unwrap();
+    for names in [["a", "a"], ["a", "b"], ["jvm/a.jfr", "jvm"], ["jvm", "jvm"]] {
+        let mut twice = OpenOptions::default().open(names.map(|name| folder.join(name))).unwrap();
+        assert_eq!(times(&mut twice), times(&mut tracemill::open(folder.join(names[1])).unwrap()));
+        assert!(twice.infos().len() == 1 && twice.is_complete());
     }
 }

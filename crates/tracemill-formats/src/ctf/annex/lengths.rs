@@ -43,10 +43,18 @@ impl Lengths {
         (SETTING.into(), Setting::Text(text))
     }
 
+    fn list(tracer: &Tracer) -> Option<&str> {
+        tracer.text(SETTING)?.strip_prefix(&uuid_text(tracer.uuid?))
+    }
+
+    /// Whether we wrote the trace.
+    pub fn are_stated_by(tracer: &Tracer) -> bool {
+        Self::list(tracer).is_some()
+    }
+
     /// Nothing, unless we wrote the trace.
     pub fn of(tracer: &Tracer) -> Self {
-        let stated = tracer.text(SETTING).zip(tracer.uuid);
-        let list = stated.and_then(|(text, uuid)| text.strip_prefix(&uuid_text(uuid)));
+        let list = Self::list(tracer);
         let words = || list.unwrap_or_default().split(' ');
         let stream = |word: &str| {
             let mut numbers = word.split(['.', '=', '@', '-', '/']);

@@ -1,11 +1,28 @@
 //! The settings in a trace's environment that mean something to the model, read and written.
 
-use tracemill_model::{Machine, Setting, Tracer, Update, View};
+use tracemill_model::{Machine, Setting, TraceInfo, Tracer, Update, View};
 
 const RECORDED: &str = "recorded";
 const AUXILIARY: &str = "auxiliary_events";
 const CGROUP: &str = "cgroup_";
 const SYMBOL: &str = "symbol_at_";
+const SOURCE_DAMAGE: &str = "source_damage";
+/// Only a trace that we made from another format has this.
+pub const CONVERTED_BY: &str = "converted_by";
+
+pub fn is_lttng(tracer: &Tracer) -> bool {
+    tracer.text("tracer_name").is_some_and(|name| name.starts_with("lttng"))
+}
+
+/// What is wrong with a trace that was converted from a damaged one.
+pub fn damage(tracer: &Tracer) -> Option<String> {
+    Some(format!("it was converted from a damaged trace ({})", tracer.text(SOURCE_DAMAGE)?))
+}
+
+/// Not all damage has a time, so losses alone would let the copy pass as whole.
+pub fn of_damage(info: &TraceInfo) -> Option<(String, Setting)> {
+    Some((SOURCE_DAMAGE.into(), Setting::Text(info.damage.first()?.problem.clone())))
+}
 
 pub fn machine(tracer: &Tracer) -> Machine {
     let text = |keys: &[&str]| keys.iter().find_map(|key| tracer.text(key)).map(String::from);

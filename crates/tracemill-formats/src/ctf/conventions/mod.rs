@@ -1,6 +1,7 @@
 //! What tracers mean by the names of their fields and settings. CTF itself says nothing of threads
 //! or CPUs, so this follows LTTng and perf, and the settings that our own writer adds.
 
+pub mod channels;
 pub mod environment;
 mod kernel;
 mod notes;

@@ -1,14 +1,17 @@
 //! LTTng's index of a stream file: an entry for each packet, in big-endian.
 
 use std::fs::File;
-use std::io::{self, BufReader, Read};
+use std::io::{self, BufReader, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
 use tracemill_model::ByteOrder;
 
+use super::packet::Packet;
+use super::window::DataFile;
 use crate::ctf::annex::Span;
 
 const MAGIC: u32 = 0xc1f1_dcc1;
+const HEADER: u64 = 16;
 /// An entry starts with a packet's offset, two sizes, its start time and its end time. The count of
 /// discarded events, the class and the id follow.
 const ENTRY_START: usize = 40;
@@ -26,7 +29,7 @@ pub fn path_of(path: &Path) -> PathBuf {
 fn open(path: &Path) -> io::Result<(BufReader<File>, u32)> {
     let mut file = BufReader::with_capacity(1 << 16, File::open(path)?);
     let mut bytes = Vec::new();
-    file.by_ref().take(16).read_to_end(&mut bytes)?;
+    file.by_ref().take(HEADER).read_to_end(&mut bytes)?;
     match [0, 4, 12].map(|at| ByteOrder::Big.u32(&bytes, at)) {
         [Some(MAGIC), Some(1), Some(size @ 40..)] => Ok((file, size)),
         _ => Err(io::Error::other("its header is not that of an index of version 1")),
@@ -48,18 +51,46 @@ pub fn lost_files(folder: &Path) -> impl Iterator<Item = LostFile> {
     indexes.filter_map(|index| {
         let (index, path) = (index.path(), folder.join(index.path().file_stem()?));
         let is_lost = path.metadata().map_or(true, |found| found.len() == 0);
-        (is_lost && path_of(&path) == index && index.is_file()).then_some(())?;
-        let (mut file, size) = open(&index).ok().filter(|&(_, size)| size <= LONGEST_ENTRY)?;
-        let mut entry = vec![0; size as usize];
-        let mut entries = std::iter::from_fn(|| {
-            file.read_exact(&mut entry).ok()?;
-            Some([0, 8, 24, 32, 48, 56].map(|at| ByteOrder::Big.u64(&entry, at)))
-        });
-        let start @ [_, _, first, _, class, id] = entries.next()?;
-        let [offset, bits, _, last, ..] = entries.last().unwrap_or(start);
-        let bytes = offset?.saturating_add(bits? / 8);
-        let span = Span { bytes, first: first?, last: last?, cpu: None };
+        (is_lost && path_of(&path) == index).then_some(())?;
+        let Summary { class, id, span, .. } = summary(&index)?;
         Some(LostFile { path, class: class?, id, span })
+    })
+}
+
+/// What its index lists beyond the end of `file`. The index is believed if it agrees on `first`,
+/// the file's first sound packet.
+pub fn missing_from(file: &DataFile, first: &Packet) -> Option<Span> {
+    let Summary { offset, span, .. } = summary(&path_of(&file.path))?;
+    let agrees = offset == 0 && (first.start > 0 || first.begin() == Some(span.first));
+    (agrees && span.bytes > file.length).then(|| Span { bytes: span.bytes - file.length, ..span })
+}
+
+/// What the first and the last entry of an index say of its file.
+struct Summary {
+    offset: u64,
+    class: Option<u64>,
+    id: Option<u64>,
+    span: Span,
+}
+
+fn summary(index: &Path) -> Option<Summary> {
+    let length = index.metadata().ok().filter(|found| found.is_file())?.len();
+    let (mut file, size) = open(index).ok().filter(|&(_, size)| size <= LONGEST_ENTRY)?;
+    let last = (length.saturating_sub(HEADER) / u64::from(size)).checked_sub(1)?;
+    let mut entry = |number: u64| {
+        let mut bytes = vec![0; size as usize];
+        file.seek(SeekFrom::Start(HEADER + number * u64::from(size))).ok()?;
+        file.read_exact(&mut bytes).ok()?;
+        Some([0, 8, 24, 32, 48, 56].map(|at| ByteOrder::Big.u64(&bytes, at)))
+    };
+    let [offset, _, first, _, class, id] = entry(0)?;
+    let [last_offset, bits, _, last, ..] = entry(last)?;
+    let bytes = last_offset?.saturating_add(bits? / 8);
+    Some(Summary {
+        offset: offset?,
+        class,
+        id,
+        span: Span { bytes, first: first?, last: last?, cpu: None },
     })
 }
 

@@ -9,6 +9,7 @@ pub mod packet;
 mod recovery;
 mod run;
 mod seek;
+pub mod start;
 pub mod window;
 
 use std::collections::VecDeque;
@@ -63,6 +64,12 @@ pub struct Cursor {
     registers: Vec<i128>,
     clock: u64,
     cpu: Option<u32>,
+    /// The clock when the earliest stream of its trace starts.
+    trace_start: Option<u64>,
+    /// Whether packets before its first were overwritten.
+    is_overwritten: bool,
+    /// Whether its class has no events of the scheduler, so that its losses hide no wait.
+    pub spares_switches: bool,
 }
 
 impl Shared {
@@ -106,6 +113,9 @@ impl Cursor {
             may_repeat: false,
             clock: 0,
             cpu: None,
+            trace_start: None,
+            is_overwritten: false,
+            spares_switches: false,
         }
     }
 
@@ -154,7 +164,7 @@ impl Cursor {
             return false;
         }
         let mut file = DataFile::new(self.files[0].path.clone(), self.files[0].length);
-        file.resume = (packet.start, packet.clock);
+        (file.resume, file.missing) = ((packet.start, packet.clock), self.files[0].missing);
         self.next_file(shared);
         self.files.insert(self.files.partition_point(is_earlier), file);
         true
@@ -222,6 +232,12 @@ impl Cursor {
         shared.maker.enter(&packet.fields, &self.stream);
         if let Some(packets) = &mut shared.packets {
             packets.push(self.describe(&packet));
+        }
+        if let Some(from) =
+            self.trace_start.filter(|_| self.is_overwritten && self.before.is_none())
+        {
+            let to = packet.clock.max(from);
+            self.add_loss(Gap { from, to, unit: LossUnit::Events, count: None }, shared);
         }
         let false_start = self.false_start(&packet);
         if let Some(problem) = &false_start {
@@ -306,6 +322,9 @@ impl Cursor {
             from_ns,
             self.cpu,
         );
+        if let Some(loss) = shared.maker.run.entries.last_mut().filter(|_| self.spares_switches) {
+            loss.payload = Entry::SPARES_SWITCHES;
+        }
     }
 
     fn time_ns(&self, ticks: u64) -> u64 {

@@ -117,6 +117,10 @@ impl Cursor {
             let gap = Gap { from, to: last.max(from), unit: LossUnit::Bytes, count: Some(bytes) };
             self.add_loss(gap, shared);
         }
+        // The packets that are missing must not be counted again at the start of the next file.
+        if let Some(before) = &mut self.before {
+            before.sequence = None;
+        }
     }
 
     /// A loss can be written again only with the fields of a packet. If those are all integers,
@@ -125,7 +129,8 @@ impl Cursor {
         let mut declared =
             self.plan.class.fields.iter().filter(|field| field.scope <= Scope::PacketContext);
         let mut fields = vec![0; self.trace.packet_size as usize];
-        if let Some((PayloadInt { offset, int }, cpu)) = self.plan.cpu.zip(cpu) {
+        if let Some(PayloadInt { offset, int }) = self.plan.cpu {
+            let cpu = cpu.unwrap_or(Entry::NO_CPU);
             let bytes = &u64::from(cpu).to_le_bytes()[..int.size.into()];
             fields[offset as usize..][..bytes.len()].copy_from_slice(bytes);
             self.cpu = Some(cpu).filter(|&cpu| cpu != Entry::NO_CPU);
@@ -150,16 +155,15 @@ impl Cursor {
             bytes.start,
             format_args!("{problem}{cost}"),
         );
-        // A stream whose first packet is damaged has no time yet but that of the next.
-        let from = if self.before.is_some() { self.clock } else { until.unwrap_or(0) };
+        // A stream whose first packet is damaged may have begun with its trace.
+        let next = until.unwrap_or(0);
+        let from = match self.before {
+            Some(_) => self.clock,
+            None => self.trace_start.map_or(next, |start| start.min(next)),
+        };
         if count > 0 {
             self.add_loss(
-                Gap {
-                    from,
-                    to: until.unwrap_or(0).max(from),
-                    unit: LossUnit::Bytes,
-                    count: Some(count),
-                },
+                Gap { from, to: next.max(from), unit: LossUnit::Bytes, count: Some(count) },
                 shared,
             );
         }

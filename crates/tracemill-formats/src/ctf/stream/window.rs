@@ -18,6 +18,8 @@ pub struct DataFile {
     pub missing: Option<Span>,
     /// The offset of the packet to go on from, and the clock at its start.
     pub resume: (u64, u64),
+    /// The number of the packet that it starts with.
+    pub sequence: Option<u64>,
     open: Option<Arc<File>>,
 }
 
@@ -31,7 +33,7 @@ pub struct Window {
 
 impl DataFile {
     pub fn new(path: PathBuf, length: u64) -> Self {
-        Self { path, length, missing: None, resume: (0, 0), open: None }
+        Self { path, length, missing: None, resume: (0, 0), sequence: None, open: None }
     }
 
     pub fn close(&mut self) {

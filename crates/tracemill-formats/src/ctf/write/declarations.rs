@@ -13,6 +13,7 @@ use super::names::unique;
 use super::record::Recipe;
 use super::trace::{self, OutputTrace};
 use super::{events, fields, lttng, rtems};
+use crate::ctf::conventions::channels::FIRST_OTHER_CHANNEL;
 use crate::ctf::metadata::Version;
 
 /// How the events of one type are written.
@@ -40,6 +41,10 @@ pub enum Origin<'a> {
     /// Other formats get a class for each of these four cases.
     Implied {
         is_timed: bool,
+        has_cpu: bool,
+    },
+    /// And one for each of these two, for the losses of channels with no events of the scheduler.
+    OtherChannel {
         has_cpu: bool,
     },
 }
@@ -91,6 +96,13 @@ impl Declarations {
                 None,
                 2 * u64::from(!is_timed) + u64::from(!has_cpu),
                 is_timed.then_some(&self.time_line),
+                &[][..],
+                has_cpu,
+            ),
+            Origin::OtherChannel { has_cpu } => (
+                None,
+                FIRST_OTHER_CHANNEL + u64::from(!has_cpu),
+                Some(&self.time_line),
                 &[][..],
                 has_cpu,
             ),

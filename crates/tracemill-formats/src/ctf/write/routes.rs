@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use tracemill_model::words::counted;
-use tracemill_model::{Counter, Error, Event, Loss, LossUnit, Part, Result};
+use tracemill_model::{Counter, Error, Event, Loss, LossUnit, Part, Result, Stream};
 
 use super::declarations::{Declarations, Origin};
 use super::encode::Encoded;
@@ -22,6 +22,8 @@ use crate::ctf::folder::METADATA;
 const BUFFERED: usize = 8 << 20;
 /// The most files that one stream may become.
 const MOST_FILES: usize = 4096;
+/// The most streams that one CPU gets for losses that spare switches.
+const MAX_OTHER_CHANNELS: usize = 64;
 /// Routes for CPUs with lower numbers are found with no hashing.
 const LISTED_CPUS: u32 = 1 << 12;
 
@@ -34,6 +36,20 @@ enum Key {
         cpu: Option<u32>,
         is_timed: bool,
     },
+    /// For losses that spare switches. Those that overlap get different numbers.
+    OtherChannel {
+        source: usize,
+        cpu: Option<u32>,
+        number: usize,
+    },
+}
+
+impl Key {
+    fn of(place: Place<'_>, cpu: Option<u32>, is_timed: bool) -> Self {
+        let (source, block) = place.batch.block(place.block);
+        let of_stream = |stream: &Arc<Stream>| Self::Stream(Arc::as_ptr(stream).addr());
+        block.stream.as_ref().map_or(Self::Cpu { source, cpu, is_timed }, of_stream)
+    }
 }
 
 struct Route {
@@ -60,6 +76,8 @@ pub struct Routes {
     by_block: Vec<Option<usize>>,
     /// For the timed events of the first trace, if it has no streams.
     by_cpu: Vec<Option<usize>>,
+    /// By source and CPU: when the last loss in each of its other channels ends.
+    other_channels: FxHashMap<(usize, Option<u32>), Vec<u64>>,
     batches: u64,
     files: usize,
     buffered: usize,
@@ -90,7 +108,10 @@ impl Routes {
             {
                 index
             }
-            _ => self.find(place, event.cpu(), time_ns.is_some(), declarations)?,
+            _ => {
+                let key = Key::of(place, event.cpu(), time_ns.is_some());
+                self.find(key, place, event.cpu(), declarations)?
+            }
         };
         let ticks =
             if self.routes[index].counter.is_some() { event.ticks() } else { time_ns }.unwrap_or(0);
@@ -108,7 +129,11 @@ impl Routes {
         place: Place<'_>,
         declarations: &mut Declarations,
     ) -> Result<()> {
-        let index = self.find(place, loss.cpu, true, declarations)?;
+        let key = match Key::of(place, loss.cpu, true) {
+            Key::Cpu { source, .. } if loss.spares_switches => self.other_channel(source, loss),
+            key => key,
+        };
+        let index = self.find(key, place, loss.cpu, declarations)?;
         let Route { counter, is_timed, file, .. } = &mut self.routes[index];
         let ticks = |time_ns| {
             counter.as_ref().map_or(time_ns, |counter| counter.ticks(time_ns))
@@ -120,22 +145,29 @@ impl Routes {
             .map_err(Error::Output)
     }
 
+    /// A stream in which `loss` overlaps no other, so that it keeps its times.
+    fn other_channel(&mut self, source: usize, loss: &Loss) -> Key {
+        let ends = self.other_channels.entry((source, loss.cpu)).or_default();
+        let free = ends.iter().position(|&end| end < loss.from_ns);
+        let number = free.unwrap_or(ends.len().min(MAX_OTHER_CHANNELS - 1));
+        ends.resize(ends.len().max(number + 1), 0);
+        ends[number] = ends[number].max(loss.to_ns);
+        Key::OtherChannel { source, cpu: loss.cpu, number }
+    }
+
     /// The route for an item, with the fields of the item's packet.
     fn find(
         &mut self,
+        key: Key,
         place: Place<'_>,
         cpu: Option<u32>,
-        is_timed: bool,
         declarations: &mut Declarations,
     ) -> Result<usize> {
-        let (source, block) = place.batch.block(place.block);
-        let key = block.stream.as_ref().map_or(Key::Cpu { source, cpu, is_timed }, |stream| {
-            Key::Stream(Arc::as_ptr(stream).addr())
-        });
+        let (_, block) = place.batch.block(place.block);
         let index = match self.by_key.get(&key) {
             Some(&index) => index,
             None => {
-                let route = self.new_route(place, cpu, is_timed, declarations)?;
+                let route = self.new_route(key, place, cpu, declarations)?;
                 self.by_key.insert(key, self.routes.len());
                 if let Key::Cpu { source: 0, cpu: Some(cpu @ ..LISTED_CPUS), is_timed: true } = key
                 {
@@ -171,9 +203,9 @@ impl Routes {
 
     fn new_route(
         &mut self,
+        key: Key,
         place: Place<'_>,
         cpu: Option<u32>,
-        is_timed: bool,
         declarations: &mut Declarations,
     ) -> Result<Route> {
         let (source, block) = place.batch.block(place.block);
@@ -183,11 +215,11 @@ impl Routes {
             None => {
                 fields.context.bytes.extend(cpu.iter().flat_map(|cpu| cpu.to_le_bytes()));
                 let name = cpu.map_or("events".into(), |cpu| format!("cpu_{cpu}"));
-                (
-                    Origin::Implied { is_timed, has_cpu: cpu.is_some() },
-                    cpu.unwrap_or(0).into(),
-                    name,
-                )
+                let (id, has_cpu) = (cpu.unwrap_or(0).into(), cpu.is_some());
+                match key {
+                    Key::Cpu { is_timed, .. } => (Origin::Implied { is_timed, has_cpu }, id, name),
+                    _ => (Origin::OtherChannel { has_cpu }, id, format!("other_losses_{name}")),
+                }
             }
         };
         let (trace, class) = declarations.class(source, origin)?;

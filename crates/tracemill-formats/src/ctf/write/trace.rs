@@ -148,14 +148,16 @@ impl OutputTrace {
                 };
                 let all = tracer
                     .into_iter()
-                    .chain([own("converted_by")])
+                    .chain([own(environment::CONVERTED_BY)])
                     .chain(environment::of_machine(&info.machine));
                 all.chain(std::mem::take(&mut self.settings)).collect()
             }
         };
-        for own in
-            environment::of_view(&info.view).into_iter().chain([self.lengths.setting(self.uuid)])
-        {
+        // A copy of a copy keeps the first account of the damage.
+        let is_told = self.tracer.as_deref().and_then(environment::damage).is_some();
+        let damage = environment::of_damage(info).filter(|_| !is_told);
+        let lengths = Some(self.lengths.setting(self.uuid));
+        for own in [environment::of_view(&info.view), damage, lengths].into_iter().flatten() {
             settings.retain(|(key, _)| *key != own.0);
             settings.push(own);
         }

@@ -83,7 +83,7 @@ fn written(zstd_level: Option<i32>, is_finished: bool) -> Vec<u8> {
 
 /// Checks the updates, and returns how many ticks there are in order, and the counts of the losses.
 fn read(bytes: Vec<u8>) -> (u64, Vec<Option<u64>>, TraceInfo) {
-    let mut trace = Trace::new(move || {
+    let mut trace = Trace::new(Vec::new(), move || {
         let registry = Registry::default();
         let input = Input::from_reader("test", io::Cursor::new(bytes.clone()))?;
         Merge::new(registry.clone(), vec![crate::open(input, &registry, &Default::default())?], &[])

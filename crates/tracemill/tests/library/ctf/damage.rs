@@ -132,7 +132,7 @@ fn a_file_of_noise_is_reported_and_a_huge_length_allocates_nothing() {
     let packet = Packet::ticks(0, 0, &[1]).event(1, 2, &[0xff; 8]);
     let folder = Folder::new([LTTNG, TICK, list].concat())
         .with("chan", packet.bytes())
-        .with("notes.txt", "x".repeat(99));
+        .with("chan_1", "x".repeat(99));
     assert_eq!(times(&mut folder.open()), [1]);
     let found = problems(&folder);
     assert!(
@@ -165,9 +165,12 @@ proptest! {
         if let Ok(mut trace) = folder.try_open() {
             let copy = Folder::empty();
             let written = Conversion::default().write(&mut trace, copy.path()).unwrap();
-            let mut trace = copy.open();
+            let (is_whole, mut trace) = (trace.is_complete(), copy.open());
             let events = crate::support::collect(&mut trace, |item| matches!(item, tracemill::Item::Event(_)).then_some(()));
-            prop_assert!(events.len() as u64 == written.events && trace.is_complete());
+            prop_assert!(events.len() as u64 == written.events);
+            let damage = &trace.infos()[0].damage;
+            prop_assert!(damage.iter().all(|it| it.problem.contains("converted from a damaged")));
+            prop_assert_eq!(damage.is_empty(), is_whole);
         }
     }
 }

@@ -98,3 +98,23 @@ fn one_file_of_a_trace_points_to_its_folder() {
         );
     }
 }
+
+#[test]
+fn a_top_level_structure_needs_no_semicolon() {
+    let types = "struct a { uint32_t n; } struct b { struct a inner; }\n";
+    let event = "event { name = e; fields := struct b; };";
+    let folder = Folder::new([LTTNG, types, event].concat());
+    let folder = folder.with("chan", Packet::ticks(0, 0, &[7]).bytes());
+    assert_eq!(folder.fields(), [json!({"inner": {"n": 7}})]);
+}
+
+#[test]
+fn log_levels_are_read_under_the_namespace_of_lttng_too() {
+    for owner in ["babeltrace.org,2020", "lttng.org,2009"] {
+        let attributes = json!({owner: {"log-level": "warning", "emf-uri": "a:b"}});
+        let named = format!(r#""attributes": {attributes}, "name": "e""#);
+        let metadata = ctf2(&[], Vec::new()).replace(r#""name": "e""#, &named);
+        let copy = Folder::new(metadata).converted(Default::default()).metadata();
+        assert!(copy.contains("loglevel = 4;") && copy.contains("a:b"), "{copy}");
+    }
+}

@@ -4,6 +4,7 @@ mod annex;
 mod classes;
 mod conversion;
 mod damage;
+mod folders;
 mod kernel;
 mod metadata;
 mod random;

@@ -146,14 +146,15 @@ fn a_delta_is_right_across_batches_and_filters() {
 }
 
 /// LTTng's index of `packets`, with `error` added to each offset.
-fn index(packets: &[Packet], error: u64) -> Vec<u8> {
+pub fn index(packets: &[Packet], error: u64) -> Vec<u8> {
     let (mut bytes, mut offset) =
-        ([0xc1f1_dcc1_u32, 1, 0, 56].map(u32::to_be_bytes).concat(), error);
+        ([0xc1f1_dcc1_u32, 1, 1, 72].map(u32::to_be_bytes).concat(), error);
     for packet in packets {
         let bits = 8 * packet.bytes().len() as u64;
         bytes.extend(
             [offset, bits, bits, packet.begin, packet.end, 0, 0].map(u64::to_be_bytes).concat(),
         );
+        bytes.extend([packet.cpu.into(), packet.sequence].map(u64::to_be_bytes).concat());
         offset += bits / 8;
     }
     bytes

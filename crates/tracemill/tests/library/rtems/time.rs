@@ -143,3 +143,13 @@ fn chosen_times_are_looked_for_after_time_starts_again() {
     };
     assert_eq!([6, 3, 1].map(up_to), [Some(2), Some(1), None]);
 }
+
+#[test]
+fn a_conversion_puts_a_later_boot_after_the_first() {
+    let boot =
+        |second, mark| stream().cpu(0).anchor(0, second * S).item("USER_0", 1, mark).bytes.clone();
+    let bytes = [boot(5, 1), boot(2, 2)].concat();
+    let copy = crate::ctf::support::converted(&mut open(&bytes), &Conversion::default());
+    let [(first_ns, 1), (second_ns, 2)] = marks(&mut copy.open())[..] else { panic!() };
+    assert!(first_ns == 5 * S + US && second_ns >= first_ns);
+}

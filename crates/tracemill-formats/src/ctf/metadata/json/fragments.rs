@@ -5,7 +5,7 @@ use tracemill_model::{Counter, Scope, Setting};
 
 use super::classes::Classes;
 use super::object::{Object, integer};
-use super::{BABELTRACE, LOG_LEVELS, SEPARATOR};
+use super::{BABELTRACE, LOG_LEVELS, LTTNG, SEPARATOR};
 use crate::ctf::metadata::{
     EventClass, Flaw, Metadata, Position, Role, StreamClass, Version, once, parse_uuid, uuid_text,
     with_offset,
@@ -149,7 +149,10 @@ impl Parser {
     }
 
     fn event(&mut self, fragment: Object<'_>) -> Result<(), String> {
-        let attribute = |key| fragment.0.get("attributes")?.get(BABELTRACE)?.get(key)?.as_str();
+        let attribute = |key| {
+            let attributes = fragment.0.get("attributes")?;
+            [BABELTRACE, LTTNG].iter().find_map(|owner| attributes.get(owner)?.get(key)?.as_str())
+        };
         let level = |name| LOG_LEVELS.iter().position(|&known| known == name);
         let mut scope = |key, scope| self.classes.scope(fragment, key, scope);
         let event = EventClass {

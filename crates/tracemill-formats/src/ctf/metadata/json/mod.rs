@@ -14,6 +14,8 @@ pub const SEPARATOR: char = '\x1e';
 
 /// Where Babeltrace keeps what CTF 1.8 had keywords for.
 const BABELTRACE: &str = "babeltrace.org,2020";
+/// LTTng keeps the same here, from version 2.15 on.
+const LTTNG: &str = "lttng.org,2009";
 const LOG_LEVELS: [&str; 15] = [
     "emergency",
     "alert",

@@ -73,6 +73,11 @@ impl Parser<'_> {
         }
         let is_typedef = self.tokens.take("typedef")?;
         let (class, mut members) = (self.specifier(true)?, Vec::new());
+        // The grammar lets types follow each other in one declaration, so the `;` may be left out.
+        let is_followed = matches!(self.tokens.next, Token::Word(word) if KEYWORDS.contains(&word));
+        if self.blocks.len() == 1 && !is_typedef && is_followed {
+            return Ok(members);
+        }
         let mut has_more = is_typedef || !self.tokens.is(";");
         while has_more {
             let (position, name) = (self.tokens.position, self.identifier()?);
