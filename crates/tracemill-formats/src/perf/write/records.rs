@@ -7,6 +7,8 @@ use crate::perf::record::{HEADER_SIZE, kind};
 
 /// Far beyond `PATH_MAX`, and short enough for a record.
 const LONGEST_TEXT: usize = 16 << 10;
+/// The size of perf's own EVENT_TYPE record. perf 7.3 warns about each one that is smaller.
+const MIN_NOTE_SIZE: usize = 80;
 
 /// A run of records. The events must all have `sample_id_all`, and a trailer of thread, time, CPU
 /// and identifier.
@@ -36,11 +38,13 @@ impl Records {
     /// Adds a note, which perf passes over.
     pub fn note(&mut self, time_ns: u64, note: &Note) {
         let Some((words, text)) = note.encode() else { return };
+        let start = self.bytes.len();
         record(&mut self.bytes, kind::EVENT_TYPE, |body| {
             body.extend_from_slice(SIGNATURE);
             body.words([time_ns]);
             body.words(words);
             body.text(text.as_bytes());
+            body.resize(body.len().max(start + MIN_NOTE_SIZE), 0);
         });
     }
 

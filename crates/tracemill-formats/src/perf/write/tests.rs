@@ -163,3 +163,15 @@ fn a_follower_releases_what_is_settled_without_waiting_for_more() {
     }
     assert_eq!(ticks, 10_001);
 }
+
+#[test]
+fn notes_are_no_smaller_than_perf_expects() {
+    for (name, size) in [("", 80), ("sched_cfs_period_timer", 80), (&"x".repeat(24), 88)] {
+        let (mut records, symbol) =
+            (Records::default(), Update::Symbol { address: 1, name: name.into() });
+        records.note(1, &Note::Settled);
+        records.update(2, symbol.clone());
+        assert_eq!(Note::first_in(&records.bytes), Some((80, 1, Note::Settled)));
+        assert_eq!(Note::first_in(&records.bytes[80..]), Some((size, 2, Note::Update(symbol))));
+    }
+}
