@@ -57,6 +57,8 @@ pub struct Options {
     /// System and format text.
     pub(crate) custom: Vec<(String, String)>,
     pub(crate) call_chains: bool,
+    pub(crate) defer_call_chains: bool,
+    pub(crate) overwrite: bool,
     pub(crate) cgroups: bool,
     /// The tracepoints whose samples differ from the others'.
     pub(crate) layouts: Vec<(Tracepoint, Vec<Member>)>,
@@ -86,6 +88,8 @@ impl Default for Options {
             tracepoints: Tracepoint::ALL.to_vec(),
             custom: Vec::new(),
             call_chains: false,
+            defer_call_chains: false,
+            overwrite: false,
             cgroups: true,
             layouts: Vec::new(),
             switch_events: false,
@@ -176,6 +180,17 @@ impl Options {
     /// Gives every sample a call chain.
     pub fn call_chains(self) -> Self {
         Self { call_chains: true, ..self }
+    }
+
+    /// Sets the attr flags of `--call-graph fp,defer`. The test writes the cookies and their records.
+    pub fn defer_call_chains(self) -> Self {
+        Self { defer_call_chains: true, ..self.call_chains() }
+    }
+
+    /// As `perf record --overwrite`. Each ring of [`Recording::use_rings`] then keeps only its
+    /// newest records, until [`Recording::snapshot`] or the end.
+    pub fn overwrite(self) -> Self {
+        Self { overwrite: true, ..self }
     }
 
     /// Whether samples carry a cgroup id, and CGROUP records are written unasked.

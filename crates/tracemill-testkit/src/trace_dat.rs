@@ -176,25 +176,47 @@ impl TraceDat {
         self.encode(Tracepoint::Wakeup, running, &[&self.thread(tid)[..], &[cpu.into()]].concat())
     }
 
+    /// The payload of a `sched_stat_runtime` of the running thread.
+    pub fn stat_runtime(&self, tid: u32) -> Vec<u8> {
+        let times = [Value::Number(1), Value::Number(1)];
+        self.encode(Tracepoint::StatRuntime, tid, &[&self.thread(tid)[..2], &times].concat())
+    }
+
     /// With the switches and the wakeups of `truth`, in the top instance.
     pub fn replaying(self, truth: &Truth) -> Self {
         self.replaying_in("", truth)
     }
 
     /// The same in any instance.
-    pub fn replaying_in(mut self, instance: &'static str, truth: &Truth) -> Self {
+    pub fn replaying_in(self, instance: &'static str, truth: &Truth) -> Self {
+        self.replay(instance, truth, |_| true)
+    }
+
+    /// The same with only what the kernel's `set_event_pid` keeps for these threads.
+    pub fn replaying_only(self, tids: &[u32], truth: &Truth) -> Self {
+        self.replay("", truth, |tid| tids.contains(&tid))
+    }
+
+    fn replay(
+        mut self,
+        instance: &'static str,
+        truth: &Truth,
+        keeps: impl Fn(u32) -> bool,
+    ) -> Self {
         self.names = truth.threads.iter().map(|thread| (thread.tid, thread.name.clone())).collect();
         let mut running = HashMap::new();
         for (time_ns, cpu, happening) in truth.happenings() {
             let running = running.entry(cpu).or_insert(0);
-            let payload = match happening {
+            let (payload, tids) = match happening {
                 Happening::Switch { prev, state, next } => {
                     *running = next;
-                    self.switch(prev, state, next)
+                    (self.switch(prev, state, next), [prev, next])
                 }
-                Happening::Wakeup(tid) => self.wakeup(*running, tid, cpu),
+                Happening::Wakeup(tid) => (self.wakeup(*running, tid, cpu), [*running, tid]),
             };
-            self.ring(instance, cpu).event(time_ns, &payload);
+            if tids.into_iter().any(&keeps) {
+                self.ring(instance, cpu).event(time_ns, &payload);
+            }
         }
         self
     }

@@ -194,7 +194,11 @@ pub(super) fn no_switches(infos: &[TraceInfo], window: Window, tracker: &Tracker
          recording of the same events from the same boot, with --formats-from OTHER.data"
             .into()
     } else if infos.iter().all(|info| info.clock.frequency_hz == 0) {
-        "its events have no times, since no clock of its counts at a known rate".into()
+        let remedy = match infos.iter().all(|info| info.format == "ftrace") {
+            true => ". Record again with a clock that counts nanoseconds: trace-cmd record -C mono",
+            false => "",
+        };
+        format!("its events have no times, since no clock of its counts at a known rate{remedy}")
     } else if window.to_ns < u64::MAX {
         "it has no context switches before --to".into()
     } else if tracker.is_watched {

@@ -126,7 +126,11 @@ impl Data {
         let word = |at| packing.order.u32(&head, at);
         let left = packing.chunks_left.or(word(0));
         if left == Some(0) {
-            return None;
+            // A CPU with no events has nothing but its count of chunks.
+            let has_chunks = self.end - self.at > 4;
+            return has_chunks.then(|| {
+                Err(self.give_up("there are zeros in place of the count of chunks".into()))
+            });
         }
         let (Some(left), Some(packed), Some(length)) = (left, word(skipped), word(skipped + 4))
         else {

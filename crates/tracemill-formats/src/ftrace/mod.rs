@@ -13,6 +13,7 @@ mod messages;
 mod names;
 mod options;
 mod page;
+mod pid_filter;
 mod ring;
 mod salvage;
 mod survey;
@@ -23,7 +24,7 @@ use std::sync::{Arc, OnceLock};
 use tracemill_model::words::counted;
 use tracemill_model::{
     Batch, Condenser, Error, Packet, Registry, Result, Source, SymbolTable, Symbols, TraceInfo,
-    Update,
+    Update, View,
 };
 
 use self::clock::Timing;
@@ -77,11 +78,12 @@ impl Reader {
                 other.name, other.clock
             )
         }));
+        let chosen = survey.chosen_threads(&timing);
         let info = TraceInfo {
             variant: layout.variant(),
             machine: options.machine(),
             clock: timing.clock(),
-            view: survey.view(),
+            view: if chosen.is_some() { View::Threads } else { survey.view() },
             records: options.others.clone(),
             warnings,
             ..input.info("ftrace")
@@ -96,7 +98,7 @@ impl Reader {
         let symbols = symbol_table(layout.symbols.clone(), Arc::clone(&bad_symbols));
         let mut updates: Vec<_> = names::saved(&layout.command_lines).collect();
         updates.push(Update::SymbolTable(symbols.clone()));
-        let types = Types::new(&layout, &timing, symbols, registry.clone());
+        let types = Types::new(&layout, &timing, chosen, symbols, registry.clone());
         let rings: Vec<_> =
             survey.all.iter().map(|data| Ring::new(data.clone(), &layout)).collect();
         Ok(Self {

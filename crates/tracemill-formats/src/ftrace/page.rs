@@ -57,14 +57,25 @@ impl PageFormat {
             .ok_or_else(|| "its pages are not laid out as they have been since Linux 2.6.31".into())
     }
 
-    /// The header of the page that starts `bytes`, which may be cut short of `size`.
+    /// The header of the page that starts `bytes`, which may be cut short of `size`. `None` if
+    /// it is damaged.
     #[inline]
     pub fn read(&self, bytes: &[u8], size: usize) -> Option<Page> {
         let (ticks, commit) = (self.time.read(bytes)? as u64, self.commit.read(bytes)? as u32);
         let end = self.data + (commit & !(FOLLOWS_LOSS | HAS_LOST_COUNT)) as usize;
         let count = || self.commit.int.read(bytes, end).filter(|_| commit & HAS_LOST_COUNT != 0);
         let lost = (commit & FOLLOWS_LOSS != 0).then(|| count().map(|count| count as u64));
-        (end <= size).then_some(Page { ticks, lost, events: self.data..end })
+        (end <= size && !self.is_zeroed(bytes)).then_some(Page {
+            ticks,
+            lost,
+            events: self.data..end,
+        })
+    }
+
+    /// Whether the page that starts `bytes` has only zeros for a header, which no kernel writes.
+    #[inline]
+    pub fn is_zeroed(&self, bytes: &[u8]) -> bool {
+        self.time.read(bytes) == Some(0) && self.commit.read(bytes) == Some(0)
     }
 
     /// Gives `visit` the ticks and the payload of each event in `page`, whose bytes are `bytes`.

@@ -11,7 +11,7 @@ use super::data::{Data, Fault};
 use super::layout::Layout;
 use super::names::Told;
 use super::options::Statistics;
-use super::page::PageFormat;
+use super::page::{Page, PageFormat};
 use super::survey::Survey;
 use super::types::Types;
 use crate::buffers::{Buffers, Items};
@@ -19,6 +19,7 @@ use crate::damage::Damages;
 use crate::interleave::Run;
 
 const MOST_SPARE_BUFFERS: usize = 64;
+const ZEROS: &str = "there are zeros in place of events";
 
 /// What the rings of one file share.
 pub struct Shared {
@@ -52,6 +53,8 @@ pub struct Ring {
     latest_ns: Option<u64>,
     /// The losses since then, which last until the next event.
     gaps: Vec<(LossUnit, Option<u64>)>,
+    /// The latest fault. Pages in a row with the same one are reported once.
+    unreported: Option<Fault>,
     /// How many bytes of pages have been read.
     position: u64,
     has_ended: bool,
@@ -117,6 +120,7 @@ impl Ring {
             statistics: statistics.copied().unwrap_or_default(),
             latest_ns: None,
             gaps: Vec::new(),
+            unreported: None,
             position: 0,
             has_ended: false,
             data,
@@ -154,6 +158,8 @@ impl Ring {
                 self.has_ended = true;
             }
         }
+        self.report(shared);
+        shared.types.mark_outsiders(&bytes, &mut items.entries);
         shared.types.complete(&mut bytes, &mut items.entries, &shared.timing);
         self.told.tell(&shared.types, &bytes, &mut items);
         Some(shared.buffers.run(bytes, items))
@@ -176,8 +182,17 @@ impl Ring {
             let problem = if end > bytes.len() { "a page is cut short" } else { problem }.into();
             Fault { offset, problem, bytes: Some(end.min(bytes.len()).saturating_sub(at) as u64) }
         };
-        let Some(page) = format.read(bytes, size) else {
-            return self.lose(broken(0, size, "a page claims more than it can hold"), shared);
+        // A page with no time, after pages that have one, is where zeros end.
+        let has_time = |page: &Page| page.ticks != 0 || self.latest_ns.is_none_or(|ns| ns == 0);
+        let page = match format.read(bytes, size) {
+            Some(page) if has_time(&page) => page,
+            None if !format.is_zeroed(bytes) => {
+                return self.lose(broken(0, size, "a page claims more than it can hold"), shared);
+            }
+            _ => {
+                self.drop_zeroed_event(block, items, shared);
+                return self.lose(broken(0, size, ZEROS), shared);
+            }
         };
         self.gaps.extend(page.lost.map(|count| (LossUnit::Events, count)));
 
@@ -231,7 +246,26 @@ impl Ring {
             });
         }
         if let Err(at) = walked {
-            self.lose(broken(at, page.events.end, "an event does not fit its page"), shared);
+            let is_zeroed = order.u32(bytes, at) == Some(0);
+            if is_zeroed {
+                self.drop_zeroed_event(block, items, shared);
+            }
+            let problem = if is_zeroed { ZEROS } else { "an event does not fit its page" };
+            self.lose(broken(at, page.events.end, problem), shared);
+        }
+    }
+
+    /// Zeros seldom start between two events. Takes back the last one if they may start inside it.
+    #[cold]
+    fn drop_zeroed_event(&mut self, block: &[u8], items: &mut Items, shared: &Shared) {
+        let is_event = |entry: &Entry| entry.type_index != Entry::ASIDE;
+        let is_zeroed =
+            |last: &mut Entry| is_event(last) && block[..last.end as usize].ends_with(&[0; 4]);
+        if self.gaps.is_empty()
+            && items.entries.pop_if(is_zeroed).is_some()
+            && let Some(before) = items.entries.last().filter(|entry| is_event(entry))
+        {
+            self.latest_ns = Some(shared.timing.time_ns(before.time_ns, before.cpu));
         }
     }
 
@@ -246,17 +280,34 @@ impl Ring {
         index
     }
 
-    fn lose(&mut self, Fault { offset, problem, bytes }: Fault, shared: &mut Shared) {
-        let cost = bytes.map_or("the rest".into(), |bytes| counted(bytes, "byte"));
-        shared.damage.add(
-            &shared.path,
-            offset,
-            format_args!("{problem}; {cost} of {} lost", self.name),
-        );
-        match self.gaps.last_mut() {
-            Some((LossUnit::Bytes, sum)) => *sum = sum.zip(bytes).map(|(a, b)| a.saturating_add(b)),
-            _ => self.gaps.push((LossUnit::Bytes, bytes)),
+    fn lose(&mut self, fault: Fault, shared: &mut Shared) {
+        let add = |sum: &mut Option<u64>| {
+            *sum = sum.zip(fault.bytes).map(|(a, b)| a.saturating_add(b));
+        };
+        let goes_on = match self.gaps.last_mut() {
+            Some((LossUnit::Bytes, sum)) => {
+                add(sum);
+                true
+            }
+            _ => {
+                self.gaps.push((LossUnit::Bytes, fault.bytes));
+                false
+            }
+        };
+        match &mut self.unreported {
+            Some(before) if goes_on && before.problem == fault.problem => add(&mut before.bytes),
+            _ => {
+                self.report(shared);
+                self.unreported = Some(fault);
+            }
         }
+    }
+
+    fn report(&mut self, shared: &mut Shared) {
+        let Some(Fault { offset, problem, bytes }) = self.unreported.take() else { return };
+        let cost = bytes.map_or("the rest".into(), |bytes| counted(bytes, "byte"));
+        let problem = format_args!("{problem}; {cost} of {} lost", self.name);
+        shared.damage.add(&shared.path, offset, problem);
     }
 
     /// A loss from the ring's latest event, or else from the start of the trace.

@@ -36,7 +36,7 @@ pub fn recover(
     // The size is filled in last.
     let end = place.at.saturating_add(if size > SECTION_HEADER { size } else { u64::MAX });
     let (page, end) = (u64::from(page_size), end.min(place.file.len()));
-    let (mut starts, mut latest) = (Vec::new(), u64::MAX);
+    let (mut starts, mut latest, mut zeros) = (Vec::new(), u64::MAX, None);
     place.at = place.at.next_multiple_of(page);
     while place.at < end && starts.len() < MOST_CPUS as usize {
         let start = place.at;
@@ -47,9 +47,16 @@ pub fn recover(
             }
             place.at = place.at.max(start + 1).next_multiple_of(page);
         } else if let Ok(ticks) = place.number(8, "") {
+            place.at = start + page;
+            // A page of zeros has no time, and may be the end of one CPU or the start of the next.
+            if ticks == 0 {
+                zeros = Some(start);
+                continue;
+            }
             // Time steps back only from one CPU to the next.
-            starts.extend((ticks < latest).then_some(start));
-            (latest, place.at) = (ticks, start + page);
+            let first = zeros.take().unwrap_or(start);
+            starts.extend((ticks < latest).then_some(first));
+            latest = ticks;
         } else {
             break;
         }

@@ -1,20 +1,33 @@
 //! What only the events can tell, and must be known before they are handed on. Each question costs
-//! a pass over the pages, so it is asked only of a file that raises it.
+//! a pass over the pages, so it is asked only of a file, or a start of one, that raises it.
 
 use std::cell::OnceCell;
 use std::collections::BTreeSet;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use tracemill_model::{ByteOrder, EventType, View};
 
+use super::clock::Timing;
 use super::codec::Unpacker;
 use super::data::Data;
 use super::layout::Layout;
 use super::page::PageFormat;
+use super::pid_filter::{Clue, Evidence};
 use crate::tracefs::Catalog;
 
 /// The systems whose events the analyses follow.
 const SCHEDULING: [&str; 5] = ["sched:", "task:", "irq:", "irq_vectors:", "ipi:"];
+
+/// So much of each ring shows whether the whole machine was recorded: some thousands of events.
+const FIRST_READS: usize = 2;
+
+/// What a walk over the pages meets.
+enum Step<'a, T> {
+    /// What was prepared for its type, its ticks and its payload.
+    Event(&'a T, u64, &'a [u8]),
+    /// The start of a ring, or a loss.
+    Break,
+}
 
 pub struct Survey {
     /// Every ring from its start.
@@ -70,6 +83,29 @@ impl Survey {
         })
     }
 
+    /// The threads that the recording was limited to, if it was.
+    pub fn chosen_threads(&self, timing: &Timing) -> Option<FxHashSet<i64>> {
+        let gather = |reads| {
+            let mut evidence = Evidence::default();
+            self.walk(
+                None,
+                reads,
+                |of| Clue::of(&of),
+                |step| {
+                    match step {
+                        Step::Event(clue, ticks, payload) => _ = evidence.add(clue, ticks, payload),
+                        Step::Break => evidence.restart(),
+                    }
+                    false
+                },
+            );
+            evidence
+        };
+        let length_ns = |from, to| timing.time_ns(to, 0).saturating_sub(timing.time_ns(from, 0));
+        let evidence = gather(FIRST_READS).is_suspect().then(|| gather(usize::MAX))?;
+        evidence.chosen(self.cpus.unwrap_or(0), length_ns)
+    }
+
     /// Whether an event of `instance`, or of any, passes `test`, which is given what `prepare` made
     /// of its type. `None` if there are no events, or damage may hide one that does.
     fn find<T>(
@@ -78,23 +114,47 @@ impl Survey {
         prepare: impl Fn(EventType) -> Option<T>,
         test: impl Fn(&T, &[u8]) -> bool,
     ) -> Option<bool> {
+        self.walk(
+            instance,
+            usize::MAX,
+            prepare,
+            |step| matches!(step, Step::Event(of_type, _, payload) if test(of_type, payload)),
+        )
+    }
+
+    /// The same for a test of each step, in at most so many `reads` of each ring.
+    fn walk<T>(
+        &self,
+        instance: Option<usize>,
+        reads: usize,
+        prepare: impl Fn(EventType) -> Option<T>,
+        mut test: impl FnMut(Step<'_, T>) -> bool,
+    ) -> Option<bool> {
         let (mut bytes, mut unpacker) = (Vec::new(), Unpacker::default());
         let (mut prepared, mut is_found, mut is_sound) = (FxHashMap::default(), false, true);
         let rings = self.all.iter().filter(|data| instance.is_none_or(|it| it == data.instance));
         for mut data in rings.cloned() {
-            while let Some(read) = data.read(0, &mut bytes, &mut unpacker) {
-                is_sound &= read.is_ok();
+            let mut follows_on = false;
+            for _ in 0..reads {
+                let Some(read) = data.read(0, &mut bytes, &mut unpacker) else { break };
+                (is_sound, follows_on) = (is_sound && read.is_ok(), follows_on && read.is_ok());
                 for bytes in bytes.chunks(data.page_size).filter(|_| read.is_ok()) {
                     let walked = self.format.read(bytes, data.page_size).map(|page| {
-                        self.format.each_event(bytes, &page, |_, place| {
+                        if !follows_on || page.lost.is_some() {
+                            test(Step::Break);
+                        }
+                        self.format.each_event(bytes, &page, |ticks, place| {
                             let id = self.order.u16(bytes, place.start).unwrap_or(0);
                             let of_type = prepared
                                 .entry(id)
                                 .or_insert_with(|| prepare(self.catalog.event_type(id.into())?));
-                            is_found |= of_type.as_ref().is_some_and(|it| test(it, &bytes[place]));
+                            if let Some(of_type) = of_type {
+                                is_found |= test(Step::Event(of_type, ticks, &bytes[place]));
+                            }
                         })
                     });
-                    is_sound &= matches!(walked, Some(Ok(_)));
+                    follows_on = matches!(walked, Some(Ok(_)));
+                    is_sound &= follows_on;
                 }
                 if is_found {
                     return Some(true);

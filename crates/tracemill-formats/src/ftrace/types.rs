@@ -10,9 +10,10 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use rustc_hash::FxHashSet;
 use tracemill_model::{
-    Anchor, ByteOrder, Entry, EventType, Extent, Field, Int, Kind, Registry, Scope, SymbolTable,
-    Text,
+    Anchor, ByteOrder, Entry, EventType, Extent, Field, Int, Kind, PayloadInt, Registry, Scope,
+    SymbolTable, Text,
 };
 
 use super::clock::Timing;
@@ -27,6 +28,8 @@ const HEAD: usize = 16;
 pub const MESSAGE: u32 = 8;
 /// The most bytes of an instance's name, as of any file's.
 const NAME: usize = 255;
+/// The start of a block with no name: the flag, and padding that keeps its pages aligned.
+const PLAIN_PREFIX: usize = 64;
 /// A block's offsets have 32 bits, and messages can be far longer than their events.
 const LARGEST_BLOCK: usize = 1 << 28;
 
@@ -44,6 +47,8 @@ pub struct Types {
     has_instances: bool,
     has_ticks: bool,
     is_timed: bool,
+    /// The threads that the recording was limited to, if it was.
+    chosen: Option<FxHashSet<i64>>,
     /// By id, unless it has no format, and whether its events repeat another instance's.
     indices: HashMap<(Option<u16>, bool), u32>,
     /// By id and CPU, the first instance to have such an event.
@@ -57,10 +62,18 @@ pub struct Types {
 pub struct Extra {
     pub naming: Vec<Naming>,
     printk: Option<Printk>,
+    /// For a switch: its `prev_pid`, and its type if that thread was not chosen.
+    outside: Option<(PayloadInt, u32)>,
 }
 
 impl Types {
-    pub fn new(layout: &Layout, timing: &Timing, symbols: SymbolTable, registry: Registry) -> Self {
+    pub fn new(
+        layout: &Layout,
+        timing: &Timing,
+        chosen: Option<FxHashSet<i64>>,
+        symbols: SymbolTable,
+        registry: Registry,
+    ) -> Self {
         let (undescribed, repeated, indices, owners, extras) = Default::default();
         Self {
             undescribed,
@@ -73,16 +86,17 @@ impl Types {
             has_instances: has_instances(layout),
             has_ticks: !timing.is_plain(),
             is_timed: timing.is_timed(),
+            chosen,
             indices,
             owners,
             extras,
         }
     }
 
-    /// What the blocks of `instance` start with: a 1 for `common_repeat`, and the name.
+    /// What the blocks of `instance` start with: a 1 for the flags, and the name.
     pub fn block_prefix(layout: &Layout, instance: &str) -> Vec<u8> {
         let mut prefix = [&[1], instance.as_bytes()].concat();
-        prefix.resize(if has_instances(layout) { 1 + NAME } else { 0 }, 0);
+        prefix.resize(if has_instances(layout) { 1 + NAME } else { PLAIN_PREFIX }, 0);
         prefix
     }
 
@@ -115,13 +129,46 @@ impl Types {
         if is_repeat && !event_type.name.starts_with("ftrace:") {
             self.repeated.get_or_insert_with(|| event_type.name.clone());
         }
-        let naming = Naming::of(&event_type, !self.is_for_analysis);
-        let extra = Extra { naming, printk: printk.filter(|_| !self.is_for_analysis) };
-        let index = self.registry.add(event_type);
-        self.extras.resize_with(index as usize, Extra::default);
-        self.extras.push(extra);
+        let has_outsiders = self.chosen.is_some() && event_type.name == "sched:sched_switch";
+        let prev = event_type.field("prev_pid").and_then(Field::as_payload_int);
+        let outside = prev.filter(|_| has_outsiders).map(|prev| {
+            let mut outside = event_type.clone();
+            outside.fields.insert(0, flag("common_outside"));
+            (prev, self.register(outside, None, None))
+        });
+        let index = self.register(event_type, printk, outside);
         self.indices.insert((described, is_repeat), index);
         index
+    }
+
+    fn register(
+        &mut self,
+        event_type: EventType,
+        printk: Option<Printk>,
+        outside: Option<(PayloadInt, u32)>,
+    ) -> u32 {
+        let naming = Naming::of(&event_type, !self.is_for_analysis);
+        let index = self.registry.add(event_type);
+        self.extras.resize_with(index as usize, Extra::default);
+        self.extras.push(Extra {
+            naming,
+            printk: printk.filter(|_| !self.is_for_analysis),
+            outside,
+        });
+        index
+    }
+
+    /// Marks the switches from threads that were not chosen, since they are only some of theirs.
+    pub fn mark_outsiders(&self, block: &[u8], entries: &mut [Entry]) {
+        let Some(chosen) = &self.chosen else { return };
+        for entry in entries {
+            if let Some((prev, index)) = self.extra(entry).and_then(|extra| extra.outside)
+                && let Some(tid) = prev.read(&block[entry.payload as usize..entry.end as usize])
+                && !chosen.contains(&tid)
+            {
+                entry.type_index = index;
+            }
+        }
     }
 
     fn add_context(&self, event_type: &mut EventType, is_repeat: bool) {
@@ -132,7 +179,7 @@ impl Types {
         let added = [
             ticks.clone(),
             self.has_instances.then(|| context(Anchor::Block, name)),
-            is_repeat.then(|| context(Anchor::Block, int("common_repeat", 1))),
+            is_repeat.then(|| flag("common_repeat")),
         ];
         event_type.fields.splice(..0, added.into_iter().flatten());
         event_type.roles.tid = event_type.field("common_pid").cloned();
@@ -166,6 +213,12 @@ impl Types {
             block.extend_from_slice(message.as_bytes());
         }
     }
+}
+
+/// A field that is always 1.
+fn flag(name: &str) -> Field {
+    let field = Field::integer(name, 0, Int::new(1, false, ByteOrder::Little));
+    Field { anchor: Anchor::Block, scope: Scope::CommonContext, ..field }
 }
 
 fn has_instances(layout: &Layout) -> bool {

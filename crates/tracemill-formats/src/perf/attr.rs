@@ -11,6 +11,8 @@ const SOFTWARE_DUMMY: u64 = 9;
 const SMALLEST: usize = 64;
 const SAMPLE_ID_ALL_BIT: u32 = 18;
 const USE_CLOCKID_BIT: u32 = 25;
+const WRITE_BACKWARD_BIT: u32 = 27;
+const DEFER_CALLCHAIN_BIT: u32 = 38;
 
 /// The parts of an attr that decide how its records are read.
 #[derive(Clone, Debug, Default)]
@@ -22,6 +24,10 @@ pub(super) struct Attr {
     pub sample_type: u64,
     pub read_format: u64,
     pub sample_id_all: bool,
+    /// Whether its ring overwrites its oldest records, as for `perf record --overwrite`.
+    pub write_backward: bool,
+    /// Whether the user part of its call chains comes in later records.
+    pub defer_callchain: bool,
     pub clock_id: Option<u32>,
     pub branch_sample_type: u64,
     pub regs_user: u64,
@@ -43,6 +49,8 @@ impl Attr {
             sample_type: word(24),
             read_format: word(32),
             sample_id_all: flags >> SAMPLE_ID_ALL_BIT & 1 == 1,
+            write_backward: flags >> WRITE_BACKWARD_BIT & 1 == 1,
+            defer_callchain: flags >> DEFER_CALLCHAIN_BIT & 1 == 1,
             clock_id: order.u32(bytes, 92).filter(|_| flags >> USE_CLOCKID_BIT & 1 == 1),
             branch_sample_type: word(72),
             regs_user: word(80),

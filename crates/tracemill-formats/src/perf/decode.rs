@@ -44,9 +44,9 @@ pub(super) struct Stamp {
     pub time_ns: Option<u64>,
     pub cpu: Option<u32>,
     /// The index of the event that it belongs to.
-    event: usize,
+    pub event: usize,
     /// The offset of the trailer in the record.
-    trailer: usize,
+    pub trailer: usize,
 }
 
 struct Known {
@@ -128,6 +128,20 @@ impl Decoder {
         self.events.iter().position(|known| known.type_index == entry.type_index)
     }
 
+    /// The layout of the sample that `record` starts with.
+    pub fn layout_of(&self, record: &[u8]) -> Option<&Layout> {
+        Some(&self.event_of_sample(record)?.layout)
+    }
+
+    #[inline(always)]
+    fn event_of_sample(&self, record: &[u8]) -> Option<&Known> {
+        if self.order.u32(record, 0)? != kind::SAMPLE {
+            return None;
+        }
+        let by_id = |offset| self.by_id.get(self.order.u64(record, offset)?);
+        self.events.get(self.id_offset.map_or(Some(0), by_id)? as usize)
+    }
+
     /// Adds the samples from `at` on. Returns the offset of the first thing that is not one.
     pub fn samples(&self, bytes: &[u8], mut at: usize, items: &mut Items) -> usize {
         let prior_ns = items.latest_ns();
@@ -190,12 +204,7 @@ impl Decoder {
     fn sample(&self, bytes: &[u8], at: usize, prior_ns: u64) -> Option<(Entry, usize)> {
         let (order, rest) = (self.order, bytes.get(at..)?);
         let record = rest.get(..usize::from(order.u16(rest, 6)?))?;
-        if order.u32(record, 0)? != kind::SAMPLE {
-            return None;
-        }
-        let event =
-            self.id_offset.map_or(Some(0), |offset| self.by_id.get(order.u64(record, offset)?))?;
-        let Known { layout, type_index, .. } = self.events.get(event as usize)?;
+        let Known { layout, type_index, .. } = self.event_of_sample(record)?;
         let payload = layout.payload(record)?;
         let cpu = layout.cpu.map_or(Some(Entry::NO_CPU), |offset| order.u32(record, offset))?;
         let entry = Entry {

@@ -233,6 +233,11 @@ impl Metadata {
         Some(())
     }
 
+    /// Whether any event has `flag`.
+    pub fn has(&self, flag: impl Fn(&Attr) -> bool) -> bool {
+        self.events.iter().any(|event| flag(&event.attr))
+    }
+
     pub fn view(&self) -> View {
         let online = self.machine.cpus.unwrap_or(0) as usize;
         match &self.narrowed_to {

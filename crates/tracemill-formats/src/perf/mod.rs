@@ -3,18 +3,21 @@
 //! ```text
 //! header ─▶ metadata ─┐
 //! feed (─▶ inflate) ─▶ scan ─▶ decode ─▶ sorter (◀─▶ parking) ─▶ batches
-//!                       └─▶ progress: rounds and losses ─┘
+//!                       ├─▶ progress (◀─ overwrite): rounds and losses ─┤
+//!                       └─▶ deferred: user frames ──────────────────────┘
 //! ```
 
 mod attr;
 mod chunks;
 mod decode;
+mod deferred;
 mod feed;
 mod header;
 mod inflate;
 mod metadata;
 mod note;
 mod open;
+mod overwrite;
 mod parking;
 mod progress;
 mod record;
@@ -29,6 +32,7 @@ use tracemill_model::{Batch, ByteOrder, Condenser, Error, Registry, Result, Sour
 
 use self::chunks::ChunkMaker;
 use self::decode::{Decoder, Items};
+use self::deferred::Chains;
 use self::feed::Feed;
 use self::metadata::Metadata;
 pub use self::open::Formats;
@@ -55,6 +59,8 @@ pub(crate) struct Reader {
     sorter: Sorter,
     parking: Parking,
     chunks: ChunkMaker,
+    /// The deferred parts of call chains, once all have been read.
+    chains: Option<Chains>,
     /// Chunks that are not yet with the sorter. Those read while opening wait here for a condenser.
     unqueued: Vec<Scanned>,
     /// The time of the last record read, in file order.
@@ -102,6 +108,7 @@ impl Reader {
             sorter: Sorter::default(),
             parking: Parking::default(),
             chunks: ChunkMaker::new(registry.clone()),
+            chains: None,
             unqueued: Vec::new(),
             latest_ns: 0,
         };
@@ -138,8 +145,11 @@ impl Reader {
     }
 
     fn queue_chunks(&mut self) -> Result<()> {
+        // Samples get their deferred frames when they are decoded again.
+        let defers = self.scanner.metadata.has(|attr| attr.defer_callchain);
         for Scanned { bytes, items, home } in self.unqueued.drain(..) {
-            let can_be_parked = self.sorter.is_full() && !bytes.is_empty() && self.mode != LIVE;
+            let can_be_parked =
+                (defers || self.sorter.is_full()) && !bytes.is_empty() && self.mode != LIVE;
             let times = items.entries.iter().map(|entry| entry.time_ns);
             match can_be_parked.then(|| times.min()).flatten() {
                 Some(first_ns) => {
@@ -154,6 +164,20 @@ impl Reader {
         Ok(())
     }
 
+    /// The time up to which all records are in hand.
+    fn settled_ns(&mut self) -> Result<Option<u64>> {
+        let Scanner { feeds, metadata, progress, chain_log, .. } = &mut self.scanner;
+        if feeds.is_empty() {
+            if let Some(chains) = chain_log.finish()? {
+                self.chains = Some(chains);
+            }
+            return Ok(Some(u64::MAX));
+        }
+        // Any later round may have a snapshot of the past, or the user frames of an old sample.
+        let follows_rounds = !metadata.has(|attr| attr.write_backward || attr.defer_callchain);
+        Ok(progress.settled_ns().filter(|_| follows_rounds))
+    }
+
     fn release(&mut self, settled_ns: u64) -> Result<Batch> {
         let order = self.scanner.metadata.order;
         let (blocks, entries) = self.sorter.release(settled_ns, |parked| {
@@ -163,6 +187,9 @@ impl Reader {
                 .fetch(parked, &mut bytes)
                 .map_err(|cause| Error::io(&self.info.path, cause))?;
             decode_again(&mut self.scanner.decoder, &bytes, order, &mut items);
+            if let Some(chains) = &self.chains {
+                chains.join(&self.scanner.decoder, order, &mut bytes, &mut items.entries)?;
+            }
             Ok::<_, Error>(self.chunks.make(bytes, items))
         })?;
         if self.sorter.open_bytes() > MOST_OPEN_BYTES {
@@ -179,9 +206,7 @@ impl Source for Reader {
         loop {
             self.queue_chunks()?;
             let has_ended = self.scanner.feeds.is_empty();
-            let settled_ns =
-                if has_ended { Some(u64::MAX) } else { self.scanner.progress.settled_ns() };
-            match settled_ns {
+            match self.settled_ns()? {
                 Some(settled_ns) if self.sorter.is_due(settled_ns) => {
                     return self.release(settled_ns).map(Some);
                 }

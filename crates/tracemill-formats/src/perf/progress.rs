@@ -14,6 +14,7 @@ use tracemill_model::{Aside, Entry, Loss, LossUnit};
 
 use super::decode::{Items, Stamp};
 use super::metadata::MOST_CPUS;
+use super::overwrite::{Gap, Snapshots};
 
 /// The kernel reads the clock before it writes a record, and a virtual CPU can be stopped in
 /// between. So records do turn up later than the rule allows, and are waited for this much longer.
@@ -37,6 +38,7 @@ pub(super) struct Progress {
     promised_ns: Option<u64>,
     /// Set each time that it says so.
     pub has_advanced: bool,
+    pub snapshots: Snapshots,
     /// Losses that have yet to be put in order with the records.
     pub losses: Items,
 }
@@ -82,6 +84,7 @@ impl Progress {
     }
 
     pub fn end_round(&mut self) {
+        self.snapshots.end_round();
         match &mut self.unreadable {
             Some((_, markers @ 1..)) => *markers -= 1,
             _ => {
@@ -132,6 +135,9 @@ impl Progress {
     /// The data has ended. If it was cut, the rings of some of `cpus` were not copied to the end.
     pub fn finish(&mut self, is_cut: bool, cpus: &BTreeSet<u32>) {
         self.place_unreadable();
+        for Gap { cpu, from_ns, to_ns, count } in self.snapshots.gaps() {
+            self.add(from_ns, to_ns, cpu, LossUnit::Events, count);
+        }
         // A ring that stayed full to the end had no room to report it.
         let unreported = self.overflowed_by_closing_count.saturating_sub(self.overflowed);
         if unreported > 0 {

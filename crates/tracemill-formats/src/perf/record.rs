@@ -42,8 +42,7 @@ pub(super) const HEADER_SIZE: usize = 8;
 /// Whether records of this kind hold measurements that this reader passes over.
 pub(super) fn is_skipped(kind: u32) -> bool {
     use kind::*;
-    kind_name(kind).is_none()
-        || matches!(kind, READ | AUXTRACE | STAT | CALLCHAIN_DEFERRED | SIMPLEPERF_CALLCHAIN)
+    kind_name(kind).is_none() || matches!(kind, READ | AUXTRACE | STAT | SIMPLEPERF_CALLCHAIN)
 }
 
 /// One whole record.

@@ -68,7 +68,7 @@ impl Member {
 /// The layout of the samples of one attr.
 #[derive(Clone, Debug)]
 pub(super) struct Layout {
-    attr: Attr,
+    pub attr: Attr,
     order: ByteOrder,
     members: Vec<Member>,
     pub time: Option<usize>,
@@ -136,6 +136,20 @@ impl Layout {
             at..at
         };
         (payload.end + self.back <= record.len()).then_some(payload)
+    }
+
+    /// Where the words of the call chain are in `record`.
+    pub fn call_chain(&self, record: &[u8]) -> Option<Range<usize>> {
+        let index = self.members.iter().position(|&member| member == CallChain)?;
+        self.locate(index, record)
+    }
+
+    /// Finds the member at `index` by measuring all those before it.
+    fn locate(&self, index: usize, record: &[u8]) -> Option<Range<usize>> {
+        let record = record.get(..usize::from(self.order.u16(record, 6)?))?;
+        let mut members = self.members[(self.front - HEADER_SIZE) / 8..=index].iter();
+        let measure = |(_, at), &member| self.measure(member, record, at);
+        Some(members.try_fold((0..0, self.front), measure)?.0)
     }
 
     fn past_call_chain(&self, record: &[u8]) -> Option<usize> {
@@ -268,7 +282,7 @@ fn branch_stack(word: Int) -> Field {
     Field::new("branch_stack", 0, Extent::Rest, Kind::Array { element, stride: 24 })
 }
 
-/// Finds a member by measuring all those before it.
+/// A member whose place differs from sample to sample.
 #[derive(Debug)]
 struct Search {
     layout: Layout,
@@ -277,10 +291,6 @@ struct Search {
 
 impl Locate for Search {
     fn locate(&self, record: &[u8]) -> Option<Range<usize>> {
-        let Self { layout, index } = self;
-        let record = record.get(..usize::from(layout.order.u16(record, 6)?))?;
-        let mut members = layout.members[(layout.front - HEADER_SIZE) / 8..=*index].iter();
-        let measure = |(_, at), &member| layout.measure(member, record, at);
-        Some(members.try_fold((0..0, layout.front), measure)?.0)
+        self.layout.locate(self.index, record)
     }
 }

@@ -3,15 +3,17 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use tracemill_model::{ByteOrder, Damage, Error, Result};
+use tracemill_model::{ByteOrder, Damage, Entry, Error, Result};
 
-use super::decode::{Decoder, Items};
+use super::decode::{Decoder, Items, Stamp};
+use super::deferred::ChainLog;
 use super::feed::Feed;
 use super::metadata::Metadata;
 use super::note::Note;
 use super::progress::Progress;
 use super::record::{FIRST_RECORDER_KIND, Frame, HEADER_SIZE, Record, kind, kind_name};
 use super::{Formats, LARGEST_SECTION};
+use crate::cursor::Cursor;
 use crate::damage::Damages;
 use crate::input::{FileSlice, unreadable};
 
@@ -22,6 +24,7 @@ pub(super) struct Scanner {
     pub metadata: Metadata,
     pub decoder: Decoder,
     pub progress: Progress,
+    pub chain_log: ChainLog,
     pub counts: BTreeMap<u32, u64>,
     pub damage: Damages,
     /// Whether the data is known to stop before the recording did.
@@ -34,6 +37,7 @@ pub(super) struct Scanner {
     pub after_last_file: Option<(u32, Damage)>,
     /// Whether the decoder has yet to see some of the metadata.
     is_stale: bool,
+    has_overwrite_rings: bool,
     is_in_round: bool,
     has_malformed: bool,
     /// The pieces so far of a record that simpleperf split.
@@ -53,6 +57,7 @@ impl Scanner {
             metadata,
             decoder,
             progress: Progress::default(),
+            chain_log: ChainLog::default(),
             counts: BTreeMap::new(),
             damage: Damages::default(),
             is_cut: false,
@@ -61,6 +66,7 @@ impl Scanner {
             borrowed: None,
             after_last_file: None,
             is_stale: true,
+            has_overwrite_rings: false,
             is_in_round: false,
             has_malformed: false,
             split: Vec::new(),
@@ -97,6 +103,7 @@ impl Scanner {
             }
         };
         self.check_borrowed(items)?;
+        self.chain_log.spill()?;
         let home = self.feeds[0].home(start, end);
         self.carry_over(&bytes[end..], start + end as u64, stop);
         bytes.truncate(end);
@@ -107,13 +114,24 @@ impl Scanner {
         let (mut at, mut observed) = (0, 0);
         loop {
             if !self.is_stale {
-                let end = self.decoder.samples(bytes, at, items);
+                let (first, end) = (items.entries.len(), self.decoder.samples(bytes, at, items));
+                if self.has_overwrite_rings {
+                    self.count_backward_samples(bytes, &items.entries[first..]);
+                }
                 self.is_in_round |= end > at;
                 at = end;
             }
+            let frame = Record::frame(&bytes[at..], self.metadata.order);
+            // Damage seldom starts between two records, so the event just before it is not trusted.
+            if matches!(frame, Frame::Invalid)
+                && items.entries.len() > observed
+                && let Some(last) = items.entries.pop_if(|last| last.type_index != Entry::ASIDE)
+            {
+                at = last.record as usize;
+            }
             self.progress.observe(&items.entries[observed..]);
             observed = items.entries.len();
-            let record = match Record::frame(&bytes[at..], self.metadata.order) {
+            let record = match frame {
                 Frame::Whole(record) => record,
                 Frame::Partial { length } => return (at, Stop::Partial { length }),
                 Frame::Invalid => return (at, Stop::Invalid),
@@ -143,8 +161,26 @@ impl Scanner {
         }
     }
 
+    fn count_backward_samples(&mut self, bytes: &[u8], samples: &[Entry]) {
+        for entry in samples {
+            let record = &bytes[entry.record as usize..];
+            if self.decoder.layout_of(record).is_some_and(|layout| layout.attr.write_backward) {
+                let size = self.metadata.order.u16(record, 6).unwrap_or(0);
+                self.progress.snapshots.add(entry.cpu(), entry.time_ns, size.into(), None);
+            }
+        }
+    }
+
+    /// The trailer of `record`, if the record belongs to an event whose ring overwrites.
+    fn backward_stamp(&self, record: &Record<'_>) -> Option<Stamp> {
+        let is_possible = self.has_overwrite_rings && record.kind < FIRST_RECORDER_KIND;
+        let stamp = is_possible.then(|| self.decoder.stamp(record))??;
+        self.metadata.events[stamp.event].attr.write_backward.then_some(stamp)
+    }
+
     fn learn(&mut self, is_final: bool) {
         self.decoder.learn_layouts(&self.metadata);
+        self.has_overwrite_rings = self.metadata.has(|attr| attr.write_backward);
         if is_final {
             self.borrowed.take_if(|_| self.metadata.catalog.is_some());
             let borrowed = self.borrowed.as_ref().map(|(formats, _)| &formats.catalog);
@@ -163,7 +199,21 @@ impl Scanner {
             let count = order.u64(record.body(), at);
             self.decoder.stamp(record).zip(count).ok_or("it is shorter than its content")
         };
+        let backward = self.backward_stamp(record);
+        if let Some(Stamp { cpu, time_ns: Some(time_ns), .. }) = backward {
+            let dropped = order.u64(record.body(), 8).filter(|_| record.kind == kind::LOST);
+            self.progress.snapshots.add(cpu, time_ns, record.size, dropped);
+        }
         match record.kind {
+            // Such a ring drops records only while it is being copied. The snapshots have that
+            // loss, but for the last, which is after the end of the trace.
+            kind::LOST if backward.is_some_and(|stamp| stamp.time_ns.is_some()) => {}
+            kind::LOST_SAMPLES if backward.is_some_and(|stamp| stamp.time_ns == Some(0)) => {}
+            kind::CALLCHAIN_DEFERRED => {
+                let end = self.decoder.stamp(record).map_or(HEADER_SIZE, |stamp| stamp.trailer);
+                let body = Cursor::new(&record.bytes[HEADER_SIZE..end], order);
+                self.chain_log.add(body).ok_or("it is shorter than its content")?;
+            }
             kind::FINISHED_ROUND => {
                 self.progress.end_round();
                 self.is_in_round = false;
@@ -326,9 +376,7 @@ impl Scanner {
     /// Refuses borrowed formats if the first sample of an event does not fit them.
     fn check_borrowed(&mut self, items: &Items) -> Result<()> {
         let Some((formats, checked)) = &mut self.borrowed else { return Ok(()) };
-        for entry in
-            items.entries.iter().filter(|entry| entry.type_index != tracemill_model::Entry::ASIDE)
-        {
+        for entry in items.entries.iter().filter(|entry| entry.type_index != Entry::ASIDE) {
             let index = entry.type_index as usize;
             checked.resize(checked.len().max(index + 1), false);
             if !std::mem::replace(&mut checked[index], true)

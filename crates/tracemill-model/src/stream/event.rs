@@ -79,9 +79,12 @@ impl<'a> Event<'a> {
         // The kernel marks where a chain passes from one address space to another with
         // these values, at which no code can be.
         const MARKERS: u64 = -4095i64 as u64;
+        // PERF_CONTEXT_USER_DEFERRED. What follows it is a cookie, and no frame.
+        const DEFERRED: u64 = -640i64 as u64;
         let field = self.event_type.roles.call_chain.as_ref()?;
         let Value::Array(chain) = field.value(self)? else { return None };
-        Some(chain.iter().filter_map(|frame| frame.as_u64()).filter(|&frame| frame < MARKERS))
+        let words = chain.iter().filter_map(|word| word.as_u64());
+        Some(words.take_while(|&word| word != DEFERRED).filter(|&word| word < MARKERS))
     }
 
     /// The index of the trace that it comes from, among those that were opened together.

@@ -10,6 +10,7 @@ pub const LOST_SAMPLES: u32 = 13;
 pub const SWITCH: u32 = 14;
 pub const SWITCH_CPU_WIDE: u32 = 15;
 pub const CGROUP: u32 = 19;
+pub const CALLCHAIN_DEFERRED: u32 = 22;
 pub const HEADER_ATTR: u32 = 64;
 pub const HEADER_TRACING_DATA: u32 = 66;
 pub const FINISHED_ROUND: u32 = 68;

@@ -39,7 +39,10 @@ const MMAP2: u64 = 1 << 23;
 const COMM_EXEC: u64 = 1 << 24;
 const USE_CLOCKID: u64 = 1 << 25;
 const CONTEXT_SWITCH: u64 = 1 << 26;
+const WRITE_BACKWARD: u64 = 1 << 27;
 const CGROUP: u64 = 1 << 32;
+const DEFER_CALLCHAIN: u64 = 1 << 38;
+const DEFER_OUTPUT: u64 = 1 << 39;
 
 const REGS_USER_OFFSET: usize = 80;
 const CLOCKID_OFFSET: usize = 92;
@@ -148,6 +151,7 @@ impl Attrs {
             | COMM_EXEC
             | TASK
             | when(options.cgroups, CGROUP)
+            | when(options.defer_call_chains, DEFER_OUTPUT)
             | when(options.switch_events, CONTEXT_SWITCH);
         let (kind, config, own_flags) = match self.formats.get(attr) {
             Some(format) => (TYPE_TRACEPOINT, format.id.into(), DISABLED),
@@ -155,6 +159,8 @@ impl Attrs {
         };
         let flags = own_flags
             | SAMPLE_ID_ALL
+            | when(options.overwrite, WRITE_BACKWARD)
+            | when(options.defer_call_chains, DEFER_CALLCHAIN)
             | when(!matches!(options.scope, Scope::PerThread(_)), INHERIT)
             | when(options.clock_data.is_some(), USE_CLOCKID);
 

@@ -4,7 +4,7 @@ use std::io::{self, Seek, SeekFrom, Write};
 
 use super::features::{Feature, features};
 use super::header::{DATA_SIZE_OFFSET, file_footer, file_header, pipe_header};
-use super::rings::Rings;
+use super::rings::{OverwriteRings, Rings};
 use super::stream::Stream;
 use super::{Attrs, abi};
 use crate::Options;
@@ -12,6 +12,7 @@ use crate::Options;
 pub(crate) struct Output<W: Write> {
     files: Files<W>,
     rings: Option<Rings>,
+    overwrite_rings: Option<OverwriteRings>,
     /// What to write after each round of the rings: a FINISHED_ROUND record, or nothing.
     round_marker: Option<Vec<u8>>,
     features: Vec<Feature>,
@@ -44,6 +45,7 @@ impl<W: Write + Seek> Output<W> {
         Self {
             files: Files { main, per_cpu },
             rings: None,
+            overwrite_rings: None,
             round_marker: None,
             features,
             data_offset: header.len() as u64,
@@ -52,13 +54,19 @@ impl<W: Write + Seek> Output<W> {
 
     pub fn use_rings(&mut self, options: &Options, ring_bytes: usize, round_markers: bool) {
         self.drain_rings();
-        self.rings = Some(Rings::new(options.cpus, ring_bytes));
+        match options.overwrite {
+            true => self.overwrite_rings = Some(OverwriteRings::new(options.cpus, ring_bytes)),
+            false => self.rings = Some(Rings::new(options.cpus, ring_bytes)),
+        }
         self.round_marker = (round_markers && !options.folder)
             .then(|| options.encoder().begin_record(abi::FINISHED_ROUND, 0).end_record().to_vec());
     }
 
     /// Writes a record that the kernel made on `cpu`.
     pub fn kernel_record(&mut self, cpu: u32, record: &[u8]) {
+        if let Some(rings) = &mut self.overwrite_rings {
+            return rings.push(cpu as usize, record);
+        }
         let Some(rings) = &mut self.rings else { return self.files.write(cpu as usize, record) };
         if rings.push(cpu as usize, record, |cpu, records| self.files.write(cpu, records)) {
             self.end_round();
@@ -70,10 +78,11 @@ impl<W: Write + Seek> Output<W> {
         self.files.main.write_plain(record);
     }
 
-    /// Writes what the rings hold, and stops using them.
+    /// Writes what the rings hold, and stops using them unless they overwrite.
     pub fn drain_rings(&mut self) {
-        if let Some(rings) = self.rings.take() {
-            for (cpu, records) in rings.into_remains().iter().enumerate() {
+        let snapshot = self.overwrite_rings.as_mut().map(OverwriteRings::snapshot);
+        if let Some(remains) = snapshot.or(self.rings.take().map(Rings::into_remains)) {
+            for (cpu, records) in remains.iter().enumerate() {
                 self.files.write(cpu, records);
             }
             self.end_round();

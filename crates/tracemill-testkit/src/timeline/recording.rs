@@ -114,6 +114,12 @@ impl<W: Write + Seek> Recording<W> {
         self.output.use_rings(&self.options, ring_bytes, round_markers);
     }
 
+    /// Writes what the rings of [`Options::overwrite`] hold, as one round.
+    pub fn snapshot(&mut self) {
+        assert!(self.options.overwrite, "see Options::overwrite");
+        self.output.drain_rings();
+    }
+
     /// The samples written so far, without those lost.
     pub fn samples(&self) -> u64 {
         self.samples

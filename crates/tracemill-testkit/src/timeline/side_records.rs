@@ -92,6 +92,14 @@ impl<W: Write + Seek> Moment<'_, W> {
         })
     }
 
+    /// CALLCHAIN_DEFERRED: the user frames of the samples that have `cookie`.
+    pub fn deferred_call_chain(mut self, cookie: u64, frames: &[u64]) -> Self {
+        let current = self.current();
+        self.tracking(abi::CALLCHAIN_DEFERRED, abi::MISC_USER, &current, |out, _| {
+            frames.iter().copied().fold(out.u64(cookie).u64(frames.len() as u64), Encoder::u64);
+        })
+    }
+
     /// LOST: this CPU's ring dropped `count` records before now.
     pub fn lost(mut self, count: u64) -> Self {
         let (attr, current) = (0, self.current());

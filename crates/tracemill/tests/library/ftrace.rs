@@ -11,9 +11,9 @@ use tracemill_testkit::{Options, format_text};
 
 use crate::support::*;
 
-const SHAPES: [(u8, &str); 4] = [(6, "none"), (7, "none"), (7, "zstd"), (7, "zlib")];
+pub const SHAPES: [(u8, &str); 4] = [(6, "none"), (7, "none"), (7, "zstd"), (7, "zlib")];
 
-fn shaped((version, compression): (u8, &'static str), options: Options) -> TraceDat {
+pub fn shaped((version, compression): (u8, &'static str), options: Options) -> TraceDat {
     TraceDat { version, compression, page_size: 1024, ..TraceDat::new(options) }
 }
 
@@ -23,7 +23,7 @@ fn switches(t: &mut TraceDat, cpu: u32, times: &[u64]) {
     times.iter().for_each(|&ticks| _ = t.ring("", cpu).event(ticks, &payload));
 }
 
-fn gaps(trace: &mut Trace) -> Vec<(Option<u32>, u64, u64, Option<u64>)> {
+pub fn gaps(trace: &mut Trace) -> Vec<(Option<u32>, u64, u64, Option<u64>)> {
     losses(trace).iter().map(|loss| (loss.cpu, loss.from_ns, loss.to_ns, loss.count)).collect()
 }
 
@@ -244,6 +244,7 @@ fn a_clock_of_unknown_rate_gives_no_durations() {
     assert!(summary.events > 50 && summary.first_ns.is_none());
     let error = Latency::of(&mut trace, &LatencyOptions::default()).unwrap_err();
     assert!(error.to_string().contains("no times"), "{error}");
+    assert!(error.to_string().ends_with("trace-cmd record -C mono"), "{error}");
 }
 
 #[test]

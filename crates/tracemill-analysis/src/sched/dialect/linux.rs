@@ -47,8 +47,11 @@ pub(super) fn meaning(
         });
         return Some((meaning?, None));
     }
-    // Two of ftrace's buffers may record one tracepoint, which must be followed only once.
-    let words = vocabulary(event_type).filter(|_| event_type.field("common_repeat").is_none())?;
+    // Two of ftrace's buffers may record one tracepoint, which must be followed only once. And its
+    // recording of some threads has only a few of the switches from the others.
+    let is_marked =
+        ["common_repeat", "common_outside"].iter().any(|f| event_type.field(f).is_some());
+    let words = vocabulary(event_type).filter(|_| !is_marked)?;
     let running = (words.running)(event_type);
     let meaning = match tracepoint(event_type, &words, has) {
         Some(Meaning::Switch { prev, states, .. }) if is_narrow => {
