@@ -102,6 +102,16 @@ class Tables(Case):
         self.assert_rows(table, printed["pauses"])
         self.assertEqual(table.report, printed)
 
+    def test_tables_are_no_more_readable_than_the_symbols(self) -> None:
+        symbols, out = self.folder / "kallsyms", self.folder / "fleet/web-1"
+        symbols.write_bytes(KALLSYMS.read_bytes())
+        symbols.chmod(0o600)
+        trace = tracemill.open(EXAMPLE, kallsyms=symbols)
+        trace.to_parquet(out)
+        self.assertEqual({path.stat().st_mode & 0o077 for path in (out, *out.rglob("*"))}, {0})
+        with self.assertRaisesRegex(tracemill.Error, "destroy the input"):
+            trace.to_parquet(symbols, force=True)
+
     def test_explain_and_waits(self) -> None:
         trace = tracemill.open(EXAMPLE, kallsyms=KALLSYMS)
         printed = report("explain", EXAMPLE, "--kallsyms", KALLSYMS, "--cgroup=web")

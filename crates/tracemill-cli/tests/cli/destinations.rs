@@ -69,6 +69,21 @@ fn a_group_reads_the_output_only_if_it_can_read_the_input() {
 }
 
 #[test]
+fn the_mask_of_an_acl_is_not_taken_for_the_rights_of_the_group() {
+    let scratch = Scratch::new(&shop(Options::new()));
+    scratch.shell("chmod 600 perf.data").ok();
+    // The version, then a tag, rights and an id: the owner, user 1234, the group, the mask, others.
+    let acl = [2, 0x6_0001, !0, 0x4_0002, 1234, 0x4, !0, 0x4_0010, !0, 0x20, !0_u32];
+    let (name, flags) = ("system.posix_acl_access", rustix::fs::XattrFlags::empty());
+    let bytes = acl.map(u32::to_le_bytes).concat();
+    let is_set = rustix::fs::setxattr(scratch.path("perf.data"), name, &bytes, flags).is_ok();
+    scratch.shell("umask 022; tracemill report").ok();
+    let modes =
+        ["perf.data", "report.html"].map(|it| scratch.path(it).metadata().unwrap().mode() & 0o777);
+    assert_eq!(modes, [if is_set { 0o640 } else { 0o600 }, 0o600]);
+}
+
+#[test]
 fn a_partial_output_is_closed_to_others() {
     let scratch = Scratch::empty();
     let mut child = scratch.command("convert - -o out").spawn().unwrap();
