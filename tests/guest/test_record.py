@@ -139,6 +139,24 @@ class Machines(GuestTest):
         self.assertEqual(echoes, [1, 1])
         self.assertEqual({item["cpu"] for item in items if "lost" in item}, {1})
 
+    def test_own_only_locks_memory_for_online_cpus_and_follows_a_late_one(self):
+        self.set("/proc/sys/kernel/perf_event_paranoid", 2)
+        # That is room for one ring of this size for each CPU that is online.
+        self.set("/proc/sys/kernel/perf_event_mlock_kb", 68)
+        folders = sorted(Path("/sys/devices/system/cpu").glob("cpu[1-9]*"))
+        for folder in folders:
+            self.set(folder / "online", 0)
+        late = "until taskset -pc 1 $$ >/dev/null 2>&1; do sleep 0.1; done; sleep 0.6"
+        Path("work").write_text(f"{late}; {PINGPONG} 100")
+        record = f"ulimit -l 0; exec {NOBODY} tracemill record --own-only -m 64K -- sh work"
+        recorder = self.start_saying(f"bash -c '{record}'", "tracemill: recording")[0]
+        (folders[0] / "online").write_text("1")
+        self.assertEqual(recorder.wait(60), 0)
+        (row,) = (row for row in self.json("sched top")["rows"] if row["name"] == "ball")
+        self.assertGreaterEqual(row["switches"], 100)
+        lines = self.sh("tracemill print --format json").stdout.splitlines()
+        self.assertEqual({item["cpu"] for item in map(json.loads, lines) if "lost" in item}, {1})
+
     def test_it_works_inside_a_pid_namespace(self):
         inside = "unshare --pid --fork --mount-proc tracemill record"
         self.assertIn("pid namespace", self.sh(f"{inside} -- {PINGPONG} 100").stderr)

@@ -27,14 +27,17 @@ pub struct Tracefs {
 
 impl Tracefs {
     pub fn find() -> Result<Self> {
-        let elsewhere = std::iter::once_with(mounts::all).flatten();
-        let elsewhere = elsewhere.filter(|mount| mount.kind == "tracefs").map(|mount| mount.point);
-        for root in USUAL_PLACES.map(PathBuf::from).into_iter().chain(elsewhere) {
+        let mounted = || {
+            let all = std::iter::once_with(mounts::all).flatten();
+            all.filter(|mount| mount.kind == "tracefs").map(|mount| mount.point)
+        };
+        for root in USUAL_PLACES.map(PathBuf::from).into_iter().chain(mounted()) {
             let header_page = match read(&root.join("events/header_page")) {
                 // debugfs is closed to most users, whether tracefs is below it or not.
                 Err(cause)
                     if cause.kind() == ErrorKind::NotFound
-                        || root == Path::new(USUAL_PLACES[1]) =>
+                        || (root == Path::new(USUAL_PLACES[1])
+                            && !mounted().any(|at| at == root)) =>
                 {
                     continue;
                 }
@@ -46,11 +49,7 @@ impl Tracefs {
             tracefs.data.header_event = tracefs.read("events/header_event")?.unwrap_or_default();
             return Ok(tracefs);
         }
-        Err(Error::Refused(format!(
-            "tracefs is not mounted, so the kernel's tracepoints cannot be found. As root: \
-             mount -t tracefs tracefs {0}. In a container, mount the host's {0} there",
-            USUAL_PLACES[0]
-        )))
+        Err(refusal::of_missing_tracefs(mounted().next().as_deref(), USUAL_PLACES[0]))
     }
 
     /// The tracepoints that `pattern` names. It may have wildcards, and may lack the subsystem.

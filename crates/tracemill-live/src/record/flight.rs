@@ -1,7 +1,8 @@
 //! The flight recorder: the latest rounds stay in memory until something is worth keeping.
 //!
 //! The rounds are held in segments, each of which starts by telling again of the cgroups and the
-//! threads. So the oldest can be dropped, and the rest still make a whole recording.
+//! threads. So the oldest can be dropped, and the rest still make a whole recording. The rings are
+//! emptied in turn, so a segment starts earlier on some CPUs. The file leaves that part out.
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -15,8 +16,8 @@ use tracemill_model::filter::Subject;
 use tracemill_model::{Error, Registry, Result};
 
 use super::{Destination, Ending, Recorded};
-use crate::kernel::procfs;
-use crate::session::{Counts, Session};
+use crate::kernel::{now_ns, procfs};
+use crate::session::{Counts, Session, copy_from};
 
 const DEFAULT_MAX_BYTES: u64 = 256 << 20;
 /// Into how many segments the time and the memory are divided.
@@ -37,6 +38,8 @@ pub struct Flight {
 
 struct Segment {
     start: Instant,
+    /// From this time on, it has the events of every CPU.
+    whole_from_ns: u64,
     rounds: Vec<Box<[u8]>>,
     bytes: u64,
     /// The session's counts before this segment.
@@ -99,7 +102,7 @@ impl Flight {
         }
         let history = history.lock().unwrap_or_else(PoisonError::into_inner);
         let Destination { output, zstd_level } = destination;
-        let bytes = match destination.begin(&description) {
+        let (bytes, left_out) = match destination.begin(&description) {
             Ok(writer) => history.write(writer).map_err(|cause| output.error_midway(cause))?,
             Err(error) => {
                 let saved = output.create_beside().and_then(|(file, path)| {
@@ -110,10 +113,11 @@ impl Flight {
             }
         };
         let before = history.older.front().unwrap_or(&history.current).counts_before;
+        let counts = history.counts.since(before);
         Ok(Recorded {
             ending: stall.map_or(Ending::Finished, Ending::Triggered),
             is_short: history.is_short,
-            counts: history.counts.since(before),
+            counts: Counts { events: counts.events - left_out, ..counts },
             bytes: Some(bytes),
             status: None,
         })
@@ -142,14 +146,14 @@ fn watch(
 }
 
 impl Segment {
-    fn new(start: Instant, counts_before: Counts) -> Self {
-        Self { start, rounds: Vec::new(), bytes: 0, counts_before }
+    fn new(start: Instant, whole_from_ns: u64, counts_before: Counts) -> Self {
+        Self { start, whole_from_ns, rounds: Vec::new(), bytes: 0, counts_before }
     }
 }
 
 impl History {
     fn new(keep: Duration, max_bytes: u64) -> Self {
-        let current = Segment::new(Instant::now(), Counts::default());
+        let current = Segment::new(Instant::now(), 0, Counts::default());
         Self {
             keep,
             max_bytes,
@@ -164,12 +168,16 @@ impl History {
         self.older.iter().chain([&self.current])
     }
 
-    /// Returns the length of the file.
-    fn write(&self, mut writer: Writer) -> std::io::Result<u64> {
+    /// Returns the length of the file, and how many events at its start were left out.
+    fn write(&self, mut writer: Writer) -> std::io::Result<(u64, u64)> {
+        let from_ns = self.older.front().unwrap_or(&self.current).whole_from_ns;
+        let (mut kept, mut left_out) = (Vec::new(), 0);
         for round in self.segments().flat_map(|segment| &segment.rounds) {
-            writer.write_round(round)?;
+            kept.clear();
+            left_out += copy_from(from_ns, round, &mut kept);
+            writer.write_round(&kept)?;
         }
-        writer.finish()
+        Ok((writer.finish()?, left_out))
     }
 
     /// Holds `round`, and says whether the next one starts a segment.
@@ -191,7 +199,8 @@ impl History {
         let is_complete = now - self.current.start >= (self.keep / SEGMENTS).max(SHORTEST_SEGMENT)
             || self.current.bytes >= self.max_bytes / u64::from(SEGMENTS);
         if is_complete {
-            self.older.push_back(std::mem::replace(&mut self.current, Segment::new(now, counts)));
+            let next = Segment::new(now, now_ns(), counts);
+            self.older.push_back(std::mem::replace(&mut self.current, next));
         }
         is_complete
     }

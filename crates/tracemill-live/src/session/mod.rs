@@ -5,6 +5,7 @@ mod census;
 mod cgroups;
 mod options;
 mod plan;
+mod records;
 mod stopper;
 mod tap;
 mod taps;
@@ -24,6 +25,7 @@ use tracemill_model::{
 use self::census::Census;
 use self::cgroups::Cgroups;
 pub use self::options::{CaptureOptions, Target};
+pub use self::records::copy_from;
 use self::stopper::Awaited;
 pub use self::stopper::{Alarm, Stopper};
 pub use self::tap::Counts;
@@ -215,7 +217,7 @@ impl Session {
             tell_presence(&self.taps, began_ns, out);
         }
         if is_last {
-            self.taps.finish(out);
+            self.taps.finish(self.ticks_ns[1], out)?;
             self.phase = Phase::Ended;
         } else {
             self.taps.drain(out);

@@ -143,12 +143,11 @@ impl Plan {
             }
             // The addresses are shown, so the kernel has no quotas.
             [Some(_), None] => {}
-            [None, None] => self.notices.push(
+            [None, None] => self.notices.push(format!(
                 "/proc/kallsyms shows no addresses, so quota timers are not recorded, and a wait \
-                 cannot be put down to throttling. That needs root or CAP_SYSLOG, and \
-                 kernel.kptr_restrict below 2"
-                    .into(),
-            ),
+                 cannot be put down to throttling. {}",
+                refusal::of_hidden_addresses()
+            )),
         }
         Ok(())
     }

@@ -9,12 +9,10 @@ use tracemill_model::{Error, IdMap, Result};
 
 use super::census::Census;
 use super::plan::Plan;
+use super::records::{TRAILER, half, header, set_word, word};
 use crate::kernel::event::{self, PerfEvent, Watched};
 use crate::kernel::ring::Ring;
 use crate::kernel::{self, refusal};
-
-/// The size of the thread, time, CPU and id that end each record but a sample.
-const TRAILER: usize = 32;
 
 /// What the records of all CPUs have told so far.
 #[derive(Default)]
@@ -83,8 +81,100 @@ pub enum Failure {
     Other(Error),
 }
 
+/// The events of one CPU, before they have a ring. The kernel drops their records until then.
+pub struct Unmapped {
+    cpu: u32,
+    incarnation: Option<u64>,
+    /// Each with its index in the plan.
+    events: Vec<(usize, PerfEvent)>,
+}
+
+impl Failure {
+    fn of_open(plan: &Plan, index: usize, cause: io::Error) -> Self {
+        match event::is(&cause, Errno::NODEV) {
+            true => Self::Offline,
+            false => Self::Other(refusal::of_open(plan.name(index), plan.demand, cause)),
+        }
+    }
+}
+
+/// What is watched, if that is all of a CPU or of a cgroup. Its last event can then own the ring.
+/// The ring of a thread's event cannot be waited for once that thread has ended.
+fn ring_owner<'a>(watched: &[Watched<'a>]) -> Option<Watched<'a>> {
+    match *watched {
+        [whole @ (Watched::Everyone | Watched::Cgroup(_))] => Some(whole),
+        _ => None,
+    }
+}
+
+impl Unmapped {
+    /// Opens the plan's events on `cpu`, disabled, for each of `watched`, but for a ring's owner.
+    pub fn open(plan: &Plan, watched: &[Watched<'_>], cpu: u32) -> Result<Self, Failure> {
+        let count = plan.tracepoints.len() + usize::from(ring_owner(watched).is_none());
+        let (incarnation, mut events) = (kernel::cpus::incarnation(cpu), Vec::new());
+        for (&one, index) in
+            watched.iter().flat_map(|one| (0..count).map(move |index| (one, index)))
+        {
+            let event = match PerfEvent::open(&plan.attr(index), one, cpu) {
+                Err(cause) if event::is(&cause, Errno::SRCH) => continue,
+                opened => opened.map_err(|cause| Failure::of_open(plan, index, cause))?,
+            };
+            if let Some(filter) = plan.tracepoints.get(index).and_then(|of| of.filter.as_ref()) {
+                event.set_filter(filter).map_err(|cause| {
+                    Failure::Other(bad_filter(plan.name(index), filter, &cause))
+                })?;
+            }
+            events.push((index, event));
+        }
+        Ok(Self { cpu, incarnation, events })
+    }
+
+    pub fn enable(&self, plan: &Plan) -> Result<()> {
+        self.events.iter().try_for_each(|(index, event)| {
+            event.set_enabled(true).map_err(|cause| Error::io(plan.name(*index), cause))
+        })
+    }
+
+    /// Gives the events a ring. If that fails, they stay here.
+    pub fn map(
+        &mut self,
+        plan: &Plan,
+        owner: Option<Watched<'_>>,
+        ring_size: usize,
+        harvest: &mut Harvest,
+    ) -> Result<Tap, Failure> {
+        let (cpu, last) = (self.cpu, plan.tracepoints.len());
+        let opened = match owner {
+            Some(whole) => PerfEvent::open(&plan.attr(last), whole, cpu),
+            None => PerfEvent::open(&plan.placeholder(), Watched::Thread(std::process::id()), cpu),
+        };
+        let opened = opened.map_err(|cause| Failure::of_open(plan, last, cause))?;
+        let ring = Ring::map(opened, ring_size).map_err(Failure::Map)?;
+        let attach = |(index, event): &(usize, PerfEvent)| {
+            let id = event.write_to(ring.owner()).and_then(|()| event.id());
+            id.map_err(|cause| Failure::of_open(plan, *index, cause))
+        };
+        let ids = self.events.iter().map(attach).collect::<Result<Vec<_>, _>>()?;
+        let events = self.events.drain(..).zip(ids).map(|((index, event), id)| (index, id, event));
+        let events: Vec<_> = events.collect();
+        events.iter().for_each(|&(index, id, _)| harvest.ids.insert(id, Description::id(index)));
+        Ok(Tap {
+            ring,
+            incarnation: self.incarnation,
+            is_alive: true,
+            cpu,
+            events,
+            is_owner_used: owner.is_some(),
+            may_have_lost: false,
+            kernel_told: 0,
+            reported: Dropped::default(),
+            drained_ns: kernel::now_ns(),
+        })
+    }
+}
+
 impl Tap {
-    /// Opens the plan's events on `cpu`, disabled, for each of `watched`.
+    /// Opens the plan's events on `cpu`, disabled, for each of `watched`, and gives them a ring.
     pub fn open(
         plan: &Plan,
         watched: &[Watched<'_>],
@@ -92,53 +182,7 @@ impl Tap {
         ring_size: usize,
         harvest: &mut Harvest,
     ) -> Result<Self, Failure> {
-        let refused = |index, cause| match event::is(&cause, Errno::NODEV) {
-            true => Failure::Offline,
-            false => Failure::Other(refusal::of_open(plan.name(index), plan.demand, cause)),
-        };
-        let (incarnation, last) = (kernel::cpus::incarnation(cpu), plan.tracepoints.len());
-        // The ring of a thread's event cannot be waited for once that thread has ended.
-        let (owner, is_owner_used) = match *watched {
-            [whole @ (Watched::Everyone | Watched::Cgroup(_))] => {
-                (PerfEvent::open(&plan.attr(last), whole, cpu), true)
-            }
-            _ => (
-                PerfEvent::open(&plan.placeholder(), Watched::Thread(std::process::id()), cpu),
-                false,
-            ),
-        };
-        let ring = Ring::map(owner.map_err(|cause| refused(last, cause))?, ring_size)
-            .map_err(Failure::Map)?;
-        let mut events = Vec::new();
-        for (&one, index) in watched
-            .iter()
-            .flat_map(|one| (0..last + usize::from(!is_owner_used)).map(move |index| (one, index)))
-        {
-            let event = match PerfEvent::open(&plan.attr(index), one, cpu) {
-                Err(cause) if event::is(&cause, Errno::SRCH) => continue,
-                opened => opened.map_err(|cause| refused(index, cause))?,
-            };
-            if let Some(filter) = plan.tracepoints.get(index).and_then(|of| of.filter.as_ref()) {
-                event.set_filter(filter).map_err(|cause| {
-                    Failure::Other(bad_filter(plan.name(index), filter, &cause))
-                })?;
-            }
-            let id = event.write_to(ring.owner()).and_then(|()| event.id());
-            events.push((index, id.map_err(|cause| refused(index, cause))?, event));
-        }
-        events.iter().for_each(|&(index, id, _)| harvest.ids.insert(id, Description::id(index)));
-        Ok(Self {
-            ring,
-            incarnation,
-            is_alive: true,
-            cpu,
-            events,
-            is_owner_used,
-            may_have_lost: false,
-            kernel_told: 0,
-            reported: Dropped::default(),
-            drained_ns: kernel::now_ns(),
-        })
+        Unmapped::open(plan, watched, cpu)?.map(plan, ring_owner(watched), ring_size, harvest)
     }
 
     /// Enables or disables the event at `index` of the plan.
@@ -274,26 +318,4 @@ fn bad_filter(name: &str, filter: &std::ffi::CStr, cause: &io::Error) -> Error {
         "the kernel refuses the filter {filter:?} for {name}: {cause}. A filter compares fields \
          that each event has, as in 'prev_pid != 0 && prev_comm ~ \"java*\"'"
     ))
-}
-
-/// The kind and the size of the record at `at`.
-#[inline(always)]
-fn header(bytes: &[u8], at: usize) -> Option<(u32, usize)> {
-    let &[a, b, c, d, _, _, low, high] = bytes.get(at..)?.first_chunk()?;
-    Some((u32::from_ne_bytes([a, b, c, d]), u16::from_ne_bytes([low, high]).into()))
-}
-
-#[inline(always)]
-fn word(record: &[u8], at: usize) -> u64 {
-    record[at..].first_chunk().map_or(0, |&bytes| u64::from_ne_bytes(bytes))
-}
-
-#[inline(always)]
-fn half(record: &[u8], at: usize) -> u32 {
-    record[at..].first_chunk().map_or(0, |&bytes| u32::from_ne_bytes(bytes))
-}
-
-#[inline(always)]
-fn set_word(record: &mut [u8], at: usize, value: u64) {
-    record[at..at + 8].copy_from_slice(&value.to_ne_bytes());
 }

@@ -9,7 +9,7 @@ use tracemill_formats::perf_writer::Records;
 use tracemill_model::{Error, Result, View};
 
 use super::plan::Plan;
-use super::tap::{Failure, Harvest, Tap};
+use super::tap::{Failure, Harvest, Tap, Unmapped};
 use super::{CaptureOptions, Target};
 use crate::kernel::event::Watched;
 use crate::kernel::{cgroupfs, cpus, procfs, refusal};
@@ -80,9 +80,18 @@ impl Reach {
         }
     }
 
-    /// A thread's event can be opened for a CPU that is offline, and outlives its going offline.
-    fn cpus(&self) -> Result<BTreeSet<u32>> {
-        cpus::that_are(if self.view() == View::Threads { "possible" } else { "online" })
+    /// Whether `cpu` has been offline since `tap` was opened. A thread's event outlives that.
+    fn has_ended(&self, cpu: u32, tap: &Tap) -> bool {
+        self.view() != View::Threads && cpus::incarnation(cpu) != tap.incarnation
+    }
+
+    /// The CPUs that need events from the start, though they are not `online`. A thread's event can
+    /// be opened for such a CPU, and only then do all the threads that it starts inherit one.
+    fn offline_cpus(&self, online: &BTreeSet<u32>) -> Result<BTreeSet<u32>> {
+        match self.view() {
+            View::Threads => Ok(&cpus::that_are("possible")? - online),
+            _ => Ok(BTreeSet::new()),
+        }
     }
 }
 
@@ -101,13 +110,15 @@ pub struct Taps {
     pub reach: Reach,
     pub harvest: Harvest,
     by_cpu: BTreeMap<u32, Tap>,
+    /// The kernel allows locked memory by the CPUs that are online, so the others get no ring yet.
+    offline: BTreeMap<u32, Unmapped>,
     ring_size: usize,
 }
 
 impl Taps {
     /// Plans the events. None is open yet.
     pub fn new(options: &CaptureOptions, has_timers: bool, reach: Reach) -> Result<Self> {
-        let cpus = reach.cpus()?;
+        let cpus = cpus::that_are("online")?;
         let mut plan =
             Plan::new(options, has_timers, reach.first(), cpus.first().copied().unwrap_or(0))?;
         if matches!(reach, Reach::Children) {
@@ -119,21 +130,24 @@ impl Taps {
             Ok(size @ 1..=LARGEST_RING) => size.next_power_of_two().max(rustix::param::page_size()),
             _ => return Err(Error::Usage("a buffer must have from 1 byte to 1 GiB".into())),
         };
-        Ok(Self { plan, reach, harvest: Harvest::default(), by_cpu: BTreeMap::new(), ring_size })
+        let (harvest, by_cpu, offline) = Default::default();
+        Ok(Self { plan, reach, harvest, by_cpu, offline, ring_size })
     }
 
     /// Opens the events, disabled. A ring is emptied once it holds `longest_drain` bytes, or a
     /// quarter of its size. If it `may_shrink`, it is as large as may be locked.
     pub fn open(&mut self, may_shrink: bool, longest_drain: usize) -> Result<()> {
-        let (cpus, mut attempts) = (self.reach.cpus()?, 1);
+        let (cpus, mut attempts) = (cpus::that_are("online")?, 1);
+        let offline = self.reach.offline_cpus(&cpus)?;
         'again: loop {
             self.by_cpu.clear();
+            self.offline.clear();
             let threads = self.reach.threads();
             let watched = self.reach.all(&threads);
             self.plan
                 .wake_every((self.ring_size / 4).min(longest_drain / cpus.len()).max(256) as u32);
-            self.plan.demand.descriptors =
-                cpus.len() * (1 + watched.len() * (self.plan.tracepoints.len() + 1));
+            self.plan.demand.descriptors = (cpus.len() + offline.len())
+                * (1 + watched.len() * (self.plan.tracepoints.len() + 1));
             for &cpu in &cpus {
                 match Tap::open(&self.plan, &watched, cpu, self.ring_size, &mut self.harvest) {
                     Ok(tap) => drop(self.by_cpu.insert(cpu, tap)),
@@ -145,9 +159,22 @@ impl Taps {
                         continue 'again;
                     }
                     Err(Failure::Map(cause)) => {
-                        return Err(refusal::of_map(self.ring_size, cpus.len(), cause));
+                        return Err(refusal::of_map(
+                            self.ring_size,
+                            cpus.len(),
+                            !may_shrink,
+                            cause,
+                        ));
                     }
                     Err(Failure::Other(error)) => return Err(error),
+                }
+            }
+            for &cpu in &offline {
+                match Unmapped::open(&self.plan, &watched, cpu) {
+                    Ok(events) => drop(self.offline.insert(cpu, events)),
+                    Err(Failure::Other(error)) => return Err(error),
+                    // If it ever comes online, its events count as lost.
+                    Err(Failure::Offline | Failure::Map(_)) => {}
                 }
             }
             // A thread that is newer than the list may or may not have inherited the events.
@@ -167,6 +194,7 @@ impl Taps {
         if matches!(self.reach, Reach::Children) {
             return Ok(());
         }
+        self.offline.values().try_for_each(|events| events.enable(&self.plan))?;
         self.enable_these(self.by_cpu.values())
     }
 
@@ -185,24 +213,29 @@ impl Taps {
         self.by_cpu.values_mut().for_each(|tap| tap.drain(&self.plan, &mut self.harvest, out));
     }
 
-    /// Disables the events, and takes their last records.
-    pub fn finish(&mut self, out: &mut Records) {
+    /// Disables the events, and takes their last records. CPUs that have come online since
+    /// `checked_ns` are a loss.
+    pub fn finish(&mut self, checked_ns: u64, out: &mut Records) -> Result<()> {
         for index in 0..=self.plan.tracepoints.len() {
             // An event that cannot be disabled has ended already.
             self.by_cpu.values().for_each(|tap| drop(tap.set_enabled(&self.plan, index, false)));
         }
         self.by_cpu.values_mut().for_each(|tap| tap.close(&self.plan, &mut self.harvest, out));
+        for cpu in cpus::that_are("online")? {
+            if self.by_cpu.get(&cpu).is_none_or(|tap| self.reach.has_ended(cpu, tap)) {
+                self.harvest.gap(cpu, checked_ns, out);
+            }
+        }
+        Ok(())
     }
 
     /// Taps the CPUs that have come online since `checked_ns`, and tells of what was missed.
     pub fn follow_hotplug(&mut self, checked_ns: u64, out: &mut Records) -> Result<()> {
-        if self.reach.view() == View::Threads {
-            return Ok(());
-        }
-        let online = self.reach.cpus()?;
+        let online = cpus::that_are("online")?;
         let has_ended = |cpu: &u32, tap: &mut Tap| {
             let is_quiet = !std::mem::take(&mut tap.is_alive);
-            !online.contains(cpu) || (is_quiet && cpus::incarnation(*cpu) != tap.incarnation)
+            let is_offline = !online.contains(cpu) && self.reach.view() != View::Threads;
+            is_offline || (is_quiet && self.reach.has_ended(*cpu, tap))
         };
         let ended: Vec<_> = self.by_cpu.extract_if(.., has_ended).collect();
         for (_, mut tap) in ended {
@@ -212,22 +245,31 @@ impl Taps {
             if self.by_cpu.contains_key(&cpu) {
                 continue;
             }
-            match Tap::open(
-                &self.plan,
-                &[self.reach.first()],
-                cpu,
-                self.ring_size,
-                &mut self.harvest,
-            ) {
-                Ok(tap) => {
+            // After a failure it is tried again at the next check, and until then counts as lost.
+            if let Some(tap) = self.tap_late(cpu) {
+                if self.offline.remove(&cpu).is_none() {
                     self.enable_these([&tap].into_iter())?;
-                    self.by_cpu.insert(cpu, tap);
                 }
-                // It is tried again at the next check, and until then its events count as lost.
-                Err(Failure::Offline | Failure::Map(_) | Failure::Other(_)) => {}
+                self.by_cpu.insert(cpu, tap);
             }
             self.harvest.gap(cpu, checked_ns, out);
         }
         Ok(())
+    }
+
+    /// Taps a CPU that has come online, with as large a ring as may still be locked.
+    fn tap_late(&mut self, cpu: u32) -> Option<Tap> {
+        let Self { plan, reach, harvest, offline, .. } = self;
+        let mut size = self.ring_size;
+        loop {
+            let tapped = match reach.view() {
+                View::Threads => offline.get_mut(&cpu)?.map(plan, None, size, harvest),
+                _ => Tap::open(plan, &[reach.first()], cpu, size, harvest),
+            };
+            match tapped {
+                Err(Failure::Map(_)) if size > SMALLEST_DEFAULT_RING => size /= 2,
+                tapped => return tapped.ok(),
+            }
+        }
     }
 }
