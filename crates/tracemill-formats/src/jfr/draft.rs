@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use tracemill_model::filter::Window;
-use tracemill_model::{Aside, Batch, ByteOrder, Entry, LossUnit, Reference, Types, Update};
+use tracemill_model::{Aside, Batch, ByteOrder, Entry, Loss, LossUnit, Reference, Types, Update};
 
 use super::plan::Out;
-use super::pools;
-use super::schema::{EventPlan, PREAMBLE};
+use super::schema::{EventPlan, Lost, PREAMBLE};
 use super::shelf::Decoding;
 use super::wire::{Record, Wire};
+use super::{gaps, pools};
 use crate::buffers::Buffers;
 
 const MOST_ENTRIES: usize = 2048;
@@ -139,19 +139,31 @@ impl Pen<'_> {
         Some(())
     }
 
-    /// The loss that a `jdk.DataLoss` tells of. It does not say when the lost events were, so they
-    /// may be from any time since `from_ns`.
-    pub fn loss(&mut self, bytes: &[u8], record: &Record, of: &EventPlan, from_ns: u64) {
-        let count =
-            self.rewrite(bytes, record, of).and_then(|payload| self.word(payload, of.lost_bytes?));
-        let duration_ns = self.page.decoding.clock.time_ns(record.ticks).saturating_sub(from_ns);
-        self.aside(Aside::Loss { duration_ns, unit: LossUnit::Bytes, count }, from_ns);
+    /// The loss that `record` reports, in a chunk that is needed from `from_ns`.
+    pub fn read_loss(
+        &mut self,
+        bytes: &[u8],
+        record: &Record,
+        of: &EventPlan,
+        from_ns: u64,
+    ) -> Option<Loss> {
+        let (lost, offset) = of.lost?;
+        let count = self.rewrite(bytes, record, of).and_then(|payload| self.word(payload, offset));
+        let to_ns = self.page.decoding.clock.time_ns(record.ticks).max(from_ns);
+        let loss = Loss { count, ..gaps::loss(Window { from_ns, to_ns }) };
+        Some(match lost {
+            // The JVM does not say when the lost events were, so any time until now may lack some.
+            Lost::Bytes => Loss { unit: LossUnit::Bytes, ..loss },
+            // No time is hidden: every other type of event was still recorded.
+            Lost::Samples => Loss { from_ns: to_ns, spares_switches: true, ..loss },
+        })
     }
 
-    /// An unknown number of events are missing from `gap`.
-    pub fn gap(&mut self, gap: Window) {
-        let duration_ns = gap.to_ns - gap.from_ns;
-        self.aside(Aside::Loss { duration_ns, unit: LossUnit::Events, count: None }, gap.from_ns);
+    pub fn loss(&mut self, Loss { from_ns, to_ns, unit, count, spares_switches, .. }: Loss) {
+        let entry = self.aside(Aside::Loss { duration_ns: to_ns - from_ns, unit, count }, from_ns);
+        if spares_switches {
+            entry.payload = Entry::SPARES_SWITCHES;
+        }
     }
 
     /// Names the chunk's new threads, since some have no event.
@@ -186,11 +198,12 @@ impl Pen<'_> {
         }
     }
 
-    fn aside(&mut self, aside: Aside, time_ns: u64) {
+    fn aside(&mut self, aside: Aside, time_ns: u64) -> &mut Entry {
         self.entries.push(Entry {
             block: self.block,
             ..Entry::aside(self.page.asides.len(), time_ns, None)
         });
         self.page.asides.push(aside);
+        self.entries.last_mut().expect("one was just added")
     }
 }

@@ -29,7 +29,7 @@ use rustc_hash::FxHashSet;
 use tracemill_model::filter::Window;
 use tracemill_model::words::{counted, duration};
 use tracemill_model::{
-    Batch, Clock, Damage, Error, Registry, Result, Source, TraceInfo, View, Wanted, joined,
+    Batch, Clock, Damage, Error, Loss, Registry, Result, Source, TraceInfo, View, Wanted, joined,
 };
 
 pub(crate) use self::chunk::files;
@@ -71,8 +71,8 @@ pub(crate) struct Reader {
     /// Both with the next one last: the chunks to be loaded, and the early events of all chunks.
     due: Vec<(u64, usize)>,
     early: Vec<(u64, usize, Range<usize>)>,
-    /// Likewise the times of which events are missing, each with a chunk to tell of it in.
-    gaps: Vec<(Window, usize)>,
+    /// Likewise the losses, each with a chunk to tell of it in.
+    gaps: Vec<(Loss, usize)>,
     /// Whether a loss stands for the damage.
     has_told_damage: bool,
     runs: Vec<Run>,
@@ -162,7 +162,7 @@ impl Reader {
             || survey.counts.keys().filter_map(|id| decoding.schema.events.get_key_value(id));
         let wanted = plans().filter(|(_, of)| (self.is_wanted)(&of.event_type));
         let wanted: FxHashSet<_> = wanted.map(|(&id, _)| id).collect();
-        (!wanted.is_empty() || plans().any(|(_, of)| of.lost_bytes.is_some())).then(|| Order {
+        (!wanted.is_empty() || plans().any(|(_, of)| of.lost.is_some())).then(|| Order {
             chunk: self.shelf.chunks[decoding.chunk].clone(),
             due_ns: survey.due_ns,
             events: wanted.iter().map(|id| survey.counts[id] as usize).sum(),
@@ -208,7 +208,9 @@ impl Reader {
         }
         let mut pen = self.draft.pen(&run.decoding);
         pen.introduce_threads(survey.due_ns);
-        run.write_losses(survey.due_ns, &mut pen);
+        let losses = run.losses(survey.due_ns, &mut pen);
+        self.gaps.extend(losses.into_iter().rev().map(|loss| (loss, index)));
+        self.gaps.sort_by_key(|(gap, _)| Reverse(gap.from_ns));
         self.shelf.damage.extend(loaded.err());
         self.runs.push(run);
     }
@@ -245,7 +247,7 @@ impl Reader {
         if !self.shelf.damage.is_empty() && !std::mem::replace(&mut self.has_told_damage, true) {
             let end_ns = self.info.passed_over.span.map_or(0, |span| span.to_ns);
             let decoding = self.shelf.decoding(self.shelf.chunks.len() - 1);
-            self.draft.pen(&decoding).gap(Window { from_ns: end_ns, to_ns: end_ns });
+            self.draft.pen(&decoding).loss(gaps::loss(Window { from_ns: end_ns, to_ns: end_ns }));
         }
     }
 
@@ -262,7 +264,7 @@ impl Reader {
             return false;
         };
         if let Some((gap, index)) = self.gaps.pop_if(|(gap, _)| gap.from_ns == next_ns) {
-            self.draft.pen(&self.shelf.decoding(index)).gap(gap);
+            self.draft.pen(&self.shelf.decoding(index)).loss(gap);
         } else if let Some((_, index)) = self.due.pop_if(|due| due.0 == next_ns) {
             self.start_run(index);
         } else if let Some(first) = heads().position(|head| head == Some(next_ns)) {

@@ -1,7 +1,7 @@
 //! The events of one chunk in the order of their starts.
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use tracemill_model::Damage;
+use tracemill_model::{Damage, Loss};
 
 use super::chunk::{Chunk, HEADER};
 use super::draft::Pen;
@@ -76,7 +76,7 @@ impl Run {
         while let Some(record) = Record::at(bytes, at) {
             if let Some(of) = plans.get(record.type_id) {
                 let time_ns = clock.time_ns(record.ticks);
-                if of.lost_bytes.is_some() {
+                if of.lost.is_some() {
                     losses.push(at as u32);
                 }
                 if time_ns >= *due_ns && (*is_all || wanted.contains(&record.type_id)) {
@@ -90,12 +90,14 @@ impl Run {
         Ok(())
     }
 
-    /// Adds the chunk's losses, which may reach back to `from_ns`.
-    pub fn write_losses(&self, from_ns: u64, pen: &mut Pen<'_>) {
+    /// The losses that the chunk reports, which may reach back to `from_ns`.
+    pub fn losses(&self, from_ns: u64, pen: &mut Pen<'_>) -> Vec<Loss> {
         let Memory { bytes, losses, .. } = &self.memory;
-        for record in losses.iter().filter_map(|&at| Record::at(bytes, at as usize)) {
-            pen.loss(bytes, &record, &self.decoding.schema.events[&record.type_id], from_ns);
-        }
+        let read = |&at: &u32| {
+            let record = Record::at(bytes, at as usize)?;
+            pen.read_loss(bytes, &record, &self.decoding.schema.events[&record.type_id], from_ns)
+        };
+        losses.iter().filter_map(read).collect()
     }
 
     pub fn next_ns(&self) -> Option<u64> {

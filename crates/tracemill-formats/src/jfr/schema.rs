@@ -32,8 +32,17 @@ pub struct EventPlan {
     pub event_type: Arc<EventType>,
     /// The offset of the key of the thread that it is about.
     pub thread: Option<u32>,
-    /// For `jdk.DataLoss`, the offset of the number of bytes.
-    pub lost_bytes: Option<u32>,
+    /// If it reports a loss: of what, and the offset of the amount.
+    pub lost: Option<(Lost, u32)>,
+}
+
+/// What an event says that the JVM dropped.
+#[derive(Clone, Copy)]
+pub enum Lost {
+    /// Bytes of a buffer, which held events of any type.
+    Bytes,
+    /// Samples of the CPU-time profiler, and nothing else.
+    Samples,
 }
 
 /// How the entries of one type's pool are read.
@@ -132,9 +141,14 @@ impl<'a> Compiler<'a> {
         let thread = thread
             .filter(|field| matches!(field.kind, Kind::Reference { pool, .. } if pool == threads))
             .map(|field| field.offset);
-        let amount = named("amount")
-            .filter(|field| name.ends_with("jdk.DataLoss") && matches!(field.kind, Kind::Int(_)));
-        let lost_bytes = amount.map(|field| field.offset);
+        let amount = match name.strip_prefix("com.oracle.").unwrap_or(name) {
+            "jdk.DataLoss" => Some(Lost::Bytes).zip(named("amount")),
+            "jdk.CPUTimeSamplesLost" => Some(Lost::Samples).zip(named("lostSamples")),
+            _ => None,
+        };
+        let lost = amount
+            .filter(|(_, field)| matches!(field.kind, Kind::Int(_)))
+            .map(|(lost, field)| (lost, field.offset));
 
         let in_preamble = |name, offset, int| Field {
             scope: Scope::Header,
@@ -156,7 +170,7 @@ impl<'a> Compiler<'a> {
             ..EventType::default()
         };
         let (index, event_type) = self.catalog.register(event_type);
-        Some(EventPlan { plan, index, event_type, thread, lost_bytes })
+        Some(EventPlan { plan, index, event_type, thread, lost })
     }
 
     fn pool(&mut self, class: &Element<'_>) -> Option<PoolPlan> {

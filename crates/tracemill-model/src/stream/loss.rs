@@ -16,7 +16,8 @@ pub struct Loss {
     pub unit: LossUnit,
     /// How much was lost, if that is known.
     pub count: Option<u64>,
-    /// Whether it is of a channel that holds no scheduler events, and so hides no wait.
+    /// Whether it is of a channel that holds no scheduler events, and so hides no wait. In a
+    /// program's recording: whether it is of profiler samples alone, and so hides no pause.
     pub spares_switches: bool,
 }
 
