@@ -15,7 +15,7 @@ create_exception!(tracemill, LossWarning, TraceWarning, "The tracer lost data.")
 create_exception!(tracemill, DamageWarning, TraceWarning, "Only part of a trace is intact.");
 
 /// The library's advice names the program's flags. This is what each is in Python.
-const KEYWORDS: [(&str, &str); 11] = [
+const KEYWORDS: [(&str, &str); 12] = [
     ("--from", "`start`, where an integer is nanoseconds"),
     ("--to", "`end`, where an integer is nanoseconds"),
     ("--cpu", "`cpu`"),
@@ -24,6 +24,7 @@ const KEYWORDS: [(&str, &str); 11] = [
     ("--tid", "`tid`"),
     ("--name", "`name`"),
     ("--force", "`force=True`"),
+    ("--gc-only", "`gc_only=True`"),
     ("--kallsyms", "`kallsyms`"),
     ("--formats-from", "`formats_from`"),
     ("--offset", "`offsets`"),

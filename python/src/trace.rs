@@ -203,19 +203,21 @@ impl Trace {
         })
     }
 
-    /// A row for each pause of `tracemill pauses`.
-    #[pyo3(signature = (*, goal = None, windows = None, **selection))]
+    /// A row for each GC pause, or wait, of `tracemill pauses`.
+    #[pyo3(signature = (*, goal = None, windows = None, gc_only = false, **selection))]
     fn pauses(
         &self,
         py: Python<'_>,
         goal: Option<&str>,
         windows: Option<Bound<'_, PyAny>>,
+        gc_only: bool,
         selection: Option<&Keywords<'_>>,
     ) -> PyResult<Table> {
         let options = PausesOptions {
             selection: arguments::selection(selection)?,
             goal: goal.map(str::parse).transpose().map_err(raised)?,
             windows_ns: arguments::lengths(windows)?,
+            gc_only,
         };
         self.read(py, move |trace, opened| {
             let pauses = Pauses::of(trace, &options)?;

@@ -101,6 +101,9 @@ class Tables(Case):
         printed = report("pauses", recording(), "--window=5ms", "--goal=1ms/10ms")
         self.assert_rows(table, printed["pauses"])
         self.assertEqual(table.report, printed)
+        gc_only = tracemill.open(recording()).pauses(gc_only=True).report
+        self.assertEqual(gc_only, report("pauses", recording(), "--gc-only"))
+        self.assertEqual(gc_only["pause_ns"], printed["gc_pause_ns"])
 
     def test_tables_are_no_more_readable_than_the_symbols(self) -> None:
         symbols, out = self.folder / "kallsyms", self.folder / "fleet/web-1"

@@ -109,6 +109,7 @@ class Trace:
         *,
         goal: str | None = None,
         windows: _Time | Iterable[_Time] | None = None,
+        gc_only: bool = False,
         **selection: Unpack[_Selection],
     ) -> Table: ...
     def to_parquet(

@@ -4,10 +4,11 @@ const HEADER: usize = 68;
 
 /// Each type's name, and its fields as `name:type`. A type may end in `*` for a pool reference,
 /// `[]` for an array, or `@UNIT` for a length of time. Types from `jdk.GCPhasePause` on are events.
-const TYPES: [(&str, &str); 19] = [
+const TYPES: [(&str, &str); 25] = [
     ("long", ""),
     ("int", ""),
     ("double", ""),
+    ("boolean", ""),
     ("java.lang.String", ""),
     ("jdk.jfr.Timespan", ""),
     ("java.lang.Thread", "osName:java.lang.String osThreadId:long javaName:java.lang.String"),
@@ -28,7 +29,12 @@ const TYPES: [(&str, &str); 19] = [
         "jdk.G1MMU",
         "timeSlice:long@MILLISECONDS gcTime:long@MILLISECONDS pauseTarget:long@MILLISECONDS",
     ),
-    ("jdk.SafepointBegin", "duration:long@TICKS"),
+    ("jdk.SafepointBegin", "duration:long@TICKS eventThread:java.lang.Thread* safepointId:long"),
+    ("jdk.SafepointEnd", "duration:long@TICKS safepointId:long"),
+    ("jdk.ExecuteVMOperation", "duration:long@TICKS safepoint:boolean safepointId:long"),
+    ("jdk.ZAllocationStall", "duration:long@TICKS"),
+    ("jdk.JVMInformation", "jvmStartTime:long pid:long"),
+    ("jdk.CPUTimeSamplesLost", "lostSamples:int"),
     ("jdk.DataLoss", "amount:long"),
     ("test.Mark", "eventThread:java.lang.Thread* id:long"),
     (
@@ -37,7 +43,7 @@ const TYPES: [(&str, &str); 19] = [
     ),
     ("test.Linked", "node:test.Node*"),
 ];
-const FIRST_EVENT: usize = 11;
+const FIRST_EVENT: usize = 12;
 
 /// Values as they are on the wire.
 #[derive(Clone, Debug, Default)]

@@ -43,7 +43,9 @@ pub enum Meaning {
     Configuration,
     SafepointBegin,
     SafepointEnd,
+    VmOperation,
     AllocationStall,
+    Information,
 }
 
 pub enum Fact {
@@ -68,8 +70,12 @@ pub enum Fact {
     /// The program's threads are being stopped, for the safepoint with this id.
     SafepointBegin(Option<u64>),
     SafepointEnd(Option<u64>),
+    /// The JVM does some work, such as a collection or a thread dump, in the safepoint with this id.
+    VmOperation(Option<u64>),
     /// One thread waits for memory.
     AllocationStall,
+    /// The JVM's start time and process id.
+    Identity([Option<u64>; 2]),
 }
 
 impl Meaning {
@@ -85,7 +91,9 @@ impl Meaning {
             "jdk.GCConfiguration" => Self::Configuration,
             "jdk.SafepointBegin" => Self::SafepointBegin,
             "jdk.SafepointEnd" => Self::SafepointEnd,
+            "jdk.ExecuteVMOperation" => Self::VmOperation,
             "jdk.ZAllocationStall" => Self::AllocationStall,
+            "jdk.JVMInformation" => Self::Information,
             _ => return None,
         })
     }
@@ -126,7 +134,12 @@ impl Meaning {
             }
             Self::SafepointBegin => Fact::SafepointBegin(number("safepointId")),
             Self::SafepointEnd => Fact::SafepointEnd(number("safepointId")),
+            Self::VmOperation => {
+                // Others, such as handshakes, run beside the program.
+                (number("safepoint")? != 0).then(|| Fact::VmOperation(number("safepointId")))?
+            }
             Self::AllocationStall => Fact::AllocationStall,
+            Self::Information => Fact::Identity(["jvmStartTime", "pid"].map(number)),
         };
         Some((fact, number("duration").unwrap_or(0)))
     }

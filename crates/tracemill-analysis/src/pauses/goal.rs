@@ -17,8 +17,8 @@ fn track(goal: Goal, memory: usize, pauses: impl Iterator<Item = (u64, u64)>) ->
     times
 }
 
-/// The slice that ends with each pause, and how many of `readings` lie in no pause.
-pub(super) fn slices(goal: Goal, pauses: &[Pause], readings: &[Reading]) -> (Vec<Slice>, u64) {
+/// The slice that ends with each pause.
+fn plain_slices(goal: Goal, pauses: &[Pause]) -> Vec<Slice> {
     let times =
         track(goal, usize::MAX, pauses.iter().map(|pause| (pause.start_ns, pause.end_ns())));
     let slice = |(pause, gc_time_ns): (&Pause, u64)| Slice {
@@ -28,7 +28,30 @@ pub(super) fn slices(goal: Goal, pauses: &[Pause], readings: &[Reading]) -> (Vec
         gc_time_ns,
         own: None,
     };
-    let mut slices: Vec<_> = pauses.iter().zip(times).map(slice).collect();
+    pauses.iter().zip(times).map(slice).collect()
+}
+
+/// The slice that ends with each stop, with G1's figure for its last GC pause that has one.
+/// `of_pauses` are the [`slices`] of the GC pauses.
+pub(super) fn stop_slices(goal: Goal, stops: &[Pause], of_pauses: &[Slice]) -> Vec<Slice> {
+    let mut slices = plain_slices(goal, stops);
+    for gc in of_pauses {
+        let index = stops.partition_point(|stop| stop.end_ns() < gc.end_ns);
+        let (Some(own), Some(slice)) = (gc.own, slices.get_mut(index)) else { continue };
+        let other_ns = slice.gc_time_ns.saturating_sub(gc.gc_time_ns);
+        let difference = match slice.gc_time_ns.abs_diff(own.gc_time_ns) {
+            ..ROUNDING_NS => None,
+            _ if other_ns > gc.gc_time_ns.abs_diff(own.gc_time_ns) => Some(Difference::OtherStops),
+            _ => own.difference.or(Some(Difference::Timing)),
+        };
+        slice.own = Some(OwnFigure { difference, ..own });
+    }
+    slices
+}
+
+/// The slice that ends with each pause, with G1's figure, and how many of `readings` lie in no pause.
+pub(super) fn slices(goal: Goal, pauses: &[Pause], readings: &[Reading]) -> (Vec<Slice>, u64) {
+    let mut slices = plain_slices(goal, pauses);
 
     // Ids cannot pair them, since JDK 8 gives a reading the next one.
     let (mut counted, mut strays) = (Vec::new(), Vec::new());
@@ -100,7 +123,7 @@ impl GoalReport {
             goal,
             is_own,
             // G1 may have counted pauses from before the recording.
-            met: violations.is_empty() && own().all(|ns| ns <= goal.max_gc_time_ns),
+            met: Some(violations.is_empty() && own().all(|ns| ns <= goal.max_gc_time_ns)),
             worst: slices.iter().rev().max_by_key(|slice| slice.gc_time_ns).copied(),
             own_worst_ns: own().max(),
             own_violations: own()

@@ -7,6 +7,7 @@ use tracemill_model::filter::Window;
 use tracemill_model::{Context, Error, Event, Item, Loss, Losses, PerType, Result, Trace, View};
 
 use super::dialect::{Fact, Meaning, takes_two_ids};
+use super::identity::Identity;
 use super::{Goal, Pause};
 
 /// A collection is one pause if this much of it is.
@@ -36,6 +37,10 @@ pub(crate) struct Log {
     pub configured_goal: Option<Goal>,
     pub times_to_safepoint: Vec<(u64, u64)>,
     pub safepoints: Vec<(u64, u64)>,
+    /// Those that ran at a safepoint.
+    pub vm_operations: Vec<(u64, u64)>,
+    /// From a safepoint's start to the end of its operation. The presets leave out its own end.
+    pub safepoints_until_operation: Vec<(u64, u64)>,
     pub allocation_stalls: Vec<(u64, u64)>,
     /// Pause time of collections that do not say when their pauses were.
     pub unplaced_ns: u64,
@@ -48,6 +53,7 @@ pub(crate) struct Log {
     collections: BTreeMap<(u64, u64), Collection>,
     /// Its id and its start.
     open_safepoint: Option<(Option<u64>, u64)>,
+    identity: Identity,
     names: HashSet<Arc<str>>,
     meanings: PerType<Option<Meaning>>,
 }
@@ -99,6 +105,12 @@ impl Log {
                 }
             }
         }
+        if let Some(sign) = log.identity.conflict {
+            return Err(Error::Usage(format!(
+                "{} holds recordings of more than one JVM: their {sign}. Give one JVM's recording at a time",
+                trace.infos()[index].path
+            )));
+        }
         trace.infos()[index].passed_over.span.into_iter().for_each(|span| log.cover(span));
         log.join_collections();
         Ok(log)
@@ -107,11 +119,27 @@ impl Log {
     /// The losses that may have taken events within `window`.
     pub fn losses_in(&self, window: Window) -> Losses {
         let mut losses = Losses::default();
-        self.losses
-            .iter()
-            .filter(|loss| loss.from_ns <= window.to_ns && loss.to_ns >= window.from_ns)
-            .for_each(|loss| losses.add(loss));
+        self.touching(window).for_each(|loss| losses.add(loss));
         losses
+    }
+
+    /// Whether one of those may have taken a pause.
+    pub fn may_lack_pauses(&self, window: Window) -> bool {
+        self.touching(window).any(|loss| !loss.spares_switches)
+    }
+
+    /// Whether such losses cover all of `window`.
+    pub fn has_lost_all(&self, window: Window) -> bool {
+        let reach = |end_ns: Option<u64>, loss: &Loss| match end_ns.unwrap_or(window.from_ns) {
+            ns if loss.from_ns <= ns && !loss.spares_switches => Some(ns.max(loss.to_ns)),
+            _ => end_ns,
+        };
+        self.touching(window).fold(None, reach) >= Some(window.to_ns)
+    }
+
+    fn touching(&self, window: Window) -> impl Iterator<Item = &Loss> {
+        let all = self.losses.iter();
+        all.filter(move |loss| loss.from_ns <= window.to_ns && loss.to_ns >= window.from_ns)
     }
 
     /// How many collections have no event, though earlier and later ones do. Their ids count up.
@@ -146,11 +174,16 @@ impl Log {
     }
 
     fn add(&mut self, fact: Fact, start_ns: u64, duration_ns: u64, tid: Option<u32>) {
+        self.identity.check(&fact, tid);
+        let since = |from_ns| (from_ns, (start_ns + duration_ns).saturating_sub(from_ns));
         match fact {
             Fact::Pause { gc_id, name } => {
                 let name = self.shared(name);
                 self.pauses.push(Pause { gc_id, ..Pause::new(start_ns, duration_ns, name) });
-                self.pausing_tid = tid.or(self.pausing_tid);
+                // G1's marking thread reports Remark and Cleanup later, and does not run them.
+                if self.pausing_tid.and_then(|tid| self.context.name(tid)) != Some(b"VM Thread") {
+                    self.pausing_tid = tid.or(self.pausing_tid);
+                }
             }
             Fact::Collection { gc_id, collector, cause, pause_ns } => {
                 let (collector, cause) =
@@ -169,11 +202,15 @@ impl Log {
                 self.open_safepoint = Some((id, start_ns));
             }
             Fact::SafepointEnd(id) => {
-                let whole =
-                    |(_, from_ns)| (from_ns, (start_ns + duration_ns).saturating_sub(from_ns));
-                self.safepoints
-                    .extend(self.open_safepoint.take().filter(|open| open.0 == id).map(whole));
+                let open = self.open_safepoint.take().filter(|open| open.0 == id);
+                self.safepoints.extend(open.map(|open| since(open.1)));
             }
+            Fact::VmOperation(id) => {
+                self.vm_operations.push((start_ns, duration_ns));
+                let open = self.open_safepoint.filter(|open| id.is_some() && open.0 == id);
+                self.safepoints_until_operation.extend(open.map(|open| since(open.1)));
+            }
+            Fact::Identity(_) => {}
             Fact::AllocationStall => self.allocation_stalls.push((start_ns, duration_ns)),
         }
     }

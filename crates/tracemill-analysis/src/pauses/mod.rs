@@ -1,16 +1,18 @@
 //! Pauses, and how much of the time they leave to a program.
 //!
 //! ```text
-//! runtime's events ─▶ dialect ─▶ log ─┐            ┌─▶ tracker ─▶ goal
-//!                                     ├─▶ pauses ──┤
-//! scheduler's events ─▶ one thread ───┘            └─▶ curve
+//! runtime's events ─▶ dialect ─▶ log ─▶ stops ─┐            ┌─▶ tracker ─▶ goal
+//!                                              ├─▶ pauses ──┤
+//! scheduler's events ─▶ one thread ────────────┘            └─▶ curve
 //! ```
 
 mod curve;
 mod dialect;
 mod goal;
+mod identity;
 pub(crate) mod log;
 mod report;
+pub(crate) mod stops;
 mod tracker;
 
 use std::cmp::Reverse;
@@ -29,6 +31,7 @@ use crate::sched::ThreadWaits;
 
 /// A concurrent collection has no event until it ends, and the recording may end first.
 const MOST_UNFINISHED: u64 = 2;
+const NO_GC_PAUSES: &str = "either no collection ran, or jdk.GCPhasePause was not recorded";
 
 /// What to put in a [`Pauses`] report.
 #[derive(Clone, Debug, Default)]
@@ -40,6 +43,8 @@ pub struct PausesOptions {
     pub goal: Option<Goal>,
     /// The lengths at which to give the curve. With none, they run from 1 ms to the whole trace.
     pub windows_ns: Vec<u64>,
+    /// Count only a JVM's GC pauses, as its own logs do, and not all that stops its threads.
+    pub gc_only: bool,
 }
 
 impl Pauses {
@@ -56,6 +61,9 @@ impl Pauses {
             false if recordings == trace.infos().len() => Err(Error::Usage(
                 "a GC pause stops every thread, so a subject applies only to a scheduler trace"
                     .into(),
+            )),
+            _ if options.gc_only => Err(Error::Usage(
+                "--gc-only applies to a JVM's recording, and not to a thread's waits".into(),
             )),
             _ => Self::of_thread(trace, options),
         }
@@ -77,14 +85,17 @@ impl Pauses {
                 all.iter().filter(|one| span.contains(one.0)).map(|one| one.1).collect(),
             )
         };
+        let stops = (!options.gc_only).then(|| stops::of(&log));
         let mut report = Self {
             time_to_safepoint: within("time to safepoint", &log.times_to_safepoint),
             safepoints: within("whole safepoints", &log.safepoints),
+            vm_operations: within("VM operations", &log.vm_operations),
             allocation_stalls: within("allocation stalls", &log.allocation_stalls),
             losses: log.losses_in(span),
             ..Self::new(
                 span,
                 &log.pauses,
+                stops.as_deref(),
                 &log.readings,
                 options,
                 log.readings.last().map(|last| last.goal).or(log.configured_goal),
@@ -98,7 +109,8 @@ impl Pauses {
             ));
         }
         let skipped = log.skipped_collections();
-        if !report.losses.is_empty() {
+        let lacks_data = log.may_lack_pauses(span) || !report.complete;
+        if lacks_data {
             report.caveats.push("the recording lacks some data, so pauses may be missing".into());
         } else if skipped > MOST_UNFINISHED {
             report.caveats.push(format!(
@@ -106,15 +118,27 @@ impl Pauses {
                 counted(skipped, "collection")
             ));
         }
-        if log.pauses.is_empty() {
-            report.mmu.iter_mut().for_each(|point| {
-                (point.utilization, point.start_ns, point.worst) = Default::default()
-            });
-            (report.goal, report.pause_ns) = (None, None);
-            report.caveats.push(
-                "there is no curve: either no collection ran, or jdk.GCPhasePause was not recorded"
-                    .into(),
-            );
+        // Pauses of a known total length can break a goal only if it has less than that to spare.
+        let has_room = |goal: &GoalReport| {
+            let worst_ns = goal.worst.map_or(0, |worst| worst.gc_time_ns);
+            worst_ns.saturating_add(log.unplaced_ns) <= goal.goal.max_gc_time_ns
+        };
+        report.may_lack_pauses = log.unplaced_ns > 0;
+        if lacks_data
+            || skipped > MOST_UNFINISHED
+            || (log.unplaced_ns > 0 && !report.goal.as_ref().is_some_and(has_room))
+        {
+            report.doubt();
+        }
+        if log.pauses.is_empty() && report.counted().is_empty() {
+            report.goal = None;
+            report.withhold(NO_GC_PAUSES);
+        } else if log.has_lost_all(span) {
+            report.withhold("data was lost from all of this time");
+        } else if log.pauses.is_empty() {
+            report.doubt();
+            report.gc_pause_ns = None;
+            report.caveats.push(format!("there is no GC pause: {NO_GC_PAUSES}"));
         }
         Ok(report)
     }
@@ -124,8 +148,9 @@ impl Pauses {
             ThreadWaits::of(trace, &options.selection)?;
         let mut report = Self {
             thread: Some(thread),
+            gc_pause_ns: None,
             losses: coverage.losses,
-            ..Self::new(span, &waits, &[], options, None, trace)
+            ..Self::new(span, &waits, None, &[], options, None, trace)
         };
         if others > 0 {
             report.caveats.push(format!(
@@ -141,12 +166,19 @@ impl Pauses {
         if !report.losses.is_empty() {
             report.caveats.push("events were lost, so waits may be missing".into());
         }
+        if discarded > 0 || coverage.covered < 1.0 || !report.complete {
+            report.doubt();
+        }
+        if coverage.covered == 0.0 {
+            report.withhold("events were being lost all the time");
+        }
         Ok(report)
     }
 
     fn new(
         span: Window,
         all: &[Pause],
+        all_stops: Option<&[Pause]>,
         readings: &[log::Reading],
         options: &PausesOptions,
         own_goal: Option<Goal>,
@@ -154,8 +186,9 @@ impl Pauses {
     ) -> Self {
         let is_chosen =
             |pause: &Pause| pause.start_ns <= span.to_ns && pause.end_ns() >= span.from_ns;
-        let pauses: Vec<_> = all.iter().filter(|pause| is_chosen(pause)).cloned().collect();
-        let curve = Curve::new(span, pauses.iter().map(|pause| (pause.start_ns, pause.end_ns())));
+        let chosen = |all: &[Pause]| all.iter().filter(|one| is_chosen(one)).cloned().collect();
+        let (pauses, stops): (Vec<_>, Option<Vec<_>>) = (chosen(all), all_stops.map(chosen));
+        let curve = curve(span, stops.as_ref().unwrap_or(&pauses));
         let windows_ns = if options.windows_ns.is_empty() {
             &curve.usual_windows_ns()
         } else {
@@ -171,7 +204,11 @@ impl Pauses {
                     counted(strays, "pause")
                 ));
             }
-            let slices = slices.into_iter().zip(all).filter(|(_, pause)| is_chosen(pause)).map(|(slice, _)| slice);
+            let slices = match all_stops {
+                Some(stops) => goal::stop_slices(goal, stops, &slices),
+                None => slices,
+            };
+            let slices = slices.into_iter().zip(all_stops.unwrap_or(all)).filter(|(_, pause)| is_chosen(pause)).map(|(slice, _)| slice);
             let readings: Vec<_> = readings.iter().filter(|reading| span.contains(reading.time_ns)).copied().collect();
             GoalReport::new(goal, options.goal.is_none(), slices.collect(), &readings)
         });
@@ -180,18 +217,42 @@ impl Pauses {
             from_ns: span.from_ns,
             to_ns: span.to_ns,
             pause_ns: Some(curve.pause_ns()),
+            gc_pause_ns: Some(self::curve(span, &pauses).pause_ns()),
+            may_lack_pauses: false,
             kinds: kinds(&pauses),
             pauses,
+            stops,
             mmu: windows_ns.iter().map(|&window_ns| curve.at(window_ns)).collect(),
             goal,
             time_to_safepoint: None,
             safepoints: None,
+            vm_operations: None,
             allocation_stalls: None,
             caveats,
             losses: Default::default(),
             complete: trace.is_complete(),
         }
     }
+
+    /// Pauses may be missing. More could only make things worse, so a missed goal stays missed.
+    fn doubt(&mut self) {
+        self.may_lack_pauses = true;
+        self.goal.iter_mut().for_each(|goal| goal.met = goal.met.filter(|&met| !met));
+    }
+
+    /// Leaves out the totals and the curve.
+    fn withhold(&mut self, reason: &str) {
+        self.doubt();
+        for point in &mut self.mmu {
+            (point.utilization, point.start_ns, point.worst) = Default::default();
+        }
+        (self.pause_ns, self.gc_pause_ns) = (None, None);
+        self.caveats.push(format!("there is no curve: {reason}"));
+    }
+}
+
+pub(crate) fn curve(span: Window, pauses: &[Pause]) -> Curve {
+    Curve::new(span, pauses.iter().map(|pause| (pause.start_ns, pause.end_ns())))
 }
 
 fn kinds(pauses: &[Pause]) -> Vec<Lengths> {

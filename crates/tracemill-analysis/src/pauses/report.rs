@@ -8,7 +8,7 @@ use tracemill_model::Losses;
 use super::{Goal, Point};
 use crate::sched::Group;
 
-/// A program's GC pauses, or a thread's waits for a CPU.
+/// A program's GC pauses and other stops, or a thread's waits for a CPU.
 #[derive(Clone, Debug, Serialize)]
 pub struct Pauses {
     /// The thread, if the pauses are its waits.
@@ -17,20 +17,29 @@ pub struct Pauses {
     pub from_ns: u64,
     /// Its end.
     pub to_ns: u64,
-    /// The pause time within it, unless the recording has no GC event to tell by.
+    /// The time within it that [`Pauses::counted`] take, unless the recording cannot tell.
     pub pause_ns: Option<u64>,
-    /// Each pause that touches it, whole.
+    /// The part of that which is GC pauses.
+    pub gc_pause_ns: Option<u64>,
+    /// Whether some pauses may be missing, so that the figures may be too good.
+    pub may_lack_pauses: bool,
+    /// Each GC pause, or wait, that touches it, whole.
     pub pauses: Vec<Pause>,
+    /// The same for the union of GC pauses, safepoints and allocation stalls. Each has the name of
+    /// its longest part. `None` for a thread's waits, and if only GC pauses were asked for.
+    pub stops: Option<Vec<Pause>>,
     /// The pauses by kind, the largest total first.
     pub kinds: Vec<Lengths>,
     /// The curve of minimum mutator utilisation.
     pub mmu: Vec<Point>,
     /// How they stand against the goal, if one was recorded or given.
     pub goal: Option<GoalReport>,
-    /// How long the JVM took to stop its threads, if that is recorded. No pause includes it.
+    /// How long the JVM took to stop its threads, if that is recorded. No GC pause includes it.
     pub time_to_safepoint: Option<Lengths>,
     /// Whole safepoints, those that are not for GC included.
     pub safepoints: Option<Lengths>,
+    /// The JVM's work in safepoints, GC pauses included.
+    pub vm_operations: Option<Lengths>,
     /// Single threads waiting for memory.
     pub allocation_stalls: Option<Lengths>,
     /// Why the figures may be too good, or are absent.
@@ -40,6 +49,13 @@ pub struct Pauses {
     pub losses: Losses,
     /// Whether the files are whole.
     pub complete: bool,
+}
+
+impl Pauses {
+    /// What the total, the curve and the goal count: the stops, or else the pauses.
+    pub fn counted(&self) -> &[Pause] {
+        self.stops.as_ref().unwrap_or(&self.pauses)
+    }
 }
 
 /// A stretch in which the program, or the thread, could not run.
@@ -128,7 +144,8 @@ pub struct GoalReport {
     /// Whether it is the recording's own.
     pub is_own: bool,
     /// Whether no slice holds more than it allows, by the recorded pauses or by G1's own figures.
-    pub met: bool,
+    /// `None` if none does, but pauses that are missing could change that.
+    pub met: Option<bool>,
     /// The slice with the most pause time.
     pub worst: Option<Slice>,
     /// The most that the collector itself saw in a slice, if it reports on slices of this length.
@@ -180,6 +197,8 @@ pub enum Difference {
     UnrecordedPauses,
     /// G1 starts and stops its clock inside each pause.
     Timing,
+    /// The program was also stopped outside GC pauses, as while it reached a safepoint.
+    OtherStops,
 }
 
 impl std::fmt::Display for Difference {
@@ -189,6 +208,7 @@ impl std::fmt::Display for Difference {
             Self::ForgottenPauses => "G1 remembers only 64 pauses",
             Self::UnrecordedPauses => "the recording lacks a pause",
             Self::Timing => "G1 times only part of each pause",
+            Self::OtherStops => "G1 counts only GC pauses",
         })
     }
 }

@@ -27,6 +27,9 @@ pub struct Flags {
     /// Give the curve at these lengths, such as 2ms,5ms [default: from 1ms to the whole trace]
     #[arg(short, long, value_name = "TIMES", value_delimiter = ',', value_parser = length)]
     window: Vec<Duration>,
+    /// Count only GC pauses, as the JVM's logs do, and not safepoints or allocation stalls
+    #[arg(long)]
+    gc_only: bool,
     /// List the slice that ends with each pause, and nothing else
     #[arg(long)]
     events: bool,
@@ -54,6 +57,7 @@ pub fn run(flags: Flags, outcome: &mut Outcome) -> Result<()> {
         selection: flags.selection.clone().into(),
         goal: flags.goal,
         windows_ns: flags.window.iter().map(|window| window.as_nanos() as u64).collect(),
+        gc_only: flags.gc_only,
     };
     let read = |outcome: &mut Outcome| Pauses::of(outcome.open(&flags.traces, true)?, &options);
     if !flags.events {
@@ -62,12 +66,13 @@ pub fn run(flags: Flags, outcome: &mut Outcome) -> Result<()> {
             .map(drop);
     }
     let events = |outcome: &mut Outcome| {
-        let Pauses { goal, pauses, caveats, losses, complete, .. } = read(outcome)?;
-        if goal.is_none() && !pauses.is_empty() {
+        let report = read(outcome)?;
+        if report.goal.is_none() && !report.counted().is_empty() {
             return Err(Error::Unanswerable(
                 "the trace states no pause goal. Give one: --goal 10ms/100ms".into(),
             ));
         }
+        let Pauses { goal, caveats, losses, complete, .. } = report;
         Ok(Events {
             events: goal.map(|goal| goal.events).unwrap_or_default(),
             caveats,
@@ -87,7 +92,8 @@ pub fn run(flags: Flags, outcome: &mut Outcome) -> Result<()> {
 fn show(report: &Pauses, limit: usize, out: &mut dyn Write) -> io::Result<()> {
     let lines = pauses::verdict(report).into_iter().chain([pauses::summary(report)]);
     lines.chain(pauses::notes(report)).try_for_each(|line| writeln!(out, "{line}"))?;
-    for (title, rows) in [("KIND", &report.kinds), ("NOT IN THE CURVE", &pauses::beside(report))] {
+    let (title, others) = pauses::beside(report);
+    for (title, rows) in [("KIND", &report.kinds), (title, &others)] {
         if !rows.is_empty() {
             write!(out, "\n{}", pauses::lengths(title, rows))?;
         }
@@ -104,7 +110,7 @@ fn show(report: &Pauses, limit: usize, out: &mut dyn Write) -> io::Result<()> {
                 worst.iter().map(|window| seconds(window.start_ns)).collect::<Vec<_>>().join("  ")
             }
         });
-    if !report.pauses.is_empty() && !report.mmu.is_empty() {
+    if report.pause_ns.is_some() && !report.counted().is_empty() && !report.mmu.is_empty() {
         write!(out, "\n{table}")?;
     }
 

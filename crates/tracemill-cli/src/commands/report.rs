@@ -74,7 +74,8 @@ pub fn run(flags: Flags, outcome: &mut Outcome) -> Result<()> {
         let from = options.selection.from.map(|_| Time::Clock(window.from_ns));
         let to = options.selection.to.map(|_| Time::Clock(window.to_ns));
         let selection = Selection { from, to, ..Selection::default() };
-        let options = PausesOptions { selection, goal: None, windows_ns: html::curve_windows_ns() };
+        let options =
+            PausesOptions { selection, windows_ns: html::curve_windows_ns(), ..Default::default() };
         or_reason(Pauses::of(trace, &options))
     });
     let pauses = pauses.transpose()?;

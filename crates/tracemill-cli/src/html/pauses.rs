@@ -38,7 +38,7 @@ pub fn opening(report: &Pauses, findings: &Findings<'_>) -> (String, Html) {
 
 pub fn section(findings: &Findings<'_>, waits: Option<&Waits<'_>>) -> Option<Html> {
     let report = match findings.pauses.as_ref()? {
-        Ok(report) if !report.pauses.is_empty() => report,
+        Ok(report) if !report.counted().is_empty() => report,
         Ok(report) => {
             return Some(paragraphs(
                 "",
@@ -58,13 +58,14 @@ pub fn section(findings: &Findings<'_>, waits: Option<&Waits<'_>>) -> Option<Htm
             over_time(report, findings, "short")
         )
     });
+    let (title, others) = pauses::beside(report);
     Some(html!(
         "{}{}{}{}{}",
         opening,
         paragraphs("note", pauses::notes(report)),
         curve(report),
         table(&pauses::lengths("KIND", &report.kinds[..report.kinds.len().min(MOST_ROWS)]), |_| ""),
-        table(&pauses::lengths("NOT IN THE CURVE", &pauses::beside(report)), |_| "")
+        table(&pauses::lengths(title, &others), |_| "")
     ))
 }
 
@@ -88,9 +89,9 @@ fn figures(report: &Pauses) -> Html {
     let mmu = |ns| report.mmu.iter().find(|point| point.window_ns == ns)?.utilization;
     let mmu = |ns| show::or_absent(mmu(ns), |share| percent(share, 0));
     tiles([
-        ("pauses", grouped(report.pauses.len() as u64)),
+        (&*format!("{}s", pauses::noun(report)), grouped(report.counted().len() as u64)),
         ("paused", show::time(report.pause_ns)),
-        ("longest", show::time(report.pauses.iter().map(|pause| pause.duration_ns).max())),
+        ("longest", show::time(report.counted().iter().map(|pause| pause.duration_ns).max())),
         ("MMU at 100 ms", mmu(100_000_000)),
         ("MMU at 1 s", mmu(1_000_000_000)),
     ])
@@ -98,25 +99,30 @@ fn figures(report: &Pauses) -> Html {
 
 fn over_time(report: &Pauses, findings: &Findings<'_>, size: &str) -> Html {
     let span = Window { from_ns: report.from_ns, to_ns: report.to_ns };
-    let longest_ns = report.pauses.iter().map(|pause| pause.duration_ns).max().unwrap_or(0);
+    let longest_ns = report.counted().iter().map(|pause| pause.duration_ns).max().unwrap_or(0);
     let y = Axis::up_to(longest_ns as f64, |ns| round_duration(ns.round() as u64));
     let mut chart = Chart::over_time(span, y);
     let column = |pause: &Pause| {
         pause.start_ns.saturating_sub(span.from_ns) / ((span.to_ns - span.from_ns) / COLUMNS + 1)
     };
-    for together in report.pauses.chunk_by(|a, b| column(a) == column(b)) {
+    for together in report.counted().chunk_by(|a, b| column(a) == column(b)) {
         let Some(pause) = together.iter().max_by_key(|pause| pause.duration_ns) else { continue };
         let mut tip = format!("{}: {}", seconds(pause.start_ns), pauses::described(pause, " "));
         if together.len() > 1 {
-            tip += &format!("\nthe longest of {}", counted(together.len() as u64, "pause"));
+            tip += &format!(
+                "\nthe longest of {}",
+                counted(together.len() as u64, pauses::noun(report))
+            );
         }
         let edges = (chart.at(pause.start_ns), chart.at(pause.end_ns()));
         chart.column(edges, &[("own", pause.duration_ns as f64)], &tip);
     }
-    let has_losses = chart.losses(findings.activity.gaps.iter().filter(|gap| gap.is_programs));
+    let has_losses = chart.losses(
+        findings.activity.gaps.iter().filter(|gap| gap.is_programs && !gap.loss.spares_switches),
+    );
     chart.draw(
         size,
-        "Length of each GC pause",
+        &format!("Length of each {}", pauses::noun(report)),
         legend(has_losses.then(|| ("lost", "data lost".into()))),
     )
 }

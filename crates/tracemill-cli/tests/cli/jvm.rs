@@ -85,6 +85,7 @@ fn requests_that_cannot_be_met_say_why() {
     scratch.run("pauses app.jfr --tid 101").ends(2, &["stops every thread"]);
     std::fs::copy(scratch.path("app.jfr"), scratch.path("other.jfr")).unwrap();
     scratch.run("pauses app.jfr other.jfr").ends(2, &["one JVM"]);
+    scratch.run("pauses --gc-only").ends(2, &["a JVM's recording"]);
     scratch.run("pauses --events").ends(1, &["--goal"]);
     scratch.run("explain app.jfr").ends(1, &["tracemill pauses"]);
 }
@@ -97,13 +98,13 @@ fn a_neighbour_is_not_taken_for_the_jvm() {
 
 #[test]
 fn a_missing_chunk_is_a_loss_and_a_repeated_one_counts_once() {
-    let chunk = |start_ns| {
+    let chunk = |start_ns, gc_id| {
         let mut chunk = Chunk::new(start_ns);
         chunk.thread(101, "VM Thread");
-        chunk.pause(101, 0, "G1New", start_ns + MS, MS);
+        chunk.pause(101, gc_id, "G1New", start_ns + MS, MS);
         chunk.bytes()
     };
-    let (first, later) = (chunk(START), chunk(START + 3_600_000 * MS));
+    let (first, later) = (chunk(START, 0), chunk(START + 3_600_000 * MS, 1));
     let report = |bytes: &[u8]| {
         let report = Scratch::new(bytes).run("pauses --json").json();
         [&report["pause_ns"], &report["losses"]].map(|figure| figure.as_u64().unwrap())
@@ -114,4 +115,31 @@ fn a_missing_chunk_is_a_loss_and_a_repeated_one_counts_once() {
     let scratch = Scratch::new(&[&first[..], &later[..40]].concat());
     scratch.run("convert -o copy").ends(3, &["cut short"]);
     assert_eq!(scratch.run("info copy --json").json()["losses"], 1);
+}
+
+#[test]
+fn a_folder_of_two_jvms_is_refused_as_two_arguments_are() {
+    let bytes = |start_ns| Chunk::new(start_ns).pause(101, 0, "G1New", start_ns, MS).bytes();
+    let scratch = recordings("G1New", None);
+    std::fs::create_dir(scratch.path("jvms")).unwrap();
+    let scratch =
+        scratch.with("jvms/a.jfr", &bytes(START)).with("jvms/b.jfr", &bytes(START + 5 * MS));
+    for command in ["pauses jvms", "explain perf.data jvms"] {
+        scratch.run(command).ends(2, &["more than one JVM"]);
+    }
+    assert!(scratch.run("report jvms -o -").ok().contains("more than one JVM"));
+}
+
+#[test]
+fn the_headline_counts_allocation_stalls_unless_only_gc_is_asked_for() {
+    let mut chunk = Chunk::new(START);
+    chunk.pause(101, 0, "Z", START, MS).pause(101, 1, "Z", START + 999 * MS, MS);
+    chunk.event("jdk.ZAllocationStall", START + 100 * MS, |length| length.int(600 * MS));
+    let scratch = Scratch::new(&chunk.bytes());
+    let all = scratch.run("pauses --goal 50ms/100ms").ok();
+    let total = "3 stops, 602 ms in all: 60.2% of 1.00 s, with 2.00 ms in GC pauses";
+    assert!(all.contains("was missed after 1 stop.") && all.contains(total), "{all}");
+    assert!(scratch.run("report -o -").ok().contains(total));
+    let gc = scratch.run("pauses --goal 50ms/100ms --gc-only").ok();
+    assert!(gc.contains("was met.") && gc.contains("2 pauses, 2.00 ms in all"), "{gc}");
 }

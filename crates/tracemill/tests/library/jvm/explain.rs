@@ -213,3 +213,10 @@ fn a_quota_takes_its_part_of_a_pause() {
     );
     assert!(gc.pauses > 20 && most.ns > gc.pause_ns / 10 * 9, "{gc:?}");
 }
+
+#[test]
+fn a_pause_that_the_marking_thread_reports_does_not_hide_the_jvm() {
+    let mut jvm = jvm(101, 0);
+    jvm.thread(103, "G1 Main Marker").pause(103, PAUSES + 1, "G1Old", START + 900 * MS, MS);
+    assert_eq!(explain(&[&kernel(), &jvm.bytes()], None).unwrap().gc.unwrap().pauses, PAUSES);
+}

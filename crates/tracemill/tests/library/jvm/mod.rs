@@ -4,6 +4,7 @@ mod curve;
 mod explain;
 mod pauses;
 mod reader;
+mod stops;
 
 /// When the recordings begin, from the Unix epoch.
 const START: u64 = 1_700_000_000_000_000_000;

@@ -8,14 +8,14 @@ use super::START;
 use crate::support::{MS, open, wait_and_run};
 
 /// A young pause, and G1's figure at its end, against a goal of 50 ms in 500.
-fn young(chunk: &mut Chunk, gc_id: u64, start_ms: u64, length_ms: u64, own_ms: u64) {
+pub fn young(chunk: &mut Chunk, gc_id: u64, start_ms: u64, length_ms: u64, own_ms: u64) {
     chunk.pause(1, gc_id, "G1New", START + start_ms * MS, length_ms * MS);
     chunk.event("jdk.G1MMU", START + (start_ms + length_ms) * MS, |fields| {
         fields.int(500).int(own_ms).int(50)
     });
 }
 
-fn report(bytes: &[u8], options: PausesOptions) -> Pauses {
+pub fn report(bytes: &[u8], options: PausesOptions) -> Pauses {
     Pauses::of(&mut open(bytes), &options).unwrap()
 }
 
@@ -25,9 +25,10 @@ fn a_full_gc_misses_a_goal_that_g1_says_was_met() {
     young(&mut chunk, 1, 0, 10, 10);
     chunk.pause(1, 2, "G1Full", START + 600 * MS, 100 * MS);
     young(&mut chunk, 3, 800, 20, 20);
-    chunk.event("jdk.SafepointBegin", START + 799 * MS, |length| length.int(MS));
+    chunk.event("jdk.SafepointBegin", START + 799 * MS, |fields| fields.int(MS).int(1).int(1));
     let windows_ns = vec![100 * MS, 400 * MS, 900 * MS];
-    let report = report(&chunk.bytes(), PausesOptions { windows_ns, ..Default::default() });
+    let options = PausesOptions { windows_ns, gc_only: true, ..Default::default() };
+    let report = report(&chunk.bytes(), options);
 
     let kinds: Vec<_> = report
         .kinds
@@ -44,7 +45,10 @@ fn a_full_gc_misses_a_goal_that_g1_says_was_met() {
         (MS, true)
     );
     let goal = report.goal.unwrap();
-    assert_eq!((goal.met, goal.own_violations, goal.own_worst_ns), (false, Some(0), Some(20 * MS)));
+    assert_eq!(
+        (goal.met, goal.own_violations, goal.own_worst_ns),
+        (Some(false), Some(0), Some(20 * MS))
+    );
     let violations: Vec<_> = goal
         .violations
         .iter()

@@ -16,7 +16,7 @@ use self::split::Split;
 use super::cast::Cast;
 use super::quota::Throttles;
 use super::study::Study;
-use crate::pauses::{Log, Pause};
+use crate::pauses::{Log, Pause, curve, stops};
 
 const WORST: usize = 5;
 /// A rise needs this many pauses on each side, this ratio of means, and this many standard errors.
@@ -145,13 +145,21 @@ fn report(
     if throttles.blindness.is_some() {
         caveats.push("the trace cannot show CPU quotas, so time lost to one is put down to whatever held the CPU".into());
     }
-    if !losses.is_empty() {
+    if log.may_lack_pauses(window) {
         caveats.push(format!("the JVM's recording has {losses}, so pauses may be missing"));
     }
     if log.unplaced_ns > 0 {
         caveats.push(format!(
             "{} of pauses have no jdk.GCPhasePause events, and are left out",
             duration(log.unplaced_ns)
+        ));
+    }
+    let [gc_ns, stopped_ns] =
+        [&log.pauses, &stops::of(log)].map(|all| curve(window, all).pause_ns());
+    if stopped_ns / 2 > gc_ns {
+        caveats.push(format!(
+            "safepoints and allocation stalls stopped the JVM for another {}; see `tracemill pauses`",
+            duration(stopped_ns - gc_ns)
         ));
     }
     Ok(Gc {
