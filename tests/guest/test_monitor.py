@@ -62,3 +62,19 @@ class Monitor(GuestTest):
         self.member("busy", 'timeout 20 sh -c "while :; do :; done"')
         printed = self.sh("tracemill monitor --interval 1s -d 1.5s --cgroup busy").stdout
         self.assertEqual(len(re.findall("^/busy ", printed, re.MULTILINE)), 2, printed)
+
+    def test_a_removed_cgroups_throttling_is_not_taken_for_an_idle_cpu(self):
+        _, address, _ = self.monitor()
+        (CGROUPS / "brief").mkdir()
+        (CGROUPS / "brief/cpu.max").write_text("10000 100000")
+        spin = f"echo $$ >{CGROUPS}/brief/cgroup.procs; while :; do :; done"
+        self.sh(f"timeout 1.9 sh -c '{spin}'; rmdir {CGROUPS}/brief")
+        # The next reading of the counters is within a second, and the row stays for four more.
+        time.sleep(2.5)
+        series = samples(scrape(address), "/brief")
+        throttled, unknown, idle = (
+            series["waiting_seconds_total", cause] for cause in ("throttled", "unknown", "idle")
+        )
+        print(f"{throttled=:.2f} {unknown=:.2f} {idle=:.2f} ", end="")
+        self.assertGreater(throttled + unknown, 1.2)
+        self.assertLess(idle, 0.1)

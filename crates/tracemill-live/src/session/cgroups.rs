@@ -55,7 +55,7 @@ impl Cgroups {
         let Some(inotify) = &self.inotify else { return };
         let mut buffer = [MaybeUninit::uninit(); 4096];
         let mut reader = inotify::Reader::new(inotify, &mut buffer);
-        let (mut trees, mut quotas) = (Vec::new(), Vec::new());
+        let (mut trees, mut quotas, mut emptied) = (Vec::new(), Vec::new(), Vec::new());
         while let Ok(event) = reader.next() {
             let name = OsStr::from_bytes(event.file_name().unwrap_or_default().to_bytes());
             match self.by_watch.get(&event.wd()) {
@@ -64,10 +64,17 @@ impl Cgroups {
                     trees.push(parent.join(name))
                 }
                 Some(cgroup) if name == "cgroup.subtree_control" => trees.push(cgroup.clone()),
+                Some(cgroup) if name == "cgroup.events" => emptied.push(cgroup.clone()),
                 Some(cgroup) if QUOTA_FILES.iter().any(|file| name == *file) => {
                     quotas.push(cgroup.clone())
                 }
                 _ => {}
+            }
+        }
+        // A cgroup's counters go with it, and it is often removed as soon as it is empty.
+        for cgroup in emptied {
+            if let Some(known) = self.known.get_mut(&cgroup).filter(|known| known.is_limited()) {
+                known.read_counters(&self.hierarchy, &cgroup, now_ns, out);
             }
         }
         trees.sort();
@@ -183,6 +190,8 @@ impl Known {
         if std::mem::replace(&mut self.quota, quota) != quota {
             self.tell_quota(now_ns, out);
             if was_limited || self.is_limited() {
+                // The kernel reports changes to this file only once something has looked it up.
+                let _ = hierarchy.folder(cgroup).join("cgroup.events").metadata();
                 self.read_counters(hierarchy, cgroup, now_ns, out);
             }
         }

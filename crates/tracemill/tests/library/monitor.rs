@@ -1,6 +1,7 @@
 //! The monitor's figures, on recordings. `tests/guest` has it on a running kernel.
 #![cfg(all(target_os = "linux", feature = "live"))]
 
+use std::collections::BTreeMap;
 use std::io::Cursor;
 
 use proptest::prelude::*;
@@ -12,7 +13,7 @@ use tracemill::sched::{Figures, GroupBy, Latency, LatencyOptions, MeterOptions};
 use tracemill_testkit::State::*;
 use tracemill_testkit::{Options, Recording, Simulation, Tracepoint};
 
-use crate::support::{MS, note, open, seeded};
+use crate::support::{MS, caused_ns, note, open, seeded};
 
 /// The figures after each round.
 fn rounds(bytes: &[u8], options: MeterOptions) -> Vec<Figures> {
@@ -30,6 +31,90 @@ fn reading(t: &mut Recording, time_ns: u64, path: &str, throttled_ns: u64) {
     note(t, time_ns, [11, 0, 0, 0], "");
 }
 
+/// Records that the cgroups `paths` have no CPU limit.
+fn unlimited(t: &mut Recording, paths: &[&str]) {
+    paths.iter().for_each(|path| note(t, 0, [8, 0, 0, 0], path));
+}
+
+/// `/api` has a quota, and from 1 s on waits 80 ms of each of `periods` periods while a hog runs.
+/// `after` is called at the end of each period, with its number from 1.
+fn throttled(periods: u64, after: impl Fn(&mut Recording, u64)) -> [u64; 3] {
+    let mut t = Options::new().record();
+    t.thread(10, "api").cgroup("/api").running_on(0);
+    t.thread(20, "hog").cgroup("/batch");
+    note(&mut t, 0, [8, 20 * MS, 100 * MS, 0], "/api");
+    reading(&mut t, 0, "/api", 0);
+    for period in 1..=periods {
+        t.at((920 + 100 * period) * MS).switch(10, Preempted, 20);
+        t.at((1_000 + 100 * period) * MS).switch(20, Preempted, 10);
+        after(&mut t, period);
+    }
+    let causes = &totals(&t.bytes()).cgroups["/api"].causes;
+    [Cause::Throttled, Cause::Unknown, Cause::Neighbour].map(|cause| causes[&cause] / MS)
+}
+
+fn read_after(t: &mut Recording, period: u64) {
+    reading(t, (1_001 + 100 * period) * MS, "/api", 80 * MS * period);
+}
+
+#[test]
+fn stalls_wait_for_a_late_reading() {
+    let split = throttled(4_000, |t, period| {
+        if period % 2_000 == 0 {
+            read_after(t, period);
+        }
+    });
+    assert_eq!(split, [320_000, 0, 0]);
+}
+
+#[test]
+fn stalls_that_no_reading_follows_are_unknown() {
+    let killed = throttled(15, |t, period| {
+        if period == 10 {
+            read_after(t, period);
+        }
+    });
+    assert_eq!(killed, [800, 400, 0]);
+}
+
+#[test]
+fn a_removed_cgroups_stalls_are_known_up_to_its_last_reading() {
+    let split = throttled(15, |t, period| match period {
+        10 => read_after(t, period),
+        12 => note(t, 2_201 * MS, [9, 0, 0, 960 * MS], "/api"),
+        15 => {
+            let (removed, api_id) = (10, 2);
+            note(t, 2_501 * MS, [removed, api_id, 0, 0], "");
+            note(t, 2_502 * MS, [11, 0, 0, 0], "");
+        }
+        _ => {}
+    });
+    assert_eq!(split, [960, 240, 0]);
+}
+
+#[test]
+fn without_quotas_whoever_held_the_cpu_is_no_culprit() {
+    let mut t = Options::new().record();
+    t.thread(10, "web").cgroup("/web").running_on(0);
+    t.thread(11, "web").cgroup("/web");
+    t.thread(20, "hog").cgroup("/batch");
+    t.thread(30, "kworker").cgroup("/");
+    t.at(1_000 * MS).switch(10, Preempted, 11);
+    t.at(1_003 * MS).wakeup(30).switch(11, Sleeping, 20);
+    t.at(1_010 * MS).switch(20, Sleeping, 0);
+    t.at(1_012 * MS).switch(0, Runnable, 10);
+    t.at(1_013 * MS).switch(10, Sleeping, 30);
+    t.at(1_014 * MS).switch(30, Sleeping, 0);
+
+    let figures = totals(&t.bytes());
+    let (web, root) = (&figures.cgroups["/web"], &figures.cgroups["/"]);
+    let causes = [(Cause::Unknown, 9 * MS), (Cause::Interrupt, 0), (Cause::Own, 3 * MS)];
+    assert_eq!((&web.causes, web.culprits.len()), (&causes.into(), 0));
+    assert_eq!((&*web.held_by[0].by, web.held_by[0].ns), ("/batch", 7 * MS));
+    // The root can have no quota.
+    assert_eq!((root.causes[&Cause::Neighbour], root.causes[&Cause::Idle]), (8 * MS, 2 * MS));
+}
+
 proptest! {
     #![proptest_config(seeded(12))]
 
@@ -44,10 +129,19 @@ proptest! {
             let options = ExplainOptions { selection: Selection { subject, ..Selection::default() }, ..ExplainOptions::default() };
             let victim = Explanation::of(&mut open(&bytes), None, &options).unwrap().victim;
             prop_assert_eq!(Some(row.waiting_ns()), victim.wait_ns);
-            for (&cause, &ns) in &row.causes {
-                let shares = victim.causes.iter().filter(|share| share.cause == cause);
-                prop_assert_eq!(ns, shares.map(|share| share.ns).sum::<u64>(), "{}", cause);
-            }
+            // The recording has no quotas, so the monitor only says who held the CPU.
+            let sum = |causes: &[Cause]| causes.iter().map(|&cause| caused_ns(&victim, cause)).sum::<u64>();
+            let expected = [
+                (Cause::Unknown, sum(&[Cause::Unknown, Cause::Neighbour, Cause::Idle])),
+                (Cause::Interrupt, sum(&[Cause::Interrupt])),
+                (Cause::Own, sum(&[Cause::Own])),
+            ];
+            prop_assert_eq!(row.causes, expected.into());
+            let neighbours = victim.causes.iter().filter(|share| share.cause == Cause::Neighbour);
+            prop_assert_eq!(
+                row.held_by.into_iter().map(|held| (Some(held.by), held.ns)).collect::<BTreeMap<_, _>>(),
+                neighbours.map(|share| (share.by.clone(), share.ns)).collect()
+            );
         }
     }
 }
@@ -78,6 +172,7 @@ fn the_kernels_count_of_throttling_goes_to_the_long_stalls() {
     t.thread(11, "log").cgroup("/pod/log");
     t.thread(20, "hog").cgroup("/batch");
     note(&mut t, 0, [8, 20 * MS, 100 * MS, 0], "/pod");
+    unlimited(&mut t, &["/pod/api", "/pod/log"]);
     reading(&mut t, 0, "/pod", 500 * MS);
     // The hog takes 4 ms. Then the quota stops both cgroups for 80 ms, which the kernel counts once.
     t.at(1_000 * MS).switch(10, Preempted, 20);
@@ -103,6 +198,7 @@ fn starvation_shows_while_it_lasts_and_a_loss_ends_it() {
     let mut t = Options::new().record();
     t.thread(10, "web").cgroup("/web").running_on(0);
     t.thread(20, "hog").cgroup("/batch");
+    unlimited(&mut t, &["/web"]);
     t.at(1_000 * MS).switch(10, Preempted, 20);
     t.at(3_000 * MS).irq_entry(1, "disk").irq_exit(1);
     note(&mut t, 3_000 * MS, [11, 0, 0, 0], "");

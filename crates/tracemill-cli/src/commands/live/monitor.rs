@@ -144,7 +144,10 @@ fn show(Report { figures, hidden_rows }: &Report, out: &mut dyn Write) -> io::Re
     if figures.cgroups.values().all(|row| !row.causes.contains_key(&Cause::Throttled))
         && !figures.cgroups.is_empty()
     {
-        writeln!(out, "Quotas are unknown, so the causes say only who held the CPU.")?;
+        writeln!(
+            out,
+            "Quotas are unknown, so waiting that may be throttling has the cause unknown."
+        )?;
     }
 
     let mut rows: Vec<_> = figures.cgroups.iter().collect();
@@ -181,9 +184,11 @@ fn main_cause(row: &CgroupFigures) -> String {
         let culprit = row
             .culprits
             .iter()
+            .chain(&row.held_by)
             .filter(|culprit| culprit.cause == cause)
             .max_by_key(|culprit| culprit.ns);
-        let by = culprit.map(|culprit| format!(": {}", printable(short_cgroup(&culprit.by))));
+        let link = if cause == Cause::Unknown { "; CPU held by" } else { ":" };
+        let by = culprit.map(|culprit| format!("{link} {}", printable(short_cgroup(&culprit.by))));
         format!(
             "{:>4} {cause}{}",
             percent(ns as f64 / row.waiting_ns() as f64, 0),

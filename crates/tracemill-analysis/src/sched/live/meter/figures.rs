@@ -67,11 +67,13 @@ pub struct CgroupFigures {
     pub buckets: [u64; BOUNDS + 1],
     /// Waits that are left out, since their length is unknown.
     pub discarded_waits: u64,
-    /// Waiting by cause, whether it has ended or not. `Throttled` is absent unless the quotas over
-    /// the cgroup are known, and then the other causes say only who held the CPU.
+    /// Waiting by cause, whether it has ended or not. Where the quotas over the cgroup are not
+    /// known, `Throttled` is absent, and all waiting that may be throttling is `Unknown`.
     pub causes: BTreeMap<Cause, u64>,
     /// Those that have caused most of its waiting lately, the worst first.
     pub culprits: Vec<Culprit>,
+    /// Likewise the cgroups that held the CPU during that unknown waiting.
+    pub held_by: Vec<Culprit>,
     /// When these totals began.
     pub since_ns: u64,
 }
@@ -79,7 +81,7 @@ pub struct CgroupFigures {
 /// A neighbour, a quota or an interrupt that makes a cgroup wait.
 #[derive(Clone, Debug, Serialize)]
 pub struct Culprit {
-    /// Which of the three it is.
+    /// Which of the three it is; `Unknown` in [`CgroupFigures::held_by`].
     pub cause: Cause,
     /// The cgroup, or the interrupt.
     pub by: String,
@@ -164,6 +166,18 @@ impl Figures {
             self.discarded_waits += tally.discarded_waits;
             self.row(label(party), machine, options).into_iter().for_each(|row| row.add(&tally));
         }
+        // The root can have no quota. But with cgroup v1, every thread may seem to be there.
+        let has_cgroups = machine.context.cgroup_paths().any(|path| path != "/");
+        let knows_quotas = |party: Party| {
+            party.path(machine).is_some_and(|path| {
+                machine.context.quota(path).is_some() || (path == "/" && has_cgroups)
+            })
+        };
+        // A cgroup is not throttled on a CPU that it holds.
+        let is_inside = |holder: Party, victim: Party| {
+            let paths = holder.path(machine).zip(victim.path(machine)).filter(|_| has_cgroups);
+            paths.is_some_and(|(holder, victim)| is_within(holder, victim))
+        };
         let mut blamed = HashMap::<_, u64>::new();
         for ((victim, blocker), ns) in sums.blamed.into_iter().filter(|&(_, ns)| ns > 0) {
             let (cause, by) = match blocker {
@@ -172,7 +186,11 @@ impl Figures {
                 Blocker::Interrupt(source) => {
                     (Cause::Interrupt, Some(&*machine.dictionary.interrupts[source as usize]))
                 }
+                Blocker::Idle if !knows_quotas(victim) => (Cause::Unknown, None),
                 Blocker::Idle => (Cause::Idle, None),
+                Blocker::Thread(holder) if !knows_quotas(victim) && !is_inside(holder, victim) => {
+                    (Cause::Unknown, Some(label(holder)))
+                }
                 Blocker::Thread(holder) => match label(holder) {
                     Self::UNKNOWN => (Cause::Neighbour, Some(Self::UNKNOWN)),
                     own if own == label(victim) => (Cause::Own, None),
@@ -185,7 +203,10 @@ impl Figures {
         for ((victim, cause, by), ns) in blamed {
             self.row(victim, machine, options).into_iter().for_each(|row| row.blame(cause, by, ns));
         }
-        self.cgroups.values_mut().for_each(|row| row.rank_culprits(|by| existing.contains(by)));
+        for list in self.cgroups.values_mut().flat_map(|row| [&mut row.culprits, &mut row.held_by])
+        {
+            rank(list, |by| existing.contains(by));
+        }
         (self.to_ns, self.switches) = (machine.now_ns, tracker.seen.switches);
         self.missed_switches = tracker.seen.missed_switches;
     }
@@ -207,10 +228,11 @@ impl Figures {
             self.cgroups.len() >= options.most_cgroups && !self.cgroups.contains_key(label);
         let label = if is_full { Self::OTHER } else { label };
         if !self.cgroups.contains_key(label) {
-            let always =
-                [Cause::Unknown, Cause::Interrupt, Cause::Own, Cause::Neighbour, Cause::Idle];
-            let knows_quota = machine.context.quota(label).is_some().then_some(Cause::Throttled);
-            let causes = always.into_iter().chain(knows_quota).map(|cause| (cause, 0)).collect();
+            let mut causes = vec![Cause::Unknown, Cause::Interrupt, Cause::Own];
+            if machine.context.quota(label).is_some() {
+                causes.extend([Cause::Throttled, Cause::Neighbour, Cause::Idle]);
+            }
+            let causes = causes.into_iter().map(|cause| (cause, 0)).collect();
             self.cgroups.insert(
                 label.into(),
                 CgroupFigures { causes, since_ns: self.to_ns, ..CgroupFigures::default() },
@@ -267,9 +289,9 @@ impl CgroupFigures {
         let sum = self.causes.entry(cause).or_default();
         *sum = sum.saturating_add(ns);
         let Some(by) = by else { return };
+        let list = if cause == Cause::Unknown { &mut self.held_by } else { &mut self.culprits };
         // A round has each culprit once, so only those of earlier rounds need be searched.
-        let known = self
-            .culprits
+        let known = list
             .iter_mut()
             .take(CULPRITS_FOLLOWED)
             .find(|known| known.cause == cause && known.by == by);
@@ -277,30 +299,11 @@ impl CgroupFigures {
             Some(known) => {
                 (known.ns, known.weight) = (known.ns.saturating_add(ns), known.weight + ns as f64)
             }
-            None => self.culprits.push(Culprit { cause, by: by.into(), ns, weight: ns as f64 }),
+            None => list.push(Culprit { cause, by: by.into(), ns, weight: ns as f64 }),
         }
     }
 
-    fn rank_culprits(&mut self, exists: impl Fn(&str) -> bool) {
-        self.culprits.retain(|culprit| culprit.cause != Cause::Neighbour || exists(&culprit.by));
-        self.culprits.sort_by(|a, b| b.weight.total_cmp(&a.weight).then_with(|| a.by.cmp(&b.by)));
-        self.culprits.truncate(CULPRITS_FOLLOWED);
-        self.culprits.shrink_to(CULPRITS_FOLLOWED);
-        self.culprits.iter_mut().for_each(|culprit| culprit.weight *= FADING);
-    }
-
     fn since(&self, earlier: &Self) -> Self {
-        let culprit = |culprit: &Culprit| {
-            let before = earlier
-                .culprits
-                .iter()
-                .find(|other| (other.cause, &other.by) == (culprit.cause, &culprit.by));
-            let ns =
-                before.and_then(|before| culprit.ns.checked_sub(before.ns)).unwrap_or(culprit.ns);
-            (ns > 0).then(|| Culprit { ns, ..culprit.clone() })
-        };
-        let mut culprits: Vec<_> = self.culprits.iter().filter_map(culprit).collect();
-        culprits.sort_by_key(|culprit| std::cmp::Reverse(culprit.ns));
         let cause =
             |(&cause, &ns): (&Cause, &u64)| (cause, ns - earlier.causes.get(&cause).unwrap_or(&0));
         Self {
@@ -309,8 +312,32 @@ impl CgroupFigures {
             buckets: std::array::from_fn(|index| self.buckets[index] - earlier.buckets[index]),
             discarded_waits: self.discarded_waits - earlier.discarded_waits,
             causes: self.causes.iter().map(cause).collect(),
-            culprits,
+            culprits: growth(&self.culprits, &earlier.culprits),
+            held_by: growth(&self.held_by, &earlier.held_by),
             since_ns: self.since_ns,
         }
     }
+}
+
+/// Keeps the worst of `culprits`, without the cgroups that no longer exist.
+fn rank(culprits: &mut Vec<Culprit>, exists: impl Fn(&str) -> bool) {
+    culprits
+        .retain(|one| !matches!(one.cause, Cause::Neighbour | Cause::Unknown) || exists(&one.by));
+    culprits.sort_by(|a, b| b.weight.total_cmp(&a.weight).then_with(|| a.by.cmp(&b.by)));
+    culprits.truncate(CULPRITS_FOLLOWED);
+    culprits.shrink_to(CULPRITS_FOLLOWED);
+    culprits.iter_mut().for_each(|culprit| culprit.weight *= FADING);
+}
+
+/// What each of `culprits` has added since `earlier`, the most first.
+fn growth(culprits: &[Culprit], earlier: &[Culprit]) -> Vec<Culprit> {
+    let grown = |culprit: &Culprit| {
+        let before =
+            earlier.iter().find(|other| (other.cause, &other.by) == (culprit.cause, &culprit.by));
+        let ns = before.and_then(|before| culprit.ns.checked_sub(before.ns)).unwrap_or(culprit.ns);
+        (ns > 0).then(|| Culprit { ns, ..culprit.clone() })
+    };
+    let mut culprits: Vec<_> = culprits.iter().filter_map(grown).collect();
+    culprits.sort_by_key(|culprit| std::cmp::Reverse(culprit.ns));
+    culprits
 }

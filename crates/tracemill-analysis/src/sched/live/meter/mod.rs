@@ -18,7 +18,7 @@ use tracemill_model::filter::resolve_cgroup;
 use tracemill_model::{Error, Result, Source, TraceInfo};
 
 pub use self::figures::{CgroupFigures, Culprit, Figures, MeterOptions};
-use self::queues::Queues;
+use self::queues::{Queues, RoundEnd};
 use super::follower::Follower;
 use crate::sched::Absent;
 
@@ -58,8 +58,10 @@ impl Meter {
             batch.map_or(Ok(()), |batch| self.follower.feed(&batch, &mut self.queues))?;
             let tracker = self.follower.tracker();
             let since_ns = self.figures.to_ns.max(tracker.start_ns.unwrap_or(0));
-            if self.has_ended || tracker.machine.now_ns - since_ns > LONGEST_ROUND_NS {
-                self.queues.end_round(&tracker.machine, self.has_ended);
+            if self.has_ended {
+                self.queues.end_round(&tracker.machine, RoundEnd::Last);
+            } else if tracker.machine.now_ns - since_ns > LONGEST_ROUND_NS {
+                self.queues.end_round(&tracker.machine, RoundEnd::Overdue);
             }
         }
         let tracker = self.follower.tracker();

@@ -78,6 +78,17 @@ struct Cpu {
     queues: Vec<Queue>,
 }
 
+/// Why a round ends.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum RoundEnd {
+    /// The kernel's counters have been read.
+    Read,
+    /// They have not been for long. The stalls that depend on them are kept until they are.
+    Overdue,
+    /// The stream has ended.
+    Last,
+}
+
 #[derive(Default)]
 pub(super) struct Queues {
     cpus: Vec<Cpu>,
@@ -97,7 +108,7 @@ impl Queues {
     }
 
     /// Brings the sums up to now, with their throttling.
-    pub fn end_round(&mut self, machine: &Machine, is_last: bool) {
+    pub fn end_round(&mut self, machine: &Machine, end: RoundEnd) {
         for (cpu, state) in (0..).zip(&machine.cpus) {
             if let Some(thread) = state.holder {
                 self.count_run(machine, thread, cpu, state.since_ns, machine.now_ns);
@@ -105,12 +116,14 @@ impl Queues {
             self.charge(cpu, machine.now_ns);
             let holder = self.cpus[cpu as usize].holder;
             self.restart(cpu, |queue| {
-                is_last
+                end == RoundEnd::Last
                     || Some(queue.party) == holder
                     || machine.now_ns - queue.since_ns > LONGEST_STALL_NS
             });
         }
-        self.quotas.settle(machine, &mut self.sums);
+        if end != RoundEnd::Overdue {
+            self.quotas.settle(machine, &mut self.sums, end == RoundEnd::Last);
+        }
         self.has_round = true;
     }
 
@@ -294,9 +307,9 @@ impl Observer for Queues {
     }
 
     fn updated(&mut self, machine: &Machine, update: &Update) {
-        self.quotas.take(update);
+        self.quotas.take(machine, update);
         if let Update::CountersRead = update {
-            self.end_round(machine, false);
+            self.end_round(machine, RoundEnd::Read);
         }
     }
 

@@ -4,6 +4,7 @@
 //! `cpu.stat` says for how long, summed over CPUs, a quota stopped its cgroup since the last
 //! reading, but not when. A quota stops it for the rest of a period, while a neighbour does so for
 //! a time slice. So that time is laid over the stalls below the quota, the longest first.
+//! A stall that no reading follows, as when its cgroup is removed, may be either and is unknown.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
@@ -39,12 +40,17 @@ impl Stall {
 }
 
 /// One cgroup's counter.
+#[derive(Default)]
 struct Counter {
     read_ns: u64,
     /// Its growth since the last round.
     fresh_ns: u64,
     /// What no stall took in the last round, as when the stall had not yet ended.
     carried_ns: u64,
+    /// When it was last known to be up to date.
+    current_at_ns: u64,
+    /// Whether no later reading will come.
+    has_ended: bool,
 }
 
 #[derive(Default)]
@@ -55,14 +61,26 @@ pub(super) struct Quotas {
 }
 
 impl Quotas {
-    pub fn take(&mut self, update: &Update) {
-        if let Update::Throttling { path, throttled_ns, .. } = update {
-            let first = Counter { read_ns: *throttled_ns, fresh_ns: 0, carried_ns: 0 };
-            let counter = self.counters.entry(path.clone()).or_insert(first);
-            // A counter that goes back is that of a new cgroup with the same path.
-            let growth_ns =
-                throttled_ns.saturating_sub(std::mem::replace(&mut counter.read_ns, *throttled_ns));
-            counter.fresh_ns = counter.fresh_ns.saturating_add(growth_ns);
+    pub fn take(&mut self, machine: &Machine, update: &Update) {
+        match update {
+            Update::Throttling { path, throttled_ns, .. } => {
+                let first = Counter { read_ns: *throttled_ns, ..Counter::default() };
+                let counter = self.counters.entry(path.clone()).or_insert(first);
+                // A counter that goes back is that of a new cgroup with the same path.
+                let before_ns = std::mem::replace(&mut counter.read_ns, *throttled_ns);
+                counter.fresh_ns =
+                    counter.fresh_ns.saturating_add(throttled_ns.saturating_sub(before_ns));
+                if !counter.has_ended {
+                    counter.current_at_ns = machine.now_ns;
+                }
+            }
+            Update::CgroupRemoved { id } => {
+                let path = machine.context.cgroup_path(*id);
+                if let Some(counter) = path.and_then(|path| self.counters.get_mut(path)) {
+                    counter.has_ended = true;
+                }
+            }
+            _ => {}
         }
     }
 
@@ -78,8 +96,8 @@ impl Quotas {
         self.stalls.push(stall);
     }
 
-    /// Books all the stalls that are held.
-    pub fn settle(&mut self, machine: &Machine, sums: &mut Sums) {
+    /// Books all the stalls that are held. The counters have just been read, unless `is_last`.
+    pub fn settle(&mut self, machine: &Machine, sums: &mut Sums, is_last: bool) {
         self.counters.retain(|path, _| machine.context.throttling(path).is_some());
         self.stalls.sort_by_key(|stall| Reverse(stall.time_ns.end - stall.time_ns.start));
         let mut below = BTreeMap::<_, Vec<_>>::new();
@@ -111,13 +129,26 @@ impl Quotas {
             sums.quotas.push(path.into());
             left_ns.insert(path, spread.left_ns);
         }
+        for stall in &self.stalls {
+            let is_unread = |path: &&str| {
+                self.counters.get(*path).is_some_and(|of| {
+                    (is_last || of.has_ended)
+                        && of.current_at_ns < stall.time_ns.end
+                        && machine.context.quota(path) != Some(None)
+                })
+            };
+            let unread =
+                stall.party.path(machine).and_then(|path| ancestors(path).rfind(is_unread));
+            book(stall, unread, machine, sums);
+        }
         for (path, counter) in &mut self.counters {
+            (counter.current_at_ns, counter.has_ended) = (machine.now_ns, false);
             let fresh_ns = std::mem::take(&mut counter.fresh_ns);
             counter.carried_ns =
                 left_ns.get(&**path).map_or(fresh_ns, |&left_ns| left_ns.min(fresh_ns));
         }
         self.charges = 0;
-        self.stalls.drain(..).for_each(|stall| book(&stall, machine, sums));
+        self.stalls.clear();
     }
 }
 
@@ -126,7 +157,8 @@ fn is_outside(machine: &Machine, charge: &Charge, quota: &str) -> bool {
     !matches!(charge.blocker, Blocker::Thread(holder) if holder.path(machine).is_some_and(|path| is_within(path, quota)))
 }
 
-fn book(stall: &Stall, machine: &Machine, sums: &mut Sums) {
+/// `unread` is a cgroup whose quota may have stopped it, and whose counter was not read afterwards.
+fn book(stall: &Stall, unread: Option<&str>, machine: &Machine, sums: &mut Sums) {
     for charge in &stall.charges {
         let mut rest_ns = charge.wait_ns;
         if let Some((quota, share)) = stall.throttled
@@ -136,7 +168,13 @@ fn book(stall: &Stall, machine: &Machine, sums: &mut Sums) {
             sums.blame(stall.party, Blocker::Quota(quota), throttled_ns);
             rest_ns -= throttled_ns;
         }
-        sums.blame(stall.party, charge.blocker, rest_ns);
+        let is_unknown = unread.is_some_and(|quota| is_outside(machine, charge, quota))
+            && !matches!(charge.blocker, Blocker::Interrupt(_));
+        sums.blame(
+            stall.party,
+            if is_unknown { Blocker::Unknown } else { charge.blocker },
+            rest_ns,
+        );
     }
 }
 
