@@ -115,6 +115,16 @@ class Tables(Case):
         with self.assertRaisesRegex(tracemill.Error, "destroy the input"):
             trace.to_parquet(symbols, force=True)
 
+    def test_without_symbols_nobody_is_blamed(self) -> None:
+        trace = tracemill.open(EXAMPLE)
+        with self.assertWarnsRegex(tracemill.TraceWarning, "CPU quota"):
+            explained, waits = trace.explain(cgroup="web"), trace.waits(cgroup="web")
+        self.assertNotIn("neighbour", explained.to_polars()["cause"])
+        self.assertEqual(waits.to_polars()["neighbour_ns"].count(), 0)
+        held = duckdb.from_arrow(waits).select("unnest(held_by, recursive := true)")
+        most = held.aggregate("holder, sum(ns) AS ns").order("ns DESC").fetchone()
+        self.assertEqual(most, explained.to_polars()["holder", "ns"].row(0))
+
     def test_explain_and_waits(self) -> None:
         trace = tracemill.open(EXAMPLE, kallsyms=KALLSYMS)
         printed = report("explain", EXAMPLE, "--kallsyms", KALLSYMS, "--cgroup=web")

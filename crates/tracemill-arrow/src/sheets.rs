@@ -1,7 +1,7 @@
 //! The columns of each table that is worked out from a trace. They are named as in JSON.
 
 use tracemill::pauses::{Pause, Pauses};
-use tracemill::sched::explain::{Cause, Wait, Waits};
+use tracemill::sched::explain::{Cause, Part, Wait, Waits};
 use tracemill::sched::{Group, WaitKind};
 use tracemill::{Loss, Result};
 
@@ -32,35 +32,47 @@ pub fn waits<'a, S: Sink>(
         .text("cause", |wait| Some(wait.causes[0].cause.name()))
         .text("culprit", |wait| wait.causes[0].by);
     for (cause, is_visible) in [
-        (Cause::Throttled, waits.scope().why_no_quotas.is_none()),
+        (Cause::Throttled, true),
         (Cause::Interrupt, waits.coverage().absent.interrupt_time.is_none()),
         (Cause::Own, true),
         (Cause::Neighbour, true),
         (Cause::Idle, true),
         (Cause::Unknown, true),
     ] {
+        let needs_quotas = matches!(cause, Cause::Throttled | Cause::Neighbour | Cause::Idle);
         // A column that is given no values is null.
         sheet = sheet.column(Column::new(format!("{cause}_ns"), Kind::Int), move |wait, column| {
             if is_visible {
                 let ns = wait.causes.iter().map(|part| part.ns * u64::from(part.cause == cause));
-                column.push(ns.sum::<u64>().try_into().ok());
+                let is_absent = |&ns: &u64| ns == 0 && needs_quotas && wait.may_be_throttled;
+                let ns = Some(ns.sum::<u64>()).filter(|ns| !is_absent(ns));
+                column.push(ns.and_then(|ns| ns.try_into().ok()));
             }
         });
     }
-    let members = [("cause", Kind::Text), ("culprit", Kind::Text), ("ns", Kind::Int)];
-    let part = Column::structure("", members.map(|(name, kind)| Column::new(name, kind)).into());
-    let mut sheet = sheet.column(Column::list("causes", part), |wait, list| {
-        list.push(Some(wait.causes.len() as i64));
-        let parts = &mut list.children[0];
-        for part in &wait.causes {
-            parts.push(Some(0));
-            parts.children[0].push_lasting(Some(part.cause.name()));
-            parts.children[1].push_lasting(part.by);
-            parts.children[2].push(part.ns.try_into().ok());
-        }
-    });
+    let mut sheet = sheet
+        .column(parts("causes", ["cause", "culprit"]), |wait, list| push_parts(&wait.causes, list))
+        .column(parts("held_by", ["kind", "holder"]), |wait, list| push_parts(&wait.held_by, list));
     waits.each(|wait| sheet.push(wait))?;
     sheet.with([])
+}
+
+/// A list of [`Part`]s, with these names for the cause and the culprit.
+fn parts(name: &str, [cause, by]: [&str; 2]) -> Column {
+    let members = [(cause, Kind::Text), (by, Kind::Text), ("ns", Kind::Int)];
+    let part = Column::structure("", members.map(|(name, kind)| Column::new(name, kind)).into());
+    Column::list(name, part)
+}
+
+fn push_parts(parts: &[Part<'_>], list: &mut Column) {
+    list.push(Some(parts.len() as i64));
+    let members = &mut list.children[0];
+    for part in parts {
+        members.push(Some(0));
+        members.children[0].push_lasting(Some(part.cause.name()));
+        members.children[1].push_lasting(part.by);
+        members.children[2].push(part.ns.try_into().ok());
+    }
 }
 
 pub fn pauses<S: Sink>(pauses: &Pauses, origins: &[Origin], sink: S) -> Result<Table<S>> {

@@ -139,9 +139,9 @@ fn the_waits_sum_to_latency_and_their_causes_to_them() {
     );
 }
 
-#[test]
-fn a_wait_behind_many_names_the_largest_culprits_and_sums_the_rest() {
-    let mut t = Options::new().without(Tracepoint::HrtimerExpire).record();
+/// The row of a wait behind forty cgroups in turn, and the conversion's remarks.
+fn wait_behind_forty(options: Options) -> (Value, Vec<String>) {
+    let mut t = options.record();
     t.thread(1, "victim").cgroup("/victim");
     (100..140).for_each(|tid| _ = t.thread(tid, "hog").cgroup(&format!("/{tid}")));
     t.at(1_000).switch(0, Runnable, 1).switch(1, Preempted, 100);
@@ -154,13 +154,30 @@ fn a_wait_behind_many_names_the_largest_culprits_and_sums_the_rest() {
     let written = Written::new(&mut open(&t.bytes()));
     let waits = written.rows("waits");
     let wait = waits.iter().rfind(|wait| wait["tid"] == 1).unwrap();
+    (wait.clone(), written.1.remarks)
+}
+
+#[test]
+fn a_wait_behind_many_names_the_largest_culprits_and_sums_the_rest() {
+    let (wait, _) = wait_behind_forty(Options::new());
     let causes = wait["causes"].as_array().unwrap();
-    assert_eq!((causes.len(), sum(causes, "ns")), (33, time_ns - 1_000));
+    assert_eq!((causes.len(), sum(causes, "ns")), (33, 4_780));
     assert!(causes.contains(&json!({"cause": "neighbour", "culprit": null, "ns": 828})));
-    assert_eq!(pick(wait, ["cause", "culprit"]), json!(["neighbour", "/139"]));
-    // The trace has neither timers nor interrupts.
-    assert_eq!(pick(wait, ["throttled_ns", "interrupt_ns", "idle_ns"]), json!([null, null, 0]));
-    assert!(written.1.remarks[0].contains("cannot tell a CPU quota from contention"));
+    assert_eq!(pick(&wait, ["cause", "culprit", "held_by"]), json!(["neighbour", "/139", []]));
+    // The trace has no interrupts.
+    assert_eq!(pick(&wait, ["throttled_ns", "interrupt_ns", "idle_ns"]), json!([0, null, 0]));
+}
+
+#[test]
+fn a_wait_that_may_be_throttling_has_holders_and_no_culprit() {
+    let (wait, remarks) = wait_behind_forty(Options::new().without(Tracepoint::HrtimerExpire));
+    assert_eq!(wait["causes"], json!([{"cause": "unknown", "culprit": null, "ns": 4_780}]));
+    let columns = ["cause", "throttled_ns", "neighbour_ns", "idle_ns", "unknown_ns"];
+    assert_eq!(pick(&wait, columns), json!(["unknown", null, null, null, 4_780]));
+    let held_by = wait["held_by"].as_array().unwrap();
+    assert_eq!(held_by[0], json!({"kind": "neighbour", "holder": "/139", "ns": 139}));
+    assert_eq!(sum(held_by, "ns"), 4_780);
+    assert!(remarks[0].contains("cannot tell a CPU quota from contention"));
 }
 
 #[test]

@@ -8,7 +8,7 @@ use arrow_array::{RecordBatch, RecordBatchIterator, RecordBatchReader};
 use arrow_schema::{Schema, SchemaRef};
 use tracemill::filter::Sieve;
 use tracemill::pauses::Pauses;
-use tracemill::sched::explain::{Explanation, Share, Victim, Waits};
+use tracemill::sched::explain::{Cause, Explanation, Share, Victim, Waits};
 use tracemill::sched::{Latency, LatencyRow};
 use tracemill::{EventType, Result, Trace};
 
@@ -86,15 +86,24 @@ impl Frame {
     }
 
     /// A row for each cause of each victim, the worst victim and its largest cause first. A victim
-    /// with no cause has one row.
+    /// with no cause has one row. With no verdict, whoever held the CPU is not known to be a cause.
     pub fn of_explanation<'a>(explanation: &'a Explanation, origins: &'a [Origin]) -> Result<Self> {
         type Row<'a> = (&'a Victim, Option<&'a Share>);
         let verdict = |(victim, _): &Row<'a>| victim.verdict.as_ref();
+        let is_only_held = |&(victim, share): &Row<'a>| {
+            let may_be_quota =
+                |share: &Share| matches!(share.cause, Cause::Neighbour | Cause::Idle);
+            victim.verdict.is_none() && share.is_some_and(may_be_quota)
+        };
+        let by = |&(_, share): &Row<'a>| share?.by.as_deref();
         let sheet = summing::<Row<'a>>(origins)
             .text("subject", |(victim, _)| Some(&victim.subject))
             .threads(|(victim, _)| &victim.group)
-            .text("cause", |&(_, share)| Some(share?.cause.name()))
-            .text("culprit", |&(_, share)| share?.by.as_deref())
+            .text("cause", move |row| {
+                Some(if is_only_held(row) { Cause::Unknown } else { row.1?.cause }.name())
+            })
+            .text("culprit", move |row| by(row).filter(|_| !is_only_held(row)))
+            .text("holder", move |row| by(row).filter(|_| is_only_held(row)))
             .int("ns", |&(_, share)| Some(share?.ns))
             .float("share", |&(victim, share)| Some(share?.ns as f64 / victim.wait_ns? as f64))
             .text("verdict", move |row| Some(verdict(row)?.cause.name()))

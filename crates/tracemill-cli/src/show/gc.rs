@@ -69,6 +69,18 @@ pub fn extent(gc: &Gc) -> Vec<String> {
             duration(gc.clock_shift_ns.unsigned_abs())
         ));
     }
+    let holders = gc.held_by.iter().take(3).map(|held| {
+        let holder = match held.cause {
+            Cause::Neighbour => cgroup(held.by.as_deref()),
+            Cause::Own => "its other threads".into(),
+            _ => "nobody".into(),
+        };
+        format!("{holder} for {}", duration(held.ns))
+    });
+    if !gc.held_by.is_empty() {
+        let holders = holders.collect::<Vec<_>>().join(", ");
+        lines.push(format!("Where the cause is not shown, the CPU was held by {holders}."));
+    }
     lines.extend(gc.caveats.iter().map(|caveat| format!("Note: {caveat}.")));
     lines
 }
@@ -189,6 +201,6 @@ fn label(share: &GcShare) -> String {
         GcCause::Lost(Cause::Throttled) => format!("throttled by the quota of {by}"),
         GcCause::Lost(Cause::Interrupt) => format!("interrupted by {by}"),
         GcCause::Lost(Cause::Idle) => "waiting on an idle CPU".into(),
-        GcCause::Lost(_) => "not shown by the trace".into(),
+        GcCause::Lost(_) => "a cause that the trace does not show".into(),
     }
 }

@@ -233,6 +233,13 @@ impl Context {
         self.throttling.get(path).copied()
     }
 
+    /// For how long the cgroup `path` has been throttled by a quota of its own, if the trace says.
+    pub fn throttled_ns(&self, path: &str) -> Option<u64> {
+        let readings = self.throttling(path);
+        let ns = readings.map(|(first, last)| last.throttled_ns.saturating_sub(first.throttled_ns));
+        ns.or((self.quota(path) == Some(None)).then_some(0))
+    }
+
     /// The kernel symbols that the trace itself names.
     pub fn symbols(&self) -> &Symbols {
         self.all_symbols().unwrap_or(&self.symbols)

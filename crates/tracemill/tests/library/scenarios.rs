@@ -238,6 +238,29 @@ fn the_listed_waits_sum_to_what_explain_and_latency_give() {
 }
 
 #[test]
+fn without_symbols_the_listed_waits_blame_nobody_for_more() {
+    for mut scenario in Scenario::all() {
+        let [known, blind] = [scenario.symbols(), Symbols::default()].map(|symbols| {
+            let (everyone, mut blamed) = (Selection::default(), BTreeMap::<_, u64>::new());
+            let waits = Waits::of(&mut scenario.trace, &everyone, &symbols).unwrap();
+            let listed = waits.each(|wait| {
+                for part in &wait.causes {
+                    let key = (part.cause, wait.thread.cgroup.clone(), part.by.map(String::from));
+                    *blamed.entry(key).or_default() += part.ns;
+                }
+                Ok(())
+            });
+            listed.map(|()| blamed).unwrap()
+        });
+        assert_eq!(known.values().sum::<u64>(), blind.values().sum::<u64>());
+        let is_a_blame = |cause| matches!(cause, Cause::Neighbour | Cause::Idle);
+        for (key, &ns) in blind.iter().filter(|(key, _)| is_a_blame(key.0)) {
+            assert_eq!(Some(&ns), known.get(key), "{}: {key:?}", scenario.name);
+        }
+    }
+}
+
+#[test]
 fn choosing_cpus_moves_no_quota_and_acquits_only_there() {
     let on = |name, cpu| {
         let mut scenario = Scenario::named(name).unwrap();

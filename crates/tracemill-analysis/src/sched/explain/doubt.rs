@@ -44,11 +44,7 @@ impl Case<'_> {
 
     /// For how long `cpu.stat` says that the cgroup `path` was throttled, if it was recorded.
     pub fn recorded_ns(&self, path: &str) -> Option<u64> {
-        let readings = self
-            .context
-            .throttling(path)
-            .map(|(first, last)| last.throttled_ns.saturating_sub(first.throttled_ns));
-        readings.or((self.context.quota(path) == Some(None)).then_some(0))
+        self.context.throttled_ns(path)
     }
 
     /// Whether the trace records that no quota stopped the victim. The root cgroup can have none.

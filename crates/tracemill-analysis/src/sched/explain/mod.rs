@@ -19,6 +19,7 @@ mod report;
 mod scene;
 mod study;
 mod sweep;
+mod unseen_quota;
 mod verdict;
 mod victims;
 mod waits;

@@ -212,6 +212,13 @@ fn a_quota_takes_its_part_of_a_pause() {
         (GcCause::Lost(Cause::Throttled), Some("/shop/api"))
     );
     assert!(gc.pauses > 20 && most.ns > gc.pause_ns / 10 * 9, "{gc:?}");
+
+    // With no symbols the quota does not show, and whoever held the CPU is not blamed for it.
+    let blind = Explanation::of(&mut trace, None, &ExplainOptions::default()).unwrap().gc.unwrap();
+    let (most, held_ns) = (&blind.causes[0], blind.held_by.iter().map(|held| held.ns).sum());
+    assert_eq!((most.cause, most.ns), (GcCause::Lost(Cause::Unknown), held_ns));
+    assert!(most.ns > gc.pause_ns / 10 * 9, "{blind:?}");
+    assert_eq!(blind.worker_waits[0].cause, Cause::Unknown);
 }
 
 #[test]

@@ -5,6 +5,7 @@ mod report;
 mod split;
 
 use std::cmp::Reverse;
+use std::ops::Range;
 
 use tracemill_model::filter::Window;
 use tracemill_model::words::{duration, seconds};
@@ -13,9 +14,10 @@ use tracemill_model::{Error, Result, Symbols, Trace};
 use self::jvm::Jvm;
 pub use self::report::*;
 use self::split::Split;
-use super::cast::Cast;
 use super::quota::Throttles;
+use super::report::Share;
 use super::study::Study;
+use super::unseen_quota::UnseenQuota;
 use crate::pauses::{Log, Pause, curve, stops};
 
 const WORST: usize = 5;
@@ -108,11 +110,33 @@ fn report(
     };
     let times: Vec<_> = pauses.iter().map(apart).collect();
     let lengths: Vec<_> = times.iter().map(|(start_ns, end_ns)| end_ns - start_ns).collect();
-    let splits = split::split(&cast, journal, &throttles, &jvm.is_worker, &times, window.to_ns)?;
+    let accounts: Vec<_> = (0..workers.len()).filter(|&account| jvm.is_worker[account]).collect();
+    let unseen = UnseenQuota::over(&cast, &throttles, &accounts);
+    let is_own = |account: usize| jvm.is_member[account];
+    // The blockers that are not known to be causes, since a quota may have stopped the workers.
+    let is_doubtful = |blocker| {
+        let (cause, by) = cast.blame(blocker, is_own);
+        let by = by.map(|by| &*cast.culprits[by as usize]);
+        unseen.as_ref().is_some_and(|quota| quota.may_explain(cause, by))
+    };
+    let splits = split::split(
+        &cast,
+        journal,
+        &throttles,
+        &jvm.is_worker,
+        &is_doubtful,
+        &times,
+        window.to_ns,
+    )?;
 
-    let causes =
-        |range: std::ops::Range<usize>| causes(&cast, &splits.pauses[range], &jvm.is_member);
-    let mean = |range: std::ops::Range<usize>| {
+    let known = |(blocker, ns)| (if is_doubtful(blocker) { cast.unknown() } else { blocker }, ns);
+    let lost_in = |range: Range<usize>| {
+        splits.pauses[range].iter().flat_map(|split| split.lost_ns.iter().copied())
+    };
+    let causes = |range: Range<usize>| {
+        causes(&splits.pauses[range.clone()], cast.shares(lost_in(range).map(known), is_own))
+    };
+    let mean = |range: Range<usize>| {
         let count = range.len() as u64;
         let causes = causes(range.clone())
             .into_iter()
@@ -142,8 +166,11 @@ fn report(
         .find(|change| change.after.mean_ns as f64 >= LEAST_RATIO * change.before.mean_ns as f64);
 
     let (losses, mut caveats) = (log.losses_in(window), Vec::new());
-    if throttles.blindness.is_some() {
-        caveats.push("the trace cannot show CPU quotas, so time lost to one is put down to whatever held the CPU".into());
+    if unseen.is_some() {
+        caveats.push(format!(
+            "the trace cannot tell a CPU quota from contention: {}",
+            UnseenQuota::reason(&throttles).trim_end_matches('.')
+        ));
     }
     if log.may_lack_pauses(window) {
         caveats.push(format!("the JVM's recording has {losses}, so pauses may be missing"));
@@ -170,8 +197,8 @@ fn report(
         pauses_outside: (log.pauses.len() - pauses.len()) as u64,
         pause_ns: lengths.iter().sum(),
         causes: causes(0..pauses.len()),
-        worker_waits: cast
-            .shares(splits.waits_ns.iter().copied().enumerate(), |account| jvm.is_member[account]),
+        held_by: cast.shares(lost_in(0..pauses.len()).filter(|lost| is_doubtful(lost.0)), is_own),
+        worker_waits: cast.shares(splits.waits_ns.iter().copied().enumerate().map(known), is_own),
         idle_elsewhere_ns: splits.idle_elsewhere_ns,
         change,
         worst: longest.into_iter().take(WORST).map(split_pause).collect(),
@@ -180,16 +207,14 @@ fn report(
     })
 }
 
-fn causes(cast: &Cast<'_>, splits: &[Split], is_own: &[bool]) -> Vec<GcShare> {
-    let lost_ns = splits.iter().flat_map(|split| split.lost_ns.iter().copied());
+fn causes(splits: &[Split], lost: Vec<Share>) -> Vec<GcShare> {
     let plain = |cause, part: fn(&Split) -> u64| GcShare {
         cause,
         by: None,
         ns: splits.iter().map(part).sum(),
         names: Vec::new(),
     };
-    let lost = cast.shares(lost_ns, |account| is_own[account]).into_iter();
-    let lost = lost.map(|share| GcShare {
+    let lost = lost.into_iter().map(|share| GcShare {
         cause: GcCause::Lost(share.cause),
         by: share.by,
         ns: share.ns,

@@ -23,6 +23,9 @@ pub struct Gc {
     pub pause_ns: u64,
     /// `pause_ns` by cause, the largest first. They sum to it exactly.
     pub causes: Vec<GcShare>,
+    /// The part of that which is unknown because a quota may have stopped the JVM unseen, by who
+    /// held the CPU.
+    pub held_by: Vec<Share>,
     /// The waits of the threads that work in pauses, during those, summed over threads.
     pub worker_waits: Vec<Share>,
     /// Pause time in which such a thread waited behind another while some CPU was idle.

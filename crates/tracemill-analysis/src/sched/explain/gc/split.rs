@@ -38,6 +38,7 @@ struct Waiter {
 struct Splitter<'a> {
     cast: &'a Cast<'a>,
     throttles: &'a Throttles,
+    is_doubtful: &'a dyn Fn(Blocker) -> bool,
     /// The pauses and the turns of quotas that are still to end or to come.
     pauses: &'a [(u64, u64)],
     turns: &'a [Turn],
@@ -48,11 +49,13 @@ struct Splitter<'a> {
 }
 
 /// `pauses` are starts and ends, in order and apart. `is_worker` is by account.
+/// `is_doubtful` says whether a wait behind a blocker may really be throttling.
 pub fn split(
     cast: &Cast<'_>,
     journal: &Journal,
     throttles: &Throttles,
     is_worker: &[bool],
+    is_doubtful: &dyn Fn(Blocker) -> bool,
     pauses: &[(u64, u64)],
     end_ns: u64,
 ) -> Result<Splits> {
@@ -63,8 +66,17 @@ pub fn split(
         idle_elsewhere_ns: 0,
     };
     let (cpus, turns) = (vec![cpu; journal.queues()], &throttles.turns);
-    let mut splitter =
-        Splitter { cast, throttles, pauses, turns, now_ns: 0, cpus, waiters: Vec::new(), splits };
+    let mut splitter = Splitter {
+        cast,
+        throttles,
+        is_doubtful,
+        pauses,
+        turns,
+        now_ns: 0,
+        cpus,
+        waiters: Vec::new(),
+        splits,
+    };
     journal.replay(
         |account| is_worker[account],
         |time_ns, happening| {
@@ -134,7 +146,7 @@ impl Splitter<'_> {
         for waiter in &*waiters {
             splits.waits_ns[blocker(waiter)] = splits.waits_ns[blocker(waiter)].saturating_add(ns);
         }
-        if waiters.iter().map(blocker).any(is_thread)
+        if waiters.iter().map(blocker).any(|held| is_thread(held) && !(self.is_doubtful)(held))
             && cpus.iter().any(|cpu| Some(cpu.blocker) == cast.idle)
         {
             splits.idle_elsewhere_ns += ns;

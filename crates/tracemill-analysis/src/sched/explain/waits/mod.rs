@@ -14,6 +14,7 @@ use super::journal::{Exit, Happening};
 use super::quota::Throttles;
 use super::report::Cause;
 use super::study::Study;
+use super::unseen_quota::UnseenQuota;
 use super::{named, victims};
 use crate::sched::{Coverage, Group, WaitKind};
 
@@ -24,13 +25,16 @@ const OWN: u32 = 0;
 
 /// The waits of a trace, ready to be listed. Their causes are those of an
 /// [`Explanation`](super::Explanation) with the same selection: with no subject, a thread's own
-/// are those of its cgroup, or of its name if it is in none.
+/// are those of its cgroup, or of its name if it is in none. But time that may be throttling which
+/// the trace does not show is [`Cause::Unknown`], and [`Wait::held_by`] says who held the CPU.
 pub struct Waits<'a> {
     study: Study<'a>,
     throttles: Throttles,
     /// By account.
     threads: Vec<Group>,
     parties: Vec<Option<u32>>,
+    /// By party.
+    unseen_quotas: Vec<Option<UnseenQuota>>,
     /// By blocker.
     roles: Vec<Role>,
     unknown: usize,
@@ -57,6 +61,10 @@ pub struct Wait<'a> {
     pub is_cut: bool,
     /// `wait_ns` by cause and culprit, the largest first. There is always one, and they sum to it.
     pub causes: Vec<Part<'a>>,
+    /// Whether a quota may have stopped the thread without the trace showing when.
+    pub may_be_throttled: bool,
+    /// The time that is unknown for that reason, by who held the CPU, the largest first.
+    pub held_by: Vec<Part<'a>>,
 }
 
 /// The part of a wait that one culprit accounts for.
@@ -75,8 +83,8 @@ pub struct Part<'a> {
 pub struct WaitsScope {
     /// Waits that are left out because their length cannot be known.
     pub discarded_waits: u64,
-    /// Why a quota cannot be told from contention, if it cannot. Throttling then goes to whatever
-    /// held the CPU.
+    /// Why a quota cannot be told from contention, if it cannot. Time that may be either then
+    /// has the cause [`Cause::Unknown`].
     pub why_no_quotas: Option<String>,
     /// The times, and what was lost.
     #[serde(flatten)]
@@ -107,10 +115,12 @@ impl<'a> Waits<'a> {
         let parties = victims::by_account(&chosen, cast.who.len());
         let (journal, window) = (&study.recorder.journal, study.window());
         let throttles = Throttles::find(&mut cast, journal, &parties, symbols, window)?;
+        let unseen = |party: &victims::Party| UnseenQuota::over(&cast, &throttles, &party.accounts);
+        let unseen_quotas = chosen.iter().map(unseen).collect();
         let (roles, blames) = roles(&cast, &parties);
         let threads = cast.who.iter().map(|&who| Group::of_thread(who)).collect();
         let unknown = cast.unknown();
-        Ok(Self { study, throttles, threads, parties, roles, unknown, blames })
+        Ok(Self { study, throttles, threads, parties, unseen_quotas, roles, unknown, blames })
     }
 
     /// What the waits cover.
@@ -124,7 +134,9 @@ impl<'a> Waits<'a> {
         let chosen = accounts.filter(|(_, party)| party.is_some());
         WaitsScope {
             discarded_waits: chosen.map(|(account, _)| account.totals.discarded).sum(),
-            why_no_quotas: self.throttles.blindness.map(|blindness| blindness.reason()),
+            why_no_quotas: (self.throttles.blindness.is_some()
+                || self.unseen_quotas.iter().any(Option::is_some))
+            .then(|| UnseenQuota::reason(&self.throttles)),
             coverage: self.study.coverage.clone(),
         }
     }
@@ -133,7 +145,7 @@ impl<'a> Waits<'a> {
     pub fn each<'w>(&'w self, mut take: impl FnMut(&Wait<'w>) -> Result<()>) -> Result<()> {
         let (recorder, from_ns) = (&self.study.recorder, self.coverage().from_ns);
         let mut queues = Queues::new(self);
-        let (mut spare, mut result) = (Vec::new(), Ok(()));
+        let (mut spare, mut result) = (Default::default(), Ok(()));
         recorder.journal.replay(
             |account| self.parties[account].is_some(),
             |time_ns, happening| match happening {
@@ -149,8 +161,11 @@ impl<'a> Waits<'a> {
                     if exit == Exit::Moved {
                         return;
                     }
-                    let mut causes = std::mem::take(&mut spare);
-                    self.name(queues.end(cpu, account), &mut causes);
+                    let (mut causes, mut held_by) = std::mem::take(&mut spare);
+                    let party = self.parties[account as usize];
+                    let unseen =
+                        party.and_then(|party| self.unseen_quotas[party as usize].as_ref());
+                    self.name(queues.end(cpu, account), unseen, &mut causes, &mut held_by);
                     let later = recorder.traces.iter().skip(1).rfind(|&&(ns, _)| ns < time_ns);
                     let wait = Wait {
                         trace: later.or(recorder.traces.first()).map_or(0, |&(_, trace)| trace),
@@ -165,11 +180,13 @@ impl<'a> Waits<'a> {
                         kind,
                         is_cut: start_ns < from_ns || kind.is_none() || exit == Exit::Cut,
                         causes,
+                        may_be_throttled: unseen.is_some(),
+                        held_by,
                     };
                     if result.is_ok() && (wait.wait_ns > 0 || !wait.is_cut) {
                         result = take(&wait);
                     }
-                    spare = wait.causes;
+                    spare = (wait.causes, wait.held_by);
                 }
                 _ => {}
             },
@@ -181,25 +198,50 @@ impl<'a> Waits<'a> {
         self.study.machine[self.study.recorder.ledger.accounts[account as usize].holder.thread].cpu
     }
 
-    /// Sets `causes` to `times`, which are by blame.
-    fn name<'w>(&'w self, times: &[(u32, u64)], causes: &mut Vec<Part<'w>>) {
+    /// Sets `causes` and `held_by` to `times`, which are by blame.
+    fn name<'w>(
+        &'w self,
+        times: &[(u32, u64)],
+        unseen: Option<&UnseenQuota>,
+        causes: &mut Vec<Part<'w>>,
+        held_by: &mut Vec<Part<'w>>,
+    ) {
         causes.clear();
-        causes.extend(times.iter().map(|&(blame, ns)| {
+        held_by.clear();
+        for &(blame, ns) in times {
             let (cause, by) = &self.blames[blame as usize];
-            Part { cause: *cause, by: by.as_deref(), ns }
-        }));
-        let order = |part: &Part<'_>| std::cmp::Reverse(part.ns);
-        if causes.len() > MOST_CULPRITS {
-            causes.select_nth_unstable_by_key(MOST_CULPRITS, order);
-            for Part { cause, ns, .. } in causes.split_off(MOST_CULPRITS) {
-                match causes[MOST_CULPRITS..].iter_mut().find(|part| part.cause == cause) {
-                    Some(others) => others.ns += ns,
-                    None => causes.push(Part { cause, by: None, ns }),
-                }
+            let part = Part { cause: *cause, by: by.as_deref(), ns };
+            if unseen.is_some_and(|quota| quota.may_explain(part.cause, part.by)) {
+                held_by.push(part);
+            } else {
+                causes.push(part);
             }
         }
-        causes[..times.len().min(MOST_CULPRITS)].sort_by_key(order);
+        if !held_by.is_empty() {
+            add(causes, 0, Cause::Unknown, held_by.iter().map(|part| part.ns).sum());
+            rank(held_by);
+        }
+        rank(causes);
     }
+}
+
+/// Adds `ns` to the first part from the index `from` that has `cause`, or else to a new one.
+fn add(parts: &mut Vec<Part<'_>>, from: usize, cause: Cause, ns: u64) {
+    match parts[from..].iter_mut().find(|part| part.cause == cause) {
+        Some(part) => part.ns += ns,
+        None => parts.push(Part { cause, by: None, ns }),
+    }
+}
+
+/// Puts the largest parts first, and sums those beyond [`MOST_CULPRITS`] by cause.
+fn rank(parts: &mut Vec<Part<'_>>) {
+    let order = |part: &Part<'_>| std::cmp::Reverse(part.ns);
+    let named = parts.len().min(MOST_CULPRITS);
+    if parts.len() > named {
+        parts.select_nth_unstable_by_key(named, order);
+        parts.split_off(named).into_iter().for_each(|rest| add(parts, named, rest.cause, rest.ns));
+    }
+    parts[..named].sort_by_key(order);
 }
 
 /// The role of each blocker, and the blames that those refer to.
