@@ -13,6 +13,7 @@ use tempfile::TempDir;
 use tracemill::convert::Converted;
 use tracemill::filter::{Query, Sieve};
 use tracemill::listing::{self, Listing};
+use tracemill::sched::explain::{ExplainOptions, Explanation};
 use tracemill::sched::{Latency, LatencyOptions};
 use tracemill::{Input, OpenOptions, Trace};
 use tracemill_arrow::{DataSet, Frame, Labels};
@@ -178,6 +179,25 @@ fn a_wait_that_may_be_throttling_has_holders_and_no_culprit() {
     assert_eq!(held_by[0], json!({"kind": "neighbour", "holder": "/139", "ns": 139}));
     assert_eq!(sum(held_by, "ns"), 4_780);
     assert!(remarks[0].contains("cannot tell a CPU quota from contention"));
+}
+
+#[test]
+fn an_explanation_with_no_verdict_has_a_holder_and_no_culprit() {
+    let first_row = |options: Options| {
+        let mut t = options.record();
+        t.thread(1, "victim").cgroup("/victim");
+        t.thread(2, "hog").cgroup("/batch");
+        t.at(1_000).switch(0, Runnable, 1).switch(1, Preempted, 2);
+        t.at(500_000_000).switch(2, Sleeping, 1);
+        let mut trace = open(&t.bytes());
+        let found = Explanation::of(&mut trace, None, &ExplainOptions::default()).unwrap();
+        let frame = Frame::of_explanation(&found, &Labels::default().origins(&trace)).unwrap();
+        let text = |name: &str| frame.batches[0][name].as_string::<i64>().iter().next().unwrap();
+        json!(["cause", "culprit", "holder"].map(text))
+    };
+    assert_eq!(first_row(Options::new()), json!(["neighbour", "/batch", null]));
+    let blind = Options::new().without(Tracepoint::HrtimerExpire);
+    assert_eq!(first_row(blind), json!(["unknown", null, "/batch"]));
 }
 
 #[test]

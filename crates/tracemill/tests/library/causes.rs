@@ -341,3 +341,29 @@ fn a_waker_names_only_the_cpu_on_which_a_thread_last_ran() {
     assert_eq!(woken(true, 1, 0), [0, 0, 3]);
     assert_eq!(woken(false, 1, 0), [3, 0, 0]);
 }
+
+#[test]
+fn cpu_stat_decides_whether_a_listed_wait_may_be_throttling() {
+    let cause = |options: Options, throttled_ns| {
+        let mut t = options.record();
+        t.thread(10, "web").cgroup("/web").running_on(0);
+        t.thread(20, "hog").cgroup("/batch");
+        crate::support::note(&mut t, 0, [9, 0, 0, 0], "/web");
+        t.at(1_000 * MS).switch(10, State::Preempted, 20);
+        t.at(1_080 * MS).switch(20, State::Sleeping, 10);
+        crate::support::note(&mut t, 1_081 * MS, [9, 1, 1, throttled_ns], "/web");
+        let (mut trace, selection, mut cause) = (open(&t.bytes()), in_cgroup("/web"), None);
+        let waits = Waits::of(&mut trace, &selection, &Symbols::default()).unwrap();
+        let listed = waits.each(|wait| {
+            cause = Some(wait.causes[0].cause);
+            Ok(())
+        });
+        listed.map(|()| cause.unwrap()).unwrap()
+    };
+    for options in
+        [Options::new(), Options::new().without(tracemill_testkit::Tracepoint::HrtimerExpire)]
+    {
+        assert_eq!(cause(options.clone(), 0), Cause::Neighbour);
+        assert_eq!(cause(options, 80 * MS), Cause::Unknown);
+    }
+}

@@ -43,7 +43,7 @@ impl UnseenQuota {
     /// Why the trace does not show when, and the remedy.
     pub fn reason(throttles: &Throttles) -> String {
         let unfitted = || {
-            "a cgroup seems throttled, but the trace does not show when. Record for longer.".into()
+            "a cgroup seems throttled, but it does not show when. `tracemill monitor` counts throttling from cpu.stat.".into()
         };
         throttles.blindness.map_or_else(unfitted, Blindness::reason)
     }
