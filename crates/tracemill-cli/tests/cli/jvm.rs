@@ -143,3 +143,14 @@ fn the_headline_counts_allocation_stalls_unless_only_gc_is_asked_for() {
     let gc = scratch.run("pauses --goal 50ms/100ms --gc-only").ok();
     assert!(gc.contains("was met.") && gc.contains("2 pauses, 2.00 ms in all"), "{gc}");
 }
+
+#[test]
+fn lost_samples_hide_no_pause_in_a_conversion_either() {
+    let mut chunk = Chunk::new(START);
+    chunk.pause(101, 0, "Z", START, MS).pause(101, 1, "Z", START + 999 * MS, MS);
+    chunk.event("jdk.CPUTimeSamplesLost", START + 100 * MS, |count| count.int(7));
+    let scratch = Scratch::new(&chunk.bytes());
+    scratch.run("convert -o copy").ends(0, &["7 events lost"]);
+    let report = scratch.run("pauses copy --goal 50ms/100ms --json").json();
+    assert_eq!((&report["goal"]["met"], &report["lost_events"]), (&true.into(), &7.into()));
+}

@@ -21,7 +21,7 @@ use std::sync::Arc;
 
 use tracemill_model::filter::Window;
 use tracemill_model::{
-    Batch, Condenser, Error, Packet, Registry, Result, Source, TraceInfo, Tracer, Update,
+    Batch, Condenser, Error, Packet, Registry, Result, Source, TraceInfo, Tracer, Update, View,
 };
 
 pub(crate) use self::annex::holds_only_notes;
@@ -102,7 +102,8 @@ impl Reader {
             })?);
             let lengths = Lengths::of(&tracer);
             let mut streams = files::streams(folders, &plan, &tracer, &lengths, &mut damage)?;
-            for cursor in streams.iter_mut().filter(|_| has_switches) {
+            let is_program = environment::view(&tracer) == View::Program;
+            for cursor in streams.iter_mut().filter(|_| has_switches || is_program) {
                 cursor.spares_switches =
                     channels::spares_switches(&tracer, metadata, cursor.stream.class.id);
             }
