@@ -12,8 +12,8 @@ use tracemill_model::{EventType, PayloadInt};
 const MIN_MISSED_SWITCHES: u64 = 2;
 /// A very short run has no `sched_stat_runtime`, but not each of this many.
 const MIN_UNACCOUNTED_RUNS: u64 = 3;
-/// A machine with several CPUs does not go this long with one thread in every switch.
-const MIN_LONE_NS: u64 = 100_000_000;
+/// A quiet machine can have one thread in every switch for some tenths of a second, but not for this.
+const MIN_LONE_NS: u64 = 1_000_000_000;
 /// Past this many different switches, threads are no longer told apart.
 const MAX_PAIRS: usize = 1 << 20;
 /// Threads with a priority below this are real-time, and have no `sched_stat_runtime`.

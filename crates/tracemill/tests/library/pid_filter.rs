@@ -52,7 +52,7 @@ fn a_thread_that_runs_with_no_events_of_its_own_was_filtered_out() {
     // A chosen thread can have a run that is too short to be accounted.
     let brief = repeating(&[to_web(), Runtime(10), to_batch(), to_web(), to_batch()], 1000);
     assert_eq!(switches(&brief), [(10, 40)]);
-    for step_ns in [1000, 10 * MS] {
+    for step_ns in [1000, 30 * MS] {
         let whole = repeating(&[to_web(), Runtime(10), to_batch(), Runtime(11)], step_ns);
         assert_eq!(view(&whole), View::Machine);
     }
@@ -61,8 +61,8 @@ fn a_thread_that_runs_with_no_events_of_its_own_was_filtered_out() {
 #[test]
 fn no_machine_runs_only_one_thread_for_long() {
     let steps = [Switch(0, Runnable, 10), Switch(10, Sleeping, 0)];
-    assert_eq!(view(&repeating(&steps, 10 * MS)), View::Threads);
-    assert_eq!(view(&repeating(&steps, 1000)), View::Machine);
+    assert_eq!(view(&repeating(&steps, 30 * MS)), View::Threads);
+    assert_eq!(view(&repeating(&steps, 10 * MS)), View::Machine);
 }
 
 #[test]
