@@ -33,6 +33,13 @@ pub struct TraceInfo {
     /// Whether an event may be listed after one with a later time, as after a reboot.
     #[serde(skip)]
     pub may_step_back: bool,
+    /// Whether no CPU's events can be left out unnoticed, so that a CPU with none had none.
+    #[serde(skip)]
+    pub has_every_cpu: bool,
+    /// If each CPU has streams of its own: when its last packet ended, or `u64::MAX` if that is
+    /// yet to be read or is no sign of missing data.
+    #[serde(skip)]
+    pub stream_ends_ns: BTreeMap<u32, u64>,
     /// How many records of each kind there are besides events.
     pub records: BTreeMap<String, u64>,
     /// Those of `records` that hold data which is not decoded.

@@ -27,6 +27,7 @@ mod encoder;
 mod file;
 pub mod jfr;
 pub mod ltt;
+pub mod lttng;
 mod options;
 pub mod rtems;
 mod simulator;

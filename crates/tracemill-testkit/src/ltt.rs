@@ -152,7 +152,7 @@ impl Ltt {
                 Happening::Switch { prev, state, next } => {
                     (Self::SWITCH, [prev, next, Kernel::Old.state_number(state) as u32 % 1024])
                 }
-                Happening::Wakeup(tid) => (Self::WAKEUP, [tid, cpu, 1]),
+                Happening::Wakeup { tid, target } => (Self::WAKEUP, [tid, target, 1]),
             };
             trace.scheduler_event(&format!("kernel_{cpu}"), time_ns, id, values);
         }

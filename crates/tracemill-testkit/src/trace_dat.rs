@@ -212,7 +212,9 @@ impl TraceDat {
                     *running = next;
                     (self.switch(prev, state, next), [prev, next])
                 }
-                Happening::Wakeup(tid) => (self.wakeup(*running, tid, cpu), [*running, tid]),
+                Happening::Wakeup { tid, target } => {
+                    (self.wakeup(*running, tid, target), [*running, tid])
+                }
             };
             if tids.into_iter().any(&keeps) {
                 self.ring(instance, cpu).event(time_ns, &payload);

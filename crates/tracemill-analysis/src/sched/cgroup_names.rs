@@ -61,11 +61,16 @@ fn container(part: &str) -> Option<(Option<&str>, &str)> {
     let name = part.trim_end_matches(".scope");
     let (runtime, id) =
         name.rsplit_once(['-', ':']).map_or((None, name), |(runtime, id)| (Some(runtime), id));
+    // CRI-O and podman run a monitor, conmon, in a scope with the container's id.
+    let start = name.len()
+        - id.len()
+        - if runtime.is_some_and(|it| it.ends_with("conmon")) { "conmon-".len() } else { 0 };
     let runtime = runtime.map(|runtime| {
+        let runtime = runtime.trim_end_matches("-conmon");
         if runtime == "libpod" { "podman" } else { runtime.trim_start_matches("cri-") }
     });
     (id.len() == 64 && id.chars().all(|c| c.is_ascii_hexdigit()))
-        .then(|| (runtime, &id[..SHORT_ID]))
+        .then(|| (runtime, &name[start..name.len() - id.len() + SHORT_ID]))
 }
 
 #[cfg(test)]
@@ -89,6 +94,8 @@ mod tests {
                 format!("/machine.slice/libpod-{id}.scope/container"),
                 "podman 9d8e7f6a5b4c/container",
             ),
+            (format!("{slice}/crio-conmon-{id}.scope"), "pod 3f2a1b7c/conmon-9d8e7f6a5b4c"),
+            (format!("/machine.slice/libpod-conmon-{id}.scope"), "podman conmon-9d8e7f6a5b4c"),
             ("/system.slice/nginx.service".into(), "nginx.service"),
             (
                 "/user.slice/user-1000.slice/user@1000.service/app.slice/my\\x2dapp.scope".into(),

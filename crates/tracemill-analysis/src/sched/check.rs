@@ -1,15 +1,16 @@
 //! Limits on waits, for a test suite: passed, failed, or not to be told from the trace.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::str::FromStr;
 
 use serde::Serialize;
-use tracemill_model::filter::{Identity, Selection, parse_duration};
+use tracemill_model::filter::{Identity, Selection, Subject, parse_duration};
 use tracemill_model::words::{counted, duration};
 use tracemill_model::{Error, Result, Trace};
 
-use super::counterparts::Counterparts;
-use super::grouping::{self, identity};
+use super::counterparts::Pairing;
+use super::grouping::{self, identity, text};
 use super::ledger::Ledger;
 use super::tracker::{Machine, ThreadId};
 use super::{Coverage, Group, LatencyOptions, LatencyRow, Pass};
@@ -31,7 +32,7 @@ pub enum Metric {
     Mean,
     /// The longest, one that the trace cuts off included.
     Max,
-    /// The sum, with those that the trace cuts off.
+    /// The sum. Those that the trace cuts off are given apart, and count against the limit too.
     Total,
 }
 
@@ -117,6 +118,9 @@ pub struct Check {
     pub checks: Vec<Finding>,
     /// Why the trace, or the baseline, cannot show a pass.
     pub doubts: Vec<String>,
+    /// The names of threads that waited and that the baseline lacks. Their waits count too.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub new_threads: Vec<String>,
     /// How many whole waits there were.
     pub waits: Option<u64>,
     /// Waits that are left out because their length cannot be known.
@@ -133,6 +137,9 @@ pub struct Finding {
     pub metric: Metric,
     /// Its value.
     pub value_ns: Option<u64>,
+    /// For the total: what the waits that the trace cuts off add to the value.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cut_ns: Option<u64>,
     /// The most that it may be.
     pub limit_ns: Option<u64>,
     /// Its value in the baseline, if the limit comes from that.
@@ -156,9 +163,16 @@ struct Figures {
     doubts: Vec<String>,
 }
 
+/// The outcome against a baseline.
+struct Comparison {
+    findings: [Finding; 2],
+    doubts: Vec<String>,
+    new_threads: BTreeSet<String>,
+}
+
 impl Check {
-    /// Reads `trace` from its start. If there is a `baseline`, the threads that have the same
-    /// cgroup and name in both are compared too.
+    /// Reads `trace` from its start. If there is a `baseline`, the subject's waits are compared
+    /// with that one's too.
     pub fn of(
         trace: &mut Trace,
         baseline: Option<&mut Trace>,
@@ -166,7 +180,7 @@ impl Check {
     ) -> Result<Self> {
         let reading = Reading::of(trace, &options.selection)?;
         let (accounts, subject) = (&reading.ledger.accounts, &options.selection.subject);
-        let chosen = grouping::choose(&reading.machine, accounts, subject)?;
+        let chosen = grouping::choose(&reading.machine, accounts, subject, &reading.coverage)?;
         let figures = reading.figures(&chosen, options.min_waits, "the trace");
         let mut checks: Vec<_> = options
             .limits
@@ -175,33 +189,28 @@ impl Check {
             .collect();
         let mut doubts = figures.doubts.clone();
 
+        let mut new_threads = Vec::new();
         if let Some(baseline) = baseline {
-            let everything = Selection::default();
+            let (everything, subject) = (Selection::default(), reading.machine.resolve(subject)?);
             let good = Reading::of(baseline, &everything)?;
-            let (ours, theirs) = (reading.identities(), good.identities());
-            let matched = Counterparts::of(&chosen, &ours).among(&theirs);
-            let mut both = Counterparts::of(&matched, &theirs).among(&ours);
-            both.retain(|account| chosen.binary_search(account).is_ok());
-            let before = good.figures(
-                &matched,
-                options.min_waits,
-                "the baseline, for threads of the same cgroup and name,",
-            );
-            let mut after = reading.figures(&both, options.min_waits, "the trace");
-            after.doubts.extend_from_slice(&before.doubts);
-            checks.extend([Metric::Mean, Metric::P99].map(|metric| {
-                let baseline_ns = before.value(metric);
-                let limit_ns = baseline_ns
-                    .map(|ns| ns.saturating_add((ns as f64 * options.max_regression) as u64));
-                Finding { baseline_ns, ..after.against(metric, limit_ns) }
-            }));
-            after.doubts.retain(|doubt| !doubts.contains(doubt));
-            doubts.extend(after.doubts);
+            let mut comparison = reading.compare(&chosen, &subject, &good, options);
+            comparison.doubts.retain(|doubt| !doubts.contains(doubt));
+            checks.extend(comparison.findings);
+            doubts.extend(comparison.doubts);
+            new_threads.extend(comparison.new_threads);
         }
         let least = if doubts.is_empty() { Status::Passed } else { Status::Inconclusive };
         let status = checks.iter().map(|check| check.status).fold(least, Status::max);
         let LatencyRow { waits, discarded_waits, .. } = figures.row;
-        Ok(Self { status, checks, doubts, waits, discarded_waits, coverage: reading.coverage })
+        Ok(Self {
+            status,
+            checks,
+            doubts,
+            new_threads,
+            waits,
+            discarded_waits,
+            coverage: reading.coverage,
+        })
     }
 }
 
@@ -210,6 +219,45 @@ impl<'a> Reading<'a> {
         let (ledger, machine, coverage) =
             Pass::run(trace, selection, |window| Ledger::new(selection, window))?;
         Ok(Self { ledger, machine, coverage })
+    }
+
+    /// Holds the `chosen` accounts of `subject` to the same threads' waits in `good`.
+    fn compare(
+        &self,
+        chosen: &[usize],
+        subject: &Subject,
+        good: &Self,
+        options: &CheckOptions,
+    ) -> Comparison {
+        let (ours, min_waits) = (self.identities(), options.min_waits);
+        let pairing = Pairing::of(chosen, subject, &ours, &good.identities());
+        let findings = |after: &[usize], before: &[usize]| {
+            let what = "the baseline, for threads of the same cgroup and name,";
+            let before = good.figures(before, min_waits, what);
+            let mut after = self.figures(after, min_waits, "the trace");
+            after.doubts.extend_from_slice(&before.doubts);
+            let findings = [Metric::Mean, Metric::P99].map(|metric| {
+                let baseline_ns = before.value(metric);
+                let limit_ns = baseline_ns
+                    .map(|ns| ns.saturating_add((ns as f64 * options.max_regression) as u64));
+                Finding { baseline_ns, ..after.against(metric, limit_ns) }
+            });
+            (findings, after.doubts)
+        };
+        let (mut all, doubts) = findings(chosen, &pairing.before);
+        // Threads that only one recording has must not dilute a regression in the others.
+        for (finding, shared) in all.iter_mut().zip(findings(&pairing.kept, &pairing.matched).0) {
+            if shared.status == Status::Failed && finding.status != Status::Failed {
+                *finding = shared;
+            }
+        }
+        let is_new = |account: &&usize| {
+            pairing.kept.binary_search(account).is_err()
+                && self.ledger.accounts[**account].totals.all_waits().count > 0
+        };
+        let name = |&account: &usize| text(ours[account].name.unwrap_or(b"(unknown)"));
+        let new_threads = chosen.iter().filter(is_new).map(name).collect();
+        Comparison { findings: all, doubts, new_threads }
     }
 
     /// Who each account is. The idle task is nobody.
@@ -229,8 +277,9 @@ impl<'a> Reading<'a> {
     /// `accounts` is in order. `what` is what to call the trace.
     fn figures(&self, accounts: &[usize], min_waits: u64, what: &str) -> Figures {
         let totals = self.ledger.sum(accounts);
-        let Coverage { absent, losses, complete, .. } = &self.coverage;
-        let row = LatencyRow::new(Group::default(), &totals, absent, &LatencyOptions::default());
+        let Coverage { absent, losses, complete, hidden_ns, .. } = &self.coverage;
+        let row =
+            LatencyRow::new(Group::default(), &totals, &self.coverage, &LatencyOptions::default());
         let cuts =
             self.ledger.cuts.iter().filter(|cut| accounts.binary_search(&cut.account).is_ok());
         let cut_ns = cuts
@@ -239,9 +288,14 @@ impl<'a> Reading<'a> {
             .fold((0, 0u64), |(most, sum), ns| (ns.max(most), sum.saturating_add(ns)));
 
         let (waits, discarded) = (row.waits.unwrap_or(0), row.discarded_waits);
+        let remedy = self.coverage.remedy();
         let doubts = [
             absent.waits().map(|reason| format!("{what} cannot show waits: {reason}")),
-            (!losses.is_empty()).then(|| format!("{what} has {losses}")),
+            (!losses.is_empty()).then(|| format!("{what} has {losses}. {remedy}")),
+            (losses.is_empty() && *hidden_ns > 0).then(|| {
+                let hidden = duration(*hidden_ns);
+                format!("{what} lacks events for {hidden}, though no loss is recorded. {remedy}")
+            }),
             // A thread that is starved to the end is in no percentile, and must not make a pass.
             (cut_ns.0 > row.max_ns.unwrap_or(0).max(STARVED_NS))
                 .then(|| format!("{what} cuts off a wait of at least {}", duration(cut_ns.0))),
@@ -262,23 +316,25 @@ impl<'a> Reading<'a> {
 
 impl Figures {
     fn value(&self, metric: Metric) -> Option<u64> {
-        let (row, (longest_cut_ns, all_cut_ns)) = (&self.row, self.cut_ns);
+        let (row, (longest_cut_ns, _)) = (&self.row, self.cut_ns);
         match metric {
             Metric::P50 => row.p50_ns,
             Metric::P99 => row.p99_ns,
             Metric::Mean => row.mean_ns(),
             Metric::Max => row.max_ns.max(Some(longest_cut_ns).filter(|&ns| ns > 0)),
-            Metric::Total => row.wait_ns.map(|ns| ns.saturating_add(all_cut_ns)),
+            Metric::Total => row.wait_ns,
         }
     }
 
     fn against(&self, metric: Metric, limit_ns: Option<u64>) -> Finding {
         let value_ns = self.value(metric);
-        let status = match value_ns.zip(limit_ns).map(|(value_ns, limit_ns)| value_ns > limit_ns) {
+        let cut_ns = Some(self.cut_ns.1).filter(|&ns| metric == Metric::Total && ns > 0);
+        let sum_ns = value_ns.into_iter().chain(cut_ns).reduce(u64::saturating_add);
+        let status = match sum_ns.zip(limit_ns).map(|(sum_ns, limit_ns)| sum_ns > limit_ns) {
             Some(true) if self.doubts.is_empty() || metric.only_grows() => Status::Failed,
             Some(false) if self.doubts.is_empty() => Status::Passed,
             _ => Status::Inconclusive,
         };
-        Finding { metric, value_ns, limit_ns, baseline_ns: None, status }
+        Finding { metric, value_ns, cut_ns, limit_ns, baseline_ns: None, status }
     }
 }

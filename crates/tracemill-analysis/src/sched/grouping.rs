@@ -2,10 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 use tracemill_model::filter::{Identity, Subject};
-use tracemill_model::{Error, HOW_TO_RECORD, Result};
+use tracemill_model::{Error, Result};
 
 use super::ledger::{Account, Holder};
 use super::tracker::{Machine, ThreadId};
+use super::{Coverage, selection};
 
 /// What one row of a table stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -77,18 +78,18 @@ pub(super) fn choose(
     machine: &Machine,
     accounts: &[Account],
     subject: &Subject,
+    coverage: &Coverage,
 ) -> Result<Vec<usize>> {
-    let (resolved, is_everyone) = (machine.resolve(subject)?, subject.is_everyone());
-    let matcher = resolved.matcher();
+    let resolved = selection::resolve(machine, subject, coverage)?;
+    let (matcher, is_everyone) = (resolved.matcher(), subject.is_everyone());
     let is_chosen = |&account: &usize| {
         let holder = accounts[account].holder;
         holder.thread != ThreadId::IDLE
             && (is_everyone || matcher.matches(identity(machine, holder)))
     };
     let chosen: Vec<_> = (0..accounts.len()).filter(is_chosen).collect();
-    let threads = || machine.thread_ids().map(|id| machine.identity(id));
-    if !is_everyone && chosen.is_empty() && !threads().any(|thread| matcher.matches(thread)) {
-        return Err(resolved.unmatched(threads()));
+    if !is_everyone && chosen.is_empty() && !resolved.matches_any(machine.active()) {
+        return Err(selection::nobody(machine, &resolved, coverage));
     }
     Ok(chosen)
 }
@@ -99,10 +100,12 @@ pub(super) fn groups<'a>(
     accounts: &'a [Account],
     chosen: &'a mut [usize],
     by: GroupBy,
-) -> Result<impl Iterator<Item = (Group, &'a [usize])>> {
+    coverage: &Coverage,
+) -> Result<impl Iterator<Item = (Group, &'a [usize])> + use<'a>> {
     if by == GroupBy::Cgroup && machine.threads.iter().all(|thread| thread.cgroup == 0) {
         return Err(Error::Unanswerable(format!(
-            "this trace has no cgroups to group by. Record them with: {HOW_TO_RECORD}"
+            "this trace has no cgroups to group by. {}",
+            coverage.tool.for_no_cgroups()
         )));
     }
     let key = move |&account: &usize| {

@@ -9,7 +9,7 @@ use tracemill_model::{Result, Trace};
 use super::grouping::{self, Group, GroupBy};
 use super::ledger::{Cut, Ledger, Totals};
 use super::tracker::Machine;
-use super::{Absent, Coverage, Pass, WaitKind};
+use super::{Coverage, Pass, WaitKind};
 use crate::Bucket;
 
 /// What to put in a [`Latency`] report.
@@ -85,8 +85,8 @@ pub struct Latency {
     pub coverage: Coverage,
 }
 
-/// The waits of one group. A figure is `None` if there is no wait to take it from, or for the
-/// reason in [`Coverage::absent`].
+/// The waits of one group. A figure is `None` if there is no wait to take it from, if missing
+/// events hide all that it would count, or for the reason in [`Coverage::absent`].
 #[derive(Clone, Debug, Serialize)]
 pub struct LatencyRow {
     /// Who waited.
@@ -161,24 +161,27 @@ impl Latency {
             coverage.require_cpus()?;
         }
         let (accounts, absent) = (&ledger.accounts, &coverage.absent);
-        let chosen = grouping::choose(&machine, accounts, &selection.subject)?;
+        let chosen = grouping::choose(&machine, accounts, &selection.subject, &coverage)?;
 
         let (mut rows, mut hidden_rows, mut all) = (Vec::new(), 0, Totals::default());
         let mut trim = |rows: &mut Vec<LatencyRow>| {
             rows.sort_by(|a, b| order.key(a).cmp(&order.key(b)));
             hidden_rows += rows.drain(most_rows.min(rows.len())..).count();
         };
-        for (group, members) in grouping::groups(&machine, accounts, &mut chosen.clone(), by)? {
+        for (group, members) in
+            grouping::groups(&machine, accounts, &mut chosen.clone(), by, &coverage)?
+        {
             let totals = ledger.sum(members);
             all.merge(&totals);
-            rows.push(LatencyRow::new(group, &totals, absent, options));
+            rows.push(LatencyRow::new(group, &totals, &coverage, options));
             if rows.len() / 2 > most_rows {
                 trim(&mut rows);
             }
         }
         trim(&mut rows);
         let threads = grouping::count_threads(accounts, &chosen);
-        let total = LatencyRow::new(Group { threads, ..Group::default() }, &all, absent, options);
+        let total =
+            LatencyRow::new(Group { threads, ..Group::default() }, &all, &coverage, options);
 
         let is_sure = |cut: &&Cut| match cut.wait.kind {
             Some(WaitKind::Preemption) => absent.preemption_waits.is_none(),
@@ -199,17 +202,27 @@ impl LatencyRow {
     pub(super) fn new(
         group: Group,
         totals: &Totals,
-        absent: &Absent,
+        coverage: &Coverage,
         options: &LatencyOptions,
     ) -> Self {
+        let absent = &coverage.absent;
+        let lacking_wakeup =
+            match absent.wakeup_waits.is_some() || options.kind == Some(WaitKind::Preemption) {
+                true => totals.lacking_wakeup,
+                false => 0,
+            };
+        let discarded_waits = totals.discarded - lacking_wakeup;
+        // Where every wait that it had is hidden, a sum of 0 would be false.
+        let is_shown =
+            totals.all_waits().count > 0 || (discarded_waits == 0 && coverage.hidden_ns == 0);
         let of_kind = |kind: WaitKind, reason: &Option<String>| {
-            (reason.is_none() && options.kind.is_none_or(|only| only == kind))
+            (is_shown && reason.is_none() && options.kind.is_none_or(|only| only == kind))
                 .then_some(totals.waits[kind as usize])
         };
         let wakeup = of_kind(WaitKind::Wakeup, &absent.wakeup_waits);
         let preemption = of_kind(WaitKind::Preemption, &absent.preemption_waits);
         let all = match options.kind {
-            None => absent.waits().is_none().then(|| totals.all_waits()),
+            None => wakeup.and(preemption).map(|_| totals.all_waits()),
             Some(_) => wakeup.or(preemption),
         };
         let has_waits = all.is_some_and(|all| all.count > 0);
@@ -217,7 +230,7 @@ impl LatencyRow {
         let quantiles = quantiles.map(|both| both.map(|ns| ns.min(totals.max_ns)));
         Self {
             group,
-            run_ns: absent.run_time.is_none().then_some(totals.run_ns),
+            run_ns: coverage.run_ns(totals),
             switches: totals.switches,
             waits: all.map(|all| all.count),
             wait_ns: all.map(|all| all.total_ns),
@@ -229,8 +242,7 @@ impl LatencyRow {
             wakeup_wait_ns: wakeup.map(|waits| waits.total_ns),
             preemption_waits: preemption.map(|waits| waits.count),
             preemption_wait_ns: preemption.map(|waits| waits.total_ns),
-            discarded_waits: totals.discarded
-                - if wakeup.is_some() { 0 } else { totals.lacking_wakeup },
+            discarded_waits,
             histogram: all.filter(|_| options.histogram).map(|_| totals.histogram.buckets()),
         }
     }

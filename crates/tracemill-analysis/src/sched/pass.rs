@@ -11,6 +11,7 @@ use super::coverage::Coverage;
 use super::dialect::shows_births;
 use super::dictionary::Additions;
 use super::digester::Digester;
+use super::selection;
 use super::tracker::{MOST_CPUS, Machine, Observer, Tracker};
 
 pub(super) struct Pass {
@@ -19,14 +20,12 @@ pub(super) struct Pass {
     pub additions: Additions,
     infos: Vec<TraceInfo>,
     pub losses: Losses,
-    /// Parts of their time that may lie before the first event or after the last.
-    outlying: Vec<Window>,
     /// The traces that have had switches, in the order of their first.
     traces: Vec<usize>,
     /// The trace and time of the latest event, and of the latest one from another trace.
     latest: [(usize, u64); 2],
     /// Time between those traces, which none of them covers.
-    gaps_ns: u64,
+    between_ns: u64,
     /// Whether an event after the window has been seen.
     is_past_window: bool,
     /// How many event types have been looked at for births.
@@ -35,7 +34,7 @@ pub(super) struct Pass {
 
 impl Pass {
     pub fn new(infos: &[TraceInfo]) -> Self {
-        let (tracker, additions, losses, outlying, traces, latest, gaps_ns, is_past_window) =
+        let (tracker, additions, losses, traces, latest, between_ns, is_past_window) =
             Default::default();
         Self {
             tracker,
@@ -43,10 +42,9 @@ impl Pass {
             additions,
             infos: infos.to_vec(),
             losses,
-            outlying,
             traces,
             latest,
-            gaps_ns,
+            between_ns,
             is_past_window,
             types: 0,
         }
@@ -72,17 +70,29 @@ impl Pass {
         let mut pass = Self::new(trace.infos());
         let mut digests = trace.digests(|info| pass.condenser(info, O::SHOWS_WAKERS))?;
         pass.window = selection.window(digests.start_ns()?, &pass.infos)?;
+        pass.tracker.gaps.start_at(pass.window.from_ns);
         let mut observer = make(pass.window);
-        while !pass.is_past_window
-            && !observer.is_done()
-            && let Some(batch) = digests.next()
+        while !observer.is_done()
+            && let Some(batch) = digests.next().transpose()?
         {
-            pass.feed(&batch?, &mut observer)?;
+            if !pass.is_past_window {
+                pass.feed(&batch, &mut observer)?;
+                // What was chosen and has not turned up yet may do so later, and is then no error.
+                let machine = &pass.tracker.machine;
+                if pass.is_past_window && selection::is_found(machine, selection, &pass.infos) {
+                    break;
+                }
+            }
+            if pass.is_past_window {
+                pass.tracker.machine.look_ahead(&batch, &pass.additions);
+            }
         }
-        let (machine, coverage) = pass.finish(trace, &mut observer)?;
+        let (machine, mut coverage) = pass.finish(trace, &mut observer)?;
         if !selection.cpus.is_empty() {
             coverage.require_cpus()?;
+            selection::check_cpus(&machine, selection, trace.infos())?;
         }
+        coverage.inactive = selection::inactive_values(&machine, &selection.subject);
         Ok((observer, machine, coverage))
     }
 
@@ -148,10 +158,16 @@ impl Pass {
                 // What another channel loses is counted, but hides no wait.
                 let loss =
                     if loss.spares_switches { Loss { to_ns: loss.from_ns, ..loss } } else { loss };
-                self.tracker.lose(&loss, observer);
+                // The loss may open another recording, and no run reaches across to that.
+                let known_ns = match self.is_of_one_recording() {
+                    true => loss.from_ns,
+                    false => loss.from_ns.min(self.end_of_followed_ns()),
+                };
+                self.tracker.lose(&Loss { from_ns: known_ns, ..loss }, observer);
                 observer.lost(&loss);
                 if loss.to_ns >= from_ns {
-                    self.count(Loss {
+                    self.tracker.gaps.add(loss.from_ns, loss.to_ns);
+                    self.losses.add(&Loss {
                         from_ns: loss.from_ns.max(from_ns),
                         to_ns: loss.to_ns.min(to_ns),
                         ..loss
@@ -181,21 +197,14 @@ impl Pass {
         }
     }
 
-    fn is_of_one_recording(&self) -> bool {
-        self.infos.iter().filter(|info| info.view != View::Program).count() == 1
+    /// The time of the latest event of the recording whose switches are being followed.
+    fn end_of_followed_ns(&self) -> u64 {
+        let latest = self.latest.iter().find(|(trace, _)| Some(trace) == self.traces.last());
+        latest.map_or(0, |&(_, time_ns)| time_ns)
     }
 
-    fn count(&mut self, loss: Loss) {
-        let before_ns = self.losses.lost_ns;
-        self.losses.add(&loss);
-        let (start_ns, now_ns) = (self.tracker.start_ns, self.tracker.machine.now_ns);
-        let is_inside = |lost: &mut Window| {
-            lost.to_ns <= now_ns && start_ns.is_some_and(|start_ns| start_ns <= lost.from_ns)
-        };
-        while self.outlying.pop_if(is_inside).is_some() {}
-        let from_ns = loss.to_ns - (self.losses.lost_ns - before_ns);
-        self.outlying
-            .extend((from_ns < loss.to_ns).then_some(Window { from_ns, to_ns: loss.to_ns }));
+    fn is_of_one_recording(&self) -> bool {
+        self.infos.iter().filter(|info| info.view != View::Program).count() == 1
     }
 
     /// Recordings of one machine may follow each other, but one tracker cannot follow two at once.
@@ -242,7 +251,7 @@ impl Pass {
                 },
                 observer,
             );
-            self.gaps_ns += time_ns - from_ns;
+            self.between_ns += self.window.overlap(from_ns, time_ns);
         }
         self.traces.push(trace);
         observer.entered(&self.tracker.machine, trace);
@@ -258,21 +267,18 @@ impl Pass {
         let Some(info) = self.traces.first().map(|&first| &trace.infos()[first]) else {
             return Err(super::coverage::no_switches(trace.infos(), self.window, &self.tracker));
         };
+        for (&cpu, &end_ns) in
+            self.traces.last().iter().flat_map(|&&last| &trace.infos()[last].stream_ends_ns)
+        {
+            self.tracker.end_stream(cpu, end_ns, observer);
+        }
         self.tracker.finish(if self.is_past_window { self.window.to_ns } else { 0 }, observer);
         self.window.check_reached(self.tracker.machine.now_ns)?;
         let from_ns = self.tracker.start_ns.unwrap_or(0).max(self.window.from_ns);
-        let outside = |lost: &Window| {
-            lost.to_ns - lost.from_ns - lost.overlap(from_ns, self.tracker.machine.now_ns)
-        };
-        let lost_ns = self.losses.lost_ns - self.outlying.iter().map(outside).sum::<u64>();
-        let coverage = Coverage::new(
-            &self.tracker,
-            from_ns,
-            self.losses,
-            lost_ns.saturating_add(self.gaps_ns),
-            info,
-            trace.is_complete(),
-        );
+        let (losses, complete) = (self.losses, trace.is_complete());
+        let mut coverage =
+            Coverage::new(&self.tracker, from_ns, losses, self.between_ns, info, complete);
+        coverage.is_cut_by_window = self.is_past_window;
         self.tracker.machine.close_dictionary();
         Ok((self.tracker.machine, coverage))
     }

@@ -183,7 +183,7 @@ impl Script {
                  Choose a part of it with --from and --to"
             )));
         }
-        grouping::choose(&machine, &[], &selection.subject)?;
+        grouping::choose(&machine, &[], &selection.subject, &coverage)?;
         let matcher = machine.resolve(&selection.subject)?.matcher();
         let mut cast: Vec<_> =
             machine.thread_ids().filter(|&id| matcher.matches(machine.identity(id))).collect();

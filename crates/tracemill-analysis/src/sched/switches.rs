@@ -104,7 +104,6 @@ struct History<'a> {
     wait: Option<Wait>,
     /// Whether a thread may have run where nothing was recorded.
     is_partial: bool,
-    loss_end_ns: u64,
 }
 
 impl History<'_> {
@@ -138,23 +137,15 @@ pub fn each_switch(
         trace.infos().iter().any(|info| matches!(info.view, View::Cpus(_) | View::Filtered));
     let teller = |window| {
         let (matcher, unresolved) = (selection.subject.matcher(), Some(u64::MAX));
-        let (preludes, run, wait, loss_end_ns) = Default::default();
-        let history = History {
-            selection,
-            window,
-            matcher,
-            unresolved,
-            preludes,
-            run,
-            wait,
-            is_partial,
-            loss_end_ns,
-        };
+        let (preludes, run, wait) = Default::default();
+        let history =
+            History { selection, window, matcher, unresolved, preludes, run, wait, is_partial };
         Teller { history, visit, result: Ok(()) }
     };
     let (teller, machine, coverage) = Pass::run(trace, selection, teller)?;
     teller.result.map_err(Error::Output)?;
-    super::grouping::choose(&machine, &[], &selection.subject).map(|_| coverage)
+    super::grouping::choose(&machine, &[], &selection.subject, &coverage)?;
+    Ok(coverage)
 }
 
 impl<F: FnMut(Moment<'_>) -> io::Result<()>> Observer for Teller<'_, F> {
@@ -174,8 +165,7 @@ impl<F: FnMut(Moment<'_>) -> io::Result<()>> Observer for Teller<'_, F> {
     }
 
     fn lost(&mut self, loss: &Loss) {
-        let History { window, selection, loss_end_ns, .. } = &mut self.history;
-        *loss_end_ns = loss.to_ns.max(*loss_end_ns);
+        let History { window, selection, .. } = &self.history;
         if loss.to_ns >= window.from_ns
             && (loss.cpu.is_none() || selection.has_cpu(loss.cpu))
             && self.result.is_ok()
@@ -213,7 +203,7 @@ impl<F: FnMut(Moment<'_>) -> io::Result<()>> Observer for Teller<'_, F> {
             let left_ns = prelude
                 .left_ns
                 .take()
-                .filter(|&left_ns| left_ns >= history.loss_end_ns && !history.is_partial);
+                .filter(|&left_ns| left_ns >= machine.blind_ns() && !history.is_partial);
             (prelude.off_ns, prelude.delay_ns) = (
                 left_ns.map(|left_ns| time_ns - left_ns),
                 wait.map(|wait| time_ns - wait.start_ns),

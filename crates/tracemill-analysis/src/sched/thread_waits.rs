@@ -55,7 +55,7 @@ impl ThreadWaits {
             return Err(Error::Unanswerable(format!("the trace does not show waits: {reason}")));
         }
         tallies.resize(machine.threads.len(), Tally::default());
-        let chosen = grouping::choose(&machine, &ledger.accounts, &selection.subject)?;
+        let chosen = grouping::choose(&machine, &ledger.accounts, &selection.subject, &coverage)?;
         let threads = chosen.iter().map(|&account| ledger.accounts[account].holder.thread);
         let thread =
             threads.max_by_key(|&id| (tallies[id.index()].waited_ns, id)).ok_or_else(|| {

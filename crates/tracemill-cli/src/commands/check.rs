@@ -12,6 +12,8 @@ use crate::flags::{Selection, Traces};
 use crate::outcome::{Outcome, say};
 use crate::show::{self, Table};
 
+const MAX_NAMES: usize = 10;
+
 #[derive(Args)]
 #[command(
     after_help = "Example:\n  tracemill check perf.data --cgroup /shop/web --max p99=5ms --baseline good.data --max-regression 20%"
@@ -83,10 +85,18 @@ fn show(check: &Check, out: &mut dyn Write) -> io::Result<()> {
     for doubt in &check.doubts {
         writeln!(out, "  {}", printable(doubt))?;
     }
+    if !check.new_threads.is_empty() {
+        let (named, rest) = check.new_threads.split_at(check.new_threads.len().min(MAX_NAMES));
+        let rest =
+            if rest.is_empty() { String::new() } else { format!(" and {} more", rest.len()) };
+        let named = printable(named.join(", "));
+        writeln!(out, "  counted, though the baseline has no thread so named: {named}{rest}")?;
+    }
     let mut table = Table::new(&check.checks);
     table
         .left("FIGURE", |finding| finding.metric.to_string())
         .right("VALUE", |finding| show::time(finding.value_ns))
+        .right("CUT OFF", |finding| show::time(finding.cut_ns))
         .right("LIMIT", |finding| show::time(finding.limit_ns))
         .right("BASELINE", |finding| show::time(finding.baseline_ns))
         .left("", |finding| word(finding.status).into());

@@ -72,7 +72,7 @@ impl Page<'_> {
             None if report.victim.wait_ns.is_none() => {
                 return writeln!(out, "{headline}\n{coverage}");
             }
-            _ if !report.coverage.losses.is_empty() => writeln!(out, "{coverage}\n")?,
+            _ if !report.coverage.is_whole() => writeln!(out, "{coverage}\n")?,
             _ => {}
         }
         for (rank, victim) in (1..).zip(victims) {
@@ -90,7 +90,7 @@ impl Page<'_> {
             writeln!(out, "   More: {}\n", self.0.command_for(victim))?;
         }
         explain::hidden_victims(report).iter().try_for_each(|line| writeln!(out, "{line}"))?;
-        if report.coverage.losses.is_empty() { writeln!(out, "{coverage}") } else { Ok(()) }
+        if report.coverage.is_whole() { writeln!(out, "{coverage}") } else { Ok(()) }
     }
 
     /// The evidence, what changed, and what to try next.

@@ -182,7 +182,14 @@ fn cut_waits(cuts: &[CutWait], out: &mut dyn Write) -> io::Result<()> {
             "\nThese waits are cut off by the trace, and are in no other figure:\n{table}"
         )?;
     }
-    if rest.is_empty() { Ok(()) } else { writeln!(out, "Left out: {rest}") }
+    if !rest.is_empty() {
+        writeln!(out, "Left out: {rest}")?;
+    }
+    if cuts.len() > 1 {
+        let sum_ns = cuts.iter().fold(0, |sum, cut| cut.at_least_ns.saturating_add(sum));
+        writeln!(out, "Together the cut waits add at least {}.", duration(sum_ns))?;
+    }
+    Ok(())
 }
 
 fn histogram(buckets: &[Bucket], out: &mut dyn Write) -> io::Result<()> {

@@ -63,6 +63,14 @@ pub fn run(mut flags: Flags, outcome: &mut Outcome) -> Result<()> {
     if !listed.losses.is_empty() {
         say(format!("{} in {}", listed.losses, counted(listed.losses.losses, "place")));
     }
+    if listed.inactive_values > 0 {
+        let subject = &listing.query.selection.subject;
+        let part = match listed.inactive_values {
+            all if all == subject.values().count() => String::new(),
+            some => format!("{some} of "),
+        };
+        say(format!("{part}{subject} exists, but the trace never shows it running"));
+    }
     for info in trace.infos() {
         show::skipped(info, "decoded").for_each(say);
         if listed.events == 0

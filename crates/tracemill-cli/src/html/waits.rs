@@ -64,17 +64,12 @@ impl<'a> Waits<'a> {
             None => (headline, None),
         };
         let discarded = victim.wait_ns.map_or(0, |_| victim.discarded_waits);
-        let is_whole = coverage.covered >= 1.0
-            && coverage.complete
-            && coverage.losses.is_empty()
-            && coverage.unshown_cpus == 0
-            && coverage.missed_switches == 0;
         let body = html!(
             "{}{}{}{}{}{}",
             paragraphs("lead", lead),
             each(rest, |rest| html!("<p class=lead>{}</p>", message(&rest))),
             next(victim),
-            super::coverage(show::coverage(coverage, discarded), is_whole),
+            super::coverage(show::coverage(coverage, discarded), coverage.is_whole()),
             victim.wait_ns.map(|_| html!("{}{}", figures(victim), self.chart(0, "tall"))),
             self.reasons(victim),
         );

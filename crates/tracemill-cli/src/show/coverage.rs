@@ -38,6 +38,7 @@ pub fn coverage(coverage: &Coverage, discarded_waits: u64) -> String {
     if !complete {
         parts.push("the trace is damaged".into());
     }
+    parts.extend(coverage.inactive.iter().map(|value| format!("{value} never ran")));
     parts.join(", ")
 }
 
@@ -57,7 +58,7 @@ pub fn stream_notes(covered: &Coverage, is_empty: bool) {
     if is_empty {
         say("there is no switch of the chosen threads at the chosen times on the chosen CPUs");
     }
-    if !covered.losses.is_empty() || covered.missed_switches > 0 || covered.out_of_order > 0 {
+    if !covered.is_whole() || !covered.inactive.is_empty() || covered.out_of_order > 0 {
         say(coverage(covered, 0));
     }
     covered

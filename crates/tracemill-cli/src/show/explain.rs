@@ -158,10 +158,8 @@ fn option(flag: &str, value: &str) -> String {
 /// A container's cgroup by the start of its id, which is unique and far shorter than its path.
 fn short_argument(path: &str) -> &str {
     let short = tracemill::sched::short_cgroup(path);
-    let id = short
-        .rsplit(['/', ' '])
-        .next()
-        .filter(|id| id.len() == 12 && id.bytes().all(|byte| byte.is_ascii_hexdigit()));
+    let is_id = |id: &str| id.len() == 12 && id.bytes().all(|byte| byte.is_ascii_hexdigit());
+    let id = short.rsplit(['/', ' ']).next().filter(|id| is_id(id.trim_start_matches("conmon-")));
     id.and_then(|id| path.get(path.find(id)?..)?.get(..id.len())).unwrap_or(path)
 }
 
@@ -207,9 +205,11 @@ pub fn comparison(victim: &Victim) -> Option<String> {
     let Some(change) = change else {
         return Some(format!("Baseline: {}.", printable(reason.as_deref().unwrap_or_default())));
     };
-    let is_whole = coverage.losses.is_empty() && coverage.complete;
-    let flaws =
-        if is_whole { String::new() } else { format!(" ({})", show::coverage(coverage, 0)) };
+    let flaws = if coverage.is_whole() {
+        String::new()
+    } else {
+        format!(" ({})", show::coverage(coverage, 0))
+    };
     let (before, now) = (show::time(*p99_ns), show::time(victim.p99_ns));
     Some(format!(
         "Baseline{flaws}: p99 was {before}, and is {now}. Waiting {}",

@@ -108,3 +108,47 @@ fn a_missing_subject_is_1_and_wrong_usage_is_2() {
         scratch.run(&format!("check {flags}")).ends(2, &[]);
     }
 }
+
+/// `steady` waits 1 ms fifty times, and so does a thread called `name`, for `wait_ms`.
+fn pool(name: &str, wait_ms: u64) -> Vec<u8> {
+    let mut t = Recording::new();
+    t.thread(10, "steady").cgroup("/shop/web");
+    t.thread(11, name).cgroup("/shop/web");
+    for start_ns in (1..=50).map(|round| round * 50 * MS) {
+        for (cpu, tid, wait_ns) in [(0, 10, MS), (1, 11, wait_ms * MS)] {
+            t.at(start_ns).cpu(cpu).wakeup(tid);
+            t.at(start_ns + wait_ns).cpu(cpu).switch(0, Runnable, tid);
+            t.at(start_ns + wait_ns + MS).cpu(cpu).switch(tid, Sleeping, 0);
+        }
+    }
+    t.bytes()
+}
+
+#[test]
+fn threads_that_the_baseline_lacks_count_and_are_named() {
+    for subject in ["", "--cgroup /shop/web", "--cgroup shop"] {
+        let check = |now_ms, before_ms| {
+            let scratch = Scratch::new(&pool("pool-2", now_ms));
+            let scratch = scratch.with("good.data", &pool("pool-1", before_ms));
+            scratch.run(&format!("check --baseline good.data --json {subject}"))
+        };
+        assert_eq!(check(20, 1).ends(4, &[]).json()["new_threads"], serde_json::json!(["pool-2"]));
+        // A new name alone is no regression.
+        check(20, 20).ok();
+    }
+    let scratch = Scratch::new(&pool("pool-2", 20)).with("good.data", &pool("pool-1", 1));
+    assert!(scratch.run("check --baseline good.data --tid 11").ends(5, &[]).out.contains("pool-2"));
+}
+
+#[test]
+fn the_total_is_that_of_sched_latency_and_cut_waits_count_beside_it() {
+    let scratch = Scratch::new(&web(Options::new(), 10, 4, |t| {
+        t.at(2_000 * MS).wakeup(10);
+        t.at(2_030 * MS).stat_runtime(0, 1);
+    }));
+    let latency = scratch.run("sched latency --json").ends(0, &[]).json();
+    let check = &scratch.run("check --json --max total=229ms").ends(4, &[]).json()["checks"][0];
+    assert_eq!(check["value_ns"], latency["total"]["wait_ns"]);
+    assert_eq!(check["cut_ns"], latency["cut_waits"][0]["at_least_ns"]);
+    scratch.run("check --max total=230ms").ok();
+}

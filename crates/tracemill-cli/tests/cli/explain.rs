@@ -85,3 +85,21 @@ fn only_a_long_trace_needs_a_temporary_file() {
         assert_eq!(String::from_utf8_lossy(&output.stderr).contains("temporary file"), code == 1);
     }
 }
+
+#[test]
+fn the_command_for_a_container_or_its_monitor_explains_just_that() {
+    let id = "a1b2c3d4e5f60718".repeat(4);
+    let mut t = tracemill_testkit::Recording::new();
+    t.thread(10, "app").cgroup(&format!("/machine.slice/libpod-{id}.scope"));
+    t.thread(20, "conmon").cgroup(&format!("/machine.slice/libpod-conmon-{id}.scope"));
+    t.at(MS).wakeup(10).wakeup(20);
+    t.at(300 * MS).switch(0, Runnable, 20);
+    t.at(301 * MS).switch(20, Sleeping, 10);
+    t.at(302 * MS).switch(10, Sleeping, 0);
+    let scratch = Scratch::new(&t.bytes());
+    let out = scratch.run("explain").ok();
+    let commands = out.lines().filter_map(|line| line.trim().strip_prefix("More: tracemill "));
+    let name =
+        |command| scratch.run(&format!("{command} --json")).ends(0, &[]).json()["name"].clone();
+    assert_eq!(Vec::from_iter(commands.map(name)), ["app", "conmon"]);
+}

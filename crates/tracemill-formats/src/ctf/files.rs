@@ -47,6 +47,8 @@ pub fn streams(
                 let alone = (id.is_none() || packet.begin().is_none()).then_some(number);
                 file.resume = (0, packet.clock);
                 file.sequence = packet.marks.value(Role::Sequence).filter(|_| packet.start == 0);
+                let cpu = plan.streams.get(&packet.class).and_then(|class| class.cpu);
+                file.cpu = cpu.and_then(|cpu| cpu.read(&packet.fields)?.try_into().ok());
                 file.missing = index::missing_from(&file, &packet);
                 let order = (packet.clock, packet.marks.value(Role::Sequence));
                 streams.entry((packet.class, id, alone)).or_default().push((order, file));

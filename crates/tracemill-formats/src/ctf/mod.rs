@@ -63,6 +63,8 @@ pub(crate) struct Reader {
     condenser: Option<Condenser>,
     /// Whether early events name the threads of later ones, so that they cannot be passed over.
     needs_history: bool,
+    /// Whether the streams' lengths are listed, so that one which ends early is noticed.
+    lists_lengths: bool,
 }
 
 impl Reader {
@@ -153,6 +155,7 @@ impl Reader {
             notes,
             condenser: None,
             needs_history,
+            lists_lengths: !Lengths::of(main).streams.is_empty(),
         })
     }
 }
@@ -207,6 +210,12 @@ impl Source for Reader {
     }
 
     fn info(&self) -> TraceInfo {
-        self.shared.damage.added_to(self.info.clone())
+        let mut info = self.shared.damage.added_to(self.info.clone());
+        for (cpu, end_ns) in self.cursors.iter().filter_map(Cursor::end) {
+            let end_ns = end_ns.filter(|_| !self.lists_lengths).unwrap_or(u64::MAX);
+            let latest_ns = info.stream_ends_ns.entry(cpu).or_default();
+            *latest_ns = end_ns.max(*latest_ns);
+        }
+        info
     }
 }

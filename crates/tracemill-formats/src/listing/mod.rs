@@ -53,6 +53,8 @@ pub struct Listed {
     pub events: u64,
     /// The losses within the chosen times and CPUs.
     pub losses: Losses,
+    /// How many of the chosen threads, processes, names and cgroups exist and never ran.
+    pub inactive_values: usize,
 }
 
 /// What a line may need besides its event.

@@ -70,7 +70,8 @@ pub(super) fn run<L: Lines>(
 
     let events = workers.iter().map(|worker| worker.events).sum();
     workers.into_iter().for_each(|worker| sieve.filter.absorb(worker.filter));
-    sieve.check(trace).map(|()| Listed { events, losses: sieve.losses() })
+    sieve.check(trace)?;
+    Ok(Listed { events, losses: sieve.losses(), inactive_values: sieve.filter.inactive_values() })
 }
 
 impl<L: Lines> Worker<'_, L> {

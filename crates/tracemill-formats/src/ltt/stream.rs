@@ -51,6 +51,8 @@ pub struct Stream {
     /// The open sub-buffer, and how far into it the next event is.
     open: Option<(Header, usize)>,
     before: Option<Header>,
+    /// Where the sub-buffer after that one starts, unless bytes are damaged.
+    next_start: u64,
     /// Where the loss of its oldest sub-buffers is taken to start.
     lost_from: Option<u64>,
     cycles: u64,
@@ -91,6 +93,7 @@ impl Stream {
             start: 0,
             open: None,
             before: None,
+            next_start: 0,
             lost_from,
             cycles: 0,
             has_lost_end: false,
@@ -176,6 +179,15 @@ impl Stream {
     fn begin(&mut self, header: Header, items: &mut Items, shared: &mut Shared) {
         if let Some(from) = self.lost_from.take() {
             self.add_loss(from..header.begin, LossUnit::Events, None, items);
+        }
+        // Each sub-buffer opens as the one before closes.
+        let closed = self.before.map_or(header.begin, |before| before.end.max(self.cycles));
+        let is_known = self.before.is_some_and(|before| before.corrupt != header.corrupt)
+            || self.start != self.next_start;
+        self.next_start = self.start + u64::from(header.size);
+        if header.begin.saturating_sub(closed) > shared.main.margin() / 100 && !is_known {
+            self.note(self.start, "a sub-buffer is missing before this one".into(), shared);
+            self.add_loss(closed..header.begin, LossUnit::Packets, None, items);
         }
         let since = |counter: fn(&Header) -> u32| {
             u64::from(counter(&header).wrapping_sub(self.before.as_ref().map_or(0, counter)))

@@ -236,6 +236,7 @@ impl Source for Reader {
             machine: metadata.machine.clone(),
             clock: metadata.clock(),
             view: metadata.view(),
+            has_every_cpu: true,
             records: counts.iter().map(named).collect(),
             skipped_records: counts
                 .iter()

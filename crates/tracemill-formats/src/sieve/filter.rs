@@ -1,8 +1,10 @@
 //! The test of one item against a query.
 
-use tracemill_model::filter::{Identity, Matcher, Query, Window};
+use tracemill_model::filter::{Identity, Matcher, Query, Subject, Window};
 use tracemill_model::words::near_matches;
-use tracemill_model::{Context, Error, Event, EventType, Item, Loss, PerType, Result, Types};
+use tracemill_model::{
+    Context, Error, Event, EventType, Item, Loss, PerType, Result, TraceInfo, Types,
+};
 
 /// Chooses events by name, time, CPU, running thread and field values. It follows the context of
 /// each trace, so it must be shown every update.
@@ -17,14 +19,20 @@ pub(crate) struct Filter {
     subject: Option<Matcher>,
     named: PerType<bool>,
     is_by_name_only: bool,
-    has_met_subject: bool,
+    /// The subject and each of its values, until an event has matched it.
+    unmet: Vec<Matcher>,
+    /// The highest CPU of any event, if CPUs are chosen.
+    highest_cpu: Option<u32>,
 }
 
 impl Filter {
     pub fn new(query: Query, window: Window, traces: usize) -> Self {
         let Query { condition, selection, .. } = &query;
         let subject = (!selection.subject.is_everyone()).then(|| selection.subject.matcher());
+        let unmet = selection.subject.values().map(|value| value.matcher());
         Self {
+            unmet: unmet.chain(subject.clone()).collect(),
+            highest_cpu: None,
             is_by_name_only: condition.is_none()
                 && subject.is_none()
                 && selection.cpus.is_empty()
@@ -35,7 +43,6 @@ impl Filter {
             takes_auxiliary: false,
             subject,
             named: PerType::default(),
-            has_met_subject: false,
         }
     }
 
@@ -65,16 +72,18 @@ impl Filter {
         let is_wanted = is_named
             && event.time_ns().map_or(window == Window::ALL, |time| window.contains(time))
             && selection.has_cpu(event.cpu());
+        self.highest_cpu = self.highest_cpu.max(event.cpu());
         // The subject is looked for in other events too, to tell a quiet one from a mistyped one.
-        if let Some(subject) = self.subject.as_ref().filter(|_| is_wanted || !self.has_met_subject)
+        if let Some(subject) = self.subject.as_ref().filter(|_| is_wanted || !self.unmet.is_empty())
         {
             let name = event.tid().and_then(|tid| context.name(tid));
             let cgroup =
                 event.cgroup_id().and_then(|id| context.cgroup_path(id)).map(|path| &**path);
-            if !subject.matches(Identity { tid: event.tid(), pid: event.pid(), name, cgroup }) {
+            let running = Identity { tid: event.tid(), pid: event.pid(), name, cgroup };
+            self.unmet.retain(|value| !value.matches(running));
+            if !subject.matches(running) {
                 return false;
             }
-            self.has_met_subject = true;
         }
         is_wanted && condition.as_mut().is_none_or(|condition| condition.matches(event, context))
     }
@@ -87,12 +96,13 @@ impl Filter {
 
     /// Takes in what a clone has seen, which was shown all the updates and some of the events.
     pub fn absorb(&mut self, clone: Self) {
-        self.has_met_subject |= clone.has_met_subject;
+        self.unmet.retain(|ours| clone.unmet.iter().any(|its| its.subject() == ours.subject()));
+        self.highest_cpu = self.highest_cpu.max(clone.highest_cpu);
         self.contexts = clone.contexts;
     }
 
     /// After the last event: fails if the query names something that the traces do not have.
-    pub fn check(&self, types: &Types) -> Result<()> {
+    pub fn check(&self, types: &Types, infos: &[TraceInfo]) -> Result<()> {
         let Query { events, condition, .. } = &self.query;
         if let Some(glob) = events.iter().find(|glob| !types.iter().any(|of| of.is_named(glob))) {
             let nearest = near_matches(glob, types.iter().map(|known| &known.name));
@@ -105,27 +115,25 @@ impl Filter {
             let problem = format!("no event in the trace has a field {name:?}.{nearest}");
             return Err(Error::Unanswerable(problem));
         }
-        let unmet = self.subject.as_ref().filter(|_| !self.has_met_subject);
-        unmet.map_or(Ok(()), |matcher| self.check_subject(matcher))
+        self.query.selection.check_cpus(self.highest_cpu, infos)?;
+        self.unmet.iter().try_for_each(|value| self.check_listed(value.subject()))
     }
 
-    /// A subject that had no event may still be known to the recorder.
-    fn check_subject(&self, matcher: &Matcher) -> Result<()> {
-        let subject = &self.query.selection.subject;
-        let paths: Vec<_> = self.contexts.iter().flat_map(Context::cgroup_paths).collect();
-        subject.resolved(paths.iter().copied())?;
-        let tasks = self.contexts.iter().flat_map(Context::tasks).map(|(tid, task)| Identity {
-            tid: Some(tid),
-            pid: task.pid,
-            name: task.name.as_deref(),
-            cgroup: None,
-        });
-        if tasks.clone().any(|task| matcher.matches(task)) {
-            return Ok(());
-        }
-        let paths = paths.iter().filter(|_| !subject.cgroups.is_empty());
-        let cgroups = paths.map(|path| Identity { cgroup: Some(path), ..Identity::default() });
-        Err(subject.unmatched(tasks.chain(cgroups)))
+    /// How many values of the subject have matched no event.
+    pub fn inactive_values(&self) -> usize {
+        let is_unmet = |value: &Subject| {
+            let value = value.matcher();
+            self.unmet.iter().any(|unmet| unmet.subject() == value.subject())
+        };
+        self.query.selection.subject.values().filter(is_unmet).count()
+    }
+
+    /// What had no event may still be known to the recorder.
+    fn check_listed(&self, subject: &Subject) -> Result<()> {
+        subject
+            .resolved(self.contexts.iter().flat_map(Context::cgroup_paths).collect::<Vec<_>>())?;
+        let listed = || self.contexts.iter().flat_map(Context::identities);
+        if subject.matches_any(listed()) { Ok(()) } else { Err(subject.unmatched(listed())) }
     }
 }
 

@@ -29,9 +29,13 @@ impl Sieve {
             *subject = subject.resolved(context.cgroup_paths().collect::<Vec<_>>())?;
             trace.rewind()?;
         }
-        // Times and threads are checked against every event, so only names alone can narrow.
-        let Selection { from, to, subject, .. } = &query.selection;
-        if !query.events.is_empty() && from.or(*to).is_none() && subject.is_everyone() {
+        // Times, CPUs and threads are checked against every event, so only names alone can narrow.
+        let Selection { from, to, cpus, subject } = &query.selection;
+        if !query.events.is_empty()
+            && from.or(*to).is_none()
+            && cpus.is_empty()
+            && subject.is_everyone()
+        {
             let globs = query.events.clone();
             trace.narrow(move |event_type| globs.iter().any(|glob| event_type.is_named(glob)));
         }
@@ -42,8 +46,11 @@ impl Sieve {
         if !is_unordered {
             window.check_begun(first_ns.unwrap_or(0))?;
         }
-        let may_stop = query.selection.subject.is_everyone() && !is_unordered;
-        if query.selection.subject.is_everyone() {
+        // Unless the trace says how many CPUs it has, a chosen one is looked for as a subject is.
+        let is_sure = query.selection.subject.is_everyone()
+            && query.selection.check_cpus(None, trace.infos()).is_ok();
+        let may_stop = is_sure && !is_unordered;
+        if is_sure {
             trace.confine_to(window)?;
         }
         let filter = Filter::new(query, window, trace.infos().len());
@@ -112,7 +119,7 @@ impl Sieve {
 
     /// After the last batch: fails if something was asked for that the traces do not have.
     pub(crate) fn check(&self, trace: &Trace) -> Result<()> {
-        self.filter.check(&trace.types())?;
+        self.filter.check(&trace.types(), trace.infos())?;
         let window = self.filter.window;
         window.check_begun(self.first_ns.unwrap_or(0))?;
         self.last_ns.map_or(Ok(()), |last_ns| window.check_reached(last_ns))

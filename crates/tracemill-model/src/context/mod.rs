@@ -8,6 +8,7 @@ use std::sync::{Arc, LazyLock};
 
 use rustc_hash::FxHashMap;
 
+use crate::filter::Identity;
 pub use bandwidth::{Quota, Throttling};
 pub use symbols::{SymbolTable, Symbols};
 
@@ -192,6 +193,19 @@ impl Context {
             }
         }
         self.revision += u64::from(!matches!(update, Update::Map { .. } | Update::Exit { .. }));
+    }
+
+    /// Each thread and each cgroup that is known.
+    #[doc(hidden)]
+    pub fn identities(&self) -> impl Iterator<Item = Identity<'_>> {
+        let threads = self.tasks().map(|(tid, task)| Identity {
+            tid: Some(tid),
+            pid: task.pid,
+            name: task.name.as_deref(),
+            cgroup: None,
+        });
+        let cgroups = self.cgroups.values().map(|path| Some(&**path));
+        threads.chain(cgroups.map(|cgroup| Identity { cgroup, ..Identity::default() }))
     }
 
     /// What is known of the thread `tid`.

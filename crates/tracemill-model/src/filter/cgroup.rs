@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::words::near_matches;
-use crate::{Error, HOW_TO_RECORD, Result, printable};
+use crate::{Error, Result, printable};
 
 /// Whether `path` is the cgroup `ancestor` or one below it.
 #[inline]
@@ -25,8 +25,8 @@ pub(super) fn normalise(wanted: &str) -> &str {
     Some(path.trim_end_matches('/')).filter(|path| !path.is_empty()).unwrap_or("/")
 }
 
-/// The path of the one cgroup, among `known` and their ancestors, that `wanted` names: its whole
-/// path, or else the end of it, or else any part.
+/// The path of the one cgroup, among `known` and their ancestors, that `wanted` names. With a leading
+/// `/` that is the whole path. Otherwise it is the end of the path, or else any part.
 pub fn resolve_cgroup<'a>(
     wanted: &str,
     known: impl IntoIterator<Item = &'a str>,
@@ -36,19 +36,29 @@ pub fn resolve_cgroup<'a>(
     if paths.contains(wanted) {
         return Ok(wanted.into());
     } else if paths.is_empty() {
-        let advice = format!("Record them with: {HOW_TO_RECORD}");
-        return Err(Error::Unanswerable(format!(
-            "this trace has no cgroups to choose from. {advice}"
-        )));
+        let problem = "this trace has no cgroups to choose from. Use --pid, --tid or --name";
+        return Err(Error::Unanswerable(problem.into()));
+    }
+    let unmatched = |paths: &BTreeSet<&str>| {
+        let nearest = near_matches(wanted, paths);
+        Err(Error::Unanswerable(format!("no cgroup matches {wanted:?}.{nearest}")))
+    };
+    if wanted.starts_with('/') {
+        return unmatched(&paths);
     }
     // systemd spells the dashes of a pod's id as underscores, and those of a unit's as `\x2d`.
     let plain = |text: &str| text.replace('_', "-").replace("\\x2d", "-");
-    let (part, end) = (plain(wanted), plain(&format!("/{}", wanted.trim_start_matches('/'))));
+    let (part, end) = (plain(wanted), plain(&format!("/{wanted}")));
     for fits in [&(|path: &str| path.ends_with(&end)) as &dyn Fn(&str) -> bool, &|path| {
         path.contains(&part)
     }] {
-        let matching: BTreeSet<_> =
+        let mut matching: BTreeSet<_> =
             paths.iter().copied().filter(|path| fits(&plain(path))).collect();
+        // CRI-O and podman give a container's id to the scope of its monitor too.
+        let is_conmon = |path: &&str| path.contains("-conmon-");
+        if !matching.iter().all(is_conmon) {
+            matching.retain(|path| !is_conmon(path));
+        }
         let is_topmost =
             |path: &&str| !ancestors(path).any(|above| above != *path && matching.contains(above));
         match matching.iter().copied().filter(is_topmost).collect::<Vec<_>>()[..] {
@@ -63,8 +73,5 @@ pub fn resolve_cgroup<'a>(
             }
         }
     }
-    Err(Error::Unanswerable(format!(
-        "no cgroup matches {wanted:?}.{}",
-        near_matches(wanted, paths)
-    )))
+    unmatched(&paths)
 }

@@ -10,7 +10,7 @@ pub use expression::Expression;
 pub use subject::{Identity, Matcher, Subject};
 pub use time::{Time, Window, parse_duration};
 
-use crate::{Result, TraceInfo};
+use crate::{Error, Result, TraceInfo, View};
 
 /// Which events are wanted. The default is all of them.
 #[derive(Clone, Debug, Default)]
@@ -63,6 +63,30 @@ impl Selection {
     pub fn unchecked_window(&self, start_ns: Option<u64>, infos: &[TraceInfo]) -> Result<Window> {
         let clock = infos.first().map(|info| info.clock.clone()).unwrap_or_default();
         Window::resolve(self.from, self.to, start_ns.unwrap_or(0), &clock)
+    }
+
+    /// Fails if a chosen CPU was not recorded. `highest` is the last that the events show. One with
+    /// no events may have been idle, and so is refused only if the machine has no such CPU.
+    pub fn check_cpus(&self, highest: Option<u32>, infos: &[TraceInfo]) -> Result<()> {
+        let online = infos.iter().filter_map(|info| info.machine.cpus?.checked_sub(1));
+        let streams = infos.iter().flat_map(|info| info.stream_ends_ns.keys().copied());
+        let highest = online.chain(streams).chain(highest).max();
+        let is_recorded = |cpu: &u32| {
+            let has_it =
+                |info: &TraceInfo| !matches!(&info.view, View::Cpus(cpus) if !cpus.contains(cpu));
+            infos.iter().any(has_it)
+        };
+        let problem = match (self.cpus.iter().find(|&&cpu| Some(cpu) > highest), highest) {
+            (Some(_), None) => "the trace does not say on which CPUs its events happened".into(),
+            (Some(cpu), Some(last)) => {
+                format!("the trace has no CPU {cpu}: its last is CPU {last}")
+            }
+            (None, _) => match self.cpus.iter().find(|cpu| !is_recorded(cpu)) {
+                Some(cpu) => format!("CPU {cpu} is not among those that were recorded"),
+                None => return Ok(()),
+            },
+        };
+        Err(Error::Unanswerable(problem))
     }
 
     /// Whether `cpu` is among those chosen.

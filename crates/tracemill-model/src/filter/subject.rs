@@ -18,7 +18,8 @@ pub struct Subject {
     pub pids: Vec<u32>,
     /// Thread names, in which `*` stands for any text and `?` for any character.
     pub names: Vec<String>,
-    /// Cgroups with their descendants, each by its path or a unique part of that.
+    /// Cgroups with their descendants, each by its path, which starts with `/`, or else by a unique
+    /// part of that.
     pub cgroups: Vec<String>,
 }
 
@@ -64,6 +65,21 @@ impl Subject {
         Matcher { subject: Self { cgroups, ..self.clone() }, names }
     }
 
+    /// Each value of each criterion, as a subject of its own.
+    pub fn values(&self) -> impl Iterator<Item = Self> {
+        let none = Self::default;
+        (self.cgroups.iter().map(move |path| Self { cgroups: vec![path.clone()], ..none() }))
+            .chain(self.pids.iter().map(move |&pid| Self { pids: vec![pid], ..none() }))
+            .chain(self.tids.iter().map(move |&tid| Self { tids: vec![tid], ..none() }))
+            .chain(self.names.iter().map(move |name| Self { names: vec![name.clone()], ..none() }))
+    }
+
+    /// Whether any of `known` matches.
+    pub fn matches_any<'a>(&self, known: impl IntoIterator<Item = Identity<'a>>) -> bool {
+        let matcher = self.matcher();
+        known.into_iter().any(|thread| matcher.matches(thread))
+    }
+
     /// The error for when none of `known` matches, with those that come nearest.
     pub fn unmatched<'a>(&self, known: impl IntoIterator<Item = Identity<'a>>) -> Error {
         let name = |thread: &Identity<'_>| {
@@ -82,7 +98,7 @@ impl Subject {
         let known: Vec<_> = known.into_iter().collect();
         let nearest = match self {
             Self { names, .. } if !names.is_empty() => {
-                near_matches(&names[0], known.iter().map(name))
+                near_matches(&names[0], known.iter().filter(|who| who.tid.is_some()).map(name))
             }
             Self { tids, .. } if !tids.is_empty() => by_id(tids[0], |thread| thread.tid, known),
             Self { pids, .. } if !pids.is_empty() => by_id(pids[0], |thread| thread.pid, known),
@@ -107,6 +123,11 @@ impl fmt::Display for Subject {
 }
 
 impl Matcher {
+    /// What it tests for.
+    pub fn subject(&self) -> &Subject {
+        &self.subject
+    }
+
     /// Whether `thread` is part of the subject.
     #[inline]
     pub fn matches(&self, thread: Identity<'_>) -> bool {

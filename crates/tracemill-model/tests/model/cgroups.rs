@@ -40,5 +40,20 @@ fn none_or_several_is_an_error_that_names_them() {
     };
     assert!(problem("db", &KNOWN).ends_with("/shop/db, /test/db"));
     assert!(problem("/shop/wbe", &KNOWN).contains("Nearest: /shop/web,"));
-    assert!(problem("web", &[]).contains("tracemill record"));
+    assert!(problem("web", &[]).contains("has no cgroups"));
+}
+
+#[test]
+fn a_leading_slash_means_the_whole_path() {
+    for wanted in ["/mesos/task1", "/task10", "/sys/fs/cgroup/mesos/task1"] {
+        let problem = resolve_cgroup(wanted, ["/mesos/task10"]).unwrap_err().to_string();
+        assert!(problem.contains("Nearest: /mesos/task10"), "{problem}");
+    }
+}
+
+#[test]
+fn a_containers_id_names_the_container_and_not_its_monitor() {
+    let known = ["/pod/crio-a1b2c3.scope/container", "/pod/crio-conmon-a1b2c3.scope"];
+    assert_eq!(resolve_cgroup("a1b2", known).unwrap(), "/pod/crio-a1b2c3.scope");
+    assert_eq!(resolve_cgroup("conmon-a1b2", known).unwrap(), known[1]);
 }

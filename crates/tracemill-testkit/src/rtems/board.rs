@@ -51,6 +51,14 @@ impl Default for Board {
 impl Board {
     /// What the target sends, and its switches in time order. Its rings must not overflow.
     pub fn record(&self) -> (Vec<u8>, Vec<Switch>) {
+        self.record_without(|_, _| false)
+    }
+
+    /// The same, less the chunks for whose round (from 1) and CPU `is_left_out` holds.
+    pub fn record_without(
+        &self,
+        is_left_out: impl Fn(u64, usize) -> bool,
+    ) -> (Vec<u8>, Vec<Switch>) {
         let (mut stream, mut random, mut switches) =
             (self.header.start(), Random(self.seed), Vec::new());
         for index in
@@ -71,6 +79,9 @@ impl Board {
             let (tail, count) = (cpu.head, items.bytes.len() / self.header.item_size());
             assert!((count as u64) < self.header.ring / 2, "{count} items in a chunk");
             cpu.head = tail.wrapping_add(count as u32);
+            if is_left_out(round, index) {
+                continue;
+            }
             match self.header.version {
                 10 => stream.cpu(index),
                 _ => stream.chunk(index, tail, cpu.head),

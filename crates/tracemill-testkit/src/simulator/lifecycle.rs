@@ -87,7 +87,7 @@ impl<W: Write + Seek> Scheduler<'_, W> {
 
         let target = if self.random.one_in(2) { cpu } else { self.any_cpu() };
         self.event(cpu).wakeup_new_on(tid, target);
-        self.begin_wait(tid, target, WaitKind::Wakeup);
+        self.begin_wait(tid, cpu, target, WaitKind::Wakeup);
         self.cpu(target).queue.push_back(tid);
     }
 

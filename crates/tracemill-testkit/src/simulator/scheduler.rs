@@ -76,7 +76,10 @@ impl<'a, W: Write + Seek> Scheduler<'a, W> {
     pub fn run(mut self) -> Option<Truth> {
         self.recording.use_rings(self.settings.ring_bytes, self.settings.round_markers);
         self.populate();
-        while self.recording.samples() < self.settings.events && !self.recording.has_failed() {
+        while self.recording.samples() < self.settings.events
+            && self.now_ns < self.settings.until_ns
+            && !self.recording.has_failed()
+        {
             let cpu = self.any_cpu();
             if self.settings.lose_one_in.is_some_and(|odds| self.random.one_in(odds)) {
                 self.recording.lose_next(cpu, 1 + self.random.below(self.settings.longest_loss));
@@ -151,7 +154,7 @@ impl<'a, W: Write + Seek> Scheduler<'a, W> {
         let state = self.random.pick(&[State::Runnable, State::Preempted]);
         let tid = self.cpu(cpu).running;
         self.switch(cpu, state);
-        self.begin_wait(tid, cpu, WaitKind::Preemption);
+        self.begin_wait(tid, cpu, cpu, WaitKind::Preemption);
         self.cpu(cpu).queue.push_back(tid);
     }
 
@@ -182,8 +185,8 @@ impl<'a, W: Write + Seek> Scheduler<'a, W> {
         }
     }
 
-    /// Starts a wait at the latest event.
-    pub fn begin_wait(&mut self, tid: u32, cpu: u32, kind: WaitKind) {
+    /// Starts a wait on `cpu` at the latest event, which was on `event_cpu`.
+    pub fn begin_wait(&mut self, tid: u32, event_cpu: u32, cpu: u32, kind: WaitKind) {
         let start_ns = self.now_ns;
         let task = self.task(tid);
         task.wait = Some(Wait {
@@ -192,6 +195,7 @@ impl<'a, W: Write + Seek> Scheduler<'a, W> {
             kind,
             start_ns,
             end_ns: start_ns,
+            event_cpu,
             first_cpu: cpu,
             cpu,
             migrations: Vec::new(),

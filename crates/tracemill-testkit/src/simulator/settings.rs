@@ -22,6 +22,8 @@ pub struct Simulation {
     pub cgroups: u32,
     /// How many samples to write. The last action, and ending interrupts, may add a few.
     pub events: u64,
+    /// The time at which to stop, if that comes first.
+    pub until_ns: u64,
     /// The length that wakeups keep run queues at or just below; a fork or a migration can pass it.
     /// If half of the threads cannot fill every queue, only the first CPUs get long ones.
     pub queue_depth: u32,
@@ -57,6 +59,7 @@ impl Default for Simulation {
             threads: 24,
             cgroups: 3,
             events: 5_000,
+            until_ns: u64::MAX,
             queue_depth: 2,
             mean_gap_ns: 20_000,
             waking_only: false,

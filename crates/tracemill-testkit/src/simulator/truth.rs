@@ -29,7 +29,7 @@ pub struct Truth {
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Happening {
     Switch { prev: u32, state: State, next: u32 },
-    Wakeup(u32),
+    Wakeup { tid: u32, target: u32 },
 }
 
 impl Truth {
@@ -49,7 +49,13 @@ impl Truth {
         }
         let woken =
             self.waits.iter().chain(&self.open_waits).filter(|wait| wait.kind == WaitKind::Wakeup);
-        all.extend(woken.map(|wait| (wait.start_ns, wait.first_cpu, Happening::Wakeup(wait.tid))));
+        all.extend(woken.map(|wait| {
+            (
+                wait.start_ns,
+                wait.event_cpu,
+                Happening::Wakeup { tid: wait.tid, target: wait.first_cpu },
+            )
+        }));
         all.sort_by_key(|&(time_ns, ..)| time_ns);
         all
     }
@@ -97,6 +103,8 @@ pub struct Wait {
     pub start_ns: u64,
     /// The time of the switch-in.
     pub end_ns: u64,
+    /// The CPU of the event that began it.
+    pub event_cpu: u32,
     /// The CPU on which it began.
     pub first_cpu: u32,
     /// The CPU on which it ended.

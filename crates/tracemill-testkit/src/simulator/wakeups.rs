@@ -45,7 +45,7 @@ impl<W: Write + Seek> Scheduler<'_, W> {
     /// All that follows `sched_waking`, once the thread is off its CPU `home`.
     fn complete_wakeup(&mut self, waker_cpu: u32, tid: u32, home: u32, target: u32) {
         if self.waking_only {
-            self.begin_wait(tid, home, WaitKind::Wakeup);
+            self.begin_wait(tid, waker_cpu, home, WaitKind::Wakeup);
         }
         if home != target {
             self.migrate(waker_cpu, tid, home, target);
@@ -54,7 +54,7 @@ impl<W: Write + Seek> Scheduler<'_, W> {
             // The kernel either enqueues the thread itself or asks the target CPU to.
             let cpu = self.random.pick(&[waker_cpu, target]);
             self.event(cpu).wakeup_on(tid, target);
-            self.begin_wait(tid, target, WaitKind::Wakeup);
+            self.begin_wait(tid, cpu, target, WaitKind::Wakeup);
         }
         self.cpu(target).queue.push_back(tid);
     }

@@ -133,9 +133,13 @@ fn found(shares: &[Share]) -> Causes {
 }
 
 fn assert_sums(victim: &Victim) {
-    let sum = |shares: &[Share]| Some(shares.iter().map(|share| share.ns).sum());
+    // Where a loss hides all of a victim's waits, it has no sum and no parts.
+    let sum = |shares: &[Share]| {
+        (victim.wait_ns.is_some() || !shares.is_empty())
+            .then(|| shares.iter().map(|share| share.ns).sum())
+    };
     assert_eq!([sum(&victim.causes), sum(&victim.held_by)], [victim.wait_ns; 2]);
-    assert_eq!(victim.time.map(|time| time.waiting_ns), victim.wait_ns);
+    assert_eq!(victim.time.map_or(0, |time| time.waiting_ns), victim.wait_ns.unwrap_or(0));
     if !victim.by_thread.is_empty() {
         assert_eq!(Some(victim.by_thread.iter().map(|thread| thread.time).sum()), victim.time);
         victim.worst.iter().for_each(|stall| assert_eq!(sum(&stall.causes), Some(stall.wait_ns)));
@@ -205,7 +209,9 @@ proptest! {
         let (from, to) = ends.map(|ends| window(&truth, ends)).unzip();
         let (from, to, mut trace) = (from.and_then(time), to.and_then(time), open(&bytes));
         // Tid 13 is one that is used again and again.
-        for selection in [in_cgroup("/slice-0/group-0"), of_threads([0, 2, 13])] {
+        let mut threads = of_threads([0, 2, 13]);
+        threads.subject.tids.retain(|&tid| truth.threads.iter().any(|thread| thread.tid == tid));
+        for selection in [in_cgroup("/slice-0/group-0"), threads] {
             let selection = Selection { from, to, ..selection };
             let report = explain(&mut trace, selection.clone(), &Symbols::default());
             assert_exact(&report, &truth, &selection.subject);

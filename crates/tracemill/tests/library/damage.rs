@@ -137,5 +137,5 @@ fn a_cpu_whose_records_are_all_cut_off_is_lost_from_the_earliest_event() {
     t.at(2 * MS).cpu(2).switch(0, Runnable, 10);
     let bytes = t.bytes();
     let report = latency(&bytes[..bytes.len() - 20]);
-    assert_eq!((report.total.waits, report.coverage.covered), (Some(0), 0.0));
+    assert_eq!((report.total.waits, report.coverage.covered), (None, 0.0));
 }

@@ -7,7 +7,9 @@ use tracemill::{Result, Trace};
 use tracemill_testkit::Options;
 use tracemill_testkit::State::*;
 
-use crate::support::{MS, json_lines, listing_meeting, listing_named, listing_of, open};
+use crate::support::{
+    MS, json_lines, listing_meeting, listing_named, listing_of, open, time, wait_and_run,
+};
 
 /// An event each millisecond, from 1 to 9. The wall clock is at 2001-09-09T01:46:40Z at 0.
 fn trace() -> Trace {
@@ -99,6 +101,53 @@ fn a_subject_that_matches_nothing_is_an_error_with_near_matches() {
             assert!(message.split_once("Nearest").unwrap().1.contains(near), "{message}");
         }
     }
+}
+
+#[test]
+fn each_value_that_matches_nothing_is_an_error() {
+    let cpus = |cpus: &[u32]| Selection { cpus: cpus.into(), ..Selection::default() };
+    for (selection, problem) in [
+        (subject(|s| s.tids = vec![10, 99_999]), "matches --tid 99999"),
+        (subject(|s| s.pids = vec![10, 77]), "matches --pid 77"),
+        (subject(|s| s.names = vec!["web-*".into(), "db".into()]), "matches --name db"),
+        (subject(|s| s.cgroups = vec!["/shop".into(), "/shop/webs".into()]), "/shop/webs"),
+        (cpus(&[7]), "no CPU 7"),
+        (cpus(&[0, 4]), "no CPU 4"),
+    ] {
+        for error in [selected(&selection).unwrap_err(), waiters(&selection).unwrap_err()] {
+            assert!(error.to_string().contains(problem), "{error}");
+        }
+    }
+    // The machine has a CPU 3, on which nothing happened.
+    assert_eq!(waiters(&cpus(&[1, 3])).unwrap(), [11]);
+    assert!(waiters(&cpus(&[3])).unwrap_err().to_string().contains("no events from the chosen"));
+}
+
+#[test]
+fn a_thread_that_exists_and_never_ran_is_told_so() {
+    let mut t = Options::new().record();
+    t.thread(10, "web");
+    t.thread(30, "spare").cgroup("/spare");
+    wait_and_run(&mut t, 10, MS, MS);
+    t.thread(40, "late").unannounced();
+    wait_and_run(&mut t, 40, 900 * MS, MS);
+    let bytes = t.bytes();
+    let report = |selection| {
+        Latency::of(&mut open(&bytes), &LatencyOptions { selection, ..Default::default() })
+    };
+    let early = |tids: &[u32]| Selection { to: time(9 * MS), ..subject(|s| s.tids = tids.into()) };
+    for selection in [
+        subject(|s| s.tids = vec![30]),
+        subject(|s| s.cgroups = vec!["/spare".into()]),
+        early(&[40]),
+    ] {
+        let error = report(selection).unwrap_err().to_string();
+        assert!(error.contains("exists, but the trace never shows it running"), "{error}");
+    }
+    assert_eq!(report(early(&[10, 30, 40])).unwrap().coverage.inactive, ["--tid 30", "--tid 40"]);
+    let listed =
+        listing_of(subject(|s| s.tids = vec![10, 30])).write(&mut open(&bytes), &mut Vec::new());
+    assert_eq!(listed.unwrap().inactive_values, 1);
 }
 
 #[test]

@@ -1,10 +1,15 @@
 //! Each lost event is counted once, and placed in time.
 
 use tracemill::filter::Selection;
+use tracemill::sched::{Latency, LatencyOptions, Top, TopOptions};
 use tracemill::{Item, Loss, LossUnit, Summary};
-use tracemill_testkit::{Recording, Tracepoint};
+use tracemill_testkit::State::*;
+use tracemill_testkit::trace_dat::TraceDat;
+use tracemill_testkit::{Options, Recording, Tracepoint};
 
-use crate::support::{MS, collect, explain, latency, losses, open, time, wait_and_run};
+use crate::support::{
+    MS, collect, explain, latency, losses, one_wait, open, open_all, row, time, wait_and_run,
+};
 
 /// The lost events of a recording that has events at 10 and 90, and `between` them.
 fn lost_events(between: impl FnOnce(&mut Recording)) -> u64 {
@@ -97,5 +102,83 @@ fn a_time_that_is_mostly_lost_acquits_nobody() {
     t.at(500 * MS).lost(7).wakeup(20);
     let selection = Selection { from: time(100 * MS), to: time(400 * MS), ..Selection::default() };
     let victim = explain(&mut open(&t.bytes()), selection, &Default::default()).victim;
-    assert!(victim.verdict.is_none() && victim.reason.unwrap().contains("0.0% of the time"));
+    assert!(victim.verdict.is_none() && victim.wait_ns.is_none());
+    assert!(victim.reason.unwrap().contains("missing all through it"));
+}
+
+#[test]
+fn a_loss_that_covers_the_whole_trace_leaves_no_figure() {
+    let mut t = Recording::new();
+    wait_and_run(&mut t, 10, MS, 1000);
+    t.at(500 * MS).lost(7).switch(20, Sleeping, 10);
+    let (bytes, selection) =
+        (t.bytes(), Selection { from: time(100 * MS), ..Selection::default() });
+    let options = LatencyOptions { selection: selection.clone(), ..Default::default() };
+    let report = Latency::of(&mut open(&bytes), &options).unwrap();
+    for row in report.rows.iter().chain([&report.total]) {
+        assert_eq!([row.run_ns, row.waits, row.wait_ns, row.preemption_wait_ns], [None; 4]);
+    }
+    assert!(report.coverage.absent.run_time.unwrap().contains("perf record -m"));
+    let top = Top::of(&mut open(&bytes), &TopOptions { selection, ..Default::default() }).unwrap();
+    assert_eq!(
+        [top.cpu_ns, top.idle_ns, top.rows[0].run_ns, top.rows[0].longest_run_ns],
+        [None; 4]
+    );
+}
+
+#[test]
+fn a_thread_whose_waits_are_all_hidden_has_not_waited_for_0_ns() {
+    let mut t = Recording::new();
+    wait_and_run(&mut t, 10, MS, 1000);
+    t.at(9 * MS).wakeup(20);
+    t.at(10 * MS).lost(7).switch(0, Runnable, 20);
+    let report = latency(&t.bytes());
+    assert_eq!([10, 20].map(|tid| row(&report, tid).wait_ns), [Some(1000), None]);
+}
+
+/// Fifty short waits, and then `ending`.
+fn calm(ending: impl FnOnce(&mut Recording)) -> Vec<u8> {
+    let mut t = Options::new().cpus(1).pipe().record();
+    (1..=50).for_each(|turn| wait_and_run(&mut t, 10, turn * 20 * MS, 1000));
+    ending(&mut t);
+    wait_and_run(&mut t, 10, 1_100 * MS, 1000);
+    t.bytes()
+}
+
+#[test]
+fn no_all_clear_comes_from_damage_or_a_gap_that_could_hide_a_long_wait() {
+    let reason = |bytes: &[u8]| {
+        explain(&mut open(bytes), Selection::default(), &Default::default()).victim.reason
+    };
+    let whole = calm(|_| {});
+    assert_eq!(reason(&whole), None);
+    assert_eq!(reason(&calm(|t| _ = t.at(1_003 * MS).lost(3))), None);
+    let cut = reason(&whole[..whole.len() - 3]).unwrap();
+    assert!(cut.contains("whole copy") && !cut.contains("buffers"), "{cut}");
+    assert!(reason(&calm(|t| _ = t.at(1_090 * MS).lost(3))).unwrap().contains("perf record -m"));
+    let missed = reason(&calm(|t| _ = t.at(1_090 * MS).switch(30, Sleeping, 0))).unwrap();
+    assert!(missed.contains("of the time is covered"), "{missed}");
+}
+
+#[test]
+fn the_remedy_for_a_loss_is_in_the_words_of_the_recorder() {
+    let mut file =
+        TraceDat::new(Options::new().tracepoints(&[Tracepoint::Switch, Tracepoint::Wakeup]));
+    let (woken, run) = (file.wakeup(0, 10, 0), file.switch(0, Runnable, 10));
+    let sleep = file.switch(10, Sleeping, 0);
+    let ring = file.ring("", 0).event(MS, &woken).event(2 * MS, &run).event(3 * MS, &sleep);
+    ring.lose(Some(9)).event(900 * MS, &woken).event(901 * MS, &run);
+    let report = explain(&mut open(&file.bytes()), Selection::default(), &Default::default());
+    assert!(report.victim.reason.unwrap().contains("trace-cmd record -b"));
+}
+
+#[test]
+fn a_loss_that_opens_a_later_recording_makes_no_idle_time_before_it() {
+    let options = || Options::new().cpus(1).clock_data(1_700_000_000_000 * MS, 0);
+    let mut later = options().record();
+    later.at(9_000 * MS).wakeup(20);
+    later.at(9_001 * MS).lost(3).switch(0, Runnable, 20);
+    let mut both =
+        open_all(Default::default(), &[&one_wait(options(), MS), &later.bytes()]).unwrap();
+    assert_eq!(Top::of(&mut both, &TopOptions::default()).unwrap().idle_ns, Some(2 * MS));
 }

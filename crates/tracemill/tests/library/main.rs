@@ -19,6 +19,7 @@ mod overwrite;
 mod partial;
 mod pid_filter;
 mod reader;
+mod removal;
 mod rtems;
 mod scenarios;
 mod script;

@@ -1,6 +1,7 @@
 //! Recordings that see only a part of the machine. No partial sum may pass for the wait.
 
-use tracemill::filter::Selection;
+use tracemill::convert::{Conversion, Format};
+use tracemill::filter::{Query, Selection};
 use tracemill::sched::{GroupBy, Latency, LatencyOptions, Moment, each_switch};
 use tracemill::{Summary, View};
 use tracemill_testkit::State::*;
@@ -196,4 +197,32 @@ fn a_cpu_whose_events_are_missing_makes_no_long_wait() {
     let report = report(true);
     assert_eq!((row(&report, 10).max_ns, row(&report, 10).discarded_waits), (None, 1));
     assert!(report.coverage.missed_switches > 0);
+}
+
+#[test]
+fn a_thread_queued_on_a_cpu_with_no_stream_has_no_long_wait() {
+    let mut t = Options::new().cpus(2).record();
+    t.at(MS).cpu(1).switch(10, Preempted, 20).wakeup_on(30, 0);
+    t.at(3_000 * MS).cpu(1).switch(20, Sleeping, 10);
+    let bytes = t.bytes();
+    // perf.data is one file, so CPU 0 was recorded, and something has held it all along.
+    assert_eq!(latency(&bytes).cut_waits[0].at_least_ns, 2_999 * MS);
+
+    let folder = tempfile::tempdir().unwrap();
+    let conversion = Conversion { format: Format::Ctf, query: Query::default(), force: false };
+    conversion.write(&mut open(&bytes), folder.path()).unwrap();
+    let report =
+        Latency::of(&mut tracemill::open(folder.path()).unwrap(), &Default::default()).unwrap();
+    assert_no_waits(&report, "CPU 0, which has no events");
+    assert!(report.cut_waits.is_empty());
+}
+
+#[test]
+fn the_time_before_a_late_cpus_first_event_is_nobodys_run() {
+    let mut t = Options::new().cpus(2).record();
+    (1..6).for_each(|turn| _ = t.at(turn * 100 * MS).cpu(0).wakeup_on(30, 1));
+    t.at(600 * MS).cpu(1).switch(40, Sleeping, 0);
+    t.at(1_100 * MS).cpu(0).wakeup(10);
+    let report = latency(&t.bytes());
+    assert_eq!((row(&report, 40).run_ns, report.coverage.covered), (None, 0.5));
 }

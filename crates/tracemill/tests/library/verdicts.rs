@@ -71,7 +71,7 @@ fn without_timers_symbols_or_cgroups_there_is_no_verdict() {
         (Options::new().without(Tracepoint::HrtimerExpire), symbols(), "/batch", "no timer events"),
         (Options::new(), Symbols::default(), "/batch", "--kallsyms"),
         (Options::new(), foreign.unwrap(), "/batch", "do not name its timers"),
-        (Options::new().cgroups(false), symbols(), "hog", "who is in which"),
+        (Options::new().cgroups(false), symbols(), "hog", "has no cgroups"),
     ] {
         let api = victim(&throttled(options, 30), "api", &symbols);
         assert_eq!((verdict(&api), api.wait_ns), (None, Some(30 * 80 * MS)));

@@ -1,8 +1,8 @@
 //! What to try next, once there is a verdict.
 
 use tracemill_model::filter::{ancestors, is_within};
+use tracemill_model::printable;
 use tracemill_model::words::percent;
-use tracemill_model::{HOW_TO_RECORD, printable};
 
 use super::report::{Basis, Cause, Share};
 use super::verdict::Case;
@@ -19,7 +19,7 @@ impl Case<'_> {
             Cause::Neighbour => format!("Limit or move {}, or {}.", self.target(top), self.favour(top)),
             Cause::Own => "It has more runnable threads than CPUs to run them: give it more CPUs, or run fewer threads.".into(),
             Cause::Interrupt => "Steer those interrupts to other CPUs (/proc/irq/*/smp_affinity, RPS), or move the threads.".into(),
-            _ if self.hides_interrupts() => format!("Record with interrupts: {HOW_TO_RECORD}. If they are not the cause, check for deep idle states and time stolen by a hypervisor."),
+            _ if self.hides_interrupts() => format!("No interrupts were recorded. {}. If they are not the cause, check for deep idle states and time stolen by a hypervisor.", self.coverage.tool.for_no_interrupts()),
             _ => "Check for deep idle states (/dev/cpu_dma_latency), time stolen by a hypervisor, and real-time throttling.".into(),
         };
         first + &self.second_step(top).unwrap_or_default()

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use tracemill_model::HOW_TO_RECORD;
 use tracemill_model::filter::ancestors;
 
 use super::quota::Blindness;
 use super::report::{Cause, Share};
+use super::unseen_quota::UnseenQuota;
 use super::verdict::Case;
+use crate::sched::remedy::Tool;
 
 const SYMBOLS: &str =
     "copy /proc/kallsyms, as root, from the machine that recorded, and give it with --kallsyms";
@@ -16,15 +17,16 @@ const LONGEST_WAKING_NS: u64 = 10_000_000;
 
 impl Blindness {
     /// Why the trace cannot tell a quota from contention, and the remedy.
-    pub fn reason(self) -> String {
+    pub fn reason(self, tool: Tool) -> String {
         match self {
-            Self::NoTimers => format!("it has no timer events. Record with: {HOW_TO_RECORD}"),
+            Self::NoTimers => format!("it has no timer events. {}", tool.for_no_timers()),
             Self::NoSymbols => format!("its timers have no names. To name them, {SYMBOLS}."),
             Self::WrongSymbols => {
                 format!("the symbols given do not name its timers. Instead, {SYMBOLS}.")
             }
             Self::NoCgroups => format!(
-                "some cgroup has a quota, and it does not say who is in which. Record with: {HOW_TO_RECORD}"
+                "a cgroup has a CPU quota, and the trace has no cgroups. {}",
+                tool.for_no_cgroups()
             ),
         }
     }
@@ -82,15 +84,23 @@ impl Case<'_> {
             return None;
         }
         let is_large = |ns: u64| ns / 2 > self.total(Cause::Throttled) && self.share(ns) > 0.3;
+        let tool = self.coverage.tool;
+        let remedy = match self.coverage.is_whole() {
+            true => tool.for_few_periods(self.coverage.duration_ns()),
+            false => format!("Events are missing. {}.", self.coverage.remedy()),
+        };
         Some(match self.throttles.blindness {
-            Some(blindness) => blindness.reason(),
+            Some(blindness) => blindness.reason(tool),
             None if is_suspect && undecided > suspect / 2.0 => "it ends in the middle of the wait, before a quota would be refilled. Record for longer.".into(),
-            None if is_suspect => format!("its waits end when a quota is refilled, but too seldom or too unevenly to be sure. Record for longer, and with cpu.stat: {HOW_TO_RECORD}"),
+            None if is_suspect => format!("its waits end when a quota is refilled, but too seldom or too unevenly to be sure. {remedy}"),
             None if self.enclosing().filter_map(|path| self.recorded_ns(path)).any(is_large) => {
                 "cpu.stat says that it was throttled, but no timer shows when. Record for longer.".into()
             }
             None if top.cause == Cause::Idle && self.throttles.timers > 0 && self.plight.longest_ns > LONGEST_WAKING_NS => {
-                format!("some cgroup has a quota, which would look just so. Record for longer, and with cpu.stat: {HOW_TO_RECORD}")
+                format!("a cgroup has a CPU quota, and throttling looks the same in this trace. {remedy}")
+            }
+            None if self.unseen_quota.as_ref().is_some_and(|quota| quota.may_explain(top.cause, top.by.as_deref())) => {
+                UnseenQuota::reason(self.throttles, tool)
             }
             None => return None,
         })

@@ -142,15 +142,14 @@ impl Explanation {
 /// The accounts of `subject`, under a short name.
 fn named(study: &Study<'_>, subject: &Subject) -> Result<Party> {
     let (machine, all) = (&study.machine, &study.recorder.ledger.accounts);
-    let (accounts, subject) = (grouping::choose(machine, all, subject)?, machine.resolve(subject)?);
+    let accounts = grouping::choose(machine, all, subject, &study.coverage)?;
+    let subject = machine.resolve(subject)?;
     let called =
         |id: &u32, name: Option<&[u8]>| format!("{} ({id})", grouping::text(name.unwrap_or(b"?")));
     let thread_name = |tid: u32| {
-        accounts
-            .iter()
-            .map(|&account| machine.identity(all[account].holder.thread))
-            .rfind(|who| who.tid == Some(tid))?
-            .name
+        let active =
+            accounts.iter().rev().map(|&account| machine.identity(all[account].holder.thread));
+        active.chain(machine.listed()).find(|who| who.tid == Some(tid))?.name
     };
     // The narrowest criterion says the most.
     let names: [Vec<_>; 4] = [

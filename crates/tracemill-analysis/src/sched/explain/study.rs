@@ -15,6 +15,7 @@ use super::recorder::Recorder;
 use super::report::{Stall, ThreadTime, TimeSplit, Victim, Waker};
 use super::scene::Scene;
 use super::sweep::Tab;
+use super::unseen_quota::UnseenQuota;
 use super::verdict::Case;
 use super::victims::{self, Party, Plight};
 use crate::sched::grouping::{self, identity, text};
@@ -95,8 +96,9 @@ impl<'a> Study<'a> {
         let who = |holder| identity(&self.machine, holder);
         let group = grouping::common(&ledger.accounts, &party.accounts, who);
         let totals = Totals { histogram: tab.lengths.clone(), ..ledger.sum(&party.accounts) };
-        let row = LatencyRow::new(group, &totals, absent, &LatencyOptions::default());
-        let is_known = absent.waits().is_none();
+        let row = LatencyRow::new(group, &totals, &self.coverage, &LatencyOptions::default());
+        let is_known =
+            absent.waits().is_none() && (row.waits.is_some() || plight.time.waiting_ns > 0);
 
         let worst = tab.stalls.iter().map(|stall| Stall {
             group: Group {
@@ -131,7 +133,7 @@ impl<'a> Study<'a> {
             held_by: scene.shares(&tab.held_ns, subject),
             idle_elsewhere_ns: tab.idle_elsewhere_ns,
             quotas: quotas.into_iter().map(|(_, finding)| finding.clone()).collect(),
-            time: is_known.then_some(plight.time),
+            time: absent.waits().is_none().then_some(plight.time),
             by_thread: if is_known && self.is_thorough {
                 self.by_thread(party)
             } else {
@@ -152,9 +154,18 @@ impl<'a> Study<'a> {
         let cgroups = cgroups.filter(|cgroups| !cgroups.is_empty());
         let (throttles, context, coverage) =
             (scene.throttles, &self.machine.context, &self.coverage);
+        let unseen_quota = UnseenQuota::over(cast, throttles, &party.accounts);
         let has_all_cpus = ledger.selection.cpus.is_empty();
-        let case =
-            Case { victim: &victim, plight, throttles, context, coverage, cgroups, has_all_cpus };
+        let case = Case {
+            victim: &victim,
+            plight,
+            throttles,
+            context,
+            coverage,
+            cgroups,
+            unseen_quota,
+            has_all_cpus,
+        };
         match case.judge() {
             Ok(verdict) => victim.verdict = Some(verdict),
             Err(reason) => victim.reason = Some(reason),

@@ -6,8 +6,9 @@ use std::collections::BTreeSet;
 use tracemill_model::filter::{ancestors, is_within};
 
 use super::cast::Cast;
-use super::quota::{Blindness, Throttles};
+use super::quota::Throttles;
 use super::report::Cause;
+use crate::sched::remedy::Tool;
 
 /// Some threads that a quota may have stopped unseen.
 pub(super) struct UnseenQuota {
@@ -41,11 +42,11 @@ impl UnseenQuota {
     }
 
     /// Why the trace does not show when, and the remedy.
-    pub fn reason(throttles: &Throttles) -> String {
+    pub fn reason(throttles: &Throttles, tool: Tool) -> String {
         let unfitted = || {
             "a cgroup seems throttled, but it does not show when. `tracemill monitor` counts throttling from cpu.stat.".into()
         };
-        throttles.blindness.map_or_else(unfitted, Blindness::reason)
+        throttles.blindness.map_or_else(unfitted, |blindness| blindness.reason(tool))
     }
 
     /// Whether time with this cause and culprit may really be throttling. A cgroup is not

@@ -3,11 +3,12 @@
 use std::collections::BTreeSet;
 
 use tracemill_model::words::{counted, duration, percent};
-use tracemill_model::{Context, HOW_TO_RECORD, printable};
+use tracemill_model::{Context, printable};
 
 use super::quota::Throttles;
 use super::report::{Basis, Cause, QuotaFinding, Share, Verdict, Victim};
-use super::victims::Plight;
+use super::unseen_quota::UnseenQuota;
+use super::victims::{HARMLESS_WAIT_NS, Plight};
 use crate::sched::{Coverage, short_cgroup};
 
 /// With more of the waits than this hidden, those that are left may mislead.
@@ -21,34 +22,20 @@ pub(super) struct Case<'a> {
     pub coverage: &'a Coverage,
     /// The cgroups of the threads that waited; `None` if the trace has none.
     pub cgroups: Option<BTreeSet<&'a str>>,
+    /// Set if a quota may have stopped them without the trace showing when.
+    pub unseen_quota: Option<UnseenQuota>,
     /// Whether no CPUs were chosen.
     pub has_all_cpus: bool,
 }
 
 impl Case<'_> {
     pub fn judge(&self) -> Result<Verdict, String> {
-        let Victim { causes, waits, discarded_waits, .. } = self.victim;
         if let Some(reason) = self.coverage.absent.waits() {
             return Err(format!("Waits cannot be measured: {reason}"));
         }
-        let hidden = *discarded_waits as f64 / (discarded_waits + waits.unwrap_or(0)).max(1) as f64;
-        let is_harmless = self.plight.is_harmless();
-        // Long waits are the likeliest to span a loss, so a few gaps are enough to hide a problem.
-        if (hidden > MOST_HIDDEN && self.coverage.covered < MOST_HIDDEN)
-            || (is_harmless
-                && *discarded_waits > 0
-                && (!self.coverage.losses.is_empty() || hidden > MOST_HIDDEN))
-        {
-            let hidden = counted(*discarded_waits, "wait");
-            return Err(format!(
-                "Events are missing, which hides the length of {hidden}. Record with larger buffers (perf's -m)."
-            ));
-        }
-        if is_harmless && self.coverage.covered < MOST_HIDDEN {
-            let covered = percent(self.coverage.covered, 1);
-            return Err(format!(
-                "Events are missing: only {covered} of the time is covered. Record with larger buffers (perf's -m)."
-            ));
+        let (causes, is_harmless) = (&self.victim.causes, self.plight.is_harmless());
+        if let Some(problem) = self.missing_data(is_harmless) {
+            return Err(format!("{problem}. {}.", self.coverage.remedy()));
         }
         let top =
             causes.iter().take(100).min_by_key(|share| std::cmp::Reverse(self.total(share.cause)));
@@ -80,7 +67,12 @@ impl Case<'_> {
             Cause::Idle => format!("{subject} waits for an idle CPU to start running it"),
             Cause::Unknown | Cause::None => {
                 return Err(format!(
-                    "The trace does not show which CPU it waited for, or what that was doing, during {part} of the waiting. Record the whole machine: {HOW_TO_RECORD}"
+                    "The trace does not show which CPU it waited for, or what that was doing, during {part} of the waiting. {}",
+                    if self.coverage.is_whole() {
+                        self.coverage.tool.for_no_switches()
+                    } else {
+                        self.coverage.remedy()
+                    }
                 ));
             }
         };
@@ -104,6 +96,31 @@ impl Case<'_> {
             evidence: self.evidence(top),
             next: self.advice(top),
         })
+    }
+
+    /// What is missing, if that is too much for a verdict. An all-clear needs far more of the
+    /// trace than a cause does, since any gap may hide the one long wait.
+    fn missing_data(&self, is_harmless: bool) -> Option<String> {
+        let (Victim { waits, discarded_waits, .. }, coverage) = (self.victim, self.coverage);
+        let hidden = *discarded_waits as f64 / (discarded_waits + waits.unwrap_or(0)).max(1) as f64;
+        let has_gaps = !coverage.losses.is_empty() || coverage.hidden_ns > 0;
+        if is_harmless && !coverage.complete {
+            Some("The trace is damaged. What is left shows no long wait, but the rest may".into())
+        } else if (hidden > MOST_HIDDEN && coverage.covered < MOST_HIDDEN)
+            || (is_harmless && *discarded_waits > 0 && (has_gaps || hidden > MOST_HIDDEN))
+        {
+            let hidden = counted(*discarded_waits, "wait");
+            Some(format!("Events are missing, which hides the length of {hidden}"))
+        } else if is_harmless
+            && (coverage.covered < MOST_HIDDEN
+                || coverage.hidden_ns > HARMLESS_WAIT_NS
+                || self.victim.wait_ns.is_none())
+        {
+            let covered = percent(coverage.covered, 1);
+            Some(format!("Events are missing: only {covered} of the time is covered"))
+        } else {
+            None
+        }
     }
 
     pub fn hides_interrupts(&self) -> bool {

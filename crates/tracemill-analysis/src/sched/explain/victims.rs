@@ -9,7 +9,7 @@ use crate::sched::Coverage;
 use crate::sched::grouping::text;
 
 /// No wait up to this long is a problem, unless waits are a large part of the time.
-const HARMLESS_WAIT_NS: u64 = 10_000_000;
+pub(super) const HARMLESS_WAIT_NS: u64 = 10_000_000;
 /// Waits are a large part if they are this much of the time that threads wanted to run...
 const LARGE_SHARE: f64 = 0.1;
 /// ...and this much of the time that passed.
@@ -67,7 +67,7 @@ impl Plight {
                     .unwrap_or(0),
                 undecided_ns: party.accounts.iter().map(|&account| undecided[account]).sum(),
                 service_wait_ns: services.map(|habits| habits.time).sum::<TimeSplit>().waiting_ns,
-                is_hidden: !coverage.losses.is_empty() && party.accounts.iter().any(has_discarded),
+                is_hidden: !coverage.is_whole() && party.accounts.iter().any(has_discarded),
                 duration_ns: coverage.duration_ns(),
             }
         };

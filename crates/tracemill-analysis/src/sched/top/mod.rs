@@ -6,7 +6,7 @@ use std::cmp::Reverse;
 
 use serde::Serialize;
 use tracemill_model::filter::Selection;
-use tracemill_model::{Result, Trace, View};
+use tracemill_model::{Result, Trace};
 
 use self::stretches::{Stretches, Timekeeper};
 use super::grouping::{self, Group, GroupBy};
@@ -120,7 +120,8 @@ impl Top {
             coverage.require_cpus()?;
         }
         let accounts = &ledger.accounts;
-        let mut chosen = grouping::choose(&machine, accounts, &options.selection.subject)?;
+        let mut chosen =
+            grouping::choose(&machine, accounts, &options.selection.subject, &coverage)?;
         chosen.retain(|&account| {
             accounts[account].totals.run_ns > 0 || accounts[account].totals.switches > 0
         });
@@ -134,7 +135,7 @@ impl Top {
         }
         let absent = &coverage.absent;
         // A thread that seems to be off the CPUs may be on one that was not recorded.
-        let is_some_cpus = trace.infos().iter().any(|info| matches!(info.view, View::Cpus(_)));
+        let is_some_cpus = !coverage.has_every_cpu;
         let known = |reason: &Option<String>, ns: u64| reason.is_none().then_some(ns);
         let is_off_known = absent.run_time.is_none() && options.by != GroupBy::Cpu && !is_some_cpus;
         let off_cpu = |ns: Option<u64>| ns.filter(|_| is_off_known);
@@ -143,26 +144,27 @@ impl Top {
             let stretches = members.iter().map(|&account| stretches[account]);
             let stretches = stretches.fold(Stretches::default(), Stretches::and);
             let cpu = group.cpu.map(|cpu| cpus[cpu as usize]);
-            let (run_ns, of_ns) = (
-                known(&absent.run_time, totals.run_ns),
-                known(&absent.idle_time, cpu.unwrap_or(all).known_ns),
-            );
+            let (run_ns, of_ns) =
+                (coverage.run_ns(&totals), known(&absent.idle_time, cpu.unwrap_or(all).known_ns));
             TopRow {
                 group,
                 run_ns,
                 share: run_ns.zip(of_ns).map(|(run_ns, of_ns)| run_ns as f64 / of_ns.max(1) as f64),
-                longest_run_ns: known(&absent.run_time, stretches.longest_run_ns),
+                longest_run_ns: run_ns.map(|_| stretches.longest_run_ns),
                 off_cpu_ns: off_cpu(stretches.off_cpu_ns),
                 longest_off_cpu_ns: off_cpu(stretches.longest_off_cpu_ns),
                 switches: totals.switches,
                 interrupt_ns: known(
                     &absent.interrupt_time,
                     cpu.map_or(stretches.interrupt_ns, |cpu| cpu.interrupt_ns),
-                ),
-                idle_ns: cpu.and_then(|cpu| known(&absent.idle_time, cpu.idle_ns)),
+                )
+                .filter(|_| run_ns.is_some() || cpu.is_some_and(|cpu| cpu.known_ns > 0)),
+                idle_ns: cpu
+                    .filter(|cpu| cpu.known_ns > 0)
+                    .and_then(|cpu| known(&absent.idle_time, cpu.idle_ns)),
             }
         };
-        let groups = grouping::groups(&machine, accounts, &mut chosen, options.by)?;
+        let groups = grouping::groups(&machine, accounts, &mut chosen, options.by, &coverage)?;
         let mut rows: Vec<_> = groups.map(row).collect();
         // A CPU on which none of the subject ran has a row too.
         for (cpu, usage) in (0..).map(Some).zip(&cpus) {

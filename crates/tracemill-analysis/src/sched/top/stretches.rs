@@ -1,7 +1,5 @@
 //! What only `top` books: long runs, interrupts, and time off the CPUs, whatever the reason for it.
 
-use tracemill_model::Loss;
-
 use crate::sched::ledger::Ledger;
 use crate::sched::slot;
 use crate::sched::tracker::{Machine, Observer, Run, State, Switch, ThreadId};
@@ -36,13 +34,11 @@ pub(super) struct Timekeeper<'a> {
     stretches: Vec<Stretches>,
     /// When and where each thread left a CPU, if it has not been seen on one since.
     left: Vec<Option<(u64, u32)>>,
-    /// The end of the latest loss. A thread that left earlier may have run unseen.
-    blind_ns: u64,
 }
 
 impl<'a> Timekeeper<'a> {
     pub fn new(ledger: Ledger<'a>) -> Self {
-        Self { ledger, stretches: Vec::new(), left: Vec::new(), blind_ns: 0 }
+        Self { ledger, stretches: Vec::new(), left: Vec::new() }
     }
 
     /// The ledger and each account's stretches, with the threads that are off the CPUs at the end.
@@ -65,7 +61,7 @@ impl<'a> Timekeeper<'a> {
     #[inline(always)]
     fn end_time_off(&mut self, machine: &Machine, thread: ThreadId) {
         if let Some((start_ns, cpu)) = slot(&mut self.left, thread.index()).take()
-            && start_ns >= self.blind_ns
+            && start_ns >= machine.blind_ns()
         {
             let ns = Some(self.ledger.window.overlap(start_ns, machine.now_ns));
             let off = Stretches { off_cpu_ns: ns, longest_off_cpu_ns: ns, ..Stretches::default() };
@@ -102,9 +98,5 @@ impl Observer for Timekeeper<'_> {
         if let Some(next) = switch.next {
             self.end_time_off(machine, next);
         }
-    }
-
-    fn lost(&mut self, loss: &Loss) {
-        self.blind_ns = self.blind_ns.max(loss.to_ns);
     }
 }

@@ -3,9 +3,9 @@
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
-use tracemill_model::filter::{Identity, Subject};
-use tracemill_model::{Context, IdMap, Result, Update};
+use rustc_hash::{FxHashMap, FxHashSet};
+use tracemill_model::filter::Identity;
+use tracemill_model::{Context, IdMap, Update, until_nul};
 
 use super::thread::{Process, State, Thread, ThreadId};
 use crate::sched::dictionary::{Additions, Dictionary, Place, Sighted, Sighting, shared_name};
@@ -30,16 +30,39 @@ pub struct Cpu {
     pub(super) switched_ns: Option<u64>,
     /// When a switch was last found to be missing. No wait here that began earlier is sure.
     pub(super) doubt_ns: u64,
-    /// A thread that has turned up elsewhere since this CPU's latest event, with no switch here.
-    pub(super) escaped: Option<ThreadId>,
+    /// A thread that has turned up elsewhere since this CPU's latest event, with no switch here,
+    /// and since when it had held this CPU.
+    pub(super) escaped: Option<(ThreadId, u64)>,
     /// Whether a holder was known and then forgotten.
     pub(super) has_forgotten: bool,
+    /// When a thread was first queued here, if that was before its first event.
+    pub(super) first_queued_ns: Option<u64>,
+    /// Whether a thread has run here while it had no events.
+    pub(super) has_run_unseen: bool,
+    /// Whether its events are known to be missing now. `latest_ns` is `None` meanwhile.
+    pub(super) is_silent: bool,
+    pub(super) heard_before_silence_ns: Option<u64>,
 }
 
 impl Cpu {
-    /// Whether threads have run on it, though it has no event.
+    /// Whether it has no event, though threads have run on it.
     pub fn is_unrecorded(&self) -> bool {
-        self.latest_ns.is_none() && self.doubt_ns > 0
+        self.has_no_events() && self.has_run_unseen
+    }
+
+    /// Whether it has no event, though threads have been queued on it. Either its events are
+    /// missing, or one thread has held it all along.
+    pub fn may_be_unrecorded(&self) -> bool {
+        self.has_no_events() && self.first_queued_ns.is_some()
+    }
+
+    /// Whether the trace says anything of it.
+    pub fn is_shown(&self) -> bool {
+        !self.has_no_events() || self.first_queued_ns.is_some()
+    }
+
+    fn has_no_events(&self) -> bool {
+        self.latest_ns.or(self.heard_before_silence_ns).is_none()
     }
 
     /// Whether it has ever been known who was running.
@@ -52,6 +75,10 @@ impl Cpu {
 pub struct Machine {
     /// The time of the latest event. It never steps back.
     pub now_ns: u64,
+    /// The end of the latest loss, or of any other stretch with missing events.
+    pub(super) lost_until_ns: u64,
+    /// How many CPUs' events are known to be missing now.
+    pub(super) silent_cpus: u32,
     pub threads: Vec<Thread>,
     pub cpus: Vec<Cpu>,
     /// Whether switches name no CPU, and the first only stands in for it.
@@ -60,12 +87,16 @@ pub struct Machine {
     pub context: Context,
     /// Names from a program's own recording, which the kernel may have cut short or never had.
     pub full_names: FxHashMap<ThreadId, Arc<[u8]>>,
+    /// Every cgroup in which a thread was seen, once the dictionary is closed.
+    pub(super) active_cgroups: FxHashSet<u64>,
+    /// The threads and cgroups, and the highest CPU, that turn up after the chosen times.
+    pub(super) later: (Context, Option<u32>),
     /// The thread that each sighting was last found to be of.
     by_sighting: Vec<ThreadId>,
     by_tid: IdMap<ThreadId>,
     /// Tids in the recorder's pid namespace, and the same threads' tids in the tracepoints. If
     /// the two ever differ, the context is about other numbers and must not be consulted.
-    namespace: Option<FxHashMap<u32, u32>>,
+    pub(super) namespace: Option<FxHashMap<u32, u32>>,
     /// Places in `threads` that have been reclaimed.
     vacant: Vec<ThreadId>,
 }
@@ -80,6 +111,10 @@ impl Default for Machine {
         by_tid.insert(0u32, ThreadId::IDLE);
         Self {
             now_ns,
+            lost_until_ns: 0,
+            silent_cpus: 0,
+            active_cgroups: FxHashSet::default(),
+            later: Default::default(),
             threads: vec![idle],
             cpus,
             lacks_cpus: false,
@@ -100,8 +135,26 @@ impl Machine {
         self.by_sighting.resize(self.dictionary.sightings.len(), ThreadId::IDLE);
     }
 
+    /// No wait or sleep that began before this time is sure: its thread may have run unseen.
+    #[inline(always)]
+    pub fn blind_ns(&self) -> u64 {
+        if self.silent_cpus > 0 { u64::MAX } else { self.lost_until_ns }
+    }
+
     /// Frees what only the reading needed.
     pub(in crate::sched) fn close_dictionary(&mut self) {
+        for (sighting, &id) in self.dictionary.sightings.iter().zip(&self.by_sighting) {
+            let Sighting { tid, ref name, place, cgroup } = *sighting;
+            if id != ThreadId::IDLE {
+                self.active_cgroups.insert(cgroup);
+            } else if self.later.1.is_some() {
+                let pid = if let Place::Known(_, pid) = place { Some(pid) } else { None };
+                let known = self.later.0.task(tid).cloned().unwrap_or_default();
+                let name = name.as_ref().map(|name| until_nul(&**name).into()).or(known.name);
+                let (pid, name) = (pid.or(known.pid), name.unwrap_or_default());
+                self.later.0.apply(&Update::Name { tid, pid, name });
+            }
+        }
         (self.dictionary.sightings, self.by_sighting) = Default::default();
     }
 
@@ -312,11 +365,6 @@ impl Machine {
 
     pub fn cgroup_path(&self, id: u64) -> Option<&str> {
         self.context.cgroup_path(id).map(|path| &**path)
-    }
-
-    /// `subject`, with each of its cgroups by its whole path.
-    pub fn resolve(&self, subject: &Subject) -> Result<Subject> {
-        subject.resolved(self.context.cgroup_paths().collect::<Vec<_>>())
     }
 
     /// Every thread but the idle one.

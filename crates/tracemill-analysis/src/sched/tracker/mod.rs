@@ -9,17 +9,21 @@
 //! Any other step means that events are missing. So does a recorded loss, on whichever CPU, since
 //! a waiting thread may have run there and come back. What is then unknown is dropped and counted.
 
+mod gaps;
 mod lifecycle;
+mod lookup;
 mod machine;
 mod observer;
 mod one_sided;
 mod reclaim;
 mod runs;
+mod silence;
 mod thread;
 mod waits;
 
 use tracemill_model::Loss;
 
+use self::gaps::Gaps;
 pub use self::machine::{Cpu, Machine};
 pub use self::observer::{Observer, Run, Switch, Wait};
 pub use self::thread::{Leaving, State, ThreadId, WaitKind};
@@ -29,9 +33,6 @@ use super::slot;
 
 /// A bound on CPU numbers, so that a damaged one cannot size a table. Linux allows 8,192.
 pub(super) const MOST_CPUS: u32 = 1 << 16;
-/// A recorder stops the CPUs one after another. One that falls silent this near the end has
-/// stopped recording, and has missed nothing.
-const STOPPING_NS: u64 = 50_000_000;
 
 /// How often the tracker saw each thing that bears on what a trace can show.
 #[derive(Clone, Copy, Debug, Default)]
@@ -47,6 +48,8 @@ pub struct Seen {
     pub missed_wakeups: u64,
     pub interrupts: u64,
     pub out_of_order: u64,
+    /// The end of the latest run that is known to have had any length.
+    pub ran_until_ns: u64,
 }
 
 #[derive(Debug, Default)]
@@ -59,10 +62,10 @@ pub struct Tracker {
     pub start_ns: Option<u64>,
     /// Whether the recorder says that it has followed its threads since then.
     pub is_watched: bool,
+    /// The time that losses and missing switches hide.
+    pub gaps: Gaps,
     /// When the last CPU to do so began recording.
     all_recording_ns: u64,
-    /// The end of the latest loss. No wait or sleep that began earlier is sure.
-    blind_ns: u64,
     /// The end of the latest loss that may have been any CPU's.
     all_blind_ns: u64,
 }
@@ -104,24 +107,15 @@ impl Tracker {
         if time_ns < self.machine.now_ns {
             // The event should have come earlier, so what is open now was judged without it.
             self.seen.out_of_order += 1;
-            self.blind_ns = self.blind_ns.max(self.machine.now_ns.saturating_add(1));
+            let after_ns = self.machine.now_ns.saturating_add(1);
+            self.machine.lost_until_ns = self.machine.lost_until_ns.max(after_ns);
         } else {
             self.machine.now_ns = time_ns;
         }
         match self.machine.cpus.get_mut(cpu as usize).and_then(|cpu| cpu.latest_ns.as_mut()) {
             Some(latest_ns) => *latest_ns = time_ns,
-            None => self.meet(cpu),
+            None => self.hear(cpu),
         }
-    }
-
-    #[cold]
-    fn meet(&mut self, cpu: u32) {
-        let now_ns = self.machine.now_ns;
-        let known_ns = self.all_blind_ns.max(*self.start_ns.get_or_insert(now_ns));
-        self.all_recording_ns = now_ns;
-        let cpu = self.cpu(cpu);
-        cpu.latest_ns = Some(now_ns);
-        cpu.since_ns = cpu.since_ns.max(known_ns);
     }
 
     #[inline(always)]
@@ -130,7 +124,7 @@ impl Tracker {
     }
 
     pub fn lose(&mut self, loss: &Loss, observer: &mut impl Observer) {
-        self.blind_ns = self.blind_ns.max(loss.to_ns).max(1);
+        self.machine.lost_until_ns = self.machine.lost_until_ns.max(loss.to_ns).max(1);
         let cpus = match loss.cpu.filter(|&cpu| cpu < MOST_CPUS) {
             Some(cpu) => cpu..cpu + 1,
             None => {
@@ -149,6 +143,7 @@ impl Tracker {
         let end_ns = self.machine.now_ns.max(end_ns);
         self.machine.now_ns = end_ns;
         self.machine.place_strangers();
+        self.settle_silences(observer);
         for id in self.machine.thread_ids() {
             match self.machine[id].state {
                 State::Running if self.seen.switch_ins > 0 => self.end_lone_run(id, observer),
@@ -157,9 +152,6 @@ impl Tracker {
             }
         }
         for cpu in 0..self.machine.cpus.len() as u32 {
-            if end_ns - self.cpu(cpu).latest_ns.unwrap_or(0) > STOPPING_NS {
-                self.count_escape(cpu, observer);
-            }
             self.end_run(cpu, end_ns, observer);
             self.change(cpu, observer);
         }

@@ -23,7 +23,7 @@ impl Tracker {
         if let Some(start_ns) =
             self.start_ns.filter(|_| self.is_watched && self.machine[id].is_stranger())
         {
-            let (start_ns, end_ns) = (start_ns.max(self.blind_ns), self.machine.now_ns);
+            let (start_ns, end_ns) = (start_ns.max(self.machine.blind_ns()), self.machine.now_ns);
             let run = Run {
                 thread: id,
                 cpu,
@@ -77,8 +77,9 @@ impl Tracker {
 
     pub(super) fn end_lone_run(&mut self, id: ThreadId, observer: &mut impl Observer) {
         let thread = &self.machine[id];
-        if thread.state == State::Running && thread.since_ns >= self.blind_ns {
+        if thread.state == State::Running && thread.since_ns >= self.machine.blind_ns() {
             let (start_ns, end_ns) = (thread.since_ns, self.machine.now_ns);
+            self.seen.ran_until_ns = end_ns;
             observer.ran(
                 &self.machine,
                 Run { thread: id, cpu: thread.cpu, start_ns, end_ns, is_from_switch: true },

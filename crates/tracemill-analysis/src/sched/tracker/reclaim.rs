@@ -19,8 +19,9 @@ impl Tracker {
                 .cpus
                 .get(thread.cpu as usize)
                 .is_some_and(|cpu| cpu.holder == Some(id));
-            let is_missing =
-                seen_ns <= self.blind_ns && self.blind_ns > 0 && silent_ns > MISSING_NS;
+            let is_missing = seen_ns <= self.machine.blind_ns()
+                && self.machine.blind_ns() > 0
+                && silent_ns > MISSING_NS;
             !holds_cpu && (is_missing || (thread.state == State::Dead && silent_ns > AFTERLIFE_NS))
         };
         let (gone, left): (Vec<_>, Vec<_>) =

@@ -81,6 +81,9 @@ impl Tracker {
     pub(super) fn end_run(&mut self, cpu: u32, end_ns: u64, observer: &mut impl Observer) {
         let Cpu { holder, since_ns, switched_ns, .. } = *self.cpu(cpu);
         if let Some(thread) = holder.filter(|_| since_ns <= end_ns) {
+            if since_ns < end_ns {
+                self.seen.ran_until_ns = end_ns;
+            }
             observer.ran(
                 &self.machine,
                 Run {
@@ -109,11 +112,18 @@ impl Tracker {
         let now_ns = self.machine.now_ns;
         self.count_escape(cpu, observer);
         if self.cpu(cpu).holder.is_some() {
-            self.seen.missed_switches += u64::from(self.cpu(cpu).since_ns <= now_ns);
+            let since_ns = self.cpu(cpu).since_ns;
+            self.seen.missed_switches += u64::from(since_ns <= now_ns);
+            self.gaps.add(since_ns, now_ns);
             self.doubt(cpu, observer);
         }
         if id != ThreadId::IDLE {
             self.release(id, cpu, observer);
+            let thread = &self.machine[id];
+            if thread.state != State::Unknown {
+                let absent_ns = thread.wait().map_or(thread.since_ns, |(_, start_ns)| start_ns);
+                self.note_late_start(cpu, absent_ns);
+            }
             let thread = &self.machine[id];
             let was_unknown = thread.state == State::Unknown;
             // A wakeup of a thread not seen before may have found it running, as now turns out.
@@ -141,16 +151,21 @@ impl Tracker {
             && self.cpu(other).holder == Some(id)
             && !self.machine.dictionary.limits.is_some_and(|limits| limits.has_overlaps);
         if has_escaped {
+            let since_ns = self.cpu(other).since_ns;
             self.doubt(other, observer);
-            self.cpu(other).escaped = Some(id);
+            self.cpu(other).escaped = Some((id, since_ns));
         }
         has_escaped
     }
 
     /// `cpu` is still recording, so if a thread left it unseen, a switch is missing.
     pub(super) fn count_escape(&mut self, cpu: u32, observer: &mut impl Observer) {
-        if let Some(id) = self.cpu(cpu).escaped.take() {
-            self.seen.missed_switches += u64::from(self.all_blind_ns < self.cpu(cpu).doubt_ns);
+        if let Some((id, since_ns)) = self.cpu(cpu).escaped.take() {
+            if self.all_blind_ns < self.cpu(cpu).doubt_ns {
+                self.seen.missed_switches += 1;
+                self.gaps.add(since_ns, self.machine.now_ns);
+                self.cpu(cpu).doubt_ns = self.machine.now_ns;
+            }
             observer.discarded(&self.machine, id, false);
         }
     }

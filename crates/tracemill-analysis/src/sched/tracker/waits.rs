@@ -1,7 +1,7 @@
 //! A thread's time off the CPUs: sleeps, wakeups, migrations and waits.
 
 use super::thread::Wake;
-use super::{Observer, STOPPING_NS, State, ThreadId, Tracker, Wait};
+use super::{Observer, State, ThreadId, Tracker, Wait};
 use crate::sched::dialect::Stage;
 use crate::sched::dictionary::Sighted;
 
@@ -58,26 +58,34 @@ impl Tracker {
         let thread = &mut self.machine[id];
         let cpu = cpu.unwrap_or(thread.cpu);
         (thread.wake, thread.cpu, thread.is_in_doubt) = (wake, cpu, false);
-        self.cpu(cpu);
+        self.enqueue(cpu, !is_waking);
         observer.queued(&self.machine, id);
+    }
+
+    /// Makes room for `cpu`, on which a thread is queued, or may be if not `is_sure`.
+    #[inline(always)]
+    fn enqueue(&mut self, cpu: u32, is_sure: bool) {
+        let (now_ns, cpu) = (self.machine.now_ns, self.cpu(cpu));
+        if cpu.latest_ns.is_none() && is_sure {
+            cpu.first_queued_ns.get_or_insert(now_ns);
+        }
     }
 
     /// A waiting thread is woken again, so it has run and slept unseen.
     #[cold]
     fn restart(&mut self, id: ThreadId, observer: &mut impl Observer) {
         let (cpu, now_ns) = (self.machine[id].cpu, self.machine.now_ns);
-        let heard_ns = self.cpu(cpu).latest_ns;
-        let is_mute = now_ns - heard_ns.or(self.start_ns).unwrap_or(now_ns).min(now_ns)
-            > STOPPING_NS
-            && !self.machine[id].is_on_former_cpu();
-        // Any thread that seems to be waiting may have run on a CPU whose events are missing.
-        if is_mute && now_ns > self.blind_ns {
-            // One that starts late, as in a snapshot, leaves the rest of the trace sound.
-            self.seen.missed_switches += u64::from(heard_ns.is_some());
-            (self.blind_ns, self.cpu(cpu).doubt_ns) = (now_ns, now_ns);
+        let is_heard = self.cpu(cpu).latest_ns.is_some();
+        let began_ns = self.machine[id].wait().map_or(0, |(_, start_ns)| start_ns);
+        // A waker records only where the thread last ran. It stays there unless it migrates.
+        let is_placed = !self.machine[id].is_on_former_cpu()
+            || self.machine.dictionary.has_migrations
+            || !is_heard;
+        if is_placed && began_ns >= self.machine.lost_until_ns {
+            self.note_unseen_run(cpu, observer);
         }
         // A CPU that has only not begun recording has missed nothing.
-        if heard_ns.is_some() || is_mute {
+        if is_heard || self.cpu(cpu).is_silent {
             observer.discarded(&self.machine, id, false);
         }
         self.machine[id].forget(now_ns);
@@ -105,7 +113,7 @@ impl Tracker {
         self.machine[id].is_in_doubt =
             start_ns.is_some_and(|start_ns| self.is_in_doubt(id, start_ns));
         self.machine[id].cpu = cpu;
-        self.cpu(cpu);
+        self.enqueue(cpu, true);
         if start_ns.is_some() {
             observer.moved(&self.machine, id);
         }
@@ -153,7 +161,11 @@ impl Tracker {
     fn enter_unannounced(&mut self, id: ThreadId, observer: &mut impl Observer) {
         let thread = &self.machine[id];
         let may_be_new = self.hides_births && self.seen.wakeups > 0;
-        if thread.is_stranger() && !may_be_new && self.blind_ns == 0 && !self.is_in_doubt(id, 0) {
+        if thread.is_stranger()
+            && !may_be_new
+            && self.machine.blind_ns() == 0
+            && !self.is_in_doubt(id, 0)
+        {
             let wait = Wait {
                 thread: id,
                 kind: None,
@@ -171,7 +183,7 @@ impl Tracker {
     pub(super) fn end_wait(&mut self, id: ThreadId, has_ended: bool, observer: &mut impl Observer) {
         let Some((kind, start_ns)) = self.machine[id].wait() else { return };
         self.end_sleep(id, start_ns, observer);
-        if start_ns < self.blind_ns || self.is_in_doubt(id, start_ns) {
+        if start_ns < self.machine.blind_ns() || self.is_in_doubt(id, start_ns) {
             observer.discarded(&self.machine, id, false);
         } else {
             observer
@@ -191,7 +203,7 @@ impl Tracker {
         // A wakeup of a thread that was never seen to stop may have found it running.
         let holder = self.machine.cpus.get(thread.cpu as usize).and_then(|cpu| cpu.holder);
         let is_off_cpu = thread.state != State::Unknown || holder.is_some();
-        (is_off_cpu && start_ns >= self.blind_ns && !self.is_in_doubt(id, start_ns))
+        (is_off_cpu && start_ns >= self.machine.blind_ns() && !self.is_in_doubt(id, start_ns))
             .then_some(start_ns)
     }
 
@@ -200,7 +212,7 @@ impl Tracker {
     pub(super) fn end_sleep(&self, id: ThreadId, end_ns: u64, observer: &mut impl Observer) {
         let thread = &self.machine[id];
         if matches!(thread.state, State::Sleeping | State::Uninterruptible)
-            && thread.since_ns >= self.blind_ns
+            && thread.since_ns >= self.machine.blind_ns()
         {
             observer.slept(&self.machine, id, thread.state, thread.since_ns, end_ns);
         }

@@ -44,6 +44,13 @@ impl Ending {
 }
 
 impl Cursor {
+    /// Its CPU, and when its last packet ended if it has been read to its end.
+    pub fn end(&self) -> Option<(u32, Option<u64>)> {
+        let end = self.before.and_then(|last| last.end).filter(|_| self.files.is_empty());
+        let cpu = self.cpu.or_else(|| self.files.front()?.cpu)?;
+        Some((cpu, end.map(|end| self.time_ns(end.max(self.clock)))))
+    }
+
     /// Until when events are missing, if the stream's last file breaks off and its writer has not
     /// said how it should go on.
     pub(super) fn end_of_cut(&self, shared: &mut Shared) -> Option<u64> {

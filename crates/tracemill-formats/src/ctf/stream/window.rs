@@ -20,6 +20,8 @@ pub struct DataFile {
     pub resume: (u64, u64),
     /// The number of the packet that it starts with.
     pub sequence: Option<u64>,
+    /// The CPU of that packet.
+    pub cpu: Option<u32>,
     open: Option<Arc<File>>,
 }
 
@@ -33,7 +35,7 @@ pub struct Window {
 
 impl DataFile {
     pub fn new(path: PathBuf, length: u64) -> Self {
-        Self { path, length, missing: None, resume: (0, 0), sequence: None, open: None }
+        Self { path, length, missing: None, resume: (0, 0), sequence: None, cpu: None, open: None }
     }
 
     pub fn close(&mut self) {

@@ -169,7 +169,7 @@ fn report(
     if unseen.is_some() {
         caveats.push(format!(
             "the trace cannot tell a CPU quota from contention: {}",
-            UnseenQuota::reason(&throttles).trim_end_matches('.')
+            UnseenQuota::reason(&throttles, study.coverage.tool).trim_end_matches('.')
         ));
     }
     if log.may_lack_pauses(window) {

@@ -136,7 +136,7 @@ impl<'a> Waits<'a> {
             discarded_waits: chosen.map(|(account, _)| account.totals.discarded).sum(),
             why_no_quotas: (self.throttles.blindness.is_some()
                 || self.unseen_quotas.iter().any(Option::is_some))
-            .then(|| UnseenQuota::reason(&self.throttles)),
+            .then(|| UnseenQuota::reason(&self.throttles, self.coverage().tool)),
             coverage: self.study.coverage.clone(),
         }
     }

@@ -91,7 +91,7 @@ impl Meter {
         if tracker.seen.switches == 0 {
             return Err(Error::invalid(info.path, "it has no context switches"));
         }
-        let absent = Absent::new(&tracker.seen, &info.view, tracker.machine.dictionary.limits);
+        let absent = Absent::new(tracker, &info);
         if let Some(reason) = absent.waits() {
             return Err(Error::Unanswerable(format!("waits cannot be measured: {reason}")));
         }
