@@ -8,7 +8,7 @@ use tracemill_model::{Event, Item, Loss, Losses, PerType, Result, Trace, View};
 
 /// Between half this many stretches and all of them are used, since their length only doubles.
 const STRETCHES: usize = 256;
-const MOST_GAPS: usize = 4096;
+const MAX_GAPS: usize = 4096;
 
 /// The events of each name, and the losses, over time.
 #[derive(Clone, Debug, Default)]
@@ -148,10 +148,10 @@ impl Tally {
 
 /// If there are too many gaps, joins those that are closest until half are left.
 fn thin_out(gaps: &mut Vec<Gap>, closeness_ns: &mut u64) {
-    if gaps.len() < MOST_GAPS {
+    if gaps.len() < MAX_GAPS {
         return;
     }
-    while gaps.len() > MOST_GAPS / 2 {
+    while gaps.len() > MAX_GAPS / 2 {
         if *closeness_ns == u64::MAX {
             // Nothing is left to join but different CPUs.
             gaps.iter_mut().for_each(|gap| gap.loss.cpu = None);

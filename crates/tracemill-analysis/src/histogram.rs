@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 /// Up to this many values are kept as they are.
-const MOST_EXACT: u32 = 256;
+const MAX_EXACT: u32 = 256;
 /// Each power of two is split into 2^6 buckets, so a bucket's middle is within 0.8% of its values.
 const PRECISION: u32 = 6;
 
@@ -52,7 +52,7 @@ impl Histogram {
     #[inline(never)]
     fn add_many(&mut self, mut ns: u64, times: u32) {
         match &mut self.0 {
-            Form::Exact { count, bytes } if times == 1 && *count < MOST_EXACT => {
+            Form::Exact { count, bytes } if times == 1 && *count < MAX_EXACT => {
                 while ns >= 0x80 {
                     bytes.push(ns as u8 | 0x80);
                     ns >>= 7;
@@ -188,7 +188,7 @@ mod tests {
             for percent in [1, 50, 99, 100] {
                 let exact = all[(percent * all.len()).div_ceil(100) - 1];
                 let [got] = merged.quantiles([percent as f64 / 100.0]).unwrap();
-                let allowed = if all.len() <= MOST_EXACT as usize { 0 } else { exact / 128 };
+                let allowed = if all.len() <= MAX_EXACT as usize { 0 } else { exact / 128 };
                 prop_assert!(got.abs_diff(exact) <= allowed, "p{percent}: {got} for {exact}");
             }
             for Bucket { from_ns, below_ns, count } in merged.buckets() {

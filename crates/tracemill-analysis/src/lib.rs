@@ -1,6 +1,7 @@
 //! Analyses of traces. They know the event model, and no file format.
 
 mod activity;
+pub mod explain;
 mod histogram;
 pub mod pauses;
 pub mod sched;
@@ -14,7 +15,17 @@ pub use summary::{Summary, Support};
 /// `tracemill` library does not offer these.
 pub mod followers {
     pub use crate::pauses::log::PauseFinder;
-    pub use crate::sched::live::{Meter, StallWatch};
-    pub use crate::sched::narration::{Biography, Fact, Narrator, Wakeup};
-    pub use crate::sched::tracker::{Run, Switch, ThreadId};
+    pub use crate::sched::metrics::Aggregator;
+    pub use crate::sched::state::inline::{Fact, SchedTracker, ThreadInfo, Wakeup};
+    pub use crate::sched::state::tracker::{Run, Switch, ThreadId};
+    pub use crate::sched::stats::stall_watch::StallWatch;
+}
+
+/// The element of `list` at `index`, for which room is made.
+#[inline(always)]
+fn slot<T: Default>(list: &mut Vec<T>, index: usize) -> &mut T {
+    if index >= list.len() {
+        list.resize_with(index + 1, T::default);
+    }
+    &mut list[index]
 }

@@ -7,7 +7,8 @@ use tracemill_model::filter::Window;
 use tracemill_model::{Item, Losses, PassedOver, PerType, Result, Trace, TraceInfo, View};
 
 use crate::pauses::tells_of_pauses;
-use crate::sched::{Absent, Survey};
+use crate::sched::state::coverage::Absent;
+use crate::sched::state::survey::Survey;
 
 /// Counts and extents of a whole trace.
 #[derive(Clone, Debug, Serialize)]

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 
-use tracemill_model::{Aside, Block, Entry};
+use tracemill_model::{Block, Entry, SidebandRecord};
 
 use crate::interleave::Run;
 
@@ -16,13 +16,18 @@ pub(crate) struct Buffers {
 #[derive(Default)]
 pub(crate) struct Items {
     pub entries: Vec<Entry>,
-    pub asides: Vec<Aside>,
+    pub sidebands: Vec<SidebandRecord>,
 }
 
 impl Items {
-    pub fn push_aside(&mut self, aside: Aside, time_ns: u64, cpu: Option<u32>) -> &mut Entry {
-        self.asides.push(aside);
-        self.entries.push_mut(Entry::aside(self.asides.len() - 1, time_ns, cpu))
+    pub fn push_sideband(
+        &mut self,
+        sideband: SidebandRecord,
+        time_ns: u64,
+        cpu: Option<u32>,
+    ) -> &mut Entry {
+        self.sidebands.push(sideband);
+        self.entries.push_mut(Entry::sideband(self.sidebands.len() - 1, time_ns, cpu))
     }
 }
 
@@ -38,13 +43,13 @@ impl Buffers {
     }
 
     /// A block that gives `bytes` back.
-    pub fn block(&self, bytes: Vec<u8>, asides: Vec<Aside>) -> Block {
-        let mut block = Block::of_asides(asides);
+    pub fn block(&self, bytes: Vec<u8>, sidebands: Vec<SidebandRecord>) -> Block {
+        let mut block = Block::of_sidebands(sidebands);
         (block.bytes, block.recycler) = (bytes, Some(self.recycler.clone()));
         block
     }
 
-    pub fn run(&self, bytes: Vec<u8>, Items { entries, asides }: Items) -> Run {
-        Run { blocks: vec![Arc::new(self.block(bytes, asides))], entries }
+    pub fn run(&self, bytes: Vec<u8>, Items { entries, sidebands }: Items) -> Run {
+        Run { blocks: vec![Arc::new(self.block(bytes, sidebands))], entries }
     }
 }

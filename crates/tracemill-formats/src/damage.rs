@@ -6,7 +6,7 @@ use tracemill_model::{Damage, TraceInfo};
 
 use crate::input::as_named;
 
-const MOST_LISTED: usize = 1000;
+const MAX_LISTED: usize = 1000;
 
 /// Lists the first damaged places, and counts the rest.
 #[derive(Clone, Default)]
@@ -29,7 +29,7 @@ impl Damages {
     }
 
     pub fn is_full(&self) -> bool {
-        self.listed.len() >= MOST_LISTED
+        self.listed.len() >= MAX_LISTED
     }
 
     pub fn first(&self) -> Option<&Damage> {

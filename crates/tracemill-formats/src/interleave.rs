@@ -6,12 +6,12 @@
 use std::sync::Arc;
 
 use tracemill_model::{
-    Aside, Batch, Block, Condenser, Entry, Registry, Result, Tournament, Types, Update,
+    Batch, Block, Condenser, Entry, Registry, Result, SidebandRecord, Tournament, Types, Update,
 };
 
-const MOST_ENTRIES: usize = 4096;
+const MAX_ENTRIES: usize = 4096;
 /// A batch ends once it has had this much read for it, however few items that made.
-const MOST_BYTES: usize = 512 << 10;
+const MAX_BYTES: usize = 512 << 10;
 
 /// Some items of one stream, in its order.
 #[derive(Default)]
@@ -35,8 +35,8 @@ impl Run {
 
     /// What holds from the start of a trace.
     pub fn of_updates(updates: Vec<Update>) -> Self {
-        let entries = (0..updates.len()).map(|index| Entry::aside(index, 0, None)).collect();
-        let block = Block::of_asides(updates.into_iter().map(Aside::Update).collect());
+        let entries = (0..updates.len()).map(|index| Entry::sideband(index, 0, None)).collect();
+        let block = Block::of_sidebands(updates.into_iter().map(SidebandRecord::Update).collect());
         Self { blocks: vec![Arc::new(block)], entries }
     }
 }
@@ -110,11 +110,11 @@ impl Interleave {
             }
         };
         self.batches += 1;
-        let (mut blocks, mut entries) = (Vec::new(), Vec::with_capacity(MOST_ENTRIES));
+        let (mut blocks, mut entries) = (Vec::new(), Vec::with_capacity(MAX_ENTRIES));
         let (lanes, mut bytes) = (&mut self.lanes[..], 0);
         while let Some(index) = tournament.winner()
-            && entries.len() < MOST_ENTRIES
-            && bytes < MOST_BYTES
+            && entries.len() < MAX_ENTRIES
+            && bytes < MAX_BYTES
         {
             let lane = &mut lanes[index];
             if lane.taken_by.0 != self.batches {

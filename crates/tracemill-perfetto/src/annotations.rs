@@ -9,11 +9,11 @@ use crate::schema::{annotation, interned, interned_data};
 /// A shorter value costs little more than its number would.
 const LEAST_SHARED: usize = 24;
 /// Once the tables hold this many bytes, a string that is not in them is written each time.
-const MOST_KEPT: usize = 48 << 20;
+const MAX_KEPT: usize = 48 << 20;
 /// What an entry costs besides its text.
 const ENTRY: usize = 64;
 /// Perfetto gives each element a key, so a longer array is better off as text.
-const MOST_ELEMENTS: usize = 64;
+const MAX_ELEMENTS: usize = 64;
 
 #[derive(Clone, Copy)]
 pub enum Table {
@@ -37,7 +37,7 @@ impl Strings {
         let known = &mut self.tables[table as usize];
         if let Some(&number) = known.get(text) {
             return out.uint(fields[0], number);
-        } else if self.kept + text.len() > MOST_KEPT {
+        } else if self.kept + text.len() > MAX_KEPT {
             return out.text(fields[1], text);
         }
         let number = known.len() as u64 + 1;
@@ -81,7 +81,7 @@ impl Strings {
             Value::Unsigned(value, _) => out.uint(annotation::UINT, value),
             Value::Float(value) => out.double(annotation::DOUBLE, value),
             Value::Text(text) => self.string(text, out),
-            Value::Array(array) if (1..=MOST_ELEMENTS).contains(&array.len()) => {
+            Value::Array(array) if (1..=MAX_ELEMENTS).contains(&array.len()) => {
                 for element in array.iter() {
                     out.message(annotation::ARRAY_VALUES, |out| self.value(element, out));
                 }

@@ -8,7 +8,7 @@ use std::thread::JoinHandle;
 use crate::proto::Proto;
 
 /// How many pieces may wait to be written.
-const MOST_WAITING: usize = 32;
+const MAX_WAITING: usize = 32;
 
 /// Two buffers that are written one after the other.
 pub type Piece = [Proto; 2];
@@ -23,8 +23,7 @@ pub struct Disk {
 
 impl Disk {
     pub fn new(mut file: File) -> io::Result<Self> {
-        let ((full, waiting), (written, emptied)) =
-            (sync_channel::<Piece>(MOST_WAITING), channel());
+        let ((full, waiting), (written, emptied)) = (sync_channel::<Piece>(MAX_WAITING), channel());
         let write = move || {
             for mut piece in waiting {
                 piece.iter().try_for_each(|part| file.write_all(part.as_bytes()))?;

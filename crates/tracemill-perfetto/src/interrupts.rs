@@ -1,6 +1,6 @@
 //! Perfetto's own interrupt events, with an exit for every entry.
 
-use tracemill_analysis::followers::Narrator;
+use tracemill_analysis::followers::SchedTracker;
 use tracemill_model::Event;
 
 use crate::output::Output;
@@ -28,17 +28,17 @@ impl Interrupts {
         &mut self,
         (time_ns, cpu): (u64, u32),
         chosen: Option<&Event<'_>>,
-        (narrator, out): (&Narrator, &mut Output),
+        (tracker, out): (&SchedTracker, &mut Output),
     ) {
         self.open.resize_with(self.open.len().max(cpu as usize + 1), Vec::new);
         let number = |name| chosen?.get(name)?.as_i64();
-        let depth = narrator.interrupts(cpu).len();
-        let at = (time_ns, cpu, narrator.holder(cpu).unwrap_or(0));
+        let depth = tracker.interrupts(cpu).len();
+        let at = (time_ns, cpu, tracker.current(cpu).unwrap_or(0));
         if depth < self.open[cpu as usize].len() {
             self.close(at, depth, number("ret"), out);
         }
         let open = &mut self.open[cpu as usize];
-        for name in narrator.interrupts(cpu).skip(open.len()) {
+        for name in tracker.interrupts(cpu).skip(open.len()) {
             let vector = number("vec").or_else(|| number("softirq_id"));
             open.push(match vector {
                 _ if chosen.is_none() => Open::NotChosen,

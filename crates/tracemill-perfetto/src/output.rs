@@ -9,9 +9,9 @@ use crate::proto::{Proto, Short, Tag};
 use crate::schema::{bundle, ftrace_event, packet, trace};
 
 /// Perfetto refuses a trace with a higher CPU number.
-pub const MOST_CPUS: u32 = 1024;
+pub const MAX_CPUS: u32 = 1024;
 /// What is left of a [`Short`] after an event's time, thread and type.
-pub const MOST_SHORT: usize = 255 - 27;
+pub const MAX_SHORT: usize = 255 - 27;
 /// A buffer is written when it has this many bytes.
 const FULL: usize = 64 << 10;
 
@@ -65,7 +65,7 @@ impl Output {
         });
     }
 
-    /// The same, sooner, for fields of at most [`MOST_SHORT`] bytes. `fill` may give up.
+    /// The same, sooner, for fields of at most [`MAX_SHORT`] bytes. `fill` may give up.
     #[inline(always)]
     pub fn short_kernel_event(
         &mut self,
@@ -100,7 +100,7 @@ impl Output {
     fn make_room(&mut self, cpu: u32) {
         if (cpu as usize) < self.bundles.len() {
             self.write(Some(cpu));
-        } else if cpu < MOST_CPUS {
+        } else if cpu < MAX_CPUS {
             self.bundles.resize_with(cpu as usize + 1, Proto::default);
         }
     }

@@ -1,6 +1,6 @@
 //! The names of threads and processes, and which belongs to which.
 
-use tracemill_analysis::followers::{Biography, Narrator};
+use tracemill_analysis::followers::{SchedTracker, ThreadInfo};
 
 use crate::output::Output;
 use crate::proto::Proto;
@@ -10,8 +10,8 @@ use crate::schema::{ftrace_event, packet, process, process_tree, sched, thread};
 type Named = (u32, Option<String>);
 
 /// Tells of every thread that the scheduler has shown, as it was at `end_ns`.
-pub fn write_threads(narrator: &Narrator, (start_ns, end_ns): (u64, u64), out: &mut Output) {
-    for Biography { who, process, succeeded } in narrator.threads() {
+pub fn write_threads(tracker: &SchedTracker, (start_ns, end_ns): (u64, u64), out: &mut Output) {
+    for ThreadInfo { who, process, succeeded } in tracker.threads() {
         let Some(tid) = who.tid else { continue };
         // Perfetto tells two threads with one tid apart only if it is told when the first ended.
         let time_ns = match succeeded {

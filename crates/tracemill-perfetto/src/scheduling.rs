@@ -3,7 +3,7 @@
 //! Perfetto expects each switch to take a CPU from the thread that the one before gave it to. So
 //! wherever the holder is not known, or was not chosen, a stand-in thread holds the CPU.
 
-use tracemill_analysis::followers::{Narrator, Run, Switch, ThreadId, Wakeup};
+use tracemill_analysis::followers::{Run, SchedTracker, Switch, ThreadId, Wakeup};
 use tracemill_model::filter::Window;
 
 use crate::output::Output;
@@ -121,48 +121,48 @@ impl Scheduling {
         switch: Switch,
         priorities: [Option<i64>; 2],
         wakeup: Option<Wakeup>,
-        (narrator, out): (&Narrator, &mut Output),
+        (tracker, out): (&SchedTracker, &mut Output),
     ) {
-        let (now_ns, cpu) = (narrator.now_ns(), self.cpu(switch.cpu));
+        let (now_ns, cpu) = (tracker.now_ns(), self.cpu(switch.cpu));
         let prev = switch.prev.map(|prev| (prev, priorities[0]));
         let is_shown = cpu.shown.map(|(shown, _)| shown) == switch.prev && cpu.until_ns == now_ns;
         if !is_shown {
-            self.catch_up(switch.cpu, prev, (narrator, out));
+            self.catch_up(switch.cpu, prev, (tracker, out));
         }
         if let Some(wakeup) = wakeup {
-            self.wake(wakeup, (narrator, out));
+            self.wake(wakeup, (tracker, out));
         }
         let state = match switch.prev {
             Some(ThreadId::IDLE) => 0,
-            Some(prev) => state(switch.letter, narrator.was_preempted(prev)),
+            Some(prev) => state(switch.letter, tracker.was_preempted(prev)),
             None => SLEEPING,
         };
         let next = switch.next.map(|next| (next, priorities[1]));
-        self.write(now_ns, switch.cpu, [prev, next], state, (narrator, out));
+        self.write(now_ns, switch.cpu, [prev, next], state, (tracker, out));
     }
 
     /// Gives `cpu` to `holder`, from when it is known to have had it.
     #[inline(never)]
-    fn catch_up(&mut self, cpu: u32, holder: Side, (narrator, out): (&Narrator, &mut Output)) {
-        self.hide(cpu, (narrator, out));
-        let (now_ns, from_ns) = (narrator.now_ns(), self.window.from_ns);
+    fn catch_up(&mut self, cpu: u32, holder: Side, (tracker, out): (&SchedTracker, &mut Output)) {
+        self.hide(cpu, (tracker, out));
+        let (now_ns, from_ns) = (tracker.now_ns(), self.window.from_ns);
         let Cpu { has_switched, until_ns, run, wakeup, .. } = *self.cpu(cpu);
         let Some((thread, _)) = holder else { return };
         let run = run.filter(|run| run.thread == thread && run.end_ns == now_ns);
         if has_switched || run.is_some_and(|run| run.is_from_switch) {
             if let Some(wakeup) = wakeup.filter(|wakeup| wakeup.thread == thread) {
-                self.wake(wakeup, (narrator, out));
+                self.wake(wakeup, (tracker, out));
             }
             let start_ns = run.map_or(now_ns, |run| run.start_ns).max(until_ns).max(from_ns);
-            self.write(start_ns.min(now_ns), cpu, [None, holder], SLEEPING, (narrator, out));
+            self.write(start_ns.min(now_ns), cpu, [None, holder], SLEEPING, (tracker, out));
         }
     }
 
     /// Gives `cpu` to the stand-in, from when nothing more is known of its holder.
-    fn hide(&mut self, cpu: u32, (narrator, out): (&Narrator, &mut Output)) {
+    fn hide(&mut self, cpu: u32, (tracker, out): (&SchedTracker, &mut Output)) {
         let Cpu { shown, until_ns, .. } = *self.cpu(cpu);
         if shown.is_some() {
-            self.write(until_ns, cpu, [shown, None], PARKED, (narrator, out));
+            self.write(until_ns, cpu, [shown, None], PARKED, (tracker, out));
         }
     }
 
@@ -173,17 +173,17 @@ impl Scheduling {
         cpu: u32,
         [prev, next]: [Side; 2],
         state: u32,
-        (narrator, out): (&Narrator, &mut Output),
+        (tracker, out): (&SchedTracker, &mut Output),
     ) {
-        let tid = prev.map_or(FIRST_STAND_IN + cpu, |(prev, _)| narrator.tid(prev));
+        let tid = prev.map_or(FIRST_STAND_IN + cpu, |(prev, _)| tracker.tid(prev));
         out.short_kernel_event(
             (time_ns, cpu, tid),
             Tag::of(ftrace_event::SCHED_SWITCH),
             #[inline(always)]
             |out| {
-                self.side(prev, 0, cpu, narrator, out);
+                self.side(prev, 0, cpu, tracker, out);
                 out.uint(sched::PREV_STATE, state);
-                self.side(next, 1, cpu, narrator, out);
+                self.side(next, 1, cpu, tracker, out);
                 Some(())
             },
         );
@@ -199,46 +199,46 @@ impl Scheduling {
         side: Side,
         half: usize,
         cpu: u32,
-        narrator: &Narrator,
+        tracker: &SchedTracker,
         out: &mut Short<'_>,
     ) {
         let Some((thread, priority)) = side else {
             return Label::halves(STAND_IN.as_bytes(), FIRST_STAND_IN + cpu)[half].write(out);
         };
-        self.label(thread, narrator)[half].write(out);
+        self.label(thread, tracker)[half].write(out);
         if let Some(priority) = priority {
             out.uint([sched::PRIO, sched::NEXT_PRIO][half], priority as u64);
         }
     }
 
     #[inline(always)]
-    fn label(&mut self, thread: ThreadId, narrator: &Narrator) -> &[Label; 2] {
-        let revision = Some(narrator.revision(thread));
+    fn label(&mut self, thread: ThreadId, tracker: &SchedTracker) -> &[Label; 2] {
+        let revision = Some(tracker.revision(thread));
         if self.labels.get(thread.index()).is_none_or(|(known, _)| *known != revision) {
-            self.relabel(thread, narrator);
+            self.relabel(thread, tracker);
         }
         &self.labels[thread.index()].1
     }
 
     #[cold]
-    fn relabel(&mut self, thread: ThreadId, narrator: &Narrator) {
-        let name = if thread == ThreadId::IDLE { b"swapper" } else { narrator.name(thread) };
-        let labels = Label::halves(name, narrator.tid(thread));
+    fn relabel(&mut self, thread: ThreadId, tracker: &SchedTracker) {
+        let name = if thread == ThreadId::IDLE { b"swapper" } else { tracker.name(thread) };
+        let labels = Label::halves(name, tracker.tid(thread));
         self.labels.resize(self.labels.len().max(thread.index() + 1), (None, labels));
-        self.labels[thread.index()] = (Some(narrator.revision(thread)), labels);
+        self.labels[thread.index()] = (Some(tracker.revision(thread)), labels);
     }
 
     /// Perfetto starts a wait only at a `sched_waking`, so that is what every wakeup becomes.
     #[inline(always)]
-    pub fn wake(&mut self, wakeup: Wakeup, (narrator, out): (&Narrator, &mut Output)) {
+    pub fn wake(&mut self, wakeup: Wakeup, (tracker, out): (&SchedTracker, &mut Output)) {
         let Wakeup { thread, waker, time_ns, cpu, target_cpu } = wakeup;
-        let at = (time_ns.max(self.window.from_ns), cpu, waker.map_or(0, |id| narrator.tid(id)));
+        let at = (time_ns.max(self.window.from_ns), cpu, waker.map_or(0, |id| tracker.tid(id)));
         out.short_kernel_event(
             at,
             Tag::of(ftrace_event::SCHED_WAKING),
             #[inline(always)]
             |out| {
-                self.label(thread, narrator)[0].write(out);
+                self.label(thread, tracker)[0].write(out);
                 out.uint(sched::TARGET_CPU, target_cpu);
                 Some(())
             },
@@ -251,11 +251,11 @@ impl Scheduling {
     }
 
     /// Perfetto lets a CPU's last thread run to the end, which may be more than is known.
-    pub fn finish(&mut self, (narrator, out): (&Narrator, &mut Output)) {
-        let end_ns = narrator.now_ns().min(self.window.to_ns);
+    pub fn finish(&mut self, (tracker, out): (&SchedTracker, &mut Output)) {
+        let end_ns = tracker.now_ns().min(self.window.to_ns);
         for cpu in 0..self.cpus.len() as u32 {
             if self.cpu(cpu).until_ns < end_ns {
-                self.hide(cpu, (narrator, out));
+                self.hide(cpu, (tracker, out));
             }
         }
     }

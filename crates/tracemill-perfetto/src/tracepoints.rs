@@ -3,14 +3,14 @@
 
 use tracemill_model::{Access, Event, EventType, Field, Kind, PerType, Text, Value};
 
-use crate::output::{MOST_SHORT, Output};
+use crate::output::{MAX_SHORT, Output};
 use crate::proto::{Proto, Tag};
 use crate::schema::{bundle, descriptor, field_descriptor, ftrace_event, generic_descriptor};
 
 /// Perfetto ignores a description with more.
-const MOST_FIELDS: usize = 31;
+const MAX_FIELDS: usize = 31;
 /// So many fields are sure to fit a short event, since none takes more than 18 bytes.
-const MOST_QUICK: usize = MOST_SHORT / 18;
+const MAX_QUICK: usize = MAX_SHORT / 18;
 
 struct Layout {
     id: u32,
@@ -46,7 +46,7 @@ impl Tracepoints {
 impl Layout {
     fn describe(event_type: &EventType, id: u32, cpu: u32, out: &mut Output) -> Option<Self> {
         let fields: Vec<_> = event_type.payload().chain(&event_type.roles.call_chain).collect();
-        (fields.len() <= MOST_FIELDS).then_some(())?;
+        (fields.len() <= MAX_FIELDS).then_some(())?;
         let describe_field = |number: u32, field: &Field, out: &mut Proto| {
             let [int64, uint64, string] = [3u32, 4, 9];
             out.text(field_descriptor::NAME, &field.name);
@@ -134,5 +134,5 @@ fn accesses(fields: &[Field]) -> Option<(Vec<Access>, usize)> {
         matches!(access, Access::Signed(_) | Access::Unsigned(..) | Access::Text { length: 16, .. })
     };
     let reach = all.iter().map(|access| access.reach()).max().unwrap_or(0);
-    (all.len() <= MOST_QUICK && all.iter().all(is_short)).then_some((all, reach))
+    (all.len() <= MAX_QUICK && all.iter().all(is_short)).then_some((all, reach))
 }

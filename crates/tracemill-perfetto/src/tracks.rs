@@ -16,7 +16,7 @@ const INSTANT: u32 = 3;
 const STATE_IS_CLEARED: u32 = 1;
 const NEEDS_STATE: u32 = 2;
 /// A slice that fits on none of this many lanes, or is nested deeper, becomes an instant.
-const MOST_LANES: usize = 64;
+const MAX_LANES: usize = 64;
 const DEEPEST: usize = 128;
 
 /// What a track is about. Each but a thread's is within a group for the trace with that index.
@@ -129,7 +129,7 @@ impl Tracks {
                 return Some(*uuid);
             }
         }
-        (lanes.len() < MOST_LANES).then(|| self.add_lane(track, thread, vec![end_ns], out))
+        (lanes.len() < MAX_LANES).then(|| self.add_lane(track, thread, vec![end_ns], out))
     }
 
     fn first_lane(&mut self, track: Track, thread: Option<&[u8]>, out: &mut Output) -> u64 {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use tracemill_analysis::followers::{Fact, Narrator, PauseFinder};
+use tracemill_analysis::followers::{Fact, PauseFinder, SchedTracker};
 use tracemill_formats::convert::{Ending, Place, Writer};
 use tracemill_model::filter::Window;
 use tracemill_model::words::counted;
@@ -13,7 +13,7 @@ use tracemill_model::{
 };
 
 use crate::interrupts::Interrupts;
-use crate::output::{MOST_CPUS, Output};
+use crate::output::{MAX_CPUS, Output};
 use crate::processes;
 use crate::scheduling::Scheduling;
 use crate::schema::{bundle, clock, clock_snapshot, packet};
@@ -39,7 +39,7 @@ pub struct Perfetto {
     has_kernel: bool,
     has_left_out: bool,
     known: PerType<Known>,
-    narrator: Narrator,
+    tracker: SchedTracker,
     scheduling: Scheduling,
     interrupts: Interrupts,
     tracepoints: Tracepoints,
@@ -65,7 +65,7 @@ impl Perfetto {
             has_left_out: false,
             finders,
             known: PerType::default(),
-            narrator: Narrator::new(infos),
+            tracker: SchedTracker::new(infos),
             scheduling: Scheduling::new(window),
             interrupts: Interrupts::default(),
             tracepoints: Tracepoints::default(),
@@ -74,24 +74,24 @@ impl Perfetto {
         })
     }
 
-    /// Writes what the narrator has just learnt, from `chosen` if it was a chosen event. Says
+    /// Writes what the tracker has just learnt, from `chosen` if it was a chosen event. Says
     /// whether that event is now in the output as a switch.
     #[inline(always)]
     fn follow(&mut self, chosen: Option<&Event<'_>>, time_ns: u64) -> bool {
-        let Self { narrator, out, scheduling, .. } = self;
+        let Self { tracker, out, scheduling, .. } = self;
         let (mut wakeup, mut is_written) = (None, false);
-        for &fact in narrator.facts() {
+        for &fact in tracker.facts() {
             match fact {
                 Fact::Ran(run) => scheduling.ran(run),
                 Fact::Woken(woken) => {
                     if let Some(other) = wakeup.replace(woken).filter(|_| chosen.is_some()) {
-                        scheduling.wake(other, (narrator, out));
+                        scheduling.wake(other, (tracker, out));
                     }
                 }
                 Fact::Switched(switch) => {
                     let wakeup = wakeup.take_if(|wakeup| Some(wakeup.thread) == switch.next);
                     // Without a CPU, or without its start, a run has no place on a CPU's track.
-                    let is_placed = switch.cpu < MOST_CPUS && narrator.shows_runs();
+                    let is_placed = switch.cpu < MAX_CPUS && tracker.shows_runs();
                     let Some(event) = chosen.filter(|event| is_placed && event.cpu().is_some())
                     else {
                         scheduling.pass_over(switch.cpu, wakeup);
@@ -99,17 +99,17 @@ impl Perfetto {
                     };
                     let [prev, next] = self.known.get(event, Known::of).priorities;
                     let priorities = [priority(prev, event), priority(next, event)];
-                    scheduling.switch(switch, priorities, wakeup, (narrator, out));
+                    scheduling.switch(switch, priorities, wakeup, (tracker, out));
                     is_written = true;
                 }
                 Fact::Interrupted(cpu) => {
                     let time_ns = time_ns.min(self.window.to_ns);
-                    self.interrupts.follow((time_ns, cpu), chosen, (narrator, out));
+                    self.interrupts.follow((time_ns, cpu), chosen, (tracker, out));
                 }
             }
         }
         if let Some(wakeup) = wakeup.filter(|_| chosen.is_some()) {
-            scheduling.wake(wakeup, (narrator, out));
+            scheduling.wake(wakeup, (tracker, out));
         }
         is_written
     }
@@ -129,7 +129,7 @@ impl Perfetto {
             let duration = self.known.get(event, Known::of).duration.as_ref();
             length_ns = duration.and_then(|field| field.value(event)?.as_u64()).unwrap_or(0);
         }
-        let tid = self.narrator.running(event).filter(|&tid| tid != 0);
+        let tid = self.tracker.running(event).filter(|&tid| tid != 0);
         let track = match (tid, event.cpu()) {
             (Some(tid), _) if self.has_kernel && self.finders[trace].is_some() => {
                 Track::ProgramThread(trace, tid)
@@ -137,7 +137,7 @@ impl Perfetto {
             (Some(tid), cpu) => match event.pid().or_else(|| context.task(tid)?.pid) {
                 Some(pid) => Track::Thread(pid, tid),
                 // A made-up process would take the thread from the one that the scheduler shows.
-                None if self.narrator.shows_runs() => {
+                None if self.tracker.shows_runs() => {
                     cpu.map_or(Track::Trace(trace), |cpu| Track::Cpu(trace, cpu))
                 }
                 None => Track::Thread(FIRST_MADE_UP_PID + trace as u32, tid),
@@ -196,7 +196,7 @@ impl Perfetto {
 
 impl Writer for Perfetto {
     fn begin_batch(&mut self, batch: &Batch) {
-        self.narrator.begin_batch(batch);
+        self.tracker.begin_batch(batch);
     }
 
     #[inline(always)]
@@ -211,13 +211,13 @@ impl Writer for Perfetto {
         }
         let moment = Window { from_ns: time_ns, to_ns: time_ns };
         self.span = Some(self.span.map_or(moment, |span| span.hull(moment)));
-        let is_kernels = self.narrator.take_event(event)?;
+        let is_kernels = self.tracker.take_event(event)?;
         if self.follow(Some(event), time_ns) || event.event_type().auxiliary {
             return Ok(());
         }
         match event.cpu().filter(|_| is_kernels) {
-            Some(cpu @ ..MOST_CPUS) => {
-                let tid = self.narrator.running(event).unwrap_or(0);
+            Some(cpu @ ..MAX_CPUS) => {
+                let tid = self.tracker.running(event).unwrap_or(0);
                 if self.tracepoints.write(event, (time_ns, cpu, tid), &mut self.out) {
                     return self.out.check().map_err(Error::Output);
                 }
@@ -244,15 +244,15 @@ impl Writer for Perfetto {
         let arguments = loss.count.map(|count| (&*unit, number(count))).into_iter();
         self.tracks.mark((Track::Losses(trace, loss.cpu), None), mark, arguments, &mut self.out);
         // This makes Perfetto warn of the loss when it opens the file.
-        let cpu = loss.cpu.filter(|&cpu| cpu < MOST_CPUS).unwrap_or(0);
+        let cpu = loss.cpu.filter(|&cpu| cpu < MAX_CPUS).unwrap_or(0);
         self.out.about_cpu(cpu, |out| out.uint(bundle::LOST_EVENTS, true));
         Ok(())
     }
 
     fn update(&mut self, update: &Update, time_ns: u64, place: Place<'_>) -> Result<()> {
         let (trace, _) = place.batch.block(place.block);
-        self.narrator.take_aside(time_ns, Item::Update { trace, update }, trace);
-        self.follow(None, self.narrator.now_ns());
+        self.tracker.take_sideband(time_ns, Item::Update { trace, update }, trace);
+        self.follow(None, self.tracker.now_ns());
         Ok(())
     }
 
@@ -261,14 +261,14 @@ impl Writer for Perfetto {
             Item::Event(event) => {
                 self.has_left_out = true;
                 self.finders[event.trace()].iter_mut().for_each(|finder| finder.take(&event));
-                self.narrator.take_event(&event)?;
+                self.tracker.take_event(&event)?;
             }
             Item::Loss(loss) => {
-                self.narrator.take_aside(loss.from_ns, item, place.batch.block(place.block).0)
+                self.tracker.take_sideband(loss.from_ns, item, place.batch.block(place.block).0)
             }
             _ => {}
         }
-        self.follow(None, self.narrator.now_ns());
+        self.follow(None, self.tracker.now_ns());
         Ok(())
     }
 
@@ -277,17 +277,17 @@ impl Writer for Perfetto {
         let Window { from_ns, to_ns } = self.span.unwrap_or(Window { from_ns: 0, to_ns: 0 });
         // The waits that are still open have no event to be chosen by.
         let is_whole = !self.has_left_out && self.scheduling.has_begun();
-        self.narrator.finish();
-        for &fact in self.narrator.facts() {
+        self.tracker.finish();
+        for &fact in self.tracker.facts() {
             match fact {
                 Fact::Ran(run) => self.scheduling.ran(run),
                 Fact::Woken(wakeup) if is_whole => {
-                    self.scheduling.wake(wakeup, (&self.narrator, &mut self.out))
+                    self.scheduling.wake(wakeup, (&self.tracker, &mut self.out))
                 }
                 _ => {}
             }
         }
-        self.scheduling.finish((&self.narrator, &mut self.out));
+        self.scheduling.finish((&self.tracker, &mut self.out));
         for (pid, tid) in self.tracks.threads() {
             let made_up = pid.checked_sub(FIRST_MADE_UP_PID).and_then(|at| infos.get(at as usize));
             let name = |id| {
@@ -298,7 +298,7 @@ impl Writer for Perfetto {
             processes::write_thread(to_ns, (pid, process), (tid, name(tid)), &mut self.out);
         }
         if self.scheduling.has_begun() {
-            processes::write_threads(&self.narrator, (from_ns, to_ns), &mut self.out);
+            processes::write_threads(&self.tracker, (from_ns, to_ns), &mut self.out);
         }
         self.write_pauses();
         for (trace, info) in infos.iter().enumerate() {

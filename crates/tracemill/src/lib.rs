@@ -35,7 +35,7 @@ pub mod convert;
 mod open;
 
 pub use open::{OpenOptions, open, read_symbols};
-pub use tracemill_analysis::{Activity, Bucket, Gap, Series, Summary, Support, pauses, sched};
+pub use tracemill_analysis::{Activity, Bucket, Gap, Series, Summary, Support, pauses};
 pub use tracemill_formats::{Input, listing, rtems};
 /// The running kernel: capture, record, monitor and replay. Only on Linux.
 #[cfg(all(target_os = "linux", feature = "live"))]
@@ -46,6 +46,12 @@ pub use tracemill_model::{
     Radix, Reference, Result, Scope, Struct, SymbolTable, Symbols, Task, Throttling, Trace,
     TraceInfo, Update, Value, View, printable,
 };
+
+/// Scheduling: who ran, who waited for a CPU, for how long, and why.
+pub mod sched {
+    pub use tracemill_analysis::explain;
+    pub use tracemill_analysis::sched::*;
+}
 
 /// Choosing events, threads and times.
 pub mod filter {

@@ -13,6 +13,7 @@ mod identity;
 pub(crate) mod log;
 mod report;
 pub(crate) mod stops;
+mod thread_waits;
 mod tracker;
 
 use std::cmp::Reverse;
@@ -26,11 +27,11 @@ pub use self::curve::{Curve, Point, Stretch};
 pub(crate) use self::dialect::{is_worker, tells_of_pauses};
 pub(crate) use self::log::Log;
 pub use self::report::*;
+use self::thread_waits::ThreadWaits;
 pub use self::tracker::{Goal, MmuEvent, MmuTracker};
-use crate::sched::ThreadWaits;
 
 /// A concurrent collection has no event until it ends, and the recording may end first.
-const MOST_UNFINISHED: u64 = 2;
+const MAX_UNFINISHED: u64 = 2;
 const NO_GC_PAUSES: &str = "either no collection ran, or jdk.GCPhasePause was not recorded";
 
 /// What to put in a [`Pauses`] report.
@@ -112,7 +113,7 @@ impl Pauses {
         let lacks_data = log.may_lack_pauses(span) || !report.complete;
         if lacks_data {
             report.caveats.push("the recording lacks some data, so pauses may be missing".into());
-        } else if skipped > MOST_UNFINISHED {
+        } else if skipped > MAX_UNFINISHED {
             report.caveats.push(format!(
                 "the pauses of {} are missing, as when jdk.GCPhasePause has a threshold",
                 counted(skipped, "collection")
@@ -125,7 +126,7 @@ impl Pauses {
         };
         report.may_lack_pauses = log.unplaced_ns > 0;
         if lacks_data
-            || skipped > MOST_UNFINISHED
+            || skipped > MAX_UNFINISHED
             || (log.unplaced_ns > 0 && !report.goal.as_ref().is_some_and(has_room))
         {
             report.doubt();

@@ -6,7 +6,7 @@ use serde::{Serialize, Serializer};
 use tracemill_model::Losses;
 
 use super::{Goal, Point};
-use crate::sched::Group;
+use crate::sched::stats::grouping::Group;
 
 /// A program's GC pauses and other stops, or a thread's waits for a CPU.
 #[derive(Clone, Debug, Serialize)]

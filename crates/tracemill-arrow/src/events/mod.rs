@@ -20,7 +20,7 @@ use crate::table::{Sink, Table};
 /// The bytes of this many events stay in the cache while their columns are filled.
 const AT_ONCE: usize = 256;
 /// When all tables together hold this much, the largest is shrunk.
-const MOST_BYTES: usize = 48 << 20;
+const MAX_BYTES: usize = 48 << 20;
 
 /// What decides the table of an event.
 #[derive(Clone, Copy)]
@@ -161,7 +161,7 @@ impl<'a, S: Sink, F: FnMut(&str) -> S> EventTables<'a, S, F> {
 
     /// No row may be half filled.
     fn shrink(&mut self) -> Result<()> {
-        while self.all_bytes > MOST_BYTES
+        while self.all_bytes > MAX_BYTES
             && let Some(largest) = (0..self.bytes.len()).max_by_key(|&table| self.bytes[table])
         {
             let bytes = self.tables[largest].table.shrink()?;

@@ -47,7 +47,7 @@ pub struct Filler {
 }
 
 impl Filler {
-    const MOST_POOLS: usize = 16;
+    const MAX_POOLS: usize = 16;
 
     /// Pushes what `part` holds to the column that was made for its field.
     pub fn push(&mut self, part: Part<'_>, column: &mut Column) {
@@ -100,7 +100,7 @@ impl Filler {
                 .find(|(known, _)| std::ptr::addr_eq(known.as_ptr(), Arc::as_ptr(pools)));
             known.map(|&(_, serial)| serial).unwrap_or_else(|| {
                 self.serial += 1;
-                self.pools.truncate(Self::MOST_POOLS - 1);
+                self.pools.truncate(Self::MAX_POOLS - 1);
                 self.pools.insert(0, (Arc::downgrade(pools), self.serial));
                 self.serial
             })

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use rustc_hash::FxBuildHasher;
 
 /// Many keys can have one text, as threads have one name. So misses earn room too, up to this.
-const MOST_EARNED: usize = 1024;
-const MOST_MEMOS: usize = 1 << 15;
+const MAX_EARNED: usize = 1024;
+const MAX_MEMOS: usize = 1 << 15;
 /// What an entry takes besides its text.
 const ENTRY_BYTES: usize = 96;
 
@@ -89,14 +89,14 @@ impl Dictionary {
         make: impl FnOnce() -> Option<T>,
     ) -> i64 {
         let (code, slots) = (make().map_or(NULL, |text| self.code(text.as_ref())), self.slots());
-        self.earned = MOST_EARNED.min(self.earned + 4);
+        self.earned = MAX_EARNED.min(self.earned + 4);
         self.memos.resize(slots, (key, code));
         self.memos[hash & (slots - 1)] = (key, code);
         code
     }
 
     fn slots(&self) -> usize {
-        (16 * self.entries.len()).max(self.earned).next_power_of_two().min(MOST_MEMOS)
+        (16 * self.entries.len()).max(self.earned).next_power_of_two().min(MAX_MEMOS)
     }
 
     fn find(&mut self, text: &[u8]) -> u32 {

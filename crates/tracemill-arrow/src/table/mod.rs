@@ -13,7 +13,7 @@ pub use self::names::Names;
 pub use self::sheet::Sheet;
 
 /// A table's dictionaries start afresh when it and its sink hold this much.
-const MOST_BYTES: usize = 32 << 20;
+const MAX_BYTES: usize = 32 << 20;
 
 /// Where a table's rows go. Columns may be added between calls, but none is changed or removed.
 pub trait Sink {
@@ -51,7 +51,7 @@ impl<S: Sink> Table<S> {
             self.hand_over()?;
         }
         let bytes = self.bytes();
-        if self.sink.is_full() || bytes > MOST_BYTES {
+        if self.sink.is_full() || bytes > MAX_BYTES {
             return self.settle().map(|()| 0);
         }
         Ok(bytes)

@@ -15,7 +15,7 @@ use crate::show::{self, Table, Trimmed};
 
 /// A recording always starts and ends in the middle of a few short waits, which tell nothing.
 const NOTABLE_CUT_NS: u64 = 10_000_000;
-const MOST_CUTS_SHOWN: usize = 5;
+const MAX_CUTS_SHOWN: usize = 5;
 
 #[derive(Args)]
 #[command(
@@ -152,7 +152,7 @@ fn table(report: &Latency) -> Table<'_, LatencyRow> {
 /// A thread that is starved to the end is the worst case there is, so these stand above the rest.
 fn cut_waits(cuts: &[CutWait], out: &mut dyn Write) -> io::Result<()> {
     let notable = cuts.partition_point(|cut| cut.at_least_ns >= NOTABLE_CUT_NS);
-    let shown = &cuts[..notable.min(MOST_CUTS_SHOWN)];
+    let shown = &cuts[..notable.min(MAX_CUTS_SHOWN)];
     let rest = match cuts.get(shown.len()) {
         Some(next) => format!(
             "{} cut off by the ends of the trace, with up to {} inside it",

@@ -16,7 +16,7 @@ use crate::flags::Question;
 use crate::html::{self, Findings};
 use crate::outcome::{Outcome, say};
 
-const MOST_RUNNERS: usize = 20;
+const MAX_RUNNERS: usize = 20;
 
 #[derive(Args)]
 #[command(after_help = "Example:\n  tracemill report perf.data app.jfr -o report.html")]
@@ -66,7 +66,7 @@ pub fn run(flags: Flags, outcome: &mut Outcome) -> Result<()> {
     });
     let usage = TopOptions { selection: options.selection.clone(), ..TopOptions::default() };
     let mut top = lacks_waits.then(|| Top::of(trace, &usage)).transpose()?;
-    top.iter_mut().for_each(|top| top.rows.truncate(MOST_RUNNERS));
+    top.iter_mut().for_each(|top| top.rows.truncate(MAX_RUNNERS));
     let pauses = infos.iter().any(|info| info.view == View::Program).then(|| {
         // The same times as the rest of the page, though a JVM's recording may start at another.
         let window = options.selection.window(trace.start_ns()?, &infos)?;

@@ -13,7 +13,7 @@ use crate::show::{self, gc, pauses};
 
 /// Of the pauses that start within one of this many columns, the longest is drawn.
 const COLUMNS: u64 = 600;
-const MOST_ROWS: usize = 12;
+const MAX_ROWS: usize = 12;
 
 /// Eight to a power of ten, from 0.1 ms to a day.
 pub fn curve_windows_ns() -> Vec<u64> {
@@ -64,7 +64,7 @@ pub fn section(findings: &Findings<'_>, waits: Option<&Waits<'_>>) -> Option<Htm
         opening,
         paragraphs("note", pauses::notes(report)),
         curve(report),
-        table(&pauses::lengths("KIND", &report.kinds[..report.kinds.len().min(MOST_ROWS)]), |_| ""),
+        table(&pauses::lengths("KIND", &report.kinds[..report.kinds.len().min(MAX_ROWS)]), |_| ""),
         table(&pauses::lengths(title, &others), |_| "")
     ))
 }

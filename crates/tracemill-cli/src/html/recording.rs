@@ -10,9 +10,9 @@ use super::chart::{Axis, Chart, round_number};
 use super::markup::{Html, each, framed, html, legend, message, paragraphs};
 use crate::show;
 
-const MOST_NAMES: usize = 10;
+const MAX_NAMES: usize = 10;
 /// Of more traces than this, the rest are only named at the top of the page.
-const MOST_TRACES: usize = 20;
+const MAX_TRACES: usize = 20;
 
 pub fn file_name(path: &str) -> String {
     printable(
@@ -69,11 +69,11 @@ pub fn section(Findings { infos, activity, .. }: &Findings<'_>, chart: Option<Ht
         "<th>EVENT</th><th class=figure>COUNT</th><th class=figure>SHARE</th><th>OVER TIME</th>"
     );
     let counts =
-        (total > 0.0).then(|| framed(head, each(activity.series.iter().take(MOST_NAMES), row)));
-    let more = activity.series.len().checked_sub(MOST_NAMES).filter(|&more| more > 0);
+        (total > 0.0).then(|| framed(head, each(activity.series.iter().take(MAX_NAMES), row)));
+    let more = activity.series.len().checked_sub(MAX_NAMES).filter(|&more| more > 0);
     let more =
         more.map(|more| format!("and {}, in tracemill info", counted(more as u64, "rarer kind")));
-    let facts = each(infos.iter().take(MOST_TRACES).enumerate(), |(index, info)| {
+    let facts = each(infos.iter().take(MAX_TRACES).enumerate(), |(index, info)| {
         // All times are on the first trace's clock.
         let start = activity
             .span

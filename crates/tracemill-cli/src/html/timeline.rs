@@ -17,9 +17,9 @@ use super::waits::Waits;
 use crate::show::{self, explain, pauses};
 
 /// Of more pauses than this, the shortest are left out.
-const MOST_PAUSES: usize = 5000;
+const MAX_PAUSES: usize = 5000;
 /// Once the names take this many bytes, no other is added.
-const MOST_NAMED: usize = 600_000;
+const MAX_NAMED: usize = 600_000;
 
 /// Each distinct text once, referred to by its index.
 #[derive(Default)]
@@ -30,7 +30,7 @@ struct Names {
 
 impl Names {
     fn index(&mut self, name: String) -> usize {
-        let is_refused = self.bytes > MOST_NAMED && !self.indices.contains_key(&name);
+        let is_refused = self.bytes > MAX_NAMED && !self.indices.contains_key(&name);
         let count = self.indices.len();
         *self.indices.entry(if is_refused { "…".into() } else { name }).or_insert_with_key(|name| {
             self.bytes += name.len() + 5 * name.matches(['<', '\\', '"']).count();
@@ -125,7 +125,7 @@ pub fn section(waits: &Waits<'_>, pauses: Option<&Pauses>) -> Option<Html> {
         .filter(|pause| is_shown(shifted(pause.start_ns), shifted(pause.end_ns())))
         .collect();
     paused.sort_by_key(|pause| Reverse(pause.duration_ns));
-    let paused: Vec<_> = (paused.into_iter().take(MOST_PAUSES))
+    let paused: Vec<_> = (paused.into_iter().take(MAX_PAUSES))
         .map(|pause| {
             let [from, to] = [pause.start_ns, pause.end_ns()].map(|ns| since(shifted(ns)));
             json!([from, to, names.index(pauses::described(pause, " "))])

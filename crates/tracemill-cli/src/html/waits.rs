@@ -14,10 +14,10 @@ use crate::show::{self, Wording, explain};
 /// In the order in which they are stacked, from the bottom.
 const CAUSES: [Cause; 6] =
     [Cause::Throttled, Cause::Neighbour, Cause::Own, Cause::Interrupt, Cause::Idle, Cause::Unknown];
-const MOST_CULPRITS: usize = 7;
+const MAX_CULPRITS: usize = 7;
 /// Victims after these are only in the table of culprits.
-const MOST_DRAWN: usize = 12;
-const MOST_THREADS: usize = 12;
+const MAX_DRAWN: usize = 12;
+const MAX_THREADS: usize = 12;
 
 pub fn colour(cause: Cause) -> &'static str {
     match cause {
@@ -82,7 +82,7 @@ impl<'a> Waits<'a> {
             html!("<h3>{}</h3><ul>{}</ul>", explain::basis(verdict), items)
         });
         let lines = self.words.change(victim).into_iter().chain(explain::comparison(victim));
-        let threads = &victim.by_thread[..victim.by_thread.len().min(MOST_THREADS)];
+        let threads = &victim.by_thread[..victim.by_thread.len().min(MAX_THREADS)];
         let threads = victim.time.filter(|_| threads.len() > 1).map(|time| {
             let listed = table(&explain::threads(threads, time), |_| "");
             html!("<details><summary>Where the time of each thread went, those that waited most first</summary>{}</details>", listed)
@@ -188,7 +188,7 @@ impl<'a> Waits<'a> {
         }
         let mut columns: Vec<_> = weights.into_iter().collect();
         columns.sort_by(|a, b| b.1.total_cmp(&a.1));
-        let count = columns.iter().take(MOST_CULPRITS).filter(|column| column.1 >= 0.005).count();
+        let count = columns.iter().take(MAX_CULPRITS).filter(|column| column.1 >= 0.005).count();
         let count = count.max(columns.len().min(3));
         let has_rest = count < columns.len();
         let columns: Vec<_> = columns[..count].iter().map(|column| column.0).collect();
@@ -237,7 +237,7 @@ impl<'a> Waits<'a> {
     }
 
     pub fn other_victims(&self) -> Option<Html> {
-        let others = self.victims().iter().enumerate().take(MOST_DRAWN).skip(1);
+        let others = self.victims().iter().enumerate().take(MAX_DRAWN).skip(1);
         let one = |(rank, victim): (usize, &Victim)| {
             html!(
                 "<details class=victim><summary>{}</summary>{}{}{}{}<p><code>{}</code></p></details>",
@@ -255,7 +255,7 @@ impl<'a> Waits<'a> {
 
     /// All have the same horizontal axis, so that they can be compared.
     pub fn histograms(&self) -> Option<Html> {
-        let profiles = || self.victims().iter().zip(&self.exhibits.profiles).take(MOST_DRAWN);
+        let profiles = || self.victims().iter().zip(&self.exhibits.profiles).take(MAX_DRAWN);
         let drawn = || profiles().filter(|(victim, _)| victim.p50_ns.is_some());
         let buckets = || drawn().flat_map(|(_, profile)| &profile.histogram);
         let least_ns = buckets().map(|bucket| bucket.from_ns).filter(|&ns| ns > 0).min()?;

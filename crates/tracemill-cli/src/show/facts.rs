@@ -6,7 +6,7 @@ use tracemill::{TraceInfo, View};
 use tracemill_model::words::{counted, grouped};
 
 /// More damaged places than this are only counted.
-const MOST_DAMAGE_SHOWN: usize = 5;
+const MAX_DAMAGE_SHOWN: usize = 5;
 
 /// Labels and facts. A fact that the trace lacks is empty.
 pub fn trace_facts(trace: &TraceInfo) -> Vec<(&'static str, String)> {
@@ -46,7 +46,7 @@ pub fn trace_facts(trace: &TraceInfo) -> Vec<(&'static str, String)> {
 pub fn flaws<'a>(infos: impl Iterator<Item = &'a TraceInfo> + Clone) -> Vec<String> {
     let damage = infos.clone().flat_map(|info| &info.damage);
     let mut lines: Vec<_> =
-        damage.clone().take(MOST_DAMAGE_SHOWN).map(ToString::to_string).collect();
+        damage.clone().take(MAX_DAMAGE_SHOWN).map(ToString::to_string).collect();
     let unlisted: u64 = infos.clone().map(|info| info.unlisted_damage).sum();
     if let more @ 1.. = (damage.count() - lines.len()) as u64 + unlisted {
         lines.push(format!("and {} more", counted(more, "damaged place")));

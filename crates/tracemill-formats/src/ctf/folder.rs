@@ -17,7 +17,7 @@ pub const METADATA: &str = "metadata";
 const LARGEST_METADATA: u64 = 32 << 20;
 
 /// A folder of traces has few other files, so only so many are looked into.
-const MOST_OTHERS: usize = 4096;
+const MAX_OTHERS: usize = 4096;
 
 /// One trace. A session that was rotated has a folder for each chunk.
 pub struct Found {
@@ -63,7 +63,7 @@ pub fn contents(root: &Path) -> io::Result<Contents> {
                     continue;
                 } else if kind.is_dir() || kind.is_symlink() {
                     unvisited.push((path, kind.is_dir()));
-                } else if kind.is_file() && found.others.len() < MOST_OTHERS {
+                } else if kind.is_file() && found.others.len() < MAX_OTHERS {
                     found.others.push(path);
                 }
             }

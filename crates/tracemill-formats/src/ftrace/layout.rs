@@ -18,9 +18,9 @@ use crate::tracefs::{Abi, Catalog, Preamble, SectionReader, Sections};
 /// The symbols of a large kernel with all its modules come to a third of this.
 const LARGEST_SECTION: u64 = 64 << 20;
 /// As many as Linux allows.
-pub const MOST_CPUS: u32 = 8192;
-const MOST_INSTANCES: usize = 256;
-const MOST_OPTIONS: usize = 1 << 16;
+pub const MAX_CPUS: u32 = 8192;
+const MAX_INSTANCES: usize = 256;
+const MAX_OPTIONS: usize = 1 << 16;
 pub const SECTION_HEADER: u64 = 16;
 const LATENCY_TEXT: &str = "it holds the text of a latency tracer and no events; \
     `trace-cmd report` prints it. Record with -e and without -p to get events";
@@ -151,7 +151,7 @@ impl Place<'_> {
         let (what, mut at) = ("the table of CPUs", self.at);
         let mut mark = self.bytes(10, what)?;
         if mark.starts_with(b"options") {
-            for _ in 0..MOST_OPTIONS {
+            for _ in 0..MAX_OPTIONS {
                 let id @ 1.. = self.number(2, "an option")? else { break };
                 options.take(id as u16, Cursor::new(&self.sized(4, "an option")?, self.order));
             }
@@ -232,13 +232,13 @@ impl Layout {
             (Some(symbols), place.sized(8, "the names of threads")?);
 
         let cpus = place.number(4, "the number of CPUs")? as u32;
-        if cpus > MOST_CPUS {
-            return Err(format!("it claims {cpus} CPUs, which is past the limit of {MOST_CPUS}"));
+        if cpus > MAX_CPUS {
+            return Err(format!("it claims {cpus} CPUs, which is past the limit of {MAX_CPUS}"));
         }
         layout.options.cpus = Some(cpus);
         let top = place.flyrecord(cpus, &mut layout.options)?;
         layout.instances.push(Instance { page_size, ..top });
-        for option in layout.options.take_buffers(MOST_INSTANCES)? {
+        for option in layout.options.take_buffers(MAX_INSTANCES)? {
             let mut option = Cursor::new(&option, place.order);
             let (at, name) =
                 (option.u64().unwrap_or(0), printable(option.c_string().unwrap_or_default()));
@@ -264,7 +264,7 @@ impl Layout {
         let mut next = reader.take("the place of the options", Cursor::u64)?;
         let place = |at| Place { file, at, order: preamble.abi.order };
         let (mut options, mut seen, mut damage) = (Options::default(), HashSet::new(), Vec::new());
-        while next != 0 && seen.insert(next) && seen.len() < MOST_OPTIONS {
+        while next != 0 && seen.insert(next) && seen.len() < MAX_OPTIONS {
             let section = place(next).section(id::DONE, "a section of options", codec);
             match section.and_then(|section| options.take_all(&section.read()?, preamble.abi.order))
             {
@@ -313,7 +313,7 @@ impl Layout {
         let mut layout = Self { codec, symbols, damage, ..Self::new(7, &sections, options)? };
         layout.command_lines = names.get(8..).unwrap_or_default().into();
 
-        for option in layout.options.take_buffers(MOST_INSTANCES)? {
+        for option in layout.options.take_buffers(MAX_INSTANCES)? {
             let (at, mut instance) = options::buffer(Cursor::new(&option, preamble.abi.order))
                 .ok_or("the table of an instance's CPUs is malformed")?;
             let header = place(at).section_header(id::BUFFER, "the data of an instance");

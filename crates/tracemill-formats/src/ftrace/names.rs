@@ -4,13 +4,15 @@
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
-use tracemill_model::{Aside, ByteOrder, Entry, EventType, Extent, PayloadInt, Update, until_nul};
+use tracemill_model::{
+    ByteOrder, Entry, EventType, Extent, PayloadInt, SidebandRecord, Update, until_nul,
+};
 
 use super::types::Types;
 use crate::buffers::Items;
 
 /// The threads that all rings together remember having named.
-const MOST_REMEMBERED: usize = 1 << 17;
+const MAX_REMEMBERED: usize = 1 << 17;
 
 /// A name as the kernel keeps it.
 type Comm = [u8; 16];
@@ -92,11 +94,11 @@ fn program(payload: &[u8], path: Range<usize>) -> Option<Comm> {
 
 impl Told {
     pub fn new(rings: usize) -> Self {
-        Self { names: FxHashMap::default(), most: MOST_REMEMBERED / rings.max(1) }
+        Self { names: FxHashMap::default(), most: MAX_REMEMBERED / rings.max(1) }
     }
 
     /// Puts an update before each of `entries` that has news.
-    pub fn tell(&mut self, types: &Types, block: &[u8], Items { entries, asides }: &mut Items) {
+    pub fn tell(&mut self, types: &Types, block: &[u8], Items { entries, sidebands }: &mut Items) {
         let mut news = Vec::new();
         for (index, entry) in entries.iter().enumerate() {
             for naming in types.extra(entry).map_or(&[][..], |extra| &extra.naming) {
@@ -107,9 +109,9 @@ impl Told {
                         self.names.clear();
                     }
                     self.names.insert(tid, name);
-                    news.push((index, Entry::aside(asides.len(), entry.time_ns, None)));
+                    news.push((index, Entry::sideband(sidebands.len(), entry.time_ns, None)));
                     let name = until_nul(&name).into();
-                    asides.push(Aside::Update(Update::Name { tid, pid: None, name }));
+                    sidebands.push(SidebandRecord::Update(Update::Name { tid, pid: None, name }));
                 }
             }
         }

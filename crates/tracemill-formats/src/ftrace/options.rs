@@ -6,7 +6,7 @@ use std::ops::Range;
 use tracemill_model::{ByteOrder, Machine, printable};
 
 use super::clock::GuestShift;
-use super::layout::{Instance, MOST_CPUS};
+use super::layout::{Instance, MAX_CPUS};
 use crate::cursor::{Cursor, until_nul};
 
 /// The ids of options. One that points to a section has the section's.
@@ -146,7 +146,7 @@ impl Options {
                 _ => {}
             }
         }
-        if let Some(cpu @ ..MOST_CPUS) = cpu {
+        if let Some(cpu @ ..MAX_CPUS) = cpu {
             self.statistics.insert((self.instance.clone(), cpu), counts);
         }
     }
@@ -198,8 +198,8 @@ pub fn range(data: &mut Cursor<'_>) -> Option<Range<u64>> {
 /// The option of an instance in version 7, after the place of its section.
 pub fn buffer(mut data: Cursor<'_>) -> Option<(u64, Instance)> {
     let (at, name, clock) = (data.u64()?, printable(data.c_string()?), printable(data.c_string()?));
-    let (page_size, count) = (data.u32()?, data.u32().filter(|&count| count <= MOST_CPUS)?);
-    let cpu = |_| Some((data.u32().filter(|&cpu| cpu < MOST_CPUS)?, range(&mut data)?));
+    let (page_size, count) = (data.u32()?, data.u32().filter(|&count| count <= MAX_CPUS)?);
+    let cpu = |_| Some((data.u32().filter(|&cpu| cpu < MAX_CPUS)?, range(&mut data)?));
     let cpus = (0..count).map(cpu).collect::<Option<_>>()?;
     Some((at, Instance { name, clock, page_size, is_compressed: false, cpus }))
 }

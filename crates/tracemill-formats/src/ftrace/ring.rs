@@ -3,7 +3,7 @@
 use std::cell::OnceCell;
 
 use tracemill_model::words::counted;
-use tracemill_model::{Aside, ByteOrder, Entry, LossUnit, Packet};
+use tracemill_model::{ByteOrder, Entry, LossUnit, Packet, SidebandRecord};
 
 use super::clock::Timing;
 use super::codec::Unpacker;
@@ -18,7 +18,7 @@ use crate::buffers::{Buffers, Items};
 use crate::damage::Damages;
 use crate::interleave::Run;
 
-const MOST_SPARE_BUFFERS: usize = 64;
+const MAX_SPARE_BUFFERS: usize = 64;
 const ZEROS: &str = "there are zeros in place of events";
 
 /// What the rings of one file share.
@@ -71,7 +71,7 @@ impl Shared {
     ) -> Self {
         let (packets, unpacker, first_ns, last_ns) = Default::default();
         let (format, order) = (layout.page, layout.abi.order);
-        let buffers = Buffers::new(MOST_SPARE_BUFFERS);
+        let buffers = Buffers::new(MAX_SPARE_BUFFERS);
         Self {
             types,
             damage,
@@ -258,7 +258,7 @@ impl Ring {
     /// Zeros seldom start between two events. Takes back the last one if they may start inside it.
     #[cold]
     fn drop_zeroed_event(&mut self, block: &[u8], items: &mut Items, shared: &Shared) {
-        let is_event = |entry: &Entry| entry.type_index != Entry::ASIDE;
+        let is_event = |entry: &Entry| entry.type_index != Entry::SIDEBAND;
         let is_zeroed =
             |last: &mut Entry| is_event(last) && block[..last.end as usize].ends_with(&[0; 4]);
         if self.gaps.is_empty()
@@ -320,8 +320,8 @@ impl Ring {
     ) {
         let from_ns = self.latest_ns.unwrap_or_else(|| shared.first_ns());
         let duration_ns = if shared.timing.is_timed() { to_ns.saturating_sub(from_ns) } else { 0 };
-        let entry = items.push_aside(
-            Aside::Loss { duration_ns, unit, count },
+        let entry = items.push_sideband(
+            SidebandRecord::Loss { duration_ns, unit, count },
             from_ns,
             Some(self.data.cpu),
         );

@@ -1,16 +1,16 @@
 //! A version 7 file that was cut short. Its table of CPUs came last, so that has to be worked out
 //! from the data, in which the CPUs follow each other in order.
 
-use super::layout::{Instance, Layout, MOST_CPUS, Place, SECTION_HEADER};
+use super::layout::{Instance, Layout, MAX_CPUS, Place, SECTION_HEADER};
 use super::options::{self, Options, id};
 
 /// Far more than precede the data in any file.
-const MOST_SECTIONS: usize = 256;
+const MAX_SECTIONS: usize = 256;
 
 /// Goes through the sections from `place` on, notes where they are, and gives the start of the
 /// first that has events.
 pub fn walk(mut place: Place<'_>, options: &mut Options) -> Option<u64> {
-    for _ in 0..MOST_SECTIONS {
+    for _ in 0..MAX_SECTIONS {
         let (at, id) = (place.at, place.clone().number(2, "").ok()? as u16);
         if id == id::BUFFER {
             return Some(at);
@@ -38,7 +38,7 @@ pub fn recover(
     let (page, end) = (u64::from(page_size), end.min(place.file.len()));
     let (mut starts, mut latest, mut zeros) = (Vec::new(), u64::MAX, None);
     place.at = place.at.next_multiple_of(page);
-    while place.at < end && starts.len() < MOST_CPUS as usize {
+    while place.at < end && starts.len() < MAX_CPUS as usize {
         let start = place.at;
         if is_compressed {
             match skip_chunks(&mut place) {
@@ -67,7 +67,7 @@ pub fn recover(
         counted.filter(|(_, of)| of.has_events()).map(|((_, cpu), _)| *cpu).collect();
     if numbers.len() < starts.len() {
         numbers =
-            (0..layout.options.cpus.unwrap_or(0).max(starts.len() as u32).min(MOST_CPUS)).collect();
+            (0..layout.options.cpus.unwrap_or(0).max(starts.len() as u32).min(MAX_CPUS)).collect();
     }
     // The last is known to be short, or else nothing says that it is not.
     let bound = |index: usize| starts.get(index).copied();

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 /// Real traces unpack to 30 times their size at most, though short ones may be mostly padding.
-const MOST_GROWTH: u64 = 500;
+const MAX_GROWTH: u64 = 500;
 const FREE_BYTES: u64 = 256 << 20;
 
 /// The packed bytes, counted as a decoder takes them.
@@ -40,9 +40,9 @@ impl Read for Packed {
 
 impl<D: Read> Read for Unpacked<D> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.given > FREE_BYTES + MOST_GROWTH * self.taken.load(Ordering::Relaxed) {
+        if self.given > FREE_BYTES + MAX_GROWTH * self.taken.load(Ordering::Relaxed) {
             return Err(io::Error::other(format!(
-                "it unpacks to over {MOST_GROWTH} times its size, which is the limit. If it is \
+                "it unpacks to over {MAX_GROWTH} times its size, which is the limit. If it is \
                  sound, unpack it first"
             )));
         }

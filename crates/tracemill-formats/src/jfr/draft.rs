@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use tracemill_model::filter::Window;
-use tracemill_model::{Aside, Batch, ByteOrder, Entry, Loss, LossUnit, Reference, Types, Update};
+use tracemill_model::{
+    Batch, ByteOrder, Entry, Loss, LossUnit, Reference, SidebandRecord, Types, Update,
+};
 
 use super::plan::Out;
 use super::schema::{EventPlan, Lost, PREAMBLE};
@@ -13,17 +15,17 @@ use super::wire::{Record, Wire};
 use super::{gaps, pools};
 use crate::buffers::Buffers;
 
-const MOST_ENTRIES: usize = 2048;
-const MOST_BYTES: usize = 1 << 20;
+const MAX_ENTRIES: usize = 2048;
+const MAX_BYTES: usize = 1 << 20;
 /// Each block keeps its chunk's pools alive.
-const MOST_BLOCKS: usize = 4;
+const MAX_BLOCKS: usize = 4;
 const NO_TID: u32 = u32::MAX;
 
 /// The part of a batch that is from one chunk.
 struct Page {
     decoding: Decoding,
     out: Out,
-    asides: Vec<Aside>,
+    sidebands: Vec<SidebandRecord>,
 }
 
 pub struct Draft {
@@ -52,16 +54,16 @@ impl Draft {
     }
 
     pub fn is_full(&self) -> bool {
-        let has_much = self.pages.len() >= MOST_BLOCKS
-            || self.pages.iter().any(|page| page.out.length >= MOST_BYTES);
-        has_much || self.entries.len() >= MOST_ENTRIES
+        let has_much = self.pages.len() >= MAX_BLOCKS
+            || self.pages.iter().any(|page| page.out.length >= MAX_BYTES);
+        has_much || self.entries.len() >= MAX_ENTRIES
     }
 
     pub fn pen(&mut self, decoding: &Decoding) -> Pen<'_> {
         let found = self.pages.iter().position(|page| page.decoding.chunk == decoding.chunk);
         let block = found.unwrap_or_else(|| {
             let out = Out { bytes: self.buffers.take(), length: 0 };
-            self.pages.push(Page { decoding: decoding.clone(), out, asides: Vec::new() });
+            self.pages.push(Page { decoding: decoding.clone(), out, sidebands: Vec::new() });
             self.pages.len() - 1
         });
         if std::mem::replace(&mut self.tids.0, decoding.chunk) != decoding.chunk {
@@ -73,13 +75,13 @@ impl Draft {
 
     /// What has been added, unless that is nothing.
     pub fn take(&mut self, types: Types) -> Option<Batch> {
-        let block = |Page { decoding, out, asides }| {
-            let mut block = self.buffers.block(out.bytes, asides);
+        let block = |Page { decoding, out, sidebands }| {
+            let mut block = self.buffers.block(out.bytes, sidebands);
             block.pools = Some(decoding.pools);
             Arc::new(block)
         };
         let blocks = self.pages.drain(..).map(block).collect();
-        let entries = std::mem::replace(&mut self.entries, Vec::with_capacity(MOST_ENTRIES));
+        let entries = std::mem::replace(&mut self.entries, Vec::with_capacity(MAX_ENTRIES));
         (!entries.is_empty()).then(|| Batch::new(types, blocks, entries))
     }
 }
@@ -87,7 +89,7 @@ impl Draft {
 impl Pen<'_> {
     #[inline(always)]
     pub fn has_room(&self) -> bool {
-        self.entries.len() < MOST_ENTRIES && self.page.out.length < MOST_BYTES
+        self.entries.len() < MAX_ENTRIES && self.page.out.length < MAX_BYTES
     }
 
     /// Rewrites the fields of `record`, and says where.
@@ -160,7 +162,8 @@ impl Pen<'_> {
     }
 
     pub fn loss(&mut self, Loss { from_ns, to_ns, unit, count, spares_switches, .. }: Loss) {
-        let entry = self.aside(Aside::Loss { duration_ns: to_ns - from_ns, unit, count }, from_ns);
+        let entry = self
+            .sideband(SidebandRecord::Loss { duration_ns: to_ns - from_ns, unit, count }, from_ns);
         if spares_switches {
             entry.payload = Entry::SPARES_SWITCHES;
         }
@@ -194,16 +197,16 @@ impl Pen<'_> {
 
     fn name(&mut self, tid: u32, name: Arc<[u8]>, time_ns: u64) {
         if !name.is_empty() && self.names.insert(tid, name.clone()).as_ref() != Some(&name) {
-            self.aside(Aside::Update(Update::Name { tid, pid: None, name }), time_ns);
+            self.sideband(SidebandRecord::Update(Update::Name { tid, pid: None, name }), time_ns);
         }
     }
 
-    fn aside(&mut self, aside: Aside, time_ns: u64) -> &mut Entry {
+    fn sideband(&mut self, sideband: SidebandRecord, time_ns: u64) -> &mut Entry {
         self.entries.push(Entry {
             block: self.block,
-            ..Entry::aside(self.page.asides.len(), time_ns, None)
+            ..Entry::sideband(self.page.sidebands.len(), time_ns, None)
         });
-        self.page.asides.push(aside);
+        self.page.sidebands.push(sideband);
         self.entries.last_mut().expect("one was just added")
     }
 }

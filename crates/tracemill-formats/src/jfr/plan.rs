@@ -49,7 +49,7 @@ pub struct Out {
 }
 
 impl Out {
-    /// Sets `size` bytes aside, and says where.
+    /// Sets `size` bytes sideband, and says where.
     #[inline(always)]
     pub fn reserve(&mut self, size: usize) -> Option<usize> {
         let (start, end) = (self.length, self.length.checked_add(size)?);

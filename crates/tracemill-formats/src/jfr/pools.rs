@@ -14,7 +14,7 @@ use super::show;
 use super::wire::{Record, Wire};
 
 /// The most text of one chunk's entries that is kept.
-const MOST_SHOWN_BYTES: usize = 16 << 20;
+const MAX_SHOWN_BYTES: usize = 16 << 20;
 
 #[derive(Clone, Copy)]
 struct Slot {
@@ -125,7 +125,7 @@ impl Table {
         let start = out.position();
         show::entry(Value::Reference(reference), detail, out);
         let text = &out.as_bytes()[start..];
-        if self.shown_bytes.load(Ordering::Relaxed) < MOST_SHOWN_BYTES {
+        if self.shown_bytes.load(Ordering::Relaxed) < MAX_SHOWN_BYTES {
             self.shown_bytes.fetch_add(text.len(), Ordering::Relaxed);
             shown.get_or_init(|| String::from_utf8_lossy(text).into());
         }

@@ -19,7 +19,7 @@ pub const THREAD: &str = "java.lang.Thread";
 const STRING: &str = "java.lang.String";
 /// Structures that hold each other could otherwise multiply without end.
 const DEEPEST: u8 = 6;
-const MOST_FIELDS: u32 = 200_000;
+const MAX_FIELDS: u32 = 200_000;
 
 const fn int(size: u8, signed: bool) -> Int {
     Int::new(size, signed, ByteOrder::Little)
@@ -94,7 +94,7 @@ impl Catalog {
             .collect();
         let mut schema = Schema { threads: self.pool_number(THREAD), ..Schema::default() };
         let classes = in_order.iter().copied().collect();
-        let mut compiler = Compiler { classes, catalog: self, fields_left: MOST_FIELDS };
+        let mut compiler = Compiler { classes, catalog: self, fields_left: MAX_FIELDS };
         for (id, class) in in_order {
             match class.text("superType") {
                 "jdk.jfr.Event" => {

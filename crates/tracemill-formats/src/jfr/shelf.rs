@@ -11,7 +11,7 @@ use super::schema::{Catalog, Schema};
 use super::survey::Survey;
 use super::wire::{Record, Wire};
 
-const MOST_KEPT: usize = 4;
+const MAX_KEPT: usize = 4;
 
 /// All that it takes to decode a chunk's events.
 #[derive(Clone)]
@@ -61,7 +61,7 @@ impl Shelf {
             (index, schema, Arc::new(table))
         });
         self.kept.push_front((index, schema.clone(), table.clone()));
-        self.kept.truncate(MOST_KEPT);
+        self.kept.truncate(MAX_KEPT);
         (schema, table)
     }
 

@@ -7,7 +7,7 @@ use tracemill_model::{
 /// As many as `jfr print` shows.
 const BRIEF_FRAMES: usize = 5;
 /// How many structures and arrays one entry may show. Entries can refer to each other without end.
-const MOST_COMPOUNDS: u32 = 24;
+const MAX_COMPOUNDS: u32 = 24;
 /// Nor do more elements or frames follow once its text is this long.
 const LONGEST: usize = 4 << 20;
 
@@ -72,7 +72,7 @@ impl Template for Line {
 }
 
 pub fn entry(value: Value<'_>, detail: Detail, out: &mut Text) {
-    Writer { detail, compounds_left: MOST_COMPOUNDS, end: out.position() + LONGEST }
+    Writer { detail, compounds_left: MAX_COMPOUNDS, end: out.position() + LONGEST }
         .value(value, out);
 }
 

@@ -11,10 +11,10 @@ use super::chunk::{Chunk, HEADER};
 use super::wire::{CHECKPOINT, METADATA, Record, Wire};
 
 /// With more early events than this, the whole chunk is held from the time of the first.
-const MOST_EARLY: usize = 1024;
+const MAX_EARLY: usize = 1024;
 /// This much is read at a time, so that it is scanned in the cache.
 const PIECE: usize = 256 << 10;
-const MOST_THREADS: usize = 4;
+const MAX_THREADS: usize = 4;
 /// The JVM's own types and the first of a program's have ids below this.
 const COMMON_IDS: usize = 4096;
 
@@ -34,7 +34,7 @@ pub struct Survey {
 
 /// Surveys `chunks` on several threads.
 pub fn all(chunks: &[Chunk]) -> Vec<Survey> {
-    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
+    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
     let each = |chunks: &[Chunk]| {
         let mut bytes = Vec::new();
         chunks.iter().map(|chunk| Survey::of(chunk, &mut bytes)).collect::<Vec<_>>()
@@ -58,7 +58,7 @@ impl Survey {
         survey.damage = survey.scan(chunk, bytes, &mut common).err();
         let counted = (0..).zip(common).filter(|&(_, count)| count > 0);
         survey.counts.extend(counted.map(|(id, count)| (id, count.into())));
-        if let Some(span) = survey.span.filter(|_| survey.early.len() > MOST_EARLY) {
+        if let Some(span) = survey.span.filter(|_| survey.early.len() > MAX_EARLY) {
             (survey.due_ns, survey.early) = (span.from_ns, Vec::new());
         }
         survey
@@ -113,7 +113,7 @@ impl Survey {
                     }
                     let time_ns = clock.time_ns(ticks);
                     (from_ns, to_ns) = (from_ns.min(time_ns), to_ns.max(time_ns));
-                    if time_ns < clock.start_ns && self.early.len() <= MOST_EARLY {
+                    if time_ns < clock.start_ns && self.early.len() <= MAX_EARLY {
                         self.early.push((time_ns, range));
                     }
                 }

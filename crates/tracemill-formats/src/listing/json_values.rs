@@ -13,7 +13,7 @@ use super::reading::Style;
 /// can stand for more text than any disk holds.
 const DEEPEST: usize = 128;
 const LONGEST: usize = 16 << 20;
-const MOST_KEPT_BYTES: usize = 8 << 20;
+const MAX_KEPT_BYTES: usize = 8 << 20;
 
 thread_local! {
     /// A listing's threads end with it, and so free this.
@@ -75,7 +75,7 @@ impl JsonValues {
             return self.follow(reference, out);
         }
         let pools = reference.pools.zip(self.pools.as_ref());
-        if self.kept_bytes > MOST_KEPT_BYTES
+        if self.kept_bytes > MAX_KEPT_BYTES
             || !pools.is_some_and(|(its, kept)| Arc::ptr_eq(its, kept))
         {
             self.kept.clear();

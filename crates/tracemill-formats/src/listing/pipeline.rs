@@ -15,9 +15,9 @@ use super::{Format, Lines, Listed, Listing, Surroundings};
 use crate::sieve::{Filter, Sieve};
 
 /// With more than this, the one thread that reads cannot keep up.
-const MOST_WORKERS: usize = 6;
+const MAX_WORKERS: usize = 6;
 /// Output that is held back at most, in case a batch has very long lines.
-const MOST_HELD_BYTES: usize = 2 << 20;
+const MAX_HELD_BYTES: usize = 2 << 20;
 
 /// Batches that a worker may fall behind by.
 const BACKLOG: usize = 12;
@@ -39,7 +39,7 @@ pub(super) fn run<L: Lines>(
     trace: &mut Trace,
     out: &mut (dyn Write + Send),
 ) -> Result<Listed> {
-    let count = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_WORKERS);
+    let count = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_WORKERS);
     let mut sieve = Sieve::new(&listing.query, trace)?;
     if listing.format != Format::Json {
         sieve.filter.contexts.fill(Context::with_mappings());
@@ -96,7 +96,7 @@ impl<L: Lines> Worker<'_, L> {
     /// False if it stopped because the text is long, and not because the items ended.
     fn format<'a>(&mut self, items: &mut impl Iterator<Item = Item<'a>>, types: &Types) -> bool {
         let (listing, infos) = (self.listing, self.infos);
-        while self.text.position() < MOST_HELD_BYTES {
+        while self.text.position() < MAX_HELD_BYTES {
             let Some(item) = items.next() else { return true };
             match (self.filter.admits(&item), item) {
                 (true, Item::Event(event)) => {

@@ -9,7 +9,7 @@ use tracemill_model::Text;
 use super::babeltrace::Seam;
 
 /// How many batches may be finished before one that is not.
-const MOST_AHEAD: usize = 6;
+const MAX_AHEAD: usize = 6;
 
 pub(super) struct Turns<'a> {
     state: Mutex<State<'a>>,
@@ -49,7 +49,7 @@ impl<'a> Turns<'a> {
     /// Takes the rest of the text of batch `number`, and leaves an empty one in its place.
     /// False if the output has failed.
     pub fn finish(&self, number: usize, text: &mut Text, seam: Option<Seam>) -> bool {
-        let mut guard = self.wait(number, MOST_AHEAD);
+        let mut guard = self.wait(number, MAX_AHEAD);
         let state = &mut *guard;
         if number != state.next {
             state.finished.insert(

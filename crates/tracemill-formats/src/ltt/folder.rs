@@ -14,7 +14,7 @@ const FLIGHT: &str = "flight-";
 /// Channels may be in a folder of their own, and the trace in the folder that was named.
 const DEEPEST: usize = 2;
 /// As many as Linux allows.
-const MOST_CPUS: u32 = 8192;
+const MAX_CPUS: u32 = 8192;
 
 #[derive(Clone, Debug)]
 pub(crate) struct ChannelFile {
@@ -31,7 +31,7 @@ pub(crate) struct ChannelFile {
 impl ChannelFile {
     fn new(path: &Path) -> Option<Self> {
         let (channel, cpu) = path.file_name()?.to_str()?.rsplit_once('_')?;
-        let cpu = cpu.parse().ok().filter(|&cpu| cpu < MOST_CPUS)?;
+        let cpu = cpu.parse().ok().filter(|&cpu| cpu < MAX_CPUS)?;
         let (is_flight, channel) =
             (channel.starts_with(FLIGHT), channel.trim_start_matches(FLIGHT));
         let length = path.metadata().ok().filter(|found| found.is_file())?.len();

@@ -7,7 +7,7 @@ use tracemill_model::{ByteOrder, Int, Radix, printable};
 use super::header::Alignment;
 
 /// More than a kernel could write of one event.
-const MOST_FIELDS: usize = 256;
+const MAX_FIELDS: usize = 256;
 
 /// What a marker says of the kernel that has it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,7 +38,7 @@ impl Layout {
         while let Some(&first) = format.first() {
             match format {
                 [b'#', b'#', rest @ ..] | [b'%', b'%', rest @ ..] => format = rest,
-                [b'#' | b'%', ..] if fields.len() < MOST_FIELDS => {
+                [b'#' | b'%', ..] if fields.len() < MAX_FIELDS => {
                     let int = conversion(&mut format, sizes)?;
                     let mut words = lead.split(u8::is_ascii_whitespace);
                     let word = words.find(|word: &&[u8]| !word.is_empty()).map(printable);

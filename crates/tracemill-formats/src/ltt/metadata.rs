@@ -19,7 +19,7 @@ const ID: (&str, &str) = (
 );
 const FORMAT: (&str, &str) = ("core_marker_format", "channel %s name %s format %s");
 /// A kernel with every marker on has some hundreds.
-const MOST_MARKERS: usize = 1 << 14;
+const MAX_MARKERS: usize = 1 << 14;
 const LONGEST_TEXT: usize = 4096;
 
 pub struct Marker {
@@ -98,9 +98,9 @@ impl Markers {
                     first_cycles = first_cycles.min(entry.time_ns);
                 }
                 if described.values().map(|records| records.ids.len().max(1)).sum::<usize>()
-                    > MOST_MARKERS
+                    > MAX_MARKERS
                 {
-                    return Err(format!("its kinds of event are past the limit of {MOST_MARKERS}"));
+                    return Err(format!("its kinds of event are past the limit of {MAX_MARKERS}"));
                 }
             }
         }

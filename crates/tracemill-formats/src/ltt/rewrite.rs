@@ -10,7 +10,7 @@
 use std::sync::Arc;
 
 use tracemill_model::{
-    Anchor, Aside, ByteOrder, Entry, EventType, Extent, Field, Int, Kind, Roles, Scope,
+    Anchor, ByteOrder, Entry, EventType, Extent, Field, Int, Kind, Roles, Scope, SidebandRecord,
 };
 
 use super::clock::Cycles;
@@ -23,7 +23,7 @@ use crate::interleave::Run;
 const HEAD: usize = 16;
 /// Most payloads are no longer, and copying a fixed length is quickest.
 const SHORT: usize = 32;
-const MOST_SPARE_BUFFERS: usize = 64;
+const MAX_SPARE_BUFFERS: usize = 64;
 
 pub struct Rewriter {
     markers: Vec<Arc<Marker>>,
@@ -69,7 +69,7 @@ impl Rewriter {
             markers,
             cycles,
             threads: Threads::default(),
-            buffers: Buffers::new(MOST_SPARE_BUFFERS),
+            buffers: Buffers::new(MAX_SPARE_BUFFERS),
         }
     }
 
@@ -81,15 +81,15 @@ impl Rewriter {
             let (block, cycles) = (&*run.blocks[raw.block as usize], raw.time_ns);
             let time_ns = self.cycles.time_ns(cycles);
             let Some(marker) = self.markers.get(raw.type_index as usize) else {
-                let mut loss = block.asides[raw.record as usize].clone();
-                if let Aside::Loss { duration_ns, .. } = &mut loss {
+                let mut loss = block.sidebands[raw.record as usize].clone();
+                if let SidebandRecord::Loss { duration_ns, .. } = &mut loss {
                     let until = cycles.saturating_add(*duration_ns);
                     *duration_ns = self.cycles.time_ns(until) - time_ns;
                     if raw.payload != Entry::SPARES_SWITCHES {
                         self.threads.lose(raw.cpu, until);
                     }
                 }
-                items.push_aside(loss, time_ns, raw.cpu()).payload = raw.payload;
+                items.push_sideband(loss, time_ns, raw.cpu()).payload = raw.payload;
                 continue;
             };
             let (record, onward) = (out.len(), &block.bytes[raw.payload as usize..]);
@@ -112,7 +112,7 @@ impl Rewriter {
                 let (running, update) = self.threads.follow(role, raw.cpu, cycles, &out, payload);
                 out[record + 8..payload].copy_from_slice(&running.to_le_bytes());
                 if let Some(update) = update {
-                    items.push_aside(Aside::Update(update), time_ns, None);
+                    items.push_sideband(SidebandRecord::Update(update), time_ns, None);
                 }
             }
             let (record, payload, end) = (record as u32, payload as u32, end as u32);

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use tracemill_model::words::counted;
-use tracemill_model::{Aside, Entry, LossUnit, Packet};
+use tracemill_model::{Entry, LossUnit, Packet, SidebandRecord};
 
 use super::event::{EventHeader, LOW_MASK};
 use super::folder::ChannelFile;
@@ -24,7 +24,7 @@ const LONGEST_SLIP: u64 = 1 << 20;
 /// The bytes that all files together are read ahead by.
 const READ_AHEAD: usize = 8 << 20;
 const LARGEST_EVENT: usize = 16 << 20;
-const MOST_SPARE_BUFFERS: usize = 32;
+const MAX_SPARE_BUFFERS: usize = 32;
 
 /// What the streams of one trace share.
 pub struct Shared {
@@ -71,7 +71,7 @@ enum Stop {
 impl Shared {
     pub fn new(main: Header, streams: usize, damage: Damages) -> Self {
         let length = (READ_AHEAD / streams.max(1)).clamp(1 << 10, 64 << 10);
-        let buffers = Buffers::new(MOST_SPARE_BUFFERS);
+        let buffers = Buffers::new(MAX_SPARE_BUFFERS);
         Self {
             damage,
             packets: None,
@@ -378,9 +378,12 @@ impl Stream {
     }
 
     fn add_loss(&self, cycles: Range<u64>, unit: LossUnit, count: Option<u64>, items: &mut Items) {
-        let loss =
-            Aside::Loss { duration_ns: cycles.end.saturating_sub(cycles.start), unit, count };
-        let entry = items.push_aside(loss, cycles.start, Some(self.file.cpu));
+        let loss = SidebandRecord::Loss {
+            duration_ns: cycles.end.saturating_sub(cycles.start),
+            unit,
+            count,
+        };
+        let entry = items.push_sideband(loss, cycles.start, Some(self.file.cpu));
         if self.file.channel != super::KERNEL {
             entry.payload = Entry::SPARES_SWITCHES;
         }

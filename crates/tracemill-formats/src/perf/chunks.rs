@@ -9,7 +9,7 @@ use super::sorter::Chunk;
 use crate::buffers::Buffers;
 
 /// More than are ever in use at once.
-const MOST_SPARE_BUFFERS: usize = 1024;
+const MAX_SPARE_BUFFERS: usize = 1024;
 
 pub(super) struct ChunkMaker {
     pub registry: Registry,
@@ -19,7 +19,7 @@ pub(super) struct ChunkMaker {
 
 impl ChunkMaker {
     pub fn new(registry: Registry) -> Self {
-        Self { registry, condenser: None, buffers: Buffers::new(MOST_SPARE_BUFFERS) }
+        Self { registry, condenser: None, buffers: Buffers::new(MAX_SPARE_BUFFERS) }
     }
 
     pub fn buffer(&self) -> Vec<u8> {
@@ -31,7 +31,7 @@ impl ChunkMaker {
     }
 
     pub fn make(&mut self, bytes: Vec<u8>, items: Items) -> Chunk {
-        let block = Arc::new(self.buffers.block(bytes, items.asides));
+        let block = Arc::new(self.buffers.block(bytes, items.sidebands));
         let Some(condense) = &mut self.condenser else { return Chunk::new(block, items.entries) };
         let batch = Batch::new(self.registry.types(), vec![block], items.entries);
         let (mut blocks, entries) = condense(batch).into_batch().into_parts();

@@ -3,10 +3,11 @@
 
 use rustc_hash::FxHashMap;
 use tracemill_model::{
-    Anchor, Aside, ByteOrder, Entry, EventType, Field, IdMap, Int, Mapping, Registry, Update,
+    Anchor, ByteOrder, Entry, EventType, Field, IdMap, Int, Mapping, Registry, SidebandRecord,
+    Update,
 };
 
-use super::metadata::{MOST_CPUS, Metadata};
+use super::metadata::{MAX_CPUS, Metadata};
 use super::note::Note;
 use super::record::{FIRST_RECORDER_KIND, HEADER_SIZE, Record, kind};
 use super::sample::{Layout, Member, Plain, thread_fields};
@@ -22,7 +23,7 @@ const MISC_SWITCH_OUT_PREEMPT: u16 = 1 << 14;
 #[derive(Default)]
 pub(super) struct Items {
     pub entries: Vec<Entry>,
-    pub asides: Vec<Aside>,
+    pub sidebands: Vec<SidebandRecord>,
     /// The time of the record before these. One with no time stays behind its neighbour.
     pub prior_ns: u64,
 }
@@ -32,9 +33,9 @@ impl Items {
         self.entries.last().map_or(self.prior_ns, |entry| entry.time_ns)
     }
 
-    pub fn push_aside(&mut self, aside: Aside, time_ns: u64, cpu: Option<u32>) {
-        self.entries.push(Entry::aside(self.asides.len(), time_ns, cpu));
-        self.asides.push(aside);
+    pub fn push_sideband(&mut self, sideband: SidebandRecord, time_ns: u64, cpu: Option<u32>) {
+        self.entries.push(Entry::sideband(self.sidebands.len(), time_ns, cpu));
+        self.sidebands.push(sideband);
     }
 }
 
@@ -51,7 +52,7 @@ pub(super) struct Stamp {
 
 struct Known {
     layout: Layout,
-    /// [`Entry::ASIDE`] until the type is registered.
+    /// [`Entry::SIDEBAND`] until the type is registered.
     type_index: u32,
     /// The name of a tracepoint that the file has no format for.
     undescribed: Option<String>,
@@ -81,7 +82,7 @@ impl Decoder {
         for event in &metadata.events[self.events.len()..] {
             event.ids.iter().for_each(|&id| self.by_id.insert(id, self.events.len() as u32));
             let layout = Layout::new(&event.attr, self.order);
-            self.events.push(Known { layout, type_index: Entry::ASIDE, undescribed: None });
+            self.events.push(Known { layout, type_index: Entry::SIDEBAND, undescribed: None });
         }
         self.id_offset = self.events.first().and_then(|first| first.layout.id);
         self.id_offset.take_if(|_| self.events.len() == 1);
@@ -91,7 +92,7 @@ impl Decoder {
     pub fn learn_types(&mut self, metadata: &Metadata, catalog: Option<&Catalog>) {
         for (index, (known, event)) in self.events.iter_mut().zip(&metadata.events).enumerate() {
             event.ids.iter().for_each(|&id| self.by_id.insert(id, index as u32));
-            let is_new = known.type_index == Entry::ASIDE;
+            let is_new = known.type_index == Entry::SIDEBAND;
             let id = event.attr.tracepoint_id().filter(|_| is_new || known.undescribed.is_some());
             let format = catalog.zip(id).and_then(|(catalog, id)| catalog.event_type(id));
             if !is_new && format.is_none() {
@@ -174,7 +175,7 @@ impl Decoder {
             let (size, payload) = ((header >> 48) as usize, usize::from(plain.raw) + 4);
             let end = payload + word(plain.raw) as u32 as usize;
             let is_whole = end + usize::from(plain.back) <= size && at + size <= bytes.len();
-            let is_sample = header as u32 == kind::SAMPLE && is_whole && cpu < MOST_CPUS;
+            let is_sample = header as u32 == kind::SAMPLE && is_whole && cpu < MAX_CPUS;
             let Some(type_index) = self.plain_types.get(word(plain.id)).filter(|_| is_sample)
             else {
                 break;
@@ -210,7 +211,7 @@ impl Decoder {
         let entry = Entry {
             time_ns: layout.time.map_or(Some(prior_ns), |offset| order.u64(record, offset))?,
             type_index: *type_index,
-            cpu: (cpu < MOST_CPUS || cpu == Entry::NO_CPU).then_some(cpu)?,
+            cpu: (cpu < MAX_CPUS || cpu == Entry::NO_CPU).then_some(cpu)?,
             block: 0,
             record: at as u32,
             payload: (at + payload.start) as u32,
@@ -237,7 +238,7 @@ impl Decoder {
         let at = |member| Some(trailer + layout.trailer_offset(member)?);
         let time_ns = at(Member::Time).and_then(|at| self.order.u64(record.bytes, at));
         let cpu = at(Member::Cpu).and_then(|at| self.order.u32(record.bytes, at));
-        Some(Stamp { time_ns, cpu: cpu.filter(|&cpu| cpu < MOST_CPUS), event, trailer })
+        Some(Stamp { time_ns, cpu: cpu.filter(|&cpu| cpu < MAX_CPUS), event, trailer })
     }
 
     /// Adds the item, if any, that the record at `at` stands for. `None` if it is malformed.
@@ -277,7 +278,7 @@ impl Decoder {
             }
             kind::EVENT_TYPE => {
                 if let Some((time_ns, Note::Update(update))) = Note::decode(record, self.order) {
-                    items.push_aside(Aside::Update(update), time_ns, None);
+                    items.push_sideband(SidebandRecord::Update(update), time_ns, None);
                 }
                 return Some(());
             }
@@ -294,10 +295,14 @@ impl Decoder {
                 address: mapping.file_offset,
                 name: String::from_utf8_lossy(name).into(),
             };
-            items.push_aside(Aside::Update(symbol), time_ns, None);
+            items.push_sideband(SidebandRecord::Update(symbol), time_ns, None);
         }
         // What the recorder made up for things that already existed has time 0 and CPU 0.
-        items.push_aside(Aside::Update(update), time_ns, stamp.cpu.filter(|_| time_ns != 0));
+        items.push_sideband(
+            SidebandRecord::Update(update),
+            time_ns,
+            stamp.cpu.filter(|_| time_ns != 0),
+        );
         Some(())
     }
 

@@ -122,7 +122,7 @@ impl Chains {
             ByteOrder::Little => value.to_le_bytes(),
             ByteOrder::Big => value.to_be_bytes(),
         };
-        for entry in entries.iter_mut().filter(|entry| entry.type_index != Entry::ASIDE) {
+        for entry in entries.iter_mut().filter(|entry| entry.type_index != Entry::SIDEBAND) {
             let (start, record) = (entry.record as usize, &bytes[entry.record as usize..]);
             let chain = decoder.layout_of(record).and_then(|layout| layout.call_chain(record));
             let Some(chain) = chain.filter(|chain| chain.len() >= 16) else { continue };

@@ -41,7 +41,7 @@ pub(super) mod feature {
 
 const UPDATE_NAME: u64 = 2;
 /// Far above the 8,192 that Linux allows, so that tables by CPU stay small whatever a file says.
-pub(super) const MOST_CPUS: u32 = 1 << 16;
+pub(super) const MAX_CPUS: u32 = 1 << 16;
 
 /// One event as the recorder opened it.
 #[derive(Debug)]
@@ -212,7 +212,7 @@ impl Metadata {
             if ignored.contains(&id) {
                 continue;
             }
-            self.cpus.extend(Some(cpu).filter(|&cpu| cpu < MOST_CPUS));
+            self.cpus.extend(Some(cpu).filter(|&cpu| cpu < MAX_CPUS));
             self.has_thread_events |= tid >= 0;
             self.has_cpu_events |= tid < 0;
         }

@@ -40,7 +40,7 @@ pub(crate) use self::open::recognises;
 use self::parking::Parking;
 use self::record::{Frame, Record, is_skipped, kind_name};
 use self::scan::Scanner;
-use self::sorter::{MOST_OPEN_BYTES, Sorter};
+use self::sorter::{MAX_OPEN_BYTES, Sorter};
 use crate::input::{FileSlice, Input};
 
 const FORMAT: &str = "perf";
@@ -112,7 +112,7 @@ impl Reader {
             unqueued: Vec::new(),
             latest_ns: 0,
         };
-        let has_events = |chunk: &Scanned| chunk.items.entries.len() > chunk.items.asides.len();
+        let has_events = |chunk: &Scanned| chunk.items.entries.len() > chunk.items.sidebands.len();
         while !reader.scanner.is_past_metadata() && !reader.unqueued.iter().any(has_events) {
             // Until there are events there is nothing to condense, and the chunks need not wait.
             reader.queue_chunks()?;
@@ -192,9 +192,9 @@ impl Reader {
             }
             Ok::<_, Error>(self.chunks.make(bytes, items))
         })?;
-        if self.sorter.open_bytes() > MOST_OPEN_BYTES {
+        if self.sorter.open_bytes() > MAX_OPEN_BYTES {
             let problem =
-                format!("its records are too far out of order to sort in {MOST_OPEN_BYTES} bytes");
+                format!("its records are too far out of order to sort in {MAX_OPEN_BYTES} bytes");
             return Err(Error::invalid(&self.info.path, problem));
         }
         Ok(Batch::unsorted(self.chunks.registry.types(), blocks, entries))

@@ -10,10 +10,10 @@
 
 use std::collections::BTreeSet;
 
-use tracemill_model::{Aside, Entry, Loss, LossUnit};
+use tracemill_model::{Entry, Loss, LossUnit, SidebandRecord};
 
 use super::decode::{Items, Stamp};
-use super::metadata::MOST_CPUS;
+use super::metadata::MAX_CPUS;
 use super::overwrite::{Gap, Snapshots};
 
 /// The kernel reads the clock before it writes a record, and a virtual CPU can be stopped in
@@ -57,7 +57,7 @@ impl Progress {
 
     /// The recorder could not watch `cpu` for a while.
     pub fn gap(&mut self, from_ns: u64, duration_ns: u64, cpu: u32) {
-        let (to_ns, cpu) = (from_ns.saturating_add(duration_ns), (cpu < MOST_CPUS).then_some(cpu));
+        let (to_ns, cpu) = (from_ns.saturating_add(duration_ns), (cpu < MAX_CPUS).then_some(cpu));
         self.add(from_ns, to_ns, cpu, LossUnit::Events, None);
     }
 
@@ -181,6 +181,10 @@ impl Progress {
 
     fn place(&mut self, Loss { from_ns, to_ns, cpu, unit, count, .. }: Loss) {
         let duration_ns = to_ns.saturating_sub(from_ns);
-        self.losses.push_aside(Aside::Loss { duration_ns, unit, count }, from_ns.min(to_ns), cpu);
+        self.losses.push_sideband(
+            SidebandRecord::Loss { duration_ns, unit, count },
+            from_ns.min(to_ns),
+            cpu,
+        );
     }
 }

@@ -125,7 +125,7 @@ impl Scanner {
             // Damage seldom starts between two records, so the event just before it is not trusted.
             if matches!(frame, Frame::Invalid)
                 && items.entries.len() > observed
-                && let Some(last) = items.entries.pop_if(|last| last.type_index != Entry::ASIDE)
+                && let Some(last) = items.entries.pop_if(|last| last.type_index != Entry::SIDEBAND)
             {
                 at = last.record as usize;
             }
@@ -376,7 +376,7 @@ impl Scanner {
     /// Refuses borrowed formats if the first sample of an event does not fit them.
     fn check_borrowed(&mut self, items: &Items) -> Result<()> {
         let Some((formats, checked)) = &mut self.borrowed else { return Ok(()) };
-        for entry in items.entries.iter().filter(|entry| entry.type_index != Entry::ASIDE) {
+        for entry in items.entries.iter().filter(|entry| entry.type_index != Entry::SIDEBAND) {
             let index = entry.type_index as usize;
             checked.resize(checked.len().max(index + 1), false);
             if !std::mem::replace(&mut checked[index], true)

@@ -18,7 +18,7 @@ use super::parking::Parked;
 /// How many bytes of waiting chunks stay in memory.
 const WAITING_BYTES: usize = 16 << 20;
 /// Open chunks past this mean that the file is in no useful order.
-pub(super) const MOST_OPEN_BYTES: usize = 1 << 30;
+pub(super) const MAX_OPEN_BYTES: usize = 1 << 30;
 /// Large enough that handing a batch to another thread costs little, and small enough for a cache.
 const BATCH_ENTRIES: usize = 2048;
 

@@ -1,7 +1,7 @@
 //! Merges the CPUs' records by time, and makes events of them. Names are looked up only here,
 //! since a thread that is made on one CPU may run on another whose chunk comes first.
 
-use tracemill_model::{Aside, Batch, Entry, LossUnit, Registry, Result, Tournament};
+use tracemill_model::{Batch, Entry, LossUnit, Registry, Result, SidebandRecord, Tournament};
 
 use super::numbering::{Numbering, Role};
 use super::queue::Record;
@@ -11,7 +11,7 @@ use super::timeline::Timeline;
 use super::types::{Auxiliary, Types, append_event, append_switch};
 use crate::buffers::{Buffers, Items};
 
-const MOST_ENTRIES: usize = 2048;
+const MAX_ENTRIES: usize = 2048;
 /// Lets the last events of a block be read through a window too.
 const PADDING: usize = 272;
 const SPARE_BUFFERS: usize = 20;
@@ -77,8 +77,8 @@ impl Batches {
             }
             self.start(timelines.filter_map(|timeline| timeline.first_ns).min().unwrap_or(0));
         }
-        self.items.entries.reserve(MOST_ENTRIES + 2);
-        while self.items.entries.len() < MOST_ENTRIES
+        self.items.entries.reserve(MAX_ENTRIES + 2);
+        while self.items.entries.len() < MAX_ENTRIES
             && let Some(cpu) = tournament.winner()
         {
             let timeline = &mut lanes[cpu].timeline;
@@ -98,8 +98,8 @@ impl Batches {
                 self.shift_ns = self.shift_ns.max(last_ns.saturating_sub(start_ns));
             }
             let duration_ns = start_ns.saturating_add(self.shift_ns).saturating_sub(last_ns);
-            self.items.push_aside(
-                Aside::Loss { duration_ns, unit: LossUnit::Items, count: None },
+            self.items.push_sideband(
+                SidebandRecord::Loss { duration_ns, unit: LossUnit::Items, count: None },
                 last_ns,
                 None,
             );
@@ -180,8 +180,8 @@ impl Batches {
         let (duration_ns, count) =
             (to_ns.saturating_sub(from_ns), Some(record.data).filter(|&count| count > 0));
         self.threads.forget(cpu);
-        self.items.push_aside(
-            Aside::Loss { duration_ns, unit: LossUnit::Items, count },
+        self.items.push_sideband(
+            SidebandRecord::Loss { duration_ns, unit: LossUnit::Items, count },
             from_ns,
             Some(cpu as u32),
         );
@@ -221,7 +221,7 @@ impl Batches {
     #[cold]
     fn tell_names(&mut self, time_ns: u64) {
         for update in self.threads.updates().collect::<Vec<_>>() {
-            self.items.push_aside(Aside::Update(update), time_ns, None);
+            self.items.push_sideband(SidebandRecord::Update(update), time_ns, None);
         }
     }
 }

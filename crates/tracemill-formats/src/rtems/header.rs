@@ -8,7 +8,7 @@ use super::layout::{Item, Layout, characters};
 use super::numbering::{Numbering, Role, VERSIONS};
 
 /// RTEMS itself allows 32.
-const MOST_CPUS: u64 = 1024;
+const MAX_CPUS: u64 = 1024;
 const LONGEST_TEXT: usize = 256;
 /// How many items every stream starts with.
 pub const REQUIRED_ITEMS: usize = 4;
@@ -50,7 +50,7 @@ impl Header {
             }
         };
         Ok(Self {
-            cpus: value(Role::ProcessorMaximum, "number of CPUs", MOST_CPUS)? as usize,
+            cpus: value(Role::ProcessorMaximum, "number of CPUs", MAX_CPUS)? as usize,
             ring: value(Role::RingSize, "ring size", u32::MAX.into())?,
             frequency_hz: value(Role::Frequency, "counter frequency", u32::MAX.into())?,
             layout,

@@ -46,7 +46,7 @@ use crate::damage::Damages;
 pub(crate) const FORMAT: &str = "rtems";
 /// How far to look for a first dump: in what starts as text, and in anything else.
 const SEARCHED_BYTES: (u64, u64) = (256 << 20, 1 << 20);
-const MOST_WARNINGS: usize = 1000;
+const MAX_WARNINGS: usize = 1000;
 
 pub(crate) struct Reader {
     /// All but what the present stream and the batches have to add.
@@ -208,7 +208,7 @@ impl Reader {
         info.machine.cpus = info.machine.cpus.max(Some(stream.lanes.len() as u32));
         let which =
             if self.streams > 1 { format!("in dump {}, ", self.streams) } else { String::new() };
-        let room = MOST_WARNINGS.saturating_sub(info.warnings.len());
+        let room = MAX_WARNINGS.saturating_sub(info.warnings.len());
         info.warnings
             .extend(warnings(stream).take(room).map(|warning| format!("{which}{warning}")));
     }

@@ -15,7 +15,7 @@ use super::threads::Threads;
 /// Allows for the CPUs' times to disagree, and for an item that was being written during a visit.
 const QUIET_MARGIN_NS: u64 = 10_000_000;
 /// A CPU that has missed this many anchors at the end of a stream has lost its last chunk.
-const MOST_MISSED_ANCHORS: u64 = 4;
+const MAX_MISSED_ANCHORS: u64 = 4;
 
 pub struct Stream {
     pub header: Header,
@@ -212,7 +212,7 @@ impl Stream {
         let period_ns = timelines
             .map(|timeline| timeline.anchor_period_ns)
             .fold(self.scale.wrap_ns(), u64::max);
-        let due_ns = end_ns.saturating_sub(period_ns.saturating_mul(MOST_MISSED_ANCHORS));
+        let due_ns = end_ns.saturating_sub(period_ns.saturating_mul(MAX_MISSED_ANCHORS));
         for Lane { timeline, .. } in &mut self.lanes {
             let is_early = timeline.last_ns.max(timeline.quiet_ns) < due_ns;
             if is_cut || is_early && timeline.anchor.is_some() {

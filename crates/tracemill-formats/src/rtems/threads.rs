@@ -10,7 +10,7 @@ pub const NAME_BYTES: usize = 32;
 /// The `tid` of a thread that is not known.
 pub const UNKNOWN: u32 = u32::MAX;
 /// More ids than this are damage, and are not remembered.
-const MOST_THREADS: usize = 1 << 16;
+const MAX_THREADS: usize = 1 << 16;
 
 pub type Name = [u8; NAME_BYTES];
 
@@ -79,7 +79,7 @@ impl Threads {
     #[cold]
     fn add(&mut self, id: u32) -> Thread {
         let thread = Thread::unnamed(id);
-        if self.by_id.len() < MOST_THREADS || self.by_id.contains_key(&id) {
+        if self.by_id.len() < MAX_THREADS || self.by_id.contains_key(&id) {
             self.by_id.insert(id, thread);
             self.note_renamed(id);
         }
@@ -87,7 +87,7 @@ impl Threads {
     }
 
     fn note_renamed(&mut self, id: u32) {
-        if !self.renamed.iter().rev().take(1).eq([&id]) && self.renamed.len() <= MOST_THREADS {
+        if !self.renamed.iter().rev().take(1).eq([&id]) && self.renamed.len() <= MAX_THREADS {
             self.renamed.push(id);
         }
     }

@@ -5,7 +5,7 @@ mod server;
 
 use std::time::Duration;
 
-use tracemill_analysis::followers::Meter;
+use tracemill_analysis::followers::Aggregator;
 use tracemill_analysis::sched::{Figures, MeterOptions};
 use tracemill_formats::{Input, Options};
 use tracemill_model::{Error, Registry, Result, TraceInfo, View};
@@ -17,7 +17,7 @@ use crate::session::{CaptureOptions, Session, Setup, Stopper};
 /// Follows the whole machine's scheduling on the calling thread. Keep calling [`Monitor::advance`]:
 /// what does not fit in the rings meanwhile is lost, and counted.
 pub struct Monitor {
-    meter: Meter,
+    meter: Aggregator,
     stopper: Stopper,
     notices: Vec<String>,
 }
@@ -45,7 +45,7 @@ impl Monitor {
         let (session, _) = Session::start(&capture, Setup { is_whole: false, ..Setup::default() })?;
         let (stopper, notices) = (session.stopper(), session.notices.clone());
         let source = session.follow(&Registry::default(), |_, _| {})?;
-        Ok(Self { meter: Meter::new(source, options), stopper, notices })
+        Ok(Self { meter: Aggregator::new(source, options), stopper, notices })
     }
 
     /// Takes a recording in place of the running kernel, as fast as it can be read.
@@ -63,7 +63,7 @@ impl Monitor {
             ));
         }
         Ok(Self {
-            meter: Meter::new(source, options),
+            meter: Aggregator::new(source, options),
             stopper: Stopper::default(),
             notices: Vec::new(),
         })

@@ -15,9 +15,9 @@ use super::metrics::metrics;
 use crate::session::{Alarm, Stopper};
 
 /// When another comes, the oldest client is dropped. So stuck ones cannot keep a scraper out.
-const MOST_CLIENTS: usize = 64;
+const MAX_CLIENTS: usize = 64;
 /// The same for the memory of the answers that clients have yet to take.
-const MOST_UNSENT_BYTES: usize = 16 << 20;
+const MAX_UNSENT_BYTES: usize = 16 << 20;
 const LONGEST_VISIT: Duration = Duration::from_secs(30);
 const LONGEST_REQUEST: usize = 8 << 10;
 
@@ -174,8 +174,8 @@ fn serve(listener: &TcpListener, alarm: &Alarm, mut pages: Pages) {
                 client.attend(&mut pages).is_err_and(|cause| cause.kind() == ErrorKind::WouldBlock);
             is_unfinished && client.came.elapsed() < LONGEST_VISIT
         });
-        while clients.len() > MOST_CLIENTS
-            || (clients.len() > 1 && unsent_bytes(&clients) > MOST_UNSENT_BYTES)
+        while clients.len() > MAX_CLIENTS
+            || (clients.len() > 1 && unsent_bytes(&clients) > MAX_UNSENT_BYTES)
         {
             clients.pop_front();
         }
@@ -213,7 +213,7 @@ mod tests {
             let mut socket = TcpStream::connect(server.address()).unwrap();
             socket.write_all(request).map(|()| socket).unwrap()
         };
-        let _stuck: Vec<_> = requests.iter().cycle().take(MOST_CLIENTS + 10).map(connect).collect();
+        let _stuck: Vec<_> = requests.iter().cycle().take(MAX_CLIENTS + 10).map(connect).collect();
 
         let cgroups = [("/a\"b\\c\n".into(), CgroupFigures::default())].into();
         server.publish(Figures { cgroups, ..Figures::default() });

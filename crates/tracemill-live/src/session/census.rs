@@ -7,7 +7,7 @@ use tracemill_model::Update;
 use crate::kernel::procfs;
 
 /// `PID_MAX_LIMIT`.
-const MOST_TIDS: usize = 1 << 22;
+const MAX_TIDS: usize = 1 << 22;
 
 pub struct Census {
     /// A bit for each tid that has been described or is pending.
@@ -18,7 +18,7 @@ pub struct Census {
 
 impl Default for Census {
     fn default() -> Self {
-        Self { seen: vec![0; MOST_TIDS / 64], pending: Vec::new() }
+        Self { seen: vec![0; MAX_TIDS / 64], pending: Vec::new() }
     }
 }
 

@@ -3,12 +3,12 @@
 
 mod census;
 mod cgroups;
+mod cpu_buffer;
+mod cpu_buffers;
 mod options;
 mod plan;
 mod records;
 mod stopper;
-mod tap;
-mod taps;
 
 use std::io::{self, Read};
 use std::os::fd::AsFd;
@@ -24,13 +24,13 @@ use tracemill_model::{
 
 use self::census::Census;
 use self::cgroups::Cgroups;
+pub use self::cpu_buffer::Counts;
+pub use self::cpu_buffers::process;
+use self::cpu_buffers::{CpuBuffers, Reach};
 pub use self::options::{CaptureOptions, Target};
 pub use self::records::copy_from;
 use self::stopper::Awaited;
 pub use self::stopper::{Alarm, Stopper};
-pub use self::tap::Counts;
-pub use self::taps::process;
-use self::taps::{Reach, Taps};
 use crate::kernel::cgroupfs::Hierarchy;
 use crate::kernel::{event, now_ns, procfs};
 
@@ -64,7 +64,7 @@ pub struct Session {
     pub description: Description,
     /// What this machine does not let the session know.
     pub notices: Vec<String>,
-    taps: Taps,
+    cpu_buffers: CpuBuffers,
     cgroups: Option<Cgroups>,
     alarm: Alarm,
     awaited: Option<Awaited>,
@@ -105,13 +105,13 @@ impl Session {
         setup: Setup<'_>,
     ) -> Result<(Self, Option<Child>)> {
         let alarm = Alarm::new()?;
-        let mut taps = Taps::new(options, setup.is_whole, reach)?;
-        let hierarchy = taps.plan.has_cgroups().then(Hierarchy::find).flatten();
+        let mut cpu_buffers = CpuBuffers::new(options, setup.is_whole, reach)?;
+        let hierarchy = cpu_buffers.plan.has_cgroups().then(Hierarchy::find).flatten();
         // The kernel's paths are from the true root, and would not fit those of a partial mount.
-        taps.plan.names_cgroups = taps.plan.has_cgroups()
-            && matches!(taps.reach, Reach::Machine)
+        cpu_buffers.plan.names_cgroups = cpu_buffers.plan.has_cgroups()
+            && matches!(cpu_buffers.reach, Reach::Machine)
             && hierarchy.as_ref().is_some_and(|found| !found.is_partial);
-        taps.open(options.buffer_bytes.is_none(), setup.longest_round)?;
+        cpu_buffers.open(options.buffer_bytes.is_none(), setup.longest_round)?;
         event::make_room(alarm.as_fd(), SPARE_DESCRIPTORS).map_err(|cause| {
             Error::Refused(format!(
                 "the events leave no descriptors for reading names and cgroups: {cause}. Raise \
@@ -119,10 +119,10 @@ impl Session {
             ))
         })?;
 
-        let mut notices = std::mem::take(&mut taps.plan.notices);
+        let mut notices = std::mem::take(&mut cpu_buffers.plan.notices);
         match &hierarchy {
             Some(hierarchy) => notices.extend(hierarchy.caveats()),
-            None if taps.plan.has_cgroups() => {
+            None if cpu_buffers.plan.has_cgroups() => {
                 notices.push(
                     "no cgroup file system is mounted, so cgroups have no names or quotas".into(),
                 );
@@ -130,30 +130,30 @@ impl Session {
             None => {}
         }
         if setup.is_whole && procfs::is_ours() {
-            taps.harvest.census = Some(Census::default());
+            cpu_buffers.drain.census = Some(Census::default());
         } else if setup.is_whole {
             notices.push(
                 "/proc is not that of this pid namespace, so only events name threads".into(),
             );
         }
         let mut prelude = Records::default();
-        tell_constants(&taps, &mut prelude);
+        tell_constants(&cpu_buffers, &mut prelude);
         let cgroups = hierarchy.map(|hierarchy| Cgroups::new(hierarchy, &mut prelude));
-        let description = taps.plan.describe()?;
+        let description = cpu_buffers.plan.describe()?;
 
-        taps.enable()?;
+        cpu_buffers.enable()?;
         let start_ns = now_ns();
         let spawn = |command: &mut Command| {
             command.spawn().map_err(|cause| Error::io(command.get_program().display(), cause))
         };
         let child = setup.command.map(spawn).transpose()?;
-        tell_presence(&taps, now_ns(), &mut prelude);
-        let followed = if let Reach::Tree(pid) = taps.reach { Some(pid) } else { None };
+        tell_presence(&cpu_buffers, now_ns(), &mut prelude);
+        let followed = if let Reach::Tree(pid) = cpu_buffers.reach { Some(pid) } else { None };
         let duration_ns = options.duration.and_then(|duration| duration.as_nanos().try_into().ok());
         let session = Self {
             description,
             notices,
-            taps,
+            cpu_buffers,
             cgroups,
             alarm,
             awaited: child.as_ref().map(Child::id).or(followed).map(Awaited::new),
@@ -183,16 +183,16 @@ impl Session {
 
     /// What the rounds so far have held.
     pub fn counts(&self) -> Counts {
-        self.taps.harvest.counts
+        self.cpu_buffers.drain.counts
     }
 
     /// Makes the rounds from the next one on a recording that needs none of the earlier ones.
     pub fn restate(&mut self) {
-        tell_constants(&self.taps, &mut self.prelude);
+        tell_constants(&self.cpu_buffers, &mut self.prelude);
         self.cgroups
             .iter()
             .for_each(|cgroups| cgroups.restate(self.ticks_ns[0], &mut self.prelude));
-        self.taps.harvest.census.iter_mut().for_each(|census| *census = Census::default());
+        self.cpu_buffers.drain.census.iter_mut().for_each(|census| *census = Census::default());
     }
 
     /// Waits for the next round, and puts it in `out`. Returns false if there are no more.
@@ -214,25 +214,29 @@ impl Session {
         let began_ns = now_ns();
         let is_last = is_stopped || began_ns >= self.deadline_ns;
         if is_last || began_ns >= next_tick_ns {
-            tell_presence(&self.taps, began_ns, out);
+            tell_presence(&self.cpu_buffers, began_ns, out);
         }
         if is_last {
-            self.taps.finish(self.ticks_ns[1], out)?;
+            self.cpu_buffers.finish(self.ticks_ns[1], out)?;
             self.phase = Phase::Ended;
         } else {
-            self.taps.drain(out);
+            self.cpu_buffers.drain(out);
         }
-        self.taps.harvest.census.iter_mut().for_each(|census| census.describe(out));
+        self.cpu_buffers.drain.census.iter_mut().for_each(|census| census.describe(out));
         if let Some(cgroups) = &mut self.cgroups {
             cgroups.take_changes(began_ns, out);
             if is_last || began_ns >= self.reviewed_ns + REVIEW_NS {
-                cgroups.review(std::mem::take(&mut self.taps.harvest.new_cgroups), now_ns(), out);
+                cgroups.review(
+                    std::mem::take(&mut self.cpu_buffers.drain.new_cgroups),
+                    now_ns(),
+                    out,
+                );
                 self.reviewed_ns = began_ns;
             }
         }
         if !is_last && began_ns >= next_tick_ns {
             // A CPU that left and came back is noticed only after a whole tick with no record.
-            self.taps.follow_hotplug(self.ticks_ns[1], out)?;
+            self.cpu_buffers.follow_hotplug(self.ticks_ns[1], out)?;
             out.note(self.ticks_ns[1] - 1, &Note::Settled);
             self.ticks_ns = [began_ns, self.ticks_ns[0]];
         }
@@ -243,7 +247,8 @@ impl Session {
     fn wait(&self, until_ns: u64) -> Result<bool> {
         let process = self.awaited.as_ref().and_then(|awaited| awaited.fd.as_ref());
         let enders = [self.alarm.as_fd()].into_iter().chain(process.map(AsFd::as_fd));
-        let others = self.taps.rings().chain(self.cgroups.as_ref().and_then(Cgroups::changes));
+        let others =
+            self.cpu_buffers.rings().chain(self.cgroups.as_ref().and_then(Cgroups::changes));
         let mut fds: Vec<_> = enders
             .clone()
             .chain(others)
@@ -277,15 +282,15 @@ impl Session {
 }
 
 /// What holds for a whole recording, and the mark that its events may follow.
-fn tell_constants(taps: &Taps, out: &mut Records) {
-    out.note(0, &Note::View(taps.reach.view()));
-    taps.plan.symbols.iter().for_each(|symbol| out.update(0, symbol.clone()));
+fn tell_constants(cpu_buffers: &CpuBuffers, out: &mut Records) {
+    out.note(0, &Note::View(cpu_buffers.reach.view()));
+    cpu_buffers.plan.symbols.iter().for_each(|symbol| out.update(0, symbol.clone()));
     out.note(0, &Note::Settled);
 }
 
 /// Only this shows how long a thread ran before its first switch, and after its last.
-fn tell_presence(taps: &Taps, time_ns: u64, out: &mut Records) {
-    if taps.plan.has_switches && taps.reach.view() == View::Threads {
+fn tell_presence(cpu_buffers: &CpuBuffers, time_ns: u64, out: &mut Records) {
+    if cpu_buffers.plan.has_switches && cpu_buffers.reach.view() == View::Threads {
         out.update(time_ns, Update::Watching);
     }
 }

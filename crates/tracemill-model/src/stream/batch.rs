@@ -31,7 +31,7 @@ pub enum Item<'a> {
 
 /// An item that is no event, as a [`Block`] keeps it. Its [`Entry`] has the time and the CPU.
 #[derive(Clone, Debug)]
-pub enum Aside {
+pub enum SidebandRecord {
     /// A [`Loss`].
     Loss {
         /// How long it lasted.
@@ -51,7 +51,7 @@ pub struct Block {
     /// The events' bytes.
     pub bytes: Vec<u8>,
     /// The other items.
-    pub asides: Vec<Aside>,
+    pub sidebands: Vec<SidebandRecord>,
     /// The pools that the events refer to.
     pub pools: Option<Arc<dyn Pools>>,
     /// The stream that all of it is from, in a format that declares its streams.
@@ -63,8 +63,8 @@ pub struct Block {
 
 impl Block {
     /// A block with no events.
-    pub fn of_asides(asides: Vec<Aside>) -> Self {
-        Self { bytes: Vec::new(), asides, pools: None, stream: None, recycler: None }
+    pub fn of_sidebands(sidebands: Vec<SidebandRecord>) -> Self {
+        Self { bytes: Vec::new(), sidebands, pools: None, stream: None, recycler: None }
     }
 }
 
@@ -79,7 +79,7 @@ impl Drop for Block {
 
 impl fmt::Debug for Block {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Block({} bytes, {} asides)", self.bytes.len(), self.asides.len())
+        write!(f, "Block({} bytes, {} sidebands)", self.bytes.len(), self.sidebands.len())
     }
 }
 
@@ -88,13 +88,13 @@ impl fmt::Debug for Block {
 pub struct Entry {
     /// Nanoseconds on the trace's clock; for an untimed event, any value that keeps it in order.
     pub time_ns: u64,
-    /// The index of the event's type, or [`Entry::ASIDE`].
+    /// The index of the event's type, or [`Entry::SIDEBAND`].
     pub type_index: u32,
     /// The CPU, or [`Entry::NO_CPU`].
     pub cpu: u32,
     /// The index of the block in its batch.
     pub block: u32,
-    /// The offset of the record in the block, or the index of the aside.
+    /// The offset of the record in the block, or the index of the sideband record.
     pub record: u32,
     /// The offset of the payload in the block.
     pub payload: u32,
@@ -104,17 +104,17 @@ pub struct Entry {
 
 impl Entry {
     /// The `type_index` of an item that is no event.
-    pub const ASIDE: u32 = u32::MAX;
+    pub const SIDEBAND: u32 = u32::MAX;
     /// The `cpu` of an item that names none.
     pub const NO_CPU: u32 = u32::MAX;
 
     /// The `payload` of a loss that [spares switches](Loss::spares_switches).
     pub const SPARES_SWITCHES: u32 = u32::MAX;
 
-    /// The entry for the aside at `index` of its block.
-    pub fn aside(index: usize, time_ns: u64, cpu: Option<u32>) -> Self {
+    /// The entry for the sideband record at `index` of its block.
+    pub fn sideband(index: usize, time_ns: u64, cpu: Option<u32>) -> Self {
         let cpu = cpu.unwrap_or(Self::NO_CPU);
-        Self { time_ns, type_index: Self::ASIDE, cpu, record: index as u32, ..Self::default() }
+        Self { time_ns, type_index: Self::SIDEBAND, cpu, record: index as u32, ..Self::default() }
     }
 
     /// The CPU, if the item names one.
@@ -144,8 +144,8 @@ impl Batch {
     pub(super) fn may_have_loss(&self) -> bool {
         self.blocks
             .iter()
-            .flat_map(|held| &held.block.asides)
-            .any(|aside| matches!(aside, Aside::Loss { .. }))
+            .flat_map(|held| &held.block.sidebands)
+            .any(|sideband| matches!(sideband, SidebandRecord::Loss { .. }))
     }
 
     /// The items in time order.
@@ -171,11 +171,11 @@ impl Batch {
 
     /// The losses and the updates in time order. Most batches have none, which takes no search.
     pub fn asides(&self) -> impl Iterator<Item = Item<'_>> {
-        let has_any = self.blocks.iter().any(|held| !held.block.asides.is_empty());
+        let has_any = self.blocks.iter().any(|held| !held.block.sidebands.is_empty());
         let entries = if has_any { &self.entries[..] } else { &[] };
         entries
             .iter()
-            .filter(|entry| entry.type_index == Entry::ASIDE)
+            .filter(|entry| entry.type_index == Entry::SIDEBAND)
             .map(|entry| self.item(entry))
     }
 
@@ -195,9 +195,9 @@ impl Batch {
         if let Some(event_type) = self.types.get(entry.type_index as usize) {
             return Item::Event(Event { entry, held, event_type });
         }
-        match held.block.asides[entry.record as usize] {
-            Aside::Update(ref update) => Item::Update { trace: held.trace, update },
-            Aside::Loss { duration_ns, unit, count } => {
+        match held.block.sidebands[entry.record as usize] {
+            SidebandRecord::Update(ref update) => Item::Update { trace: held.trace, update },
+            SidebandRecord::Loss { duration_ns, unit, count } => {
                 let (from_ns, to_ns) = (entry.time_ns, entry.time_ns.saturating_add(duration_ns));
                 let spares_switches = entry.payload == Entry::SPARES_SWITCHES;
                 Item::Loss(Loss { from_ns, to_ns, cpu: entry.cpu(), unit, count, spares_switches })

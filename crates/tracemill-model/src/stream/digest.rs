@@ -55,7 +55,7 @@ pub enum Step<'a> {
         digest: Digest,
     },
     /// A loss or an update, after its time.
-    Aside(u64, Item<'a>),
+    SidebandRecord(u64, Item<'a>),
 }
 
 #[doc(hidden)]
@@ -64,7 +64,7 @@ impl Batch {
     /// It is also shown the event's entry and the next one.
     ///
     /// `is_needless` is asked first about each entry but the first, the last and those after an
-    /// aside or another CPU's, and is shown the next one too. If it has no branches, dropping an
+    /// sideband record or another CPU's, and is shown the next one too. If it has no branches, dropping an
     /// event that way costs next to nothing.
     #[inline(always)]
     pub fn condense(
@@ -76,7 +76,7 @@ impl Batch {
         for (index, [entry, next]) in self.entries.array_windows().enumerate() {
             needed[count] = index as u32;
             count += usize::from(!is_needless(entry, next) | is_first);
-            is_first = (entry.type_index == Entry::ASIDE) | (entry.cpu != next.cpu);
+            is_first = (entry.type_index == Entry::SIDEBAND) | (entry.cpu != next.cpu);
         }
         needed.truncate(count);
         needed.extend((self.entries.len() as u32).checked_sub(1));
@@ -94,8 +94,9 @@ impl Batch {
             }
         }
         for Held { block, .. } in &mut self.blocks {
-            let asides = Arc::get_mut(block).map(|block| std::mem::take(&mut block.asides));
-            *block = Arc::new(Block::of_asides(asides.unwrap_or_else(|| block.asides.clone())));
+            let sidebands = Arc::get_mut(block).map(|block| std::mem::take(&mut block.sidebands));
+            *block =
+                Arc::new(Block::of_sidebands(sidebands.unwrap_or_else(|| block.sidebands.clone())));
         }
         Condensed(Self { entries, ..self })
     }
@@ -119,7 +120,7 @@ impl Condensed {
                     trace: self.0.blocks[entry.block as usize].trace,
                     digest: Digest::new(tag, [entry.record, entry.payload, entry.end]),
                 },
-                Err(_) => Step::Aside(entry.time_ns, self.0.item(entry)),
+                Err(_) => Step::SidebandRecord(entry.time_ns, self.0.item(entry)),
             },
         )
     }

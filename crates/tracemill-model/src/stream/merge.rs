@@ -163,8 +163,8 @@ impl Merge {
         let heads = self.inputs.iter().enumerate().filter_map(|(trace, input)| {
             let time = input.next_time()?;
             // What a recorder notes before its first event has time 0, and stays there.
-            let is_aside = input.batch.entries[input.next].type_index == Entry::ASIDE;
-            Some((if is_aside { time.max(0) } else { time }, trace))
+            let is_sideband = input.batch.entries[input.next].type_index == Entry::SIDEBAND;
+            Some((if is_sideband { time.max(0) } else { time }, trace))
         });
         heads.min()
     }

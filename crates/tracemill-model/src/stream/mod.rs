@@ -11,7 +11,7 @@ mod trace;
 
 use std::sync::Arc;
 
-pub use batch::{Aside, Batch, Block, Entry, Item};
+pub use batch::{Batch, Block, Entry, Item, SidebandRecord};
 pub use digest::{Condensed, Condenser, Digest, Digests, Step};
 pub use event::Event;
 pub use loss::{Loss, LossUnit};

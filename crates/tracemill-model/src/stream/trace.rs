@@ -15,7 +15,7 @@ use crate::{Error, EventType, InputFile, Packet, Registry, Result, TraceInfo, Ty
 /// go and released in another, so with fewer the two threads would take turns.
 const READ_AHEAD: (usize, usize) = (16, 32);
 /// How far to look for a first event. Before it come only notes on what already existed.
-const MOST_PEEKED: usize = 1024;
+const MAX_PEEKED: usize = 1024;
 
 /// How often to look for a request to stop, while a pipe or a socket is silent.
 const PATIENCE: Duration = Duration::from_millis(100);
@@ -173,7 +173,7 @@ impl Trace {
 
     pub(super) fn peek_start(&mut self) -> Result<Option<u64>> {
         while self.start_ns.is_none()
-            && self.peeked.len() < MOST_PEEKED
+            && self.peeked.len() < MAX_PEEKED
             && let Some(batch) = self.receive()
         {
             self.peeked.push_back(batch?);
@@ -219,7 +219,7 @@ impl Trace {
         }
         let batch = batch.map(Batch::sorted);
         if let (None, Ok(batch)) = (self.start_ns, &batch) {
-            let first = batch.entries.iter().find(|entry| entry.type_index != Entry::ASIDE);
+            let first = batch.entries.iter().find(|entry| entry.type_index != Entry::SIDEBAND);
             self.start_ns = first.map(|entry| entry.time_ns);
         }
         if let (Some(start_ns), Ok(Some(last))) =

@@ -10,7 +10,7 @@ use crate::ctf::metadata::uuid_text;
 
 const SETTING: &str = "bytes_written";
 /// Keeps the setting well within a fragment of CTF 2.
-const MOST_STREAMS: usize = 8192;
+const MAX_STREAMS: usize = 8192;
 
 /// A stream's bytes, its clock's readings at its start and its end, and its CPU.
 #[derive(Clone, Copy)]
@@ -33,8 +33,7 @@ impl Lengths {
     /// another UUID, so the setting starts with the one that it holds for.
     pub fn setting(&self, uuid: [u8; 16]) -> (String, Setting) {
         let mut text = uuid_text(uuid);
-        for ([class, id], Span { bytes, first, last, cpu }) in
-            self.streams.iter().take(MOST_STREAMS)
+        for ([class, id], Span { bytes, first, last, cpu }) in self.streams.iter().take(MAX_STREAMS)
         {
             let _ = write!(text, " {class}.{id}={bytes}@{first}-{last}");
             text.extend(cpu.map(|cpu| format!("/{cpu}")));
@@ -64,6 +63,6 @@ impl Lengths {
             Some(([class, id], Span { bytes, first, last, cpu }))
         };
         let notes = words().find_map(|word| word.strip_prefix("notes=")?.parse().ok());
-        Self { streams: words().filter_map(stream).take(MOST_STREAMS).collect(), notes }
+        Self { streams: words().filter_map(stream).take(MAX_STREAMS).collect(), notes }
     }
 }

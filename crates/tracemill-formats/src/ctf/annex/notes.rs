@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tracemill_model::filter::Window;
-use tracemill_model::{Aside, Block, Clock, Stream, Update};
+use tracemill_model::{Block, Clock, SidebandRecord, Stream, Update};
 
 use crate::buffers::Items;
 use crate::ctf::stream::Shared;
@@ -117,7 +117,11 @@ impl NoteReader {
                 Note::first_in(&window.from(self.offset)[..window.loaded(self.offset)])
         {
             if let Note::Update(update) = note {
-                items.push_aside(Aside::Update(update), time_ns.wrapping_sub(self.origin_ns), None);
+                items.push_sideband(
+                    SidebandRecord::Update(update),
+                    time_ns.wrapping_sub(self.origin_ns),
+                    None,
+                );
             }
             self.offset += length as u64;
         }
@@ -129,7 +133,7 @@ impl NoteReader {
             damage.add(self.file.path.display(), start, problem);
             self.offset = self.file.length;
         }
-        let mut block = Block::of_asides(items.asides);
+        let mut block = Block::of_sidebands(items.sidebands);
         block.stream = self.stream.clone();
         Some(Run { blocks: vec![Arc::new(block)], entries: items.entries })
     }

@@ -11,7 +11,7 @@ use super::{CPU, NAME, context};
 use crate::cursor::until_nul;
 
 /// Names that are kept for the next time that their thread runs.
-const MOST_REMEMBERED: usize = 1 << 15;
+const MAX_REMEMBERED: usize = 1 << 15;
 
 /// Where a record has a thread's ids and name.
 #[derive(Debug)]
@@ -123,7 +123,7 @@ impl Memory {
     }
 
     pub fn shared_name(&mut self, tid: u32, name: &[u8]) -> Arc<[u8]> {
-        if self.names.len() == MOST_REMEMBERED {
+        if self.names.len() == MAX_REMEMBERED {
             self.names.clear();
         }
         let known = self.names.entry(tid).or_default();

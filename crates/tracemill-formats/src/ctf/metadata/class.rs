@@ -263,13 +263,13 @@ pub struct Budget(usize);
 
 impl Budget {
     /// A kernel trace with every event and system call has some 15,000.
-    pub const MOST_CLASSES: usize = 500_000;
+    pub const MAX_CLASSES: usize = 500_000;
     pub const DEEPEST: usize = 64;
 
     pub fn spend(&mut self, classes: usize) -> Result<(), String> {
         self.0 += classes;
-        match self.0 > Self::MOST_CLASSES {
-            true => Err(format!("it has more than the limit of {} fields", Self::MOST_CLASSES)),
+        match self.0 > Self::MAX_CLASSES {
+            true => Err(format!("it has more than the limit of {} fields", Self::MAX_CLASSES)),
             false => Ok(()),
         }
     }

@@ -16,7 +16,7 @@ use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
 
-use tracemill_model::{Aside, Entry, LossUnit, Stream};
+use tracemill_model::{Entry, LossUnit, SidebandRecord, Stream};
 
 use self::ending::Ending;
 use self::losses::{Before, Gap};
@@ -34,7 +34,7 @@ use crate::interleave::Run;
 /// The files' bytes that all streams together may have decoded ahead.
 const READ_AHEAD: usize = 4 << 20;
 /// With more streams than this, each file is closed after each read.
-const MOST_OPEN: usize = 128;
+const MAX_OPEN: usize = 128;
 
 /// What the streams of one reader share.
 pub struct Shared {
@@ -84,7 +84,7 @@ impl Shared {
             ending: Ending::new(cursors),
             maker,
             memory,
-            keeps_files_open: streams <= MOST_OPEN,
+            keeps_files_open: streams <= MAX_OPEN,
         }
     }
 }
@@ -317,8 +317,8 @@ impl Cursor {
 
     fn add_loss(&self, Gap { from, to, unit, count }: Gap, shared: &mut Shared) {
         let (from_ns, to_ns) = (self.time_ns(from), self.time_ns(to));
-        shared.maker.add_aside(
-            Aside::Loss { duration_ns: to_ns - from_ns, unit, count },
+        shared.maker.add_sideband(
+            SidebandRecord::Loss { duration_ns: to_ns - from_ns, unit, count },
             from_ns,
             self.cpu,
         );

@@ -2,23 +2,23 @@
 
 use std::sync::Arc;
 
-use tracemill_model::{Aside, Entry, Stream, Update};
+use tracemill_model::{Entry, SidebandRecord, Stream, Update};
 
 use crate::buffers::Buffers;
 use crate::ctf::conventions::{Memory, News};
 use crate::ctf::decode::Output;
 use crate::interleave::Run;
 
-const MOST_SPARE_BUFFERS: usize = 32;
+const MAX_SPARE_BUFFERS: usize = 32;
 /// A packet whose fields differ from the last one's starts a block.
-const MOST_BLOCKS: usize = 16;
+const MAX_BLOCKS: usize = 16;
 const NAME_SLOTS: usize = 1024;
 
 pub struct RunMaker {
     pub out: Output,
     pub run: Run,
-    asides: Vec<Aside>,
-    /// By the low bits of a tid: where in `asides` its name may be.
+    sidebands: Vec<SidebandRecord>,
+    /// By the low bits of a tid: where in `sidebands` its name may be.
     names: Box<[u32; NAME_SLOTS]>,
     /// The length of the packet's fields at the start of `out`, once they are there.
     fields: Option<usize>,
@@ -29,9 +29,9 @@ pub struct RunMaker {
 
 impl RunMaker {
     pub fn new(length: usize) -> Self {
-        let (out, run, asides) = Default::default();
-        let (names, buffers) = (Box::new([0; _]), Buffers::new(MOST_SPARE_BUFFERS));
-        Self { out, run, asides, names, fields: None, length, buffers }
+        let (out, run, sidebands) = Default::default();
+        let (names, buffers) = (Box::new([0; _]), Buffers::new(MAX_SPARE_BUFFERS));
+        Self { out, run, sidebands, names, fields: None, length, buffers }
     }
 
     pub fn most_entries(&self) -> usize {
@@ -45,7 +45,7 @@ impl RunMaker {
     pub fn is_full(&self) -> bool {
         self.run.entries.len() >= self.most_entries()
             || self.out.used >= self.most_bytes() && !self.run.entries.is_empty()
-            || self.run.blocks.len() >= MOST_BLOCKS
+            || self.run.blocks.len() >= MAX_BLOCKS
     }
 
     /// The index that the open block will have.
@@ -54,9 +54,9 @@ impl RunMaker {
     }
 
     #[inline(always)]
-    pub fn add_aside(&mut self, aside: Aside, time_ns: u64, cpu: Option<u32>) {
-        self.refer_to(self.asides.len(), time_ns, cpu);
-        self.asides.push(aside);
+    pub fn add_sideband(&mut self, sideband: SidebandRecord, time_ns: u64, cpu: Option<u32>) {
+        self.refer_to(self.sidebands.len(), time_ns, cpu);
+        self.sidebands.push(sideband);
     }
 
     /// A thread is named each time that it runs, but its block need hold the name only once.
@@ -67,22 +67,24 @@ impl RunMaker {
             News::Name { tid, pid, name } => {
                 let slot = &mut self.names[tid as usize % NAME_SLOTS];
                 let index = *slot as usize;
-                if let Some(Aside::Update(Update::Name { tid: t, pid: p, name: held })) =
-                    self.asides.get(index)
+                if let Some(SidebandRecord::Update(Update::Name { tid: t, pid: p, name: held })) =
+                    self.sidebands.get(index)
                     && (*t, *p, &**held) == (tid, pid, name)
                 {
                     return self.refer_to(index, time_ns, None);
                 }
-                *slot = self.asides.len() as u32;
+                *slot = self.sidebands.len() as u32;
                 Update::Name { tid, pid, name: memory.shared_name(tid, name) }
             }
         };
-        self.add_aside(Aside::Update(update), time_ns, None);
+        self.add_sideband(SidebandRecord::Update(update), time_ns, None);
     }
 
     #[inline(always)]
-    fn refer_to(&mut self, aside: usize, time_ns: u64, cpu: Option<u32>) {
-        self.run.entries.push(Entry { block: self.block(), ..Entry::aside(aside, time_ns, cpu) });
+    fn refer_to(&mut self, sideband: usize, time_ns: u64, cpu: Option<u32>) {
+        self.run
+            .entries
+            .push(Entry { block: self.block(), ..Entry::sideband(sideband, time_ns, cpu) });
     }
 
     /// Makes the open block one that starts with these fields of a packet.
@@ -115,8 +117,9 @@ impl RunMaker {
             std::mem::take(&mut self.out.bytes)
         };
         let is_usual = !is_copied && bytes.len() <= 2 * self.most_bytes();
-        let asides = Vec::with_capacity(self.asides.len() * 5 / 4);
-        let mut block = self.buffers.block(bytes, std::mem::replace(&mut self.asides, asides));
+        let sidebands = Vec::with_capacity(self.sidebands.len() * 5 / 4);
+        let mut block =
+            self.buffers.block(bytes, std::mem::replace(&mut self.sidebands, sidebands));
         block.recycler.take_if(|_| !is_usual);
         block.stream = Some(stream.clone());
         self.run.blocks.push(Arc::new(block));

@@ -8,7 +8,7 @@ use tracemill_model::{Anchor, Context, Event, Field, Part, PayloadInt};
 use super::encode::{Encoded, Shape};
 
 /// More thread states than any kernel has.
-const MOST_STATES: usize = 256;
+const MAX_STATES: usize = 256;
 
 #[derive(Debug)]
 pub enum Step {
@@ -95,7 +95,7 @@ impl Recipe {
                     out.missing += u64::from(priority.is_none());
                     out.bytes.extend(priority.unwrap_or(0).to_le_bytes());
                 }
-                Step::State(field) if self.states.len() < MOST_STATES => {
+                Step::State(field) if self.states.len() < MAX_STATES => {
                     self.states.extend(field.read(payload))
                 }
                 Step::State(_) => {}

@@ -21,7 +21,7 @@ use crate::ctf::folder::METADATA;
 /// The bytes that all files together may hold back.
 const BUFFERED: usize = 8 << 20;
 /// The most files that one stream may become.
-const MOST_FILES: usize = 4096;
+const MAX_FILES: usize = 4096;
 /// The most streams that one CPU gets for losses that spare switches.
 const MAX_OTHER_CHANNELS: usize = 64;
 /// Routes for CPUs with lower numbers are found with no hashing.
@@ -285,9 +285,9 @@ impl Routes {
             .max_by_key(|(_, file)| file.last);
         let mut file = match fitting.map(|(other, _)| other) {
             Some(other) => route.others.swap_remove(other),
-            None if route.others.len() + 1 == MOST_FILES => {
+            None if route.others.len() + 1 == MAX_FILES => {
                 return Err(Error::Unanswerable(format!(
-                    "time steps back so often in the stream {} that it needs more than {MOST_FILES} files",
+                    "time steps back so often in the stream {} that it needs more than {MAX_FILES} files",
                     route.name
                 )));
             }

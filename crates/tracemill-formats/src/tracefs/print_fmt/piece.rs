@@ -14,7 +14,7 @@ use super::words::{Words, prefixed_hex};
 use crate::tracefs::c_type::CType;
 
 /// Far more than any real format has. Each may get a table.
-const MOST_PIECES: usize = 256;
+const MAX_PIECES: usize = 256;
 
 /// A conversion, and the text before it.
 #[derive(Clone, Debug)]
@@ -51,7 +51,7 @@ pub fn split(
         format = &format[at + 1..];
         match Specification::parse(&mut format).ok()? {
             Specification { letter: b'%', .. } => lead.push('%'),
-            _ if pieces.len() == MOST_PIECES => return None,
+            _ if pieces.len() == MAX_PIECES => return None,
             specification => {
                 let lead = Literal::new(&std::mem::take(&mut lead));
                 pieces.push(Piece::new(lead, &specification, &mut arguments, lowering)?);

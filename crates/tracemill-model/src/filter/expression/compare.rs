@@ -9,7 +9,7 @@ use super::operand::{Operand, Path};
 use crate::{Context, Event, EventType, Text, Value};
 
 /// A field of flags can take any number of values, and memory must not grow with the trace.
-const MOST_LABELS: usize = 4096;
+const MAX_LABELS: usize = 4096;
 
 #[derive(Clone, Debug)]
 pub struct Comparison {
@@ -123,7 +123,7 @@ impl Comparison {
             _ => {}
         }
         if let Some((labels, value)) = labels.as_mut().zip(left.as_i128()) {
-            if labels.len() >= MOST_LABELS {
+            if labels.len() >= MAX_LABELS {
                 labels.clear();
             }
             let label =

@@ -3,7 +3,7 @@
 use crate::{Context, Event, EventType, Radix, Value};
 
 /// Pools can refer to each other without end.
-const MOST_INDIRECTIONS: usize = 8;
+const MAX_INDIRECTIONS: usize = 8;
 
 /// A name, and the way into its value.
 #[derive(Clone, Debug)]
@@ -95,7 +95,7 @@ impl Step {
 /// What is in a variant or behind a reference; any other value as it is.
 #[inline]
 fn content(mut value: Value<'_>) -> Option<Value<'_>> {
-    for _ in 0..MOST_INDIRECTIONS {
+    for _ in 0..MAX_INDIRECTIONS {
         value = match value {
             Value::Variant(option) => option.iter().next()?.1,
             Value::Reference(reference) => reference.resolve()?,

@@ -11,7 +11,7 @@ use crate::ctf::metadata::{
 };
 
 /// An `env` has a few for each cgroup of the machine.
-const MOST_ENTRIES: usize = 200_000;
+const MAX_ENTRIES: usize = 200_000;
 
 impl Parser<'_> {
     /// Runs `parse` on each entry between a pair of braces.
@@ -51,8 +51,8 @@ impl Parser<'_> {
                     parser.tokens.expect("=").and_then(|()| Value::parse(&mut parser.tokens))?
                 }
             };
-            if attributes.entries.len() == MOST_ENTRIES {
-                let problem = format!("a block has more than the limit of {MOST_ENTRIES} entries");
+            if attributes.entries.len() == MAX_ENTRIES {
+                let problem = format!("a block has more than the limit of {MAX_ENTRIES} entries");
                 return Err(position.flaw(problem));
             }
             attributes.entries.push((name, position, value));

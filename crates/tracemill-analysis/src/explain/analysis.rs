@@ -1,0 +1,240 @@
+//! One trace, read once, from which any of its threads can then be explained.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use tracemill_model::filter::{Selection, Window};
+use tracemill_model::{Result, Symbols, Trace, side_by_side};
+
+use super::exhibits::Exhibits;
+use crate::sched::causes::blockers::BlockerTable;
+use crate::sched::causes::breakdown::WaitBreakdown;
+use crate::sched::causes::context::AttributionContext;
+use crate::sched::causes::quota::Throttles;
+use crate::sched::causes::unseen_quota::UnseenQuota;
+use crate::sched::findings::change::Rates;
+use crate::sched::findings::report::{Stall, ThreadTime, Victim, Waker};
+use crate::sched::findings::verdict::Case;
+use crate::sched::findings::victims::{Severity, ThreadGroup};
+use crate::sched::findings::{change, victims};
+use crate::sched::state::coverage::Coverage;
+use crate::sched::state::driver::Driver;
+use crate::sched::state::tracker::{Machine, ThreadId};
+use crate::sched::stats::grouping;
+use crate::sched::stats::grouping::{Group, identity, text};
+use crate::sched::stats::latency::{LatencyOptions, LatencyRow};
+use crate::sched::stats::table::{ThreadStats, Totals};
+use crate::sched::timeline::Exit;
+use crate::sched::timeline::builder::{TimeSplit, TimelineBuilder};
+
+pub(crate) struct Analysis<'a> {
+    pub builder: TimelineBuilder<'a>,
+    pub machine: Machine,
+    pub coverage: Coverage,
+    /// Whether to find wakers, and the causes of each long wait.
+    is_thorough: bool,
+}
+
+impl<'a> Analysis<'a> {
+    pub fn read(trace: &mut Trace, selection: &'a Selection, is_thorough: bool) -> Result<Self> {
+        let builder =
+            |window| TimelineBuilder::new(ThreadStats::new(selection, window), is_thorough);
+        let (mut builder, machine, coverage) = Driver::run(trace, selection, builder)?;
+        builder.close(&machine)?;
+        Ok(Self { builder, machine, coverage, is_thorough })
+    }
+
+    pub fn blockers(&self) -> BlockerTable<'_> {
+        BlockerTable::new(&self.machine, &self.builder.stats.entities)
+    }
+
+    /// From the start of the report to its end.
+    pub fn window(&self) -> Window {
+        self.coverage.window()
+    }
+
+    /// Explains each of `groups`, which must have no entity in common, and fills `exhibits`.
+    pub fn explain(
+        &self,
+        mut blockers: BlockerTable<'_>,
+        groups: &[ThreadGroup],
+        symbols: &Symbols,
+        exhibits: Option<&mut Exhibits>,
+    ) -> Result<Vec<(Victim, Rates)>> {
+        let subjects = victims::by_entity(groups, blockers.who.len());
+        let (timeline, window) = (&self.builder.timeline, self.window());
+        let throttles = Throttles::find(&mut blockers, timeline, &subjects, symbols, window)?;
+        let context = AttributionContext::new(&blockers, timeline, &throttles, &subjects, window);
+        let breakdowns = match self.coverage.absent.waits() {
+            None => context.sweep_subjects(groups.len())?,
+            Some(_) => vec![WaitBreakdown::default(); groups.len()],
+        };
+        let severities = Severity::of_each(groups, &self.builder, &self.coverage);
+        let victim =
+            |(((subject, group), breakdown), severity): (((u32, _), &WaitBreakdown), Severity)| {
+                let victim = self.victim(&context, subject, group, breakdown, &severity);
+                let rates = Rates::overall(&victim.causes, &breakdown.bins);
+                (victim, rates)
+            };
+        let mut victims: Vec<_> =
+            (0..).zip(groups).zip(&breakdowns).zip(severities).map(victim).collect();
+        let mut split = || {
+            if self.is_thorough {
+                split_stalls(&context, &breakdowns, &mut victims)
+            } else {
+                Ok(())
+            }
+        };
+        match exhibits {
+            // Both only read the timeline, and take about as long.
+            Some(exhibits) => {
+                let (made, split) =
+                    side_by_side(|| Exhibits::new(self, &context, &breakdowns), split);
+                *exhibits = split.and(made)?;
+            }
+            None => split()?,
+        }
+        Ok(victims)
+    }
+
+    fn victim(
+        &self,
+        context: &AttributionContext<'_>,
+        subject: u32,
+        group: &ThreadGroup,
+        breakdown: &WaitBreakdown,
+        severity: &Severity,
+    ) -> Victim {
+        let (blockers, stats, absent) =
+            (context.blockers, &self.builder.stats, &self.coverage.absent);
+        let who = |holder| identity(&self.machine, holder);
+        let common = grouping::common(&stats.entities, &group.entities, who);
+        let totals = Totals { histogram: breakdown.lengths.clone(), ..stats.sum(&group.entities) };
+        let row = LatencyRow::new(common, &totals, &self.coverage, &LatencyOptions::default());
+        let is_known =
+            absent.waits().is_none() && (row.waits.is_some() || severity.time.waiting_ns > 0);
+
+        let worst = breakdown.stalls.iter().map(|stall| Stall {
+            group: Group {
+                cpu: Some(stall.cpu).filter(|&cpu| cpu != context.timeline.nowhere()),
+                ..Group::of_thread(blockers.who[stall.entity as usize])
+            },
+            start_ns: stall.start_ns.max(context.window.from_ns),
+            wait_ns: stall.length_ns,
+            is_open: stall.exit == Exit::Cut,
+            run_end_ns: stall.run_end_ns,
+            causes: Vec::new(),
+        });
+        let quotas = context.throttles.findings.iter().filter_map(|(quota, finding)| {
+            Some((*breakdown.caused_ns.get(context.kind(*quota)).filter(|&&ns| ns > 0)?, finding))
+        });
+        let mut quotas: Vec<_> = quotas.collect();
+        quotas.sort_by_key(|&(ns, _)| Reverse(ns));
+        let cycle_ns = quotas.first().map_or(0, |(_, quota)| quota.period_ns);
+
+        let mut victim = Victim {
+            subject: group.label.clone(),
+            group: row.group,
+            verdict: None,
+            reason: None,
+            wait_ns: is_known.then_some(severity.time.waiting_ns),
+            waits: row.waits,
+            p50_ns: row.p50_ns,
+            p99_ns: row.p99_ns,
+            discarded_waits: row.discarded_waits,
+            always_runnable: severity.is_always_runnable(),
+            causes: context.shares(&breakdown.caused_ns, subject),
+            held_by: context.shares(&breakdown.held_ns, subject),
+            idle_elsewhere_ns: breakdown.idle_elsewhere_ns,
+            quotas: quotas.into_iter().map(|(_, finding)| finding.clone()).collect(),
+            time: absent.waits().is_none().then_some(severity.time),
+            by_thread: if is_known && self.is_thorough {
+                self.by_thread(group)
+            } else {
+                Vec::new()
+            },
+            wakers: self.wakers(breakdown),
+            worst: worst.collect(),
+            change: change::find(&breakdown.bins, cycle_ns, blockers)
+                .filter(|_| !severity.is_harmless()),
+            baseline: None,
+        };
+        let waiters =
+            group.entities.iter().filter(|&&entity| self.builder.times[entity].time.waiting_ns > 0);
+        let cgroups = blockers.has_cgroups.then(|| {
+            waiters.filter_map(|&entity| blockers.who[entity].cgroup).collect::<BTreeSet<_>>()
+        });
+        let cgroups = cgroups.filter(|cgroups| !cgroups.is_empty());
+        let (throttles, context, coverage) =
+            (context.throttles, &self.machine.context, &self.coverage);
+        let unseen_quota = UnseenQuota::over(blockers, throttles, &group.entities);
+        let has_all_cpus = stats.selection.cpus.is_empty();
+        let case = Case {
+            victim: &victim,
+            severity,
+            throttles,
+            context,
+            coverage,
+            cgroups,
+            unseen_quota,
+            has_all_cpus,
+        };
+        match case.judge() {
+            Ok(verdict) => victim.verdict = Some(verdict),
+            Err(reason) => victim.reason = Some(reason),
+        }
+        victim
+    }
+
+    fn by_thread(&self, group: &ThreadGroup) -> Vec<ThreadTime> {
+        let mut threads = BTreeMap::<_, TimeSplit>::new();
+        for &entity in &group.entities {
+            let time = threads.entry(self.builder.stats.entities[entity].key.thread).or_default();
+            *time = [*time, self.builder.times[entity].time].into_iter().sum();
+        }
+        let thread = |(thread, time)| ThreadTime {
+            group: Group::of_thread(self.machine.identity(thread)),
+            time,
+        };
+        let mut threads: Vec<_> = threads.into_iter().map(thread).collect();
+        threads.sort_by_key(|thread| Reverse(thread.time.waiting_ns));
+        threads
+    }
+
+    fn wakers(&self, breakdown: &WaitBreakdown) -> Vec<Waker> {
+        let mut by_name = BTreeMap::<_, (u64, u64)>::new();
+        for (&waker, &(wakeups, slept_ns)) in &breakdown.wakers {
+            let name = (ThreadId(waker) != ThreadId::IDLE)
+                .then(|| self.machine.identity(ThreadId(waker)).name.unwrap_or(b"(unknown)"));
+            let sums = by_name.entry(name).or_default();
+            *sums = (sums.0 + wakeups, sums.1.saturating_add(slept_ns));
+        }
+        let waker = |(name, (wakeups, slept_ns)): (Option<&[u8]>, _)| Waker {
+            name: name.map(text),
+            wakeups,
+            slept_ns,
+        };
+        let mut wakers: Vec<_> = by_name.into_iter().map(waker).collect();
+        wakers.sort_by_key(|waker| Reverse(waker.slept_ns));
+        wakers
+    }
+}
+
+/// Gives the worst stalls of all the victims their causes, in one sweep.
+fn split_stalls(
+    context: &AttributionContext<'_>,
+    breakdowns: &[WaitBreakdown],
+    victims: &mut [(Victim, Rates)],
+) -> Result<()> {
+    let waits: Vec<_> = breakdowns.iter().flat_map(|breakdown| &breakdown.stalls).collect();
+    if waits.is_empty() {
+        return Ok(());
+    }
+    let mut splits = context.sweep_waits(&waits)?.into_iter();
+    for (subject, (victim, _)) in (0..).zip(victims) {
+        for (stall, split) in victim.worst.iter_mut().zip(&mut splits) {
+            stall.causes = context.shares(&split.caused_ns, subject);
+        }
+    }
+    Ok(())
+}

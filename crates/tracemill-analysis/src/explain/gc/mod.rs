@@ -1,0 +1,250 @@
+//! A JVM's pauses, each split into work and time lost to the kernel's reasons.
+
+mod jvm;
+mod report;
+
+use std::cmp::Reverse;
+use std::ops::Range;
+
+use tracemill_model::filter::Window;
+use tracemill_model::words::{duration, seconds};
+use tracemill_model::{Error, Result, Symbols, Trace};
+
+use self::jvm::Jvm;
+pub use self::report::*;
+use super::analysis::Analysis;
+use crate::pauses::{Log, Pause, curve, stops};
+use crate::sched::causes::cause::Share;
+use crate::sched::causes::pauses::{self as split, Split};
+use crate::sched::causes::quota::Throttles;
+use crate::sched::causes::unseen_quota::UnseenQuota;
+
+const WORST: usize = 5;
+/// A rise needs this many pauses on each side, this ratio of means, and this many standard errors.
+const FEWEST: usize = 5;
+const LEAST_RATIO: f64 = 1.25;
+const LEAST_SCORE: f64 = 4.0;
+
+/// What the JVM says of its pauses, if one of the traces is a JVM's.
+pub(crate) fn read(trace: &mut Trace) -> Result<Option<Log>> {
+    match Log::recordings(trace).len() {
+        0 => Ok(None),
+        count if count == trace.infos().len() => Err(Error::Unanswerable(
+            "a JFR recording does not show the scheduler. Give a kernel trace of the same time too, or see `tracemill pauses`".into(),
+        )),
+        _ => Log::read(trace).map(Some),
+    }
+}
+
+/// Explains the pauses of `log`, or says why not. If `renames`, the JVM's threads in `analysis` take
+/// their Java names. `subject` has the entities of the subject, if there is one.
+pub(crate) fn explain(
+    analysis: &mut Analysis<'_>,
+    log: &Log,
+    subject: Option<&[usize]>,
+    renames: bool,
+    symbols: &Symbols,
+) -> Result<Result<Gc, String>> {
+    let window = analysis.window();
+    if let Some(span) =
+        log.span.filter(|span| span.to_ns < window.from_ns || span.from_ns > window.to_ns)
+    {
+        let [from, to, other_from, other_to] =
+            [window.from_ns, window.to_ns, span.from_ns, span.to_ns].map(seconds);
+        return Err(Error::Unanswerable(format!(
+            "the traces do not overlap: the kernel's covers {from} to {to}, and the JVM's {other_from} to {other_to}. Record both at once, or give --offset"
+        )));
+    }
+    if let Some(reason) = analysis.coverage.absent.waits() {
+        return Ok(Err(reason.clone()));
+    } else if !analysis.builder.stats.selection.cpus.is_empty() {
+        return Ok(Err("a pause takes all CPUs into account, so leave out --cpu".into()));
+    } else if log.pauses.is_empty() {
+        return Ok(Err("the JVM's recording has no pause: either no collection ran, or jdk.GCPhasePause was not recorded".into()));
+    }
+    let inside = |shift_ns| {
+        let is_inside = move |pause: &&Pause| {
+            [pause.start_ns, pause.end_ns()]
+                .iter()
+                .all(|ns| window.contains(ns.saturating_add_signed(shift_ns)))
+        };
+        log.pauses.iter().filter(is_inside).collect::<Vec<_>>()
+    };
+    if inside(0).is_empty() {
+        return Ok(Err(format!(
+            "none of the JVM's {} pauses lies within the kernel's trace",
+            log.pauses.len()
+        )));
+    }
+    let mut jvm = match Jvm::find(analysis, log, &inside(0), subject)? {
+        Ok(jvm) => jvm,
+        Err(reason) => return Ok(Err(reason)),
+    };
+    if renames {
+        analysis.machine.full_names.extend(jvm.names.drain(..));
+    }
+    if subject.is_some_and(|subject| !subject.iter().any(|&entity| jvm.is_member[entity])) {
+        return Ok(Err("no thread of the subject is the JVM's".into()));
+    }
+    subject.into_iter().flatten().for_each(|&entity| jvm.is_member[entity] = true);
+    report(analysis, log, &jvm, &inside(jvm.shift_ns), window, symbols).map(Ok)
+}
+
+fn report(
+    analysis: &Analysis<'_>,
+    log: &Log,
+    jvm: &Jvm,
+    pauses: &[&Pause],
+    window: Window,
+    symbols: &Symbols,
+) -> Result<Gc> {
+    let (mut blockers, timeline) = (analysis.blockers(), &analysis.builder.timeline);
+    let workers: Vec<_> = jvm.is_worker.iter().map(|works| works.then_some(0)).collect();
+    let throttles = Throttles::find(&mut blockers, timeline, &workers, symbols, window)?;
+    let mut latest_ns = 0;
+    let apart = |pause: &&Pause| {
+        let start_ns = pause.start_ns.saturating_add_signed(jvm.shift_ns).max(latest_ns);
+        latest_ns = pause.end_ns().saturating_add_signed(jvm.shift_ns).max(start_ns);
+        (start_ns, latest_ns)
+    };
+    let times: Vec<_> = pauses.iter().map(apart).collect();
+    let lengths: Vec<_> = times.iter().map(|(start_ns, end_ns)| end_ns - start_ns).collect();
+    let entities: Vec<_> = (0..workers.len()).filter(|&entity| jvm.is_worker[entity]).collect();
+    let unseen = UnseenQuota::over(&blockers, &throttles, &entities);
+    let is_own = |entity: usize| jvm.is_member[entity];
+    // The blockers that are not known to be causes, since a quota may have stopped the workers.
+    let is_doubtful = |blocker| {
+        let (cause, by) = blockers.blame(blocker, is_own);
+        let by = by.map(|by| &*blockers.culprits[by as usize]);
+        unseen.as_ref().is_some_and(|quota| quota.may_explain(cause, by))
+    };
+    let splits = split::split(
+        &blockers,
+        timeline,
+        &throttles,
+        &jvm.is_worker,
+        &is_doubtful,
+        &times,
+        window.to_ns,
+    )?;
+
+    let known =
+        |(blocker, ns)| (if is_doubtful(blocker) { blockers.unknown() } else { blocker }, ns);
+    let lost_in = |range: Range<usize>| {
+        splits.pauses[range].iter().flat_map(|split| split.lost_ns.iter().copied())
+    };
+    let causes = |range: Range<usize>| {
+        causes(&splits.pauses[range.clone()], blockers.shares(lost_in(range).map(known), is_own))
+    };
+    let mean = |range: Range<usize>| {
+        let count = range.len() as u64;
+        let causes = causes(range.clone())
+            .into_iter()
+            .map(|share| GcShare { ns: share.ns / count, ..share });
+        MeanPause {
+            pauses: count,
+            mean_ns: lengths[range].iter().sum::<u64>() / count,
+            causes: causes.collect(),
+        }
+    };
+    let mut longest: Vec<_> = (0..pauses.len()).collect();
+    longest.sort_by_key(|&index| Reverse(lengths[index]));
+    let split_pause = |index: usize| SplitPause {
+        pause: Pause { start_ns: times[index].0, ..pauses[index].clone() },
+        causes: causes(index..index + 1),
+    };
+    let lost: Vec<u64> =
+        lengths.iter().zip(&splits.pauses).map(|(ns, split)| ns - split.running_ns).collect();
+    // Time lost to the kernel varies less than work does, so it shows a rise sooner.
+    let rise = [&lost, &lengths].into_iter().filter_map(|series| rise(series));
+    let change = rise
+        .map(|at| GcChange {
+            at_ns: times[at].0,
+            before: mean(0..at),
+            after: mean(at..pauses.len()),
+        })
+        .find(|change| change.after.mean_ns as f64 >= LEAST_RATIO * change.before.mean_ns as f64);
+
+    let (losses, mut caveats) = (log.losses_in(window), Vec::new());
+    if unseen.is_some() {
+        caveats.push(format!(
+            "the trace cannot tell a CPU quota from contention: {}",
+            UnseenQuota::reason(&throttles, analysis.coverage.tool).trim_end_matches('.')
+        ));
+    }
+    if log.may_lack_pauses(window) {
+        caveats.push(format!("the JVM's recording has {losses}, so pauses may be missing"));
+    }
+    if log.unplaced_ns > 0 {
+        caveats.push(format!(
+            "{} of pauses have no jdk.GCPhasePause events, and are left out",
+            duration(log.unplaced_ns)
+        ));
+    }
+    let [gc_ns, stopped_ns] =
+        [&log.pauses, &stops::of(log)].map(|all| curve(window, all).pause_ns());
+    if stopped_ns / 2 > gc_ns {
+        caveats.push(format!(
+            "safepoints and allocation stalls stopped the JVM for another {}; see `tracemill pauses`",
+            duration(stopped_ns - gc_ns)
+        ));
+    }
+    Ok(Gc {
+        pid: jvm.pid,
+        matched_by: jvm.matched_by,
+        clock_shift_ns: jvm.shift_ns,
+        pauses: pauses.len() as u64,
+        pauses_outside: (log.pauses.len() - pauses.len()) as u64,
+        pause_ns: lengths.iter().sum(),
+        causes: causes(0..pauses.len()),
+        held_by: blockers
+            .shares(lost_in(0..pauses.len()).filter(|lost| is_doubtful(lost.0)), is_own),
+        worker_waits: blockers
+            .shares(splits.waits_ns.iter().copied().enumerate().map(known), is_own),
+        idle_elsewhere_ns: splits.idle_elsewhere_ns,
+        change,
+        worst: longest.into_iter().take(WORST).map(split_pause).collect(),
+        caveats,
+        losses,
+    })
+}
+
+fn causes(splits: &[Split], lost: Vec<Share>) -> Vec<GcShare> {
+    let plain = |cause, part: fn(&Split) -> u64| GcShare {
+        cause,
+        by: None,
+        ns: splits.iter().map(part).sum(),
+        names: Vec::new(),
+    };
+    let lost = lost.into_iter().map(|share| GcShare {
+        cause: GcCause::Lost(share.cause),
+        by: share.by,
+        ns: share.ns,
+        names: share.names,
+    });
+    let own = [
+        plain(GcCause::Running, |split| split.running_ns),
+        plain(GcCause::Blocked, |split| split.blocked_ns),
+    ];
+    let mut causes: Vec<_> = own.into_iter().chain(lost).filter(|share| share.ns > 0).collect();
+    causes.sort_by_key(|share| Reverse(share.ns));
+    causes
+}
+
+/// The index from which `series` is clearly higher than before, if there is one.
+fn rise(series: &[u64]) -> Option<usize> {
+    let values = || series.iter().map(|&ns| ns as f64);
+    let (count, total) = (series.len() as f64, values().sum::<f64>());
+    let spread = values().map(|value| (value - total / count).powi(2)).sum::<f64>();
+    let mut sum = 0.0;
+    let contrasts = values().zip(1..series.len()).map(|(value, at)| {
+        sum += value;
+        let (before, after) = (at as f64, count - at as f64);
+        (at, ((total - sum) / after - sum / before) * (before * after / count).sqrt())
+    });
+    let (at, contrast) = contrasts
+        .filter(|&(at, _)| at >= FEWEST && series.len() - at >= FEWEST)
+        .max_by(|a, b| a.1.total_cmp(&b.1))?;
+    let deviation = ((spread - contrast * contrast).max(0.0) / (count - 2.0)).sqrt();
+    (contrast > LEAST_SCORE * deviation).then_some(at)
+}

@@ -1,0 +1,235 @@
+//! Why threads were not running.
+//!
+//! ```text
+//! trace ─▶ recorder ─▶ table ──▶ victims ─┐
+//!              └─────▶ timeline ─▶ quota ───┴─▶ sweep ─▶ change, verdict
+//!                                └──────────▶ waits
+//! ```
+
+mod analysis;
+mod exhibits;
+mod gc;
+pub(crate) mod waits;
+
+use serde::Serialize;
+use tracemill_model::filter::{Selection, Subject};
+use tracemill_model::{Error, Result, Symbols, Trace, side_by_side};
+
+use self::analysis::Analysis;
+pub use self::exhibits::{Exhibits, Holder, Lane, Profile, Slice, Stop, Stretch, Timeline};
+pub use self::gc::{Gc, GcCause, GcChange, GcShare, Match, MeanPause, SplitPause};
+pub use self::waits::{Part, Wait, Waits, WaitsScope};
+use crate::Activity;
+pub use crate::sched::causes::cause::{Cause, Share};
+pub use crate::sched::causes::quota::{Basis, QuotaFinding};
+use crate::sched::findings::change::Rates;
+pub use crate::sched::findings::report::{
+    Change, Comparison, Growth, Rise, Stall, ThreadTime, Verdict, Victim, Waker,
+};
+use crate::sched::findings::victims::{self, ThreadGroup};
+use crate::sched::state::coverage::Coverage;
+use crate::sched::stats::cgroup_names::short_cgroup;
+use crate::sched::stats::counterparts::Counterparts;
+use crate::sched::stats::grouping;
+pub use crate::sched::timeline::builder::TimeSplit;
+
+/// With no subject, no more victims than this are explained. Each costs a table of all culprits.
+pub const MOST_VICTIMS: usize = 100;
+
+/// What to explain.
+#[derive(Clone, Debug)]
+pub struct ExplainOptions {
+    /// Times, CPUs, and the subject. With no subject, the worst victims are explained.
+    pub selection: Selection,
+    /// The recording kernel's symbols, which name the timers of quotas if the trace does not.
+    pub symbols: Symbols,
+    /// With no subject, how many victims at most.
+    pub victims: usize,
+}
+
+impl Default for ExplainOptions {
+    fn default() -> Self {
+        Self { selection: Selection::default(), symbols: Symbols::default(), victims: 5 }
+    }
+}
+
+/// Why threads were not running: those of one subject, or the worst victims on the machine.
+#[derive(Clone, Debug, Serialize)]
+pub struct Explanation {
+    /// The subject, or else the worst victim.
+    #[serde(flatten)]
+    pub victim: Victim,
+    /// With no subject: the worst victims in order, the one above included.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub victims: Option<Vec<Victim>>,
+    /// With no subject: how many more waited, though less badly.
+    pub hidden_victims: usize,
+    /// A JVM's pauses, if its recording was given too.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gc: Option<Gc>,
+    /// Why there is no `gc` though it was.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gc_reason: Option<String>,
+    /// What the report covers.
+    #[serde(flatten)]
+    pub coverage: Coverage,
+}
+
+impl Explanation {
+    /// Reads `trace` from its start, and compares it with `baseline` if that is given.
+    pub fn of(
+        trace: &mut Trace,
+        baseline: Option<&mut Trace>,
+        options: &ExplainOptions,
+    ) -> Result<Self> {
+        Self::read(trace, baseline, options, None)
+    }
+
+    /// The same, with what it takes to draw it. Every victim's stalls then have their causes.
+    pub fn with_exhibits(
+        trace: &mut Trace,
+        baseline: Option<&mut Trace>,
+        options: &ExplainOptions,
+    ) -> Result<(Self, Exhibits)> {
+        let mut exhibits = Exhibits::default();
+        Ok((Self::read(trace, baseline, options, Some(&mut exhibits))?, exhibits))
+    }
+
+    fn read(
+        trace: &mut Trace,
+        baseline: Option<&mut Trace>,
+        options: &ExplainOptions,
+        exhibits: Option<&mut Exhibits>,
+    ) -> Result<Self> {
+        let subject = &options.selection.subject;
+        let log = gc::read(trace)?;
+        let is_thorough = !subject.is_everyone() || exhibits.is_some();
+        let mut analysis = Analysis::read(trace, &options.selection, is_thorough)?;
+        // A subject is looked for by the kernel's names, and failing that by the JVM's.
+        let group = (!subject.is_everyone()).then(|| named(&analysis, subject).ok()).flatten();
+        let entities = group.as_ref().map(|group| &group.entities[..]);
+        // A baseline's threads are matched by the kernel's names.
+        let renames = baseline.is_none();
+        let gc =
+            log.map(|log| gc::explain(&mut analysis, &log, entities, renames, &options.symbols));
+        let (gc, gc_reason) =
+            gc.transpose()?.map_or((None, None), |gc| (gc.clone().ok(), gc.err()));
+        let blockers = analysis.blockers();
+        let (groups, hidden_victims) = if subject.is_everyone() {
+            let (mut groups, harmed) =
+                victims::ranked(&blockers, &analysis.builder, &analysis.coverage);
+            groups.truncate(harmed.min(options.victims).clamp(1, MOST_VICTIMS));
+            let hidden = harmed.saturating_sub(groups.len());
+            (groups, hidden)
+        } else {
+            (vec![group.map_or_else(|| named(&analysis, subject), Ok)?], 0)
+        };
+        let compared = groups.iter().filter(|_| baseline.is_some());
+        let counterparts: Vec<_> =
+            compared.map(|group| Counterparts::of(&group.entities, &blockers.who)).collect();
+        let explain = |exhibits| analysis.explain(blockers, &groups, &options.symbols, exhibits);
+        let mut victims = match exhibits {
+            // The timeline is replayed mostly on one core, so a second reading costs least now.
+            Some(exhibits) => {
+                let count = || Activity::of(trace, &options.selection);
+                let (victims, activity) = side_by_side(|| explain(Some(exhibits)), count);
+                exhibits.activity = activity?;
+                victims?
+            }
+            None => explain(None)?,
+        };
+        if let Some(baseline) = baseline {
+            compare(&mut victims, &counterparts, baseline, &options.symbols)?;
+        }
+
+        let victims: Vec<_> = victims.into_iter().map(|(victim, _)| victim).collect();
+        let Some(victim) = victims.first().cloned() else {
+            return Err(Error::Unanswerable("no thread but the idle task is in the trace".into()));
+        };
+        Ok(Self {
+            victim,
+            victims: subject.is_everyone().then_some(victims),
+            hidden_victims,
+            gc,
+            gc_reason,
+            coverage: analysis.coverage.clone(),
+        })
+    }
+}
+
+/// The entities of `subject`, under a short name.
+fn named(analysis: &Analysis<'_>, subject: &Subject) -> Result<ThreadGroup> {
+    let (machine, all) = (&analysis.machine, &analysis.builder.stats.entities);
+    let entities = grouping::choose(machine, all, subject, &analysis.coverage)?;
+    let subject = machine.resolve(subject)?;
+    let called =
+        |id: &u32, name: Option<&[u8]>| format!("{} ({id})", grouping::text(name.unwrap_or(b"?")));
+    let thread_name = |tid: u32| {
+        let active = entities.iter().rev().map(|&entity| machine.identity(all[entity].key.thread));
+        active.chain(machine.listed()).find(|who| who.tid == Some(tid))?.name
+    };
+    // The narrowest criterion says the most.
+    let names: [Vec<_>; 4] = [
+        subject.tids.iter().map(|tid| called(tid, thread_name(*tid))).collect(),
+        subject.names.clone(),
+        subject.pids.iter().map(|pid| called(pid, machine.process_name(*pid))).collect(),
+        subject.cgroups.iter().map(|path| short_cgroup(path)).collect(),
+    ];
+    Ok(ThreadGroup {
+        label: names
+            .iter()
+            .find(|names| !names.is_empty())
+            .map(|names| names.join(", "))
+            .unwrap_or_default(),
+        entities,
+    })
+}
+
+/// Adds to each victim how its counterparts fared in the whole of `baseline`.
+fn compare(
+    victims: &mut [(Victim, Rates)],
+    counterparts: &[Counterparts<'_>],
+    baseline: &mut Trace,
+    symbols: &Symbols,
+) -> Result<()> {
+    let everything = Selection::default();
+    let analysis = Analysis::read(baseline, &everything, false)?;
+    let blockers = analysis.blockers();
+    let mut is_taken = vec![false; blockers.who.len()];
+    blockers.idle.into_iter().for_each(|idle| is_taken[idle] = true);
+    let group = |counterparts: &Counterparts<'_>| {
+        let found = counterparts.among(&blockers.who).into_iter();
+        ThreadGroup {
+            label: String::new(),
+            entities: found
+                .filter(|&entity| !std::mem::replace(&mut is_taken[entity], true))
+                .collect(),
+        }
+    };
+    let groups: Vec<_> = counterparts.iter().map(group).collect();
+    for ((victim, rates), (good, good_rates)) in
+        victims.iter_mut().zip(analysis.explain(blockers, &groups, symbols, None)?)
+    {
+        let reason = match (good.group.threads, analysis.coverage.absent.waits()) {
+            (0, _) => Some("the baseline has no thread with the same cgroup and name".into()),
+            (_, Some(reason)) => Some(format!("the baseline's waits cannot be measured: {reason}")),
+            _ => victim.wait_ns.is_none().then(|| "this trace's waits cannot be measured".into()),
+        };
+        let mut rise = reason.is_none().then(|| good_rates.rise_to(rates));
+        // Throttling that only one of the two can show would seem to be new.
+        if let Some(rise) =
+            rise.as_mut().filter(|_| good.reason.is_some() && !victim.quotas.is_empty())
+        {
+            (rise.cause, rise.by) = (None, None);
+        }
+        victim.baseline = Some(Comparison {
+            reason,
+            threads: good.group.threads,
+            p50_ns: good.p50_ns,
+            p99_ns: good.p99_ns,
+            coverage: analysis.coverage.clone(),
+            rise,
+        });
+    }
+    Ok(())
+}

@@ -1,0 +1,265 @@
+//! Every wait, each with its causes.
+
+use std::collections::HashMap;
+
+use serde::Serialize;
+use tracemill_model::filter::Selection;
+use tracemill_model::{Error, Result, Symbols, Trace};
+
+use super::analysis::Analysis;
+use super::named;
+use crate::sched::causes::blockers::BlockerTable;
+use crate::sched::causes::cause::Cause;
+use crate::sched::causes::each_wait::{Queues, Role};
+use crate::sched::causes::quota::Throttles;
+use crate::sched::causes::unseen_quota::UnseenQuota;
+use crate::sched::findings::victims;
+use crate::sched::state::coverage::Coverage;
+use crate::sched::state::tracker::WaitKind;
+use crate::sched::stats::grouping::Group;
+use crate::sched::timeline::{Exit, Transition};
+
+/// A wait names this many culprits at most. The others' time follows, by cause alone.
+const MAX_CULPRITS: usize = 32;
+/// The index of [`Cause::Own`] among the blames.
+pub(crate) const OWN: u32 = 0;
+
+/// The waits of a trace, ready to be listed. Their causes are those of an
+/// [`Explanation`](super::Explanation) with the same selection: with no subject, a thread's own
+/// are those of its cgroup, or of its name if it is in none. But time that may be throttling which
+/// the trace does not show is [`Cause::Unknown`], and [`Wait::held_by`] says who held the CPU.
+pub struct Waits<'a> {
+    pub(crate) analysis: Analysis<'a>,
+    pub(crate) throttles: Throttles,
+    /// By entity.
+    pub(crate) threads: Vec<Group>,
+    pub(crate) groups: Vec<Option<u32>>,
+    /// By group.
+    unseen_quotas: Vec<Option<UnseenQuota>>,
+    /// By blocker.
+    pub(crate) roles: Vec<Role>,
+    pub(crate) unknown: usize,
+    /// Each cause with each of its culprits.
+    pub(crate) blames: Vec<(Cause, Option<String>)>,
+}
+
+/// One wait for a CPU, or the part of it that is within the chosen times.
+#[derive(Clone, Debug)]
+pub struct Wait<'a> {
+    /// The index of the trace that it is in.
+    pub trace: usize,
+    /// The thread, with the cgroup that it was in.
+    pub thread: &'a Group,
+    /// The CPU on which it ended, or on which the thread was last seen.
+    pub cpu: u32,
+    /// When it began.
+    pub start_ns: u64,
+    /// Its length.
+    pub wait_ns: u64,
+    /// What came before it, unless it began before the trace did.
+    pub kind: Option<WaitKind>,
+    /// Whether an end of the trace or of the chosen times cuts it, so that it was longer.
+    pub is_cut: bool,
+    /// `wait_ns` by cause and culprit, the largest first. There is always one, and they sum to it.
+    pub causes: Vec<Part<'a>>,
+    /// Whether a quota may have stopped the thread without the trace showing when.
+    pub may_be_throttled: bool,
+    /// The time that is unknown for that reason, by who held the CPU, the largest first.
+    pub held_by: Vec<Part<'a>>,
+}
+
+/// The part of a wait that one culprit accounts for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Part<'a> {
+    /// The cause.
+    pub cause: Cause,
+    /// The culprit, as in [`Share::by`](super::Share::by).
+    pub by: Option<&'a str>,
+    /// The time.
+    pub ns: u64,
+}
+
+/// What a list of [`Waits`] covers.
+#[derive(Clone, Debug, Serialize)]
+pub struct WaitsScope {
+    /// Waits that are left out because their length cannot be known.
+    pub discarded_waits: u64,
+    /// Why a quota cannot be told from contention, if it cannot. Time that may be either then
+    /// has the cause [`Cause::Unknown`].
+    pub why_no_quotas: Option<String>,
+    /// The times, and what was lost.
+    #[serde(flatten)]
+    pub coverage: Coverage,
+}
+
+impl WaitsScope {
+    /// All that may make the waits mislead besides the recorded losses, a phrase each.
+    pub fn remarks(&self) -> Vec<String> {
+        let quotas = (self.why_no_quotas.iter())
+            .map(|why| format!("the trace cannot tell a CPU quota from contention: {why}"));
+        quotas.chain(self.coverage.omissions(self.discarded_waits)).collect()
+    }
+}
+
+impl<'a> Waits<'a> {
+    /// Reads `trace` from its start. It fails, with the reason, if the trace cannot show waits.
+    pub fn of(trace: &mut Trace, selection: &'a Selection, symbols: &Symbols) -> Result<Self> {
+        let analysis = Analysis::read(trace, selection, false)?;
+        if let Some(reason) = analysis.coverage.absent.waits() {
+            return Err(Error::Unanswerable(format!("waits cannot be measured: {reason}")));
+        }
+        let mut blockers = analysis.blockers();
+        let chosen = match selection.subject.is_everyone() {
+            true => victims::everyone(&blockers),
+            false => vec![named(&analysis, &selection.subject)?],
+        };
+        let groups = victims::by_entity(&chosen, blockers.who.len());
+        let (timeline, window) = (&analysis.builder.timeline, analysis.window());
+        let throttles = Throttles::find(&mut blockers, timeline, &groups, symbols, window)?;
+        let unseen = |group: &victims::ThreadGroup| {
+            UnseenQuota::over(&blockers, &throttles, &group.entities)
+        };
+        let unseen_quotas = chosen.iter().map(unseen).collect();
+        let (roles, blames) = roles(&blockers, &groups);
+        let threads = blockers.who.iter().map(|&who| Group::of_thread(who)).collect();
+        let unknown = blockers.unknown();
+        Ok(Self { analysis, throttles, threads, groups, unseen_quotas, roles, unknown, blames })
+    }
+
+    /// What the waits cover.
+    pub fn coverage(&self) -> &Coverage {
+        &self.analysis.coverage
+    }
+
+    /// The same, with what else they leave out.
+    pub fn scope(&self) -> WaitsScope {
+        let entities = self.analysis.builder.stats.entities.iter().zip(&self.groups);
+        let chosen = entities.filter(|(_, group)| group.is_some());
+        WaitsScope {
+            discarded_waits: chosen.map(|(entity, _)| entity.totals.discarded).sum(),
+            why_no_quotas: (self.throttles.blind_spot.is_some()
+                || self.unseen_quotas.iter().any(Option::is_some))
+            .then(|| UnseenQuota::reason(&self.throttles, self.coverage().tool)),
+            coverage: self.analysis.coverage.clone(),
+        }
+    }
+
+    /// Calls `take` with each wait, in the order of their ends, until it fails.
+    pub fn each<'w>(&'w self, mut take: impl FnMut(&Wait<'w>) -> Result<()>) -> Result<()> {
+        let (builder, from_ns) = (&self.analysis.builder, self.coverage().from_ns);
+        let mut queues = Queues::new(self);
+        let (mut spare, mut result) = (Default::default(), Ok(()));
+        builder.timeline.replay(
+            |entity| self.groups[entity].is_some(),
+            |time_ns, transition| match transition {
+                Transition::Held { cpu, entity } => {
+                    queues.block(time_ns, cpu, entity.map_or(self.unknown, |held| held as usize));
+                }
+                Transition::Interrupted { cpu, source } => {
+                    queues.block(time_ns, cpu, self.threads.len() + source as usize);
+                }
+                Transition::Joined { cpu, entity, .. } => queues.join(time_ns, cpu, entity),
+                Transition::Left { cpu, entity, start_ns, kind, exit } => {
+                    queues.leave(time_ns, cpu, entity);
+                    if exit == Exit::Moved {
+                        return;
+                    }
+                    let (mut causes, mut held_by) = std::mem::take(&mut spare);
+                    let group = self.groups[entity as usize];
+                    let unseen =
+                        group.and_then(|group| self.unseen_quotas[group as usize].as_ref());
+                    self.name(queues.end(cpu, entity), unseen, &mut causes, &mut held_by);
+                    let later = builder.traces.iter().skip(1).rfind(|&&(ns, _)| ns < time_ns);
+                    let wait = Wait {
+                        trace: later.or(builder.traces.first()).map_or(0, |&(_, trace)| trace),
+                        thread: &self.threads[entity as usize],
+                        cpu: if cpu == builder.timeline.nowhere() {
+                            self.last_cpu(entity)
+                        } else {
+                            cpu
+                        },
+                        start_ns: start_ns.max(from_ns),
+                        wait_ns: causes.iter().map(|part| part.ns).sum(),
+                        kind,
+                        is_cut: start_ns < from_ns || kind.is_none() || exit == Exit::Cut,
+                        causes,
+                        may_be_throttled: unseen.is_some(),
+                        held_by,
+                    };
+                    if result.is_ok() && (wait.wait_ns > 0 || !wait.is_cut) {
+                        result = take(&wait);
+                    }
+                    spare = (wait.causes, wait.held_by);
+                }
+                _ => {}
+            },
+        )?;
+        result
+    }
+
+    fn last_cpu(&self, entity: u32) -> u32 {
+        self.analysis.machine[self.analysis.builder.stats.entities[entity as usize].key.thread].cpu
+    }
+
+    /// Sets `causes` and `held_by` to `times`, which are by blame.
+    fn name<'w>(
+        &'w self,
+        times: &[(u32, u64)],
+        unseen: Option<&UnseenQuota>,
+        causes: &mut Vec<Part<'w>>,
+        held_by: &mut Vec<Part<'w>>,
+    ) {
+        causes.clear();
+        held_by.clear();
+        for &(blame, ns) in times {
+            let (cause, by) = &self.blames[blame as usize];
+            let part = Part { cause: *cause, by: by.as_deref(), ns };
+            if unseen.is_some_and(|quota| quota.may_explain(part.cause, part.by)) {
+                held_by.push(part);
+            } else {
+                causes.push(part);
+            }
+        }
+        if !held_by.is_empty() {
+            add(causes, 0, Cause::Unknown, held_by.iter().map(|part| part.ns).sum());
+            rank(held_by);
+        }
+        rank(causes);
+    }
+}
+
+/// Adds `ns` to the first part from the index `from` that has `cause`, or else to a new one.
+fn add(parts: &mut Vec<Part<'_>>, from: usize, cause: Cause, ns: u64) {
+    match parts[from..].iter_mut().find(|part| part.cause == cause) {
+        Some(part) => part.ns += ns,
+        None => parts.push(Part { cause, by: None, ns }),
+    }
+}
+
+/// Puts the largest parts first, and sums those beyond [`MAX_CULPRITS`] by cause.
+fn rank(parts: &mut Vec<Part<'_>>) {
+    let order = |part: &Part<'_>| std::cmp::Reverse(part.ns);
+    let named = parts.len().min(MAX_CULPRITS);
+    if parts.len() > named {
+        parts.select_nth_unstable_by_key(named, order);
+        parts.split_off(named).into_iter().for_each(|rest| add(parts, named, rest.cause, rest.ns));
+    }
+    parts[..named].sort_by_key(order);
+}
+
+/// The role of each blocker, and the blames that those refer to.
+fn roles(
+    blockers: &BlockerTable<'_>,
+    groups: &[Option<u32>],
+) -> (Vec<Role>, Vec<(Cause, Option<String>)>) {
+    let (mut blames, mut indices) = (vec![(Cause::Own, None)], HashMap::new());
+    let role = |blocker| {
+        let (cause, by) = blockers.blame(blocker, |_| false);
+        let blame = *indices.entry((cause, by)).or_insert_with(|| {
+            blames.push((cause, blockers.culprit(by)));
+            blames.len() as u32 - 1
+        });
+        Role { group: groups.get(blocker).copied().flatten(), blame }
+    };
+    ((0..blockers.blockers()).map(role).collect(), blames)
+}

@@ -1,0 +1,76 @@
+//! Why a runnable thread is not running.
+
+use serde::Serialize;
+use tracemill_model::printable;
+
+use crate::sched::stats::cgroup_names::short_cgroup;
+
+/// Why a thread is not on the CPU that it is queued for. The first that applies counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cause {
+    /// The trace does not show which CPU that is, or what it was doing.
+    Unknown,
+    /// The thread's cgroup, or an ancestor, has used its quota.
+    Throttled,
+    /// The CPU is in a hard or soft interrupt.
+    Interrupt,
+    /// It runs another thread of the subject.
+    #[serde(rename = "self")]
+    Own,
+    /// It runs someone else.
+    Neighbour,
+    /// It is idle, as when it wakes from a deep sleep.
+    Idle,
+    /// Only in a verdict: the waits are small, so the scheduler is not the problem.
+    None,
+}
+
+impl Cause {
+    /// Its name, as in JSON.
+    pub fn name(self) -> &'static str {
+        ["unknown", "throttled", "interrupt", "self", "neighbour", "idle", "none"][self as usize]
+    }
+}
+
+impl std::fmt::Display for Cause {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+/// The waiting that one culprit accounts for.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Share {
+    /// The cause.
+    pub cause: Cause,
+    /// The cgroup with the quota, the interrupt, or the neighbour's cgroup (if the trace has
+    /// cgroups) or process.
+    pub by: Option<String>,
+    /// The time.
+    pub ns: u64,
+    /// The names of the threads that account for most of it.
+    pub names: Vec<String>,
+}
+
+impl Share {
+    /// The culprit for people to read: `/batch (hog-0, hog-1)`.
+    pub fn culprit(&self) -> Option<String> {
+        // Kernel threads and much else are in the root cgroup, so it names nobody.
+        let by = self.by.as_deref().filter(|&by| by != "/" || self.names.is_empty());
+        let by = by.map(short_cgroup);
+        let names = self
+            .names
+            .iter()
+            .filter(|&name| Some(name) != by.as_ref())
+            .cloned()
+            .collect::<Vec<_>>()
+            .join(", ");
+        let culprit = match by {
+            Some(by) if names.is_empty() => by,
+            Some(by) => format!("{by} ({names})"),
+            None => Some(names).filter(|names| !names.is_empty())?,
+        };
+        Some(printable(culprit))
+    }
+}

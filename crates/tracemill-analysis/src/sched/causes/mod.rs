@@ -1,0 +1,10 @@
+//! Gives each moment of a wait its cause.
+
+pub mod blockers;
+pub mod breakdown;
+pub mod cause;
+pub mod context;
+pub mod each_wait;
+pub mod pauses;
+pub mod quota;
+pub mod unseen_quota;

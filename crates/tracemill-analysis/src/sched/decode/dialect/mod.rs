@@ -1,0 +1,240 @@
+//! From a producer's events to what they mean for the scheduler.
+
+mod linux;
+mod ltt;
+mod lttng;
+mod rtems;
+
+use std::ops::Range;
+
+use tracemill_model::{Event, EventType, Field, PayloadInt, Types, View};
+
+use super::event::{PrevState, State};
+
+/// A thread as an event names it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Named<'a> {
+    pub tid: u32,
+    /// Its name up to a NUL; empty if the event has none.
+    pub name: &'a [u8],
+}
+
+/// The fields that name a thread.
+#[derive(Debug)]
+pub(crate) struct ThreadFields {
+    pub tid: PayloadInt,
+    name: Name,
+    /// Whether an id other than 0 is an idle thread's.
+    is_idle: fn(u32) -> bool,
+}
+
+#[derive(Debug)]
+enum Name {
+    Absent,
+    InPayload(Range<usize>),
+    Elsewhere(Box<Field>),
+}
+
+impl ThreadFields {
+    fn new(tid: PayloadInt, name: Option<&Field>) -> Self {
+        let name = name.map_or(Name::Absent, |field| {
+            field
+                .as_payload_range()
+                .map_or_else(|| Name::Elsewhere(Box::new(field.clone())), Name::InPayload)
+        });
+        Self { tid, name, is_idle: |_| false }
+    }
+
+    /// Empty if there is no name.
+    pub fn name_in_payload(&self) -> Option<Range<usize>> {
+        match &self.name {
+            Name::InPayload(range) => Some(range.clone()),
+            Name::Absent => Some(0..0),
+            Name::Elsewhere(_) => None,
+        }
+    }
+
+    #[inline(always)]
+    pub fn read<'a>(&self, event: &Event<'a>, payload: &'a [u8]) -> Option<Named<'a>> {
+        let name = match &self.name {
+            Name::InPayload(range) => payload.get(range.clone()),
+            Name::Elsewhere(field) => field.bytes(event),
+            Name::Absent => None,
+        };
+        let tid = id(self.tid, payload)?;
+        Some(Named {
+            tid: if (self.is_idle)(tid) { 0 } else { tid },
+            name: name.unwrap_or_default(),
+        })
+    }
+}
+
+/// A thread or CPU number in `field`.
+#[inline(always)]
+pub(crate) fn id(field: PayloadInt, payload: &[u8]) -> Option<u32> {
+    field.read(payload)?.try_into().ok()
+}
+
+/// Whether the kernel's `common_flags` say that an event is in a hard or soft interrupt, or an NMI.
+#[inline(always)]
+pub(crate) fn is_in_interrupt(flags: u8) -> bool {
+    flags & 0x58 != 0
+}
+
+/// How far along its way to a CPU a woken thread is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Stage {
+    /// The waker has begun. The thread may not even have left its CPU yet.
+    Waking,
+    /// It is on a run queue.
+    Queued,
+    /// It is on a run queue for the first time.
+    QueuedNew,
+}
+
+/// The states in which a thread leaves its CPU, by the numbers that one producer uses.
+#[derive(Debug)]
+pub(crate) struct States {
+    pub field: PayloadInt,
+    /// Numbers that have been seen, each in the slot of its bit length. States are single bits,
+    /// so they hardly ever share a slot.
+    known: Box<[Option<(i64, PrevState)>; 65]>,
+    classify: fn(&EventType, i64) -> State,
+}
+
+impl States {
+    fn new(field: PayloadInt, classify: fn(&EventType, i64) -> State) -> Self {
+        Self { field, known: Box::new([None; 65]), classify }
+    }
+
+    #[inline(always)]
+    pub fn read(&mut self, event: &Event<'_>, payload: &[u8]) -> Option<PrevState> {
+        let value = self.field.read(payload)?;
+        let slot = &mut self.known[value.leading_zeros() as usize];
+        slot.take_if(|(known, _)| *known != value);
+        let prev_state = || {
+            let (switch, classify) = (event.event_type(), self.classify);
+            let label =
+                switch.template.as_ref().and_then(|template| template.label("prev_state", value));
+            let prev_state = PrevState::from(classify(switch, value));
+            PrevState {
+                letter: label
+                    .and_then(|label| label.bytes().next())
+                    .filter(u8::is_ascii_alphabetic)
+                    .unwrap_or(prev_state.letter),
+                ..prev_state
+            }
+        };
+        Some(slot.get_or_insert_with(|| (value, prev_state())).1)
+    }
+}
+
+/// What the events of one type mean.
+#[derive(Debug)]
+#[repr(u8)]
+pub(crate) enum EventDecoder {
+    /// Nothing, beyond who is running.
+    Nothing,
+    /// A CPU passes from one thread to another.
+    Switch {
+        prev: ThreadFields,
+        states: States,
+        next: ThreadFields,
+    },
+    /// The running thread leaves its CPU in this state, for the thread in this field.
+    Handover {
+        state: State,
+        next: PayloadInt,
+    },
+    /// A recorded thread leaves its CPU; who comes next is not recorded.
+    Departure {
+        prev: ThreadFields,
+        states: States,
+    },
+    /// The thread that the event belongs to gets a CPU.
+    SwitchIn,
+    /// The thread that the event belongs to leaves its CPU in this state.
+    SwitchOut(State),
+    Wakeup {
+        stage: Stage,
+        thread: ThreadFields,
+        cpu: Option<PayloadInt>,
+        succeeded: Option<PayloadInt>,
+        /// The kernel's `common_flags`.
+        flags: Option<PayloadInt>,
+    },
+    Migration {
+        thread: ThreadFields,
+        cpu: PayloadInt,
+    },
+    Fork {
+        parent: PayloadInt,
+        child: ThreadFields,
+    },
+    /// A thread runs a new program, and takes its process's id if it had another.
+    Exec {
+        old_tid: PayloadInt,
+        tid: PayloadInt,
+    },
+    /// An interrupt begins. `name` makes a name for it from the first event with each `number`.
+    InterruptEntry {
+        number: Option<PayloadInt>,
+        name: fn(&Event<'_>) -> String,
+    },
+    InterruptExit,
+    /// A high-resolution timer fires.
+    Timer {
+        timer: PayloadInt,
+        function: PayloadInt,
+    },
+}
+
+/// What a producer's traces cannot show.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Limits {
+    /// Why they have no waits.
+    pub waits: &'static str,
+    /// What makes it record interrupts.
+    pub interrupts: &'static str,
+    /// Whether a thread can be switched in on one CPU just before it is switched out on another.
+    pub has_overlaps: bool,
+    /// Whether it records no renaming, so that an id with another name is another thread.
+    pub has_fixed_names: bool,
+}
+
+/// How to read the events of one type.
+#[derive(Debug)]
+pub(crate) struct Rule {
+    pub decoder: EventDecoder,
+    /// The running thread, by the same numbering as the other fields.
+    pub running: Option<PayloadInt>,
+    pub limits: Option<Limits>,
+}
+
+impl Rule {
+    /// The rule for `event_type`, one of `types`, if a dialect knows it.
+    pub fn new(event_type: &EventType, types: &Types, view: &View) -> Option<Self> {
+        if rtems::is_spoken(event_type) {
+            let decoder = rtems::decoder(event_type).unwrap_or(EventDecoder::Nothing);
+            return Some(Self {
+                decoder,
+                running: rtems::running(event_type),
+                limits: Some(rtems::LIMITS),
+            });
+        }
+        let (decoder, running) = linux::decoder(event_type, types, view)
+            .or_else(|| Some((ltt::decoder(event_type, types)?, None)))
+            .filter(|_| !event_type.untimed)?;
+        Some(Self { decoder, running, limits: None })
+    }
+}
+
+/// Whether any of `types` tells of new threads.
+pub(crate) fn shows_births(types: &Types) -> bool {
+    types.iter().filter_map(|of| Rule::new(of, types, &View::Machine)).any(|rule| {
+        matches!(
+            rule.decoder,
+            EventDecoder::Fork { .. } | EventDecoder::Wakeup { stage: Stage::QueuedNew, .. }
+        )
+    })
+}

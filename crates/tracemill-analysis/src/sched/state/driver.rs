@@ -1,0 +1,286 @@
+//! One reading of a trace, through the dialects and the tracker.
+
+use tracemill_model::filter::{Selection, Window};
+use tracemill_model::{
+    Batch, Condensed, Condenser, Digest, Error, Item, Loss, LossUnit, Losses, Result, Step, Trace,
+    TraceInfo, Types, Update, View,
+};
+
+use super::coverage::Coverage;
+use super::selection;
+use super::tracker::{Machine, Observer, Tracker};
+use crate::sched::decode::decoder::Decoder;
+use crate::sched::decode::dialect::shows_births;
+use crate::sched::decode::event::{MAX_CPUS, SchedEvent};
+use crate::sched::decode::tables::SharedTables;
+
+pub(crate) struct Driver {
+    pub tracker: Tracker,
+    window: Window,
+    pub shared_tables: SharedTables,
+    infos: Vec<TraceInfo>,
+    pub losses: Losses,
+    /// The traces that have had switches, in the order of their first.
+    traces: Vec<usize>,
+    /// The trace and time of the latest event, and of the latest one from another trace.
+    latest: [(usize, u64); 2],
+    /// Time between those traces, which none of them covers.
+    between_ns: u64,
+    /// Whether an event after the window has been seen.
+    is_past_window: bool,
+    /// How many event types have been looked at for births.
+    types: usize,
+}
+
+impl Driver {
+    pub fn new(infos: &[TraceInfo]) -> Self {
+        let (tracker, shared_tables, losses, traces, latest, between_ns, is_past_window) =
+            Default::default();
+        Self {
+            tracker,
+            window: Window::ALL,
+            shared_tables,
+            infos: infos.to_vec(),
+            losses,
+            traces,
+            latest,
+            between_ns,
+            is_past_window,
+            types: 0,
+        }
+    }
+
+    /// What turns the batches of the trace `info` into what [`Driver::feed`] takes.
+    fn condenser(&self, info: &TraceInfo, tells_wakers: bool) -> Condenser {
+        if info.view == View::Program {
+            // Its names and losses are not the kernel's.
+            return Box::new(|_| Condensed::from_batch(Batch::default()));
+        }
+        let mut decoder = Decoder::new(info.view.clone(), self.shared_tables.clone());
+        decoder.tells_wakers = tells_wakers;
+        Box::new(move |batch| decoder.condense(batch))
+    }
+
+    /// Reads `trace` from its start into the observer that `make` gives for the chosen times.
+    pub fn run<O: Observer>(
+        trace: &mut Trace,
+        selection: &Selection,
+        make: impl FnOnce(Window) -> O,
+    ) -> Result<(O, Machine, Coverage)> {
+        let mut driver = Self::new(trace.infos());
+        let mut digests = trace.digests(|info| driver.condenser(info, O::SHOWS_WAKERS))?;
+        driver.window = selection.window(digests.start_ns()?, &driver.infos)?;
+        driver.tracker.gaps.start_at(driver.window.from_ns);
+        let mut observer = make(driver.window);
+        while !observer.is_done()
+            && let Some(batch) = digests.next().transpose()?
+        {
+            if !driver.is_past_window {
+                driver.feed(&batch, &mut observer)?;
+                // What was chosen and has not turned up yet may do so later, and is then no error.
+                let machine = &driver.tracker.machine;
+                if driver.is_past_window && selection::is_found(machine, selection, &driver.infos) {
+                    break;
+                }
+            }
+            if driver.is_past_window {
+                driver.tracker.machine.look_ahead(&batch, &driver.shared_tables);
+            }
+        }
+        let (machine, mut coverage) = driver.finish(trace, &mut observer)?;
+        if !selection.cpus.is_empty() {
+            coverage.require_cpus()?;
+            selection::check_cpus(&machine, selection, trace.infos())?;
+        }
+        coverage.inactive = selection::inactive_values(&machine, &selection.subject);
+        Ok((observer, machine, coverage))
+    }
+
+    pub fn learn(&mut self, types: &Types) {
+        if types.len() > self.types {
+            (self.types, self.tracker.hides_births) = (types.len(), !shows_births(types));
+        }
+    }
+
+    pub fn feed(&mut self, batch: &Condensed, observer: &mut impl Observer) -> Result<()> {
+        self.tracker.machine.extend_tables(&self.shared_tables);
+        self.learn(batch.types());
+        for step in batch.steps() {
+            match step {
+                Step::Digest { time_ns, .. } if time_ns > self.window.to_ns => {
+                    self.is_past_window = true;
+                    break;
+                }
+                Step::Digest { time_ns, cpu, trace, digest } => {
+                    self.take(time_ns, cpu, trace, digest, observer)?
+                }
+                Step::SidebandRecord(time_ns, item) => self.take_sideband(time_ns, item, observer),
+            }
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    pub fn take(
+        &mut self,
+        time_ns: u64,
+        cpu: Option<u32>,
+        trace: usize,
+        digest: Digest,
+        observer: &mut impl Observer,
+    ) -> Result<()> {
+        let (sched_event, running) = SchedEvent::unpack(digest);
+        // A recording that follows threads need not say where they ran.
+        let stand_in = || {
+            let is_one_sided =
+                matches!(sched_event, SchedEvent::SwitchIn(_) | SchedEvent::SwitchOut(..));
+            self.tracker.machine.lacks_cpus |= is_one_sided;
+            is_one_sided.then_some(0)
+        };
+        let Some(cpu @ ..MAX_CPUS) = cpu.or_else(stand_in) else {
+            return Ok(());
+        };
+        if self.latest[0].0 != trace {
+            self.latest[1] = self.latest[0];
+        }
+        self.latest[0] = (trace, time_ns);
+        if self.traces.last() != Some(&trace) && sched_event.is_switch() {
+            self.change_trace(trace, time_ns, observer)?;
+        }
+        self.tracker.take(time_ns, cpu, sched_event, running, observer);
+        Ok(())
+    }
+
+    #[inline(never)]
+    pub fn take_sideband(&mut self, time_ns: u64, item: Item<'_>, observer: &mut impl Observer) {
+        let Window { from_ns, to_ns } = self.window;
+        match item {
+            Item::Loss(loss) if loss.from_ns <= to_ns => {
+                // What another channel loses is counted, but hides no wait.
+                let loss =
+                    if loss.spares_switches { Loss { to_ns: loss.from_ns, ..loss } } else { loss };
+                // The loss may open another recording, and no run reaches across to that.
+                let known_ns = match self.is_of_one_recording() {
+                    true => loss.from_ns,
+                    false => loss.from_ns.min(self.end_of_followed_ns()),
+                };
+                self.tracker.lose(&Loss { from_ns: known_ns, ..loss }, observer);
+                observer.lost(&loss);
+                if loss.to_ns >= from_ns {
+                    self.tracker.gaps.add(loss.from_ns, loss.to_ns);
+                    self.losses.add(&Loss {
+                        from_ns: loss.from_ns.max(from_ns),
+                        to_ns: loss.to_ns.min(to_ns),
+                        ..loss
+                    });
+                }
+            }
+            Item::Update { update, trace } => {
+                match *update {
+                    Update::Name { tid, pid, .. } if pid == Some(tid) => {
+                        self.tracker.name_leader(tid, observer)
+                    }
+                    // Several recordings have gaps between them, which only their switches bound.
+                    Update::Watching if self.is_of_one_recording() => {
+                        self.tracker.watch(time_ns.min(to_ns))
+                    }
+                    _ => {}
+                }
+                self.tracker.machine.apply(update);
+                observer.updated(&self.tracker.machine, update);
+                if let Update::Exit { tid, .. } = *update
+                    && self.traces.last() == Some(&trace)
+                {
+                    self.tracker.exit(time_ns.min(to_ns), tid, observer);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// The time of the latest event of the recording whose switches are being followed.
+    fn end_of_followed_ns(&self) -> u64 {
+        let latest = self.latest.iter().find(|(trace, _)| Some(trace) == self.traces.last());
+        latest.map_or(0, |&(_, time_ns)| time_ns)
+    }
+
+    fn is_of_one_recording(&self) -> bool {
+        self.infos.iter().filter(|info| info.view != View::Program).count() == 1
+    }
+
+    /// Recordings of one machine may follow each other, but one tracker cannot follow two at once.
+    #[cold]
+    fn change_trace(
+        &mut self,
+        trace: usize,
+        time_ns: u64,
+        observer: &mut impl Observer,
+    ) -> Result<()> {
+        if let Some(&before) = self.traces.last() {
+            let (one, other) = (&self.infos[before], &self.infos[trace]);
+            if self.traces.contains(&trace)
+                || one.machine.host != other.machine.host
+                || one.view != other.view
+            {
+                let (one, other) = (&one.path, &other.path);
+                return Err(Error::Unanswerable(format!(
+                    "{one} and {other} both have scheduler events, and are not recordings of one \
+                     machine at different times. Analyse them one at a time"
+                )));
+            }
+            // Ids of threads and cgroups start afresh at each boot.
+            let kernels = one.machine.kernel.as_ref().zip(other.machine.kernel.as_ref());
+            if kernels.is_some_and(|(one, other)| one != other)
+                || one.clock.was_restarted(&other.clock)
+            {
+                let (one, other) = (&one.path, &other.path);
+                return Err(Error::Unanswerable(format!(
+                    "{one} and {other} seem to be from different boots, so one id may mean two \
+                     threads or cgroups. Analyse them one at a time, or compare them with \
+                     `tracemill explain --baseline`"
+                )));
+            }
+            let from_ns = self.latest[1].1.min(time_ns);
+            self.tracker.lose(
+                &Loss {
+                    from_ns,
+                    to_ns: time_ns,
+                    cpu: None,
+                    unit: LossUnit::Events,
+                    count: None,
+                    spares_switches: false,
+                },
+                observer,
+            );
+            self.between_ns += self.window.overlap(from_ns, time_ns);
+        }
+        self.traces.push(trace);
+        observer.entered(&self.tracker.machine, trace);
+        Ok(())
+    }
+
+    /// Closes what is open, and says how far the trace supports what was observed.
+    pub fn finish(
+        mut self,
+        trace: &Trace,
+        observer: &mut impl Observer,
+    ) -> Result<(Machine, Coverage)> {
+        let Some(info) = self.traces.first().map(|&first| &trace.infos()[first]) else {
+            return Err(super::coverage::no_switches(trace.infos(), self.window, &self.tracker));
+        };
+        for (&cpu, &end_ns) in
+            self.traces.last().iter().flat_map(|&&last| &trace.infos()[last].stream_ends_ns)
+        {
+            self.tracker.end_stream(cpu, end_ns, observer);
+        }
+        self.tracker.finish(if self.is_past_window { self.window.to_ns } else { 0 }, observer);
+        self.window.check_reached(self.tracker.machine.now_ns)?;
+        let from_ns = self.tracker.start_ns.unwrap_or(0).max(self.window.from_ns);
+        let (losses, complete) = (self.losses, trace.is_complete());
+        let mut coverage =
+            Coverage::new(&self.tracker, from_ns, losses, self.between_ns, info, complete);
+        coverage.is_cut_by_window = self.is_past_window;
+        self.tracker.machine.close_tables();
+        Ok((self.tracker.machine, coverage))
+    }
+}

@@ -1,0 +1,159 @@
+//! The scheduler's state machine.
+//!
+//! ```text
+//!              wakeup                switch in
+//!   sleeping ─────────▶ waiting ◀───────────────▶ running ──▶ sleeping, dead
+//!   new                          switch out, runnable
+//! ```
+//!
+//! Any other step means that events are missing. So does a recorded loss, on whichever CPU, since
+//! a waiting thread may have run there and come back. What is then unknown is dropped and counted.
+
+mod gaps;
+mod lifecycle;
+mod lookup;
+mod machine;
+mod observer;
+mod one_sided;
+mod reclaim;
+mod runs;
+mod silence;
+mod thread;
+mod waits;
+
+use tracemill_model::Loss;
+
+use self::gaps::Gaps;
+pub use self::machine::{Cpu, Machine};
+pub use self::observer::{Observer, Run, Switch, Wait};
+pub use self::thread::{ThreadId, WaitKind};
+use crate::sched::decode::event::SchedEvent;
+use crate::sched::decode::event::{MAX_CPUS, State};
+use crate::sched::decode::tables::TaskId;
+use crate::slot;
+
+/// How often the tracker saw each thing that bears on what a trace can show.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Seen {
+    /// Switches with both threads recorded.
+    pub switches: u64,
+    /// Switches that must have happened, though neither they nor a loss are recorded.
+    pub missed_switches: u64,
+    /// Switch-ins with nothing about the outgoing thread.
+    pub switch_ins: u64,
+    pub wakeups: u64,
+    /// Switch-ins of threads that were asleep and had no wakeup.
+    pub missed_wakeups: u64,
+    pub interrupts: u64,
+    pub out_of_order: u64,
+    /// The end of the latest run that is known to have had any length.
+    pub ran_until_ns: u64,
+}
+
+#[derive(Debug, Default)]
+pub struct Tracker {
+    pub machine: Machine,
+    pub seen: Seen,
+    /// Whether new threads go unrecorded, so that one which turns up need not have been there.
+    pub hides_births: bool,
+    /// The time of the first event.
+    pub start_ns: Option<u64>,
+    /// Whether the recorder says that it has followed its threads since then.
+    pub is_watched: bool,
+    /// The time that losses and missing switches hide.
+    pub gaps: Gaps,
+    /// When the last CPU to do so began recording.
+    all_recording_ns: u64,
+    /// The end of the latest loss that may have been any CPU's.
+    all_blind_ns: u64,
+}
+
+impl Tracker {
+    /// Takes the next action, which happened on `cpu` while `running` ran, if that is told.
+    #[inline(always)]
+    pub(crate) fn take(
+        &mut self,
+        time_ns: u64,
+        cpu: u32,
+        sched_event: SchedEvent,
+        running: Option<TaskId>,
+        observer: &mut impl Observer,
+    ) {
+        self.advance(time_ns, cpu);
+        if let Some(running) = running {
+            self.running(cpu, running, observer);
+        }
+        match sched_event {
+            SchedEvent::Nothing => {}
+            SchedEvent::Switch { prev, state, next } => {
+                self.switch(cpu, prev, state, next, observer)
+            }
+            SchedEvent::SwitchIn(thread) => self.switch_in(cpu, thread, observer),
+            SchedEvent::SwitchOut(thread, state) => self.switch_out(cpu, thread, state, observer),
+            SchedEvent::Wakeup { stage, is_in_interrupt, thread, cpu: target } => {
+                self.wake((stage, is_in_interrupt), thread, cpu, target, observer)
+            }
+            SchedEvent::Migration { thread, cpu } => self.migrate(thread, cpu, observer),
+            SchedEvent::Fork { parent_tid, child } => self.fork(cpu, parent_tid, child, observer),
+            SchedEvent::Exec { old_tid, tid } => self.exec(old_tid, tid, observer),
+            SchedEvent::InterruptEntry(source) => self.enter_interrupt(cpu, source, observer),
+            SchedEvent::InterruptExit => self.exit_interrupt(cpu, observer),
+            SchedEvent::Timer(timer) => observer.timer(&self.machine, cpu, timer),
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn advance(&mut self, time_ns: u64, cpu: u32) {
+        if time_ns < self.machine.now_ns {
+            // The event should have come earlier, so what is open now was judged without it.
+            self.seen.out_of_order += 1;
+            let after_ns = self.machine.now_ns.saturating_add(1);
+            self.machine.lost_until_ns = self.machine.lost_until_ns.max(after_ns);
+        } else {
+            self.machine.now_ns = time_ns;
+        }
+        match self.machine.cpus.get_mut(cpu as usize).and_then(|cpu| cpu.latest_ns.as_mut()) {
+            Some(latest_ns) => *latest_ns = time_ns,
+            None => self.hear(cpu),
+        }
+    }
+
+    #[inline(always)]
+    fn cpu(&mut self, cpu: u32) -> &mut Cpu {
+        slot(&mut self.machine.cpus, cpu as usize)
+    }
+
+    pub fn lose(&mut self, loss: &Loss, observer: &mut impl Observer) {
+        self.machine.lost_until_ns = self.machine.lost_until_ns.max(loss.to_ns).max(1);
+        let cpus = match loss.cpu.filter(|&cpu| cpu < MAX_CPUS) {
+            Some(cpu) => cpu..cpu + 1,
+            None => {
+                self.all_blind_ns = self.all_blind_ns.max(loss.to_ns);
+                0..self.machine.cpus.len() as u32
+            }
+        };
+        for cpu in cpus {
+            self.end_run(cpu, loss.from_ns, observer);
+            self.forget_current(cpu, loss.to_ns, observer);
+        }
+    }
+
+    /// Ends everything that is still open at `end_ns`, or at the last event if that is later.
+    pub fn finish(&mut self, end_ns: u64, observer: &mut impl Observer) {
+        let end_ns = self.machine.now_ns.max(end_ns);
+        self.machine.now_ns = end_ns;
+        self.machine.place_strangers();
+        self.settle_silences(observer);
+        for id in self.machine.thread_ids() {
+            match self.machine[id].state {
+                State::Running if self.seen.switch_ins > 0 => self.end_lone_run(id, observer),
+                _ if self.machine[id].is_waiting() => self.end_wait(id, false, observer),
+                _ => self.end_sleep(id, end_ns, observer),
+            }
+        }
+        for cpu in 0..self.machine.cpus.len() as u32 {
+            self.end_run(cpu, end_ns, observer);
+            self.change(cpu, observer);
+        }
+    }
+}

@@ -1,0 +1,341 @@
+//! Limits on waits, for a test suite: passed, failed, or not to be told from the trace.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::str::FromStr;
+
+use serde::Serialize;
+use tracemill_model::filter::{Identity, Selection, Subject, parse_duration};
+use tracemill_model::words::{counted, duration};
+use tracemill_model::{Error, Result, Trace};
+
+use super::counterparts::Pairing;
+use super::grouping;
+use super::grouping::{Group, identity, text};
+use super::latency::{LatencyOptions, LatencyRow};
+use super::table::ThreadStats;
+use crate::sched::state::coverage::Coverage;
+use crate::sched::state::driver::Driver;
+use crate::sched::state::tracker::{Machine, ThreadId};
+
+/// A few waits always lack their wakeup, such as those of the recorder itself.
+const MAX_DISCARDED: f64 = 0.01;
+/// A recording always ends in the middle of some waits, but not of ones this long.
+const STARVED_NS: u64 = 100_000_000;
+
+/// A figure about a set of waits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Metric {
+    /// The median.
+    P50,
+    /// The 99th percentile.
+    P99,
+    /// The mean.
+    Mean,
+    /// The longest, one that the trace cuts off included.
+    Max,
+    /// The sum. Those that the trace cuts off are given apart, and count against the limit too.
+    Total,
+}
+
+impl Metric {
+    const ALL: [Self; 5] = [Self::P50, Self::P99, Self::Mean, Self::Max, Self::Total];
+
+    /// Whether waits that are missing from a trace could only make it greater.
+    fn only_grows(self) -> bool {
+        matches!(self, Self::Max | Self::Total)
+    }
+}
+
+impl fmt::Display for Metric {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(["p50", "p99", "mean", "max", "total"][*self as usize])
+    }
+}
+
+/// The most that a figure may be: `p99=5ms`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limit(pub Metric, pub u64);
+
+impl FromStr for Limit {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let wrong =
+            || Error::Usage("write a limit as in p99=5ms, for p50, p99, mean, max or total".into());
+        let (name, most) = text.split_once('=').ok_or_else(wrong)?;
+        let metric = Metric::ALL
+            .into_iter()
+            .find(|metric| name.trim().eq_ignore_ascii_case(&metric.to_string()));
+        // A bare number would be seconds, which is never what a limit on waits means.
+        let most = Some(most)
+            .filter(|most| most.trim() == "0" || most.contains(char::is_alphabetic))
+            .ok_or_else(wrong)?;
+        Ok(Self(metric.ok_or_else(wrong)?, parse_duration(most)?.try_into().map_err(|_| wrong())?))
+    }
+}
+
+/// What to check.
+#[derive(Clone, Debug)]
+pub struct CheckOptions {
+    /// Times, CPUs and threads, whose waits are taken together.
+    pub selection: Selection,
+    /// Limits on those waits.
+    pub limits: Vec<Limit>,
+    /// By how much, as a share of 1, their mean and 99th percentile may exceed the baseline's.
+    pub max_regression: f64,
+    /// With fewer waits than this, nothing is concluded.
+    pub min_waits: u64,
+}
+
+impl Default for CheckOptions {
+    fn default() -> Self {
+        Self {
+            selection: Selection::default(),
+            limits: Vec::new(),
+            max_regression: 0.2,
+            min_waits: 20,
+        }
+    }
+}
+
+/// How a check came out, from best to worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    /// Within the limit.
+    Passed,
+    /// The trace cannot tell.
+    Inconclusive,
+    /// Over the limit.
+    Failed,
+}
+
+/// The outcome of all the checks on a trace.
+#[derive(Clone, Debug, Serialize)]
+pub struct Check {
+    /// The worst of them.
+    pub status: Status,
+    /// Each of them.
+    pub checks: Vec<Finding>,
+    /// Why the trace, or the baseline, cannot show a pass.
+    pub doubts: Vec<String>,
+    /// The names of threads that waited and that the baseline lacks. Their waits count too.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub new_threads: Vec<String>,
+    /// How many whole waits there were.
+    pub waits: Option<u64>,
+    /// Waits that are left out because their length cannot be known.
+    pub discarded_waits: u64,
+    /// What the check covers.
+    #[serde(flatten)]
+    pub coverage: Coverage,
+}
+
+/// One figure against its limit.
+#[derive(Clone, Debug, Serialize)]
+pub struct Finding {
+    /// The figure.
+    pub metric: Metric,
+    /// Its value.
+    pub value_ns: Option<u64>,
+    /// For the total: what the waits that the trace cuts off add to the value.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cut_ns: Option<u64>,
+    /// The most that it may be.
+    pub limit_ns: Option<u64>,
+    /// Its value in the baseline, if the limit comes from that.
+    pub baseline_ns: Option<u64>,
+    /// How it came out.
+    pub status: Status,
+}
+
+/// One trace's waits.
+struct Reading<'a> {
+    stats: ThreadStats<'a>,
+    machine: Machine,
+    coverage: Coverage,
+}
+
+/// The waits of some entities.
+struct Figures {
+    row: LatencyRow,
+    /// The longest and the sum of those that the trace cuts off.
+    cut_ns: (u64, u64),
+    doubts: Vec<String>,
+}
+
+/// The outcome against a baseline.
+struct Comparison {
+    findings: [Finding; 2],
+    doubts: Vec<String>,
+    new_threads: BTreeSet<String>,
+}
+
+impl Check {
+    /// Reads `trace` from its start. If there is a `baseline`, the subject's waits are compared
+    /// with that one's too.
+    pub fn of(
+        trace: &mut Trace,
+        baseline: Option<&mut Trace>,
+        options: &CheckOptions,
+    ) -> Result<Self> {
+        let reading = Reading::of(trace, &options.selection)?;
+        let (entities, subject) = (&reading.stats.entities, &options.selection.subject);
+        let chosen = grouping::choose(&reading.machine, entities, subject, &reading.coverage)?;
+        let figures = reading.figures(&chosen, options.min_waits, "the trace");
+        let mut checks: Vec<_> = options
+            .limits
+            .iter()
+            .map(|&Limit(metric, limit_ns)| figures.against(metric, Some(limit_ns)))
+            .collect();
+        let mut doubts = figures.doubts.clone();
+
+        let mut new_threads = Vec::new();
+        if let Some(baseline) = baseline {
+            let (everything, subject) = (Selection::default(), reading.machine.resolve(subject)?);
+            let good = Reading::of(baseline, &everything)?;
+            let mut comparison = reading.compare(&chosen, &subject, &good, options);
+            comparison.doubts.retain(|doubt| !doubts.contains(doubt));
+            checks.extend(comparison.findings);
+            doubts.extend(comparison.doubts);
+            new_threads.extend(comparison.new_threads);
+        }
+        let least = if doubts.is_empty() { Status::Passed } else { Status::Inconclusive };
+        let status = checks.iter().map(|check| check.status).fold(least, Status::max);
+        let LatencyRow { waits, discarded_waits, .. } = figures.row;
+        Ok(Self {
+            status,
+            checks,
+            doubts,
+            new_threads,
+            waits,
+            discarded_waits,
+            coverage: reading.coverage,
+        })
+    }
+}
+
+impl<'a> Reading<'a> {
+    fn of(trace: &mut Trace, selection: &'a Selection) -> Result<Self> {
+        let (stats, machine, coverage) =
+            Driver::run(trace, selection, |window| ThreadStats::new(selection, window))?;
+        Ok(Self { stats, machine, coverage })
+    }
+
+    /// Holds the `chosen` entities of `subject` to the same threads' waits in `good`.
+    fn compare(
+        &self,
+        chosen: &[usize],
+        subject: &Subject,
+        good: &Self,
+        options: &CheckOptions,
+    ) -> Comparison {
+        let (ours, min_waits) = (self.identities(), options.min_waits);
+        let pairing = Pairing::of(chosen, subject, &ours, &good.identities());
+        let findings = |after: &[usize], before: &[usize]| {
+            let what = "the baseline, for threads of the same cgroup and name,";
+            let before = good.figures(before, min_waits, what);
+            let mut after = self.figures(after, min_waits, "the trace");
+            after.doubts.extend_from_slice(&before.doubts);
+            let findings = [Metric::Mean, Metric::P99].map(|metric| {
+                let baseline_ns = before.value(metric);
+                let limit_ns = baseline_ns
+                    .map(|ns| ns.saturating_add((ns as f64 * options.max_regression) as u64));
+                Finding { baseline_ns, ..after.against(metric, limit_ns) }
+            });
+            (findings, after.doubts)
+        };
+        let (mut all, doubts) = findings(chosen, &pairing.before);
+        // Threads that only one recording has must not dilute a regression in the others.
+        for (finding, shared) in all.iter_mut().zip(findings(&pairing.kept, &pairing.matched).0) {
+            if shared.status == Status::Failed && finding.status != Status::Failed {
+                *finding = shared;
+            }
+        }
+        let is_new = |entity: &&usize| {
+            pairing.kept.binary_search(entity).is_err()
+                && self.stats.entities[**entity].totals.all_waits().count > 0
+        };
+        let name = |&entity: &usize| text(ours[entity].name.unwrap_or(b"(unknown)"));
+        let new_threads = chosen.iter().filter(is_new).map(name).collect();
+        Comparison { findings: all, doubts, new_threads }
+    }
+
+    /// Who each entity is. The idle task is nobody.
+    fn identities(&self) -> Vec<Identity<'_>> {
+        let keys = self.stats.entities.iter().map(|entity| entity.key);
+        keys.map(|key| {
+            if key.thread == ThreadId::IDLE {
+                Identity::default()
+            } else {
+                identity(&self.machine, key)
+            }
+        })
+        .collect()
+    }
+
+    /// `entities` is in order. `what` is what to call the trace.
+    fn figures(&self, entities: &[usize], min_waits: u64, what: &str) -> Figures {
+        let totals = self.stats.sum(entities);
+        let Coverage { absent, losses, complete, hidden_ns, .. } = &self.coverage;
+        let row =
+            LatencyRow::new(Group::default(), &totals, &self.coverage, &LatencyOptions::default());
+        let cuts = self.stats.cuts.iter().filter(|cut| entities.binary_search(&cut.entity).is_ok());
+        let cut_ns = cuts
+            .filter(|_| absent.waits().is_none())
+            .map(|cut| cut.end_ns - cut.wait.start_ns)
+            .fold((0, 0u64), |(most, sum), ns| (ns.max(most), sum.saturating_add(ns)));
+
+        let (waits, discarded) = (row.waits.unwrap_or(0), row.discarded_waits);
+        let remedy = self.coverage.remedy();
+        let doubts = [
+            absent.waits().map(|reason| format!("{what} cannot show waits: {reason}")),
+            (!losses.is_empty()).then(|| format!("{what} has {losses}. {remedy}")),
+            (losses.is_empty() && *hidden_ns > 0).then(|| {
+                let hidden = duration(*hidden_ns);
+                format!("{what} lacks events for {hidden}, though no loss is recorded. {remedy}")
+            }),
+            // A thread that is starved to the end is in no percentile, and must not make a pass.
+            (cut_ns.0 > row.max_ns.unwrap_or(0).max(STARVED_NS))
+                .then(|| format!("{what} cuts off a wait of at least {}", duration(cut_ns.0))),
+            (!complete).then(|| format!("{what} is damaged")),
+            (losses.is_empty() && discarded as f64 > MAX_DISCARDED * waits as f64)
+                .then(|| format!("{what} has {} of unknown length", counted(discarded, "wait"))),
+            row.waits.filter(|&waits| waits < min_waits.max(1)).map(|waits| {
+                format!(
+                    "{what} has {}, and at least {} are needed",
+                    counted(waits, "wait"),
+                    min_waits.max(1)
+                )
+            }),
+        ];
+        Figures { row, cut_ns, doubts: doubts.into_iter().flatten().collect() }
+    }
+}
+
+impl Figures {
+    fn value(&self, metric: Metric) -> Option<u64> {
+        let (row, (longest_cut_ns, _)) = (&self.row, self.cut_ns);
+        match metric {
+            Metric::P50 => row.p50_ns,
+            Metric::P99 => row.p99_ns,
+            Metric::Mean => row.mean_ns(),
+            Metric::Max => row.max_ns.max(Some(longest_cut_ns).filter(|&ns| ns > 0)),
+            Metric::Total => row.wait_ns,
+        }
+    }
+
+    fn against(&self, metric: Metric, limit_ns: Option<u64>) -> Finding {
+        let value_ns = self.value(metric);
+        let cut_ns = Some(self.cut_ns.1).filter(|&ns| metric == Metric::Total && ns > 0);
+        let sum_ns = value_ns.into_iter().chain(cut_ns).reduce(u64::saturating_add);
+        let status = match sum_ns.zip(limit_ns).map(|(sum_ns, limit_ns)| sum_ns > limit_ns) {
+            Some(true) if self.doubts.is_empty() || metric.only_grows() => Status::Failed,
+            Some(false) if self.doubts.is_empty() => Status::Passed,
+            _ => Status::Inconclusive,
+        };
+        Finding { metric, value_ns, cut_ns, limit_ns, baseline_ns: None, status }
+    }
+}

@@ -1,0 +1,14 @@
+//! What needs no causes: totals for each thread, and the reports that come straight from the state
+//! machine.
+
+pub mod cgroup_names;
+pub mod check;
+pub mod counterparts;
+pub mod grouping;
+pub mod latency;
+pub mod run_summary;
+pub mod script;
+pub mod stall_watch;
+pub mod switches;
+pub mod table;
+pub mod top;

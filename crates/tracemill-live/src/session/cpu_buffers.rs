@@ -1,0 +1,287 @@
+//! The CPU buffers of all CPUs, as those come and go.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::path::Path;
+
+use tracemill_formats::perf_writer::Records;
+use tracemill_model::{Error, Result, View};
+
+use super::cpu_buffer::{CpuBuffer, Drain, Failure, Unmapped};
+use super::plan::Plan;
+use super::{CaptureOptions, Target};
+use crate::kernel::event::Watched;
+use crate::kernel::{cgroupfs, cpus, procfs, refusal};
+
+/// By default the rings share this much, within the bounds below.
+const ALL_RINGS: usize = 16 << 20;
+/// From what any user may lock, to a second of the events of a busy CPU.
+const DEFAULT_RING: (usize, usize) = (512 << 10, 4 << 20);
+const SMALLEST_DEFAULT_RING: usize = 64 << 10;
+const LARGEST_RING: usize = 1 << 30;
+/// How often to start again if a process makes threads while they are being attached to.
+const MAX_ATTEMPTS: usize = 4;
+
+/// A [`Target`] that has been found.
+pub enum Reach {
+    Machine,
+    Cgroup(File),
+    Tree(u32),
+    /// The programs that the calling thread starts.
+    Children,
+}
+
+impl Reach {
+    pub fn of(target: &Target) -> Result<Self> {
+        match target {
+            Target::Machine => Ok(Self::Machine),
+            &Target::Process(pid) => process(pid).map(Self::Tree),
+            Target::Cgroup(wanted) => {
+                let hierarchy = cgroupfs::required()?;
+                let folder = hierarchy.folder(Path::new(&hierarchy.resolve(wanted)?));
+                File::open(&folder)
+                    .map(Self::Cgroup)
+                    .map_err(|cause| Error::io(folder.display(), cause))
+            }
+        }
+    }
+
+    pub fn view(&self) -> View {
+        match self {
+            Self::Machine => View::Machine,
+            Self::Cgroup(_) => View::Cgroups,
+            Self::Tree(_) | Self::Children => View::Threads,
+        }
+    }
+
+    /// One of those that are watched.
+    fn first(&self) -> Watched<'_> {
+        match *self {
+            Self::Machine => Watched::Everyone,
+            Self::Cgroup(ref folder) => Watched::Cgroup(folder.as_fd()),
+            Self::Tree(pid) => Watched::Thread(pid),
+            Self::Children => Watched::Thread(0),
+        }
+    }
+
+    /// The threads that must each have their own events.
+    fn threads(&self) -> BTreeSet<u32> {
+        match *self {
+            Self::Tree(pid) => procfs::threads_of_tree(pid),
+            _ => BTreeSet::new(),
+        }
+    }
+
+    fn all(&self, threads: &BTreeSet<u32>) -> Vec<Watched<'_>> {
+        match self {
+            Self::Tree(_) => threads.iter().copied().map(Watched::Thread).collect(),
+            _ => vec![self.first()],
+        }
+    }
+
+    /// Whether `cpu` has been offline since `CPU buffer` was opened. A thread's event outlives that.
+    fn has_ended(&self, cpu: u32, cpu_buffer: &CpuBuffer) -> bool {
+        self.view() != View::Threads && cpus::incarnation(cpu) != cpu_buffer.incarnation
+    }
+
+    /// The CPUs that need events from the start, though they are not `online`. A thread's event can
+    /// be opened for such a CPU, and only then do all the threads that it starts inherit one.
+    fn offline_cpus(&self, online: &BTreeSet<u32>) -> Result<BTreeSet<u32>> {
+        match self.view() {
+            View::Threads => Ok(&cpus::that_are("possible")? - online),
+            _ => Ok(BTreeSet::new()),
+        }
+    }
+}
+
+/// The process of which `pid` is a thread.
+pub fn process(pid: u32) -> Result<u32> {
+    if !procfs::is_ours() {
+        let problem = "/proc is not that of this pid namespace, so processes cannot be found";
+        return Err(Error::Refused(format!("{problem}. Mount it: mount -t proc proc /proc")));
+    }
+    let missing = || Error::Refused(format!("there is no process {pid}"));
+    Ok(procfs::status(pid).ok_or_else(missing)?.pid)
+}
+
+pub struct CpuBuffers {
+    pub plan: Plan,
+    pub reach: Reach,
+    pub drain: Drain,
+    by_cpu: BTreeMap<u32, CpuBuffer>,
+    /// The kernel allows locked memory by the CPUs that are online, so the others get no ring yet.
+    offline: BTreeMap<u32, Unmapped>,
+    ring_size: usize,
+}
+
+impl CpuBuffers {
+    /// Plans the events. None is open yet.
+    pub fn new(options: &CaptureOptions, has_timers: bool, reach: Reach) -> Result<Self> {
+        let cpus = cpus::that_are("online")?;
+        let mut plan =
+            Plan::new(options, has_timers, reach.first(), cpus.first().copied().unwrap_or(0))?;
+        if matches!(reach, Reach::Children) {
+            plan.start_on_exec();
+        }
+        let share =
+            (ALL_RINGS / cpus.len().next_power_of_two()).clamp(DEFAULT_RING.0, DEFAULT_RING.1);
+        let ring_size = match options.buffer_bytes.map_or(Ok(share), usize::try_from) {
+            Ok(size @ 1..=LARGEST_RING) => size.next_power_of_two().max(rustix::param::page_size()),
+            _ => return Err(Error::Usage("a buffer must have from 1 byte to 1 GiB".into())),
+        };
+        let (drain, by_cpu, offline) = Default::default();
+        Ok(Self { plan, reach, drain, by_cpu, offline, ring_size })
+    }
+
+    /// Opens the events, disabled. A ring is emptied once it holds `longest_drain` bytes, or a
+    /// quarter of its size. If it `may_shrink`, it is as large as may be locked.
+    pub fn open(&mut self, may_shrink: bool, longest_drain: usize) -> Result<()> {
+        let (cpus, mut attempts) = (cpus::that_are("online")?, 1);
+        let offline = self.reach.offline_cpus(&cpus)?;
+        'again: loop {
+            self.by_cpu.clear();
+            self.offline.clear();
+            let threads = self.reach.threads();
+            let watched = self.reach.all(&threads);
+            self.plan
+                .wake_every((self.ring_size / 4).min(longest_drain / cpus.len()).max(256) as u32);
+            self.plan.demand.descriptors = (cpus.len() + offline.len())
+                * (1 + watched.len() * (self.plan.tracepoints.len() + 1));
+            for &cpu in &cpus {
+                match CpuBuffer::open(&self.plan, &watched, cpu, self.ring_size, &mut self.drain) {
+                    Ok(cpu_buffer) => drop(self.by_cpu.insert(cpu, cpu_buffer)),
+                    Err(Failure::Offline) => {}
+                    Err(Failure::Map(_))
+                        if may_shrink && self.ring_size > SMALLEST_DEFAULT_RING =>
+                    {
+                        self.ring_size /= 2;
+                        continue 'again;
+                    }
+                    Err(Failure::Map(cause)) => {
+                        return Err(refusal::of_map(
+                            self.ring_size,
+                            cpus.len(),
+                            !may_shrink,
+                            cause,
+                        ));
+                    }
+                    Err(Failure::Other(error)) => return Err(error),
+                }
+            }
+            for &cpu in &offline {
+                match Unmapped::open(&self.plan, &watched, cpu) {
+                    Ok(events) => drop(self.offline.insert(cpu, events)),
+                    Err(Failure::Other(error)) => return Err(error),
+                    // If it ever comes online, its events count as lost.
+                    Err(Failure::Offline | Failure::Map(_)) => {}
+                }
+            }
+            // A thread that is newer than the list may or may not have inherited the events.
+            if self.reach.threads().is_subset(&threads) {
+                return Ok(());
+            } else if attempts == MAX_ATTEMPTS {
+                let notice = "the process kept making threads while it was being attached to, so \
+                              some of those may be missing";
+                self.plan.notices.push(notice.into());
+                return Ok(());
+            }
+            attempts += 1;
+        }
+    }
+
+    pub fn enable(&self) -> Result<()> {
+        if matches!(self.reach, Reach::Children) {
+            return Ok(());
+        }
+        self.offline.values().try_for_each(|events| events.enable(&self.plan))?;
+        self.enable_these(self.by_cpu.values())
+    }
+
+    fn enable_these<'a>(
+        &self,
+        cpu_buffers: impl Iterator<Item = &'a CpuBuffer> + Clone,
+    ) -> Result<()> {
+        (0..=self.plan.tracepoints.len()).rev().try_for_each(|index| {
+            let enabled = cpu_buffers
+                .clone()
+                .try_for_each(|cpu_buffer| cpu_buffer.set_enabled(&self.plan, index, true));
+            enabled.map_err(|cause| Error::io(self.plan.name(index), cause))
+        })
+    }
+
+    pub fn rings(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.by_cpu.values().map(|cpu_buffer| cpu_buffer.ring.as_fd())
+    }
+
+    pub fn drain(&mut self, out: &mut Records) {
+        self.by_cpu
+            .values_mut()
+            .for_each(|cpu_buffer| cpu_buffer.drain(&self.plan, &mut self.drain, out));
+    }
+
+    /// Disables the events, and takes their last records. CPUs that have come online since
+    /// `checked_ns` are a loss.
+    pub fn finish(&mut self, checked_ns: u64, out: &mut Records) -> Result<()> {
+        for index in 0..=self.plan.tracepoints.len() {
+            // An event that cannot be disabled has ended already.
+            self.by_cpu
+                .values()
+                .for_each(|cpu_buffer| drop(cpu_buffer.set_enabled(&self.plan, index, false)));
+        }
+        self.by_cpu
+            .values_mut()
+            .for_each(|cpu_buffer| cpu_buffer.close(&self.plan, &mut self.drain, out));
+        for cpu in cpus::that_are("online")? {
+            if self.by_cpu.get(&cpu).is_none_or(|cpu_buffer| self.reach.has_ended(cpu, cpu_buffer))
+            {
+                self.drain.gap(cpu, checked_ns, out);
+            }
+        }
+        Ok(())
+    }
+
+    /// CpuBuffers the CPUs that have come online since `checked_ns`, and tells of what was missed.
+    pub fn follow_hotplug(&mut self, checked_ns: u64, out: &mut Records) -> Result<()> {
+        let online = cpus::that_are("online")?;
+        let has_ended = |cpu: &u32, cpu_buffer: &mut CpuBuffer| {
+            let is_quiet = !std::mem::take(&mut cpu_buffer.is_alive);
+            let is_offline = !online.contains(cpu) && self.reach.view() != View::Threads;
+            is_offline || (is_quiet && self.reach.has_ended(*cpu, cpu_buffer))
+        };
+        let ended: Vec<_> = self.by_cpu.extract_if(.., has_ended).collect();
+        for (_, mut cpu_buffer) in ended {
+            cpu_buffer.close(&self.plan, &mut self.drain, out);
+        }
+        for cpu in online {
+            if self.by_cpu.contains_key(&cpu) {
+                continue;
+            }
+            // After a failure it is tried again at the next check, and until then counts as lost.
+            if let Some(cpu_buffer) = self.tap_late(cpu) {
+                if self.offline.remove(&cpu).is_none() {
+                    self.enable_these([&cpu_buffer].into_iter())?;
+                }
+                self.by_cpu.insert(cpu, cpu_buffer);
+            }
+            self.drain.gap(cpu, checked_ns, out);
+        }
+        Ok(())
+    }
+
+    /// CpuBuffers a CPU that has come online, with as large a ring as may still be locked.
+    fn tap_late(&mut self, cpu: u32) -> Option<CpuBuffer> {
+        let Self { plan, reach, drain, offline, .. } = self;
+        let mut size = self.ring_size;
+        loop {
+            let tapped = match reach.view() {
+                View::Threads => offline.get_mut(&cpu)?.map(plan, None, size, drain),
+                _ => CpuBuffer::open(plan, &[reach.first()], cpu, size, drain),
+            };
+            match tapped {
+                Err(Failure::Map(_)) if size > SMALLEST_DEFAULT_RING => size /= 2,
+                tapped => return tapped.ok(),
+            }
+        }
+    }
+}
