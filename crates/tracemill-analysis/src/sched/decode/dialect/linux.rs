@@ -10,12 +10,15 @@ pub(super) struct Vocabulary {
     pub tracepoint: fn(&str) -> Option<(&str, &str)>,
     /// How the name of a field that holds a thread ends.
     pub thread: &'static str,
+    /// What it subtracts from the kernel's priorities.
+    pub prio_offset: i16,
     pub running: fn(&EventType) -> Option<PayloadInt>,
 }
 
 const KERNEL: Vocabulary = Vocabulary {
     tracepoint: |name| name.split_once(':'),
     thread: "pid",
+    prio_offset: 0,
     running: |event_type| event_type.field("common_pid")?.as_payload_int(),
 };
 
@@ -87,7 +90,10 @@ fn tracepoint(
     let find = |name: &str| event_type.payload().find(|field| field.name == name);
     let field = |name: &str| find(name)?.as_payload_int();
     let tid = |whose: &str| field(&format!("{whose}{}", words.thread));
-    let thread = |whose: &str| Some(ThreadFields::new(tid(whose)?, find(&format!("{whose}comm"))));
+    let thread = |whose: &str| {
+        let prio = field(&format!("{whose}prio")).map(|prio| (prio, words.prio_offset));
+        Some(ThreadFields { prio, ..ThreadFields::new(tid(whose)?, find(&format!("{whose}comm"))) })
+    };
     let wakeup = |stage| {
         let thread = thread("")?;
         Some(EventDecoder::Wakeup {

@@ -4,7 +4,8 @@ use tracemill_model::{EventType, PayloadInt, Scope};
 
 use super::linux::Vocabulary;
 
-pub(super) const VOCABULARY: Vocabulary = Vocabulary { tracepoint, thread: "tid", running };
+pub(super) const VOCABULARY: Vocabulary =
+    Vocabulary { tracepoint, thread: "tid", prio_offset: 100, running };
 
 fn tracepoint(name: &str) -> Option<(&str, &str)> {
     let after = |prefix| name.strip_prefix(prefix);

@@ -24,6 +24,8 @@ pub(crate) struct Named<'a> {
 pub(crate) struct ThreadFields {
     pub tid: PayloadInt,
     name: Name,
+    /// Its priority, and what to add to that to count as the kernel does.
+    pub prio: Option<(PayloadInt, i16)>,
     /// Whether an id other than 0 is an idle thread's.
     is_idle: fn(u32) -> bool,
 }
@@ -42,7 +44,7 @@ impl ThreadFields {
                 .as_payload_range()
                 .map_or_else(|| Name::Elsewhere(Box::new(field.clone())), Name::InPayload)
         });
-        Self { tid, name, is_idle: |_| false }
+        Self { tid, name, prio: None, is_idle: |_| false }
     }
 
     /// Empty if there is no name.
