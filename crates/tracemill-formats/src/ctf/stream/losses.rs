@@ -2,6 +2,7 @@
 
 use tracemill_model::LossUnit;
 
+use super::Cursor;
 use super::packet::Packet;
 use crate::ctf::metadata::Role;
 
@@ -20,7 +21,9 @@ pub struct Before {
     pub end: Option<u64>,
     content: u64,
     discarded: Option<u64>,
-    pub sequence: Option<u64>,
+    sequence: Option<u64>,
+    /// Whether it seems to have been closed by an event that did not fit.
+    is_full: bool,
 }
 
 impl Before {
@@ -33,7 +36,14 @@ impl Before {
             content: packet.content,
             discarded,
             sequence,
+            is_full: packet.total.is_power_of_two()
+                && (1..=packet.total / 64).contains(&(packet.total - packet.content.div_ceil(8))),
         }
+    }
+
+    /// Damage follows it and is counted already, so the next packet need not continue it.
+    pub fn detach(&mut self) {
+        (self.sequence, self.is_full) = (None, false);
     }
 
     /// Whether `packet` has the next sequence number.
@@ -45,6 +55,20 @@ impl Before {
     /// Whether `packet` has been read already, as when two snapshots of one session overlap.
     pub fn is_repeated_by(&self, packet: &Packet) -> bool {
         self.sequence.is_some() && *self == Self::new(packet)
+    }
+}
+
+impl Cursor {
+    /// Packets that are missing before `packet`, where LTTng gave no sequence numbers. An event
+    /// that does not fit closes one packet and opens the next at the same time. A flush leaves a
+    /// hole too, so after a flushed packet the holes of a stream prove nothing.
+    pub(super) fn hole_before(&mut self, packet: &Packet) -> Option<Gap> {
+        let is_checked = self.packets_abut && packet.marks.get(Role::Sequence).is_none();
+        let before = self.before.filter(|_| is_checked && packet.has_events())?;
+        let (from, to) = (before.end?.max(self.clock), packet.clock);
+        self.packets_abut = before.is_full || to <= from || before.content.is_power_of_two();
+        let gap = Gap { from, to, unit: LossUnit::Events, count: None };
+        (before.is_full && from < to).then_some(gap)
     }
 }
 

@@ -23,7 +23,7 @@ use self::losses::{Before, Gap};
 use self::packet::{HEAD, Heads, Packet};
 use self::run::RunMaker;
 use self::window::{DataFile, Window};
-use super::conventions::Memory;
+use super::conventions::{Memory, environment};
 use super::decode::{Decoder, Fault, LARGEST_EVENT};
 use super::metadata::Role;
 use super::plan::{StreamPlan, TracePlan};
@@ -61,6 +61,8 @@ pub struct Cursor {
     before: Option<Before>,
     /// Whether no packet of this file has been taken, so that the next may repeat an earlier one.
     may_repeat: bool,
+    /// Whether each full packet should end just as the next begins.
+    packets_abut: bool,
     registers: Vec<i128>,
     clock: u64,
     cpu: Option<u32>,
@@ -103,6 +105,7 @@ impl Cursor {
         Self {
             plan: trace.streams[&stream.class.id].clone(),
             registers: vec![0; if is_missing { 0 } else { trace.registers }],
+            packets_abut: environment::is_lttng(&stream.class.tracer),
             stream: Arc::new(stream),
             trace,
             files,
@@ -216,7 +219,7 @@ impl Cursor {
             );
         }
         if let Some(before) = self.before.as_mut().filter(|_| start < resumed) {
-            before.sequence = None;
+            before.detach();
         }
         self.next_start = resumed;
         Ok(true)
@@ -246,7 +249,8 @@ impl Cursor {
             // Its counters still tell of losses.
             packet.clock = if self.before.is_some() { self.clock } else { end.unwrap_or(0) };
         }
-        for gap in losses::gaps(self.before, self.clock, &packet) {
+        let hole = self.hole_before(&packet);
+        for gap in hole.into_iter().chain(losses::gaps(self.before, self.clock, &packet)) {
             self.add_loss(gap, shared);
         }
         (self.before, self.clock, self.may_repeat) =

@@ -119,7 +119,7 @@ impl Cursor {
         }
         // The packets that are missing must not be counted again at the start of the next file.
         if let Some(before) = &mut self.before {
-            before.sequence = None;
+            before.detach();
         }
     }
 

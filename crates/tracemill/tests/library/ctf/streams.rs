@@ -106,6 +106,34 @@ fn counters_become_losses_even_when_they_wrap() {
 }
 
 #[test]
+fn a_hole_after_a_full_packet_is_a_loss_where_lttng_numbers_no_packets() {
+    // 121 ticks leave 3 of 1,024 bytes.
+    let packet = |begin: u64, ticks: u64| {
+        let times: Vec<_> = (begin..begin + ticks).collect();
+        Packet::ticks(0, 0, &times).with(|packet| packet.end = begin + 1000)
+    };
+    let lost = |tracer: &str, packets: &[Packet]| {
+        let metadata = LTTNG.replace("packet_seq_num", "unused") + TICK;
+        let folder = Folder::new(format!("{metadata}env {{ tracer_name = \"{tracer}\"; }};"))
+            .with("chan_0", file(packets));
+        let found = losses(&mut folder.open());
+        // A copy has a loss of unknown size as one skipped packet.
+        let as_packet = |lost: &Loss| loss(lost.from_ns, lost.to_ns, LossUnit::Packets, Some(1));
+        let copied = losses(&mut folder.converted(Default::default()).open());
+        assert_eq!(copied, found.iter().map(as_packet).collect::<Vec<_>>());
+        found
+    };
+    let holed = [packet(0, 121), packet(1000, 121), packet(3000, 5)];
+    assert_eq!(lost("lttng-modules", &holed), [loss(2000, 3000, LossUnit::Events, None)]);
+    assert_eq!(lost("barectf", &holed), []);
+    let closed_late = [packet(0, 121), Packet::new(0, 0, 9000)];
+    let flushed = [packet(0, 50), packet(2000, 121), packet(4000, 121)];
+    for whole in [&holed[..2], &closed_late, &flushed] {
+        assert_eq!(lost("lttng-modules", whole), []);
+    }
+}
+
+#[test]
 fn wrong_packet_times_cost_nothing() {
     let folder = Folder::ticks(&[&[
         Packet::ticks(0, 0, &[10, 20]).with(|packet| packet.end = 15),
