@@ -49,16 +49,29 @@ pub(super) fn stop_slices(goal: Goal, stops: &[Pause], of_pauses: &[Slice]) -> V
     slices
 }
 
+/// The index of the pause in which G1 took `reading`. Ids cannot pair them, since JDK 8 gives a
+/// reading the next one.
+fn pause_of(reading: &Reading, pauses: &[Pause]) -> Option<usize> {
+    let latest = pauses.partition_point(|pause| pause.start_ns <= reading.time_ns).checked_sub(1);
+    latest.filter(|&index| reading.time_ns <= pauses[index].end_ns())
+}
+
+/// The most that the pauses can have lasted which G1 counted and the recording lacks. Each is part
+/// of G1's figure for its slice, unless it fills that slice.
+pub(super) fn max_unrecorded_ns(pauses: &[Pause], readings: &[Reading]) -> u64 {
+    let unrecorded = readings.iter().filter(|reading| pause_of(reading, pauses).is_none());
+    unrecorded.fold(0, |sum, reading| match reading.gc_time_ns.saturating_add(ROUNDING_NS) {
+        ns if ns < reading.goal.time_slice_ns => sum.saturating_add(ns),
+        _ => u64::MAX,
+    })
+}
+
 /// The slice that ends with each pause, with G1's figure, and how many of `readings` lie in no pause.
 pub(super) fn slices(goal: Goal, pauses: &[Pause], readings: &[Reading]) -> (Vec<Slice>, u64) {
     let mut slices = plain_slices(goal, pauses);
-
-    // Ids cannot pair them, since JDK 8 gives a reading the next one.
     let (mut counted, mut strays) = (Vec::new(), Vec::new());
     for reading in readings {
-        let latest =
-            pauses.partition_point(|pause| pause.start_ns <= reading.time_ns).checked_sub(1);
-        match latest.filter(|&index| reading.time_ns <= pauses[index].end_ns()) {
+        match pause_of(reading, pauses) {
             Some(index) => counted.push((index, reading)),
             None => strays.push(reading.time_ns),
         }

@@ -119,15 +119,17 @@ impl Pauses {
                 counted(skipped, "collection")
             ));
         }
+        let missing_ns =
+            goal::max_unrecorded_ns(&log.pauses, &log.readings).saturating_add(log.unplaced_ns);
         // Pauses of a known total length can break a goal only if it has less than that to spare.
         let has_room = |goal: &GoalReport| {
             let worst_ns = goal.worst.map_or(0, |worst| worst.gc_time_ns);
-            worst_ns.saturating_add(log.unplaced_ns) <= goal.goal.max_gc_time_ns
+            worst_ns.saturating_add(missing_ns) <= goal.goal.max_gc_time_ns
         };
-        report.may_lack_pauses = log.unplaced_ns > 0;
+        report.may_lack_pauses = missing_ns > 0;
         if lacks_data
             || skipped > MAX_UNFINISHED
-            || (log.unplaced_ns > 0 && !report.goal.as_ref().is_some_and(has_room))
+            || (missing_ns > 0 && !report.goal.as_ref().is_some_and(has_room))
         {
             report.doubt();
         }

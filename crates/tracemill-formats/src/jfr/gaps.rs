@@ -6,8 +6,8 @@ use tracemill_model::{Loss, LossUnit};
 use super::chunk::Chunk;
 use super::survey::Survey;
 
-/// A JVM's next chunk starts sooner than this after the end of its last.
-const LONGEST_CHANGEOVER_NS: u64 = 100_000_000;
+/// A JVM's chunks abut, but for rounding: some JDKs time them in whole milliseconds.
+const MAX_ROUNDING_NS: u64 = 1_000_000;
 
 /// A loss of an unknown number of events.
 pub fn loss(Window { from_ns, to_ns }: Window) -> Loss {
@@ -30,7 +30,7 @@ pub fn between(chunks: &[Chunk]) -> impl Iterator<Item = (Loss, usize)> {
     by_start.into_iter().filter_map(move |(index, chunk)| {
         let (before_ns, to_ns) = (covered_ns, chunk.clock.start_ns);
         covered_ns = covered_ns.max(Some(chunk.end_ns()));
-        let from_ns = before_ns.filter(|&ns| to_ns.saturating_sub(ns) > LONGEST_CHANGEOVER_NS)?;
+        let from_ns = before_ns.filter(|&ns| to_ns.saturating_sub(ns) > MAX_ROUNDING_NS)?;
         Some((loss(Window { from_ns, to_ns }), index))
     })
 }

@@ -137,3 +137,35 @@ fn collections_that_left_no_event_are_told_of() {
         caveats("DefNew", [1, 2, 9, 10])[0].starts_with("the pauses of 6 collections are missing")
     );
 }
+
+#[test]
+fn a_pause_that_only_g1_counted_needs_room_in_the_goal() {
+    let met = |own_ms, goal: &str| {
+        let mut chunk = Chunk::new(START);
+        young(&mut chunk, 1, 0, 10, 10);
+        chunk.event("jdk.G1MMU", START + 100 * MS, |fields| fields.int(500).int(own_ms).int(50));
+        let options = PausesOptions { goal: goal.parse().ok(), ..Default::default() };
+        let report = report(&chunk.bytes(), options);
+        assert!(report.may_lack_pauses);
+        report.goal.unwrap().met
+    };
+    assert_eq!(met(30, "5ms/1s"), Some(false));
+    assert_eq!(met(30, "20ms/1s"), None);
+    assert_eq!(met(30, "50ms/1s"), Some(true));
+    assert_eq!(met(500, "900ms/1s"), None);
+}
+
+#[test]
+fn a_short_chunk_that_is_missing_leaves_the_goal_unchecked() {
+    let chunk = |id: u64| {
+        let mut chunk = Chunk::new(START + 40 * id * MS);
+        chunk.duration_ns = 40 * MS;
+        chunk.pause(1, id, "G1New", START + 40 * id * MS, 10 * MS).bytes()
+    };
+    let met = |ids: &[u64]| {
+        let bytes: Vec<_> = ids.iter().flat_map(|&id| chunk(id)).collect();
+        let options = PausesOptions { goal: "25ms/1s".parse().ok(), ..Default::default() };
+        report(&bytes, options).goal.unwrap().met
+    };
+    assert_eq!([met(&[0, 1]), met(&[0, 1, 2]), met(&[0, 2])], [Some(true), Some(false), None]);
+}
