@@ -5,6 +5,7 @@ pub mod convert;
 mod ctf;
 mod cursor;
 mod damage;
+mod dialect;
 mod ftrace;
 mod input;
 mod interleave;
@@ -120,6 +121,6 @@ fn not_a_trace(input: &Input) -> Error {
              RTEMS records)"
         }
     };
-    let advice = format!("To record one: {}", tracemill_model::HOW_TO_RECORD);
+    let advice = "To record one: sudo tracemill record -d 5s";
     Error::invalid(&input.name, format!("{what}. {advice}"))
 }

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
+use crate::dialect::Tool;
 use crate::filter::Window;
 
 /// Two recordings of one boot disagree on when their clock began by as much as the wall clock
@@ -26,6 +27,10 @@ pub struct TraceInfo {
     pub variant: String,
     /// The machine that recorded.
     pub machine: Machine,
+    /// The program that recorded.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub tool: Tool,
     /// What the times mean.
     pub clock: Clock,
     /// How much of the machine the recording could see.

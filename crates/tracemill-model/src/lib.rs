@@ -8,6 +8,7 @@
 //! and analyses need of them is `#[doc(hidden)]`.
 
 mod context;
+pub mod dialect;
 mod error;
 pub mod filter;
 mod ids;
@@ -39,6 +40,3 @@ pub use temporary::{temporary_file, temporary_file_error};
 pub use text::{Literal, Text, find_nul, printable, until_nul};
 pub use threads::{joined, side_by_side};
 pub use value::{Array, Struct, Value};
-
-/// The command that messages suggest when a trace lacks what an analysis needs.
-pub const HOW_TO_RECORD: &str = "sudo tracemill record -d 5s";

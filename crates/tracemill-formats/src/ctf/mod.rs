@@ -125,8 +125,7 @@ impl Reader {
         };
         let needs_history =
             tellers().any(|notes| notes.needs_history) && tellers().any(Notes::makes_history);
-        let is_kernel = |tracer: &&Arc<Tracer>| tracer.text("domain") == Some("kernel");
-        let main = tracers.iter().find(is_kernel).unwrap_or(&tracers[0]);
+        let main = tracers.iter().find(|tracer| environment::is_kernel(tracer)).unwrap_or(&tracers[0]);
         let version = if traces.iter().any(|trace| trace.metadata.version == Version::V2) {
             "2"
         } else {
@@ -140,6 +139,7 @@ impl Reader {
                 count(traces.len(), "trace")
             ),
             machine: environment::machine(main),
+            tool: environment::tool(main),
             clock,
             view: environment::view(main),
             may_step_back: true,

@@ -21,6 +21,7 @@ mod types;
 
 use std::sync::{Arc, OnceLock};
 
+use tracemill_model::dialect::Tool;
 use tracemill_model::words::counted;
 use tracemill_model::{
     Batch, Condenser, Error, Packet, Registry, Result, Source, SymbolTable, Symbols, TraceInfo,
@@ -82,6 +83,7 @@ impl Reader {
         let info = TraceInfo {
             variant: layout.variant(),
             machine: options.machine(),
+            tool: Tool::TraceCmd,
             clock: timing.clock(),
             view: if chosen.is_some() { View::Threads } else { survey.view() },
             records: options.others.clone(),

@@ -11,6 +11,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use rustc_hash::FxHashSet;
+use tracemill_model::dialect::Dialect;
 use tracemill_model::{
     Anchor, ByteOrder, Entry, EventType, Extent, Field, Int, Kind, PayloadInt, Registry, Scope,
     SymbolTable, Text,
@@ -20,6 +21,7 @@ use super::clock::Timing;
 use super::layout::Layout;
 use super::messages::{self, Printk};
 use super::names::Naming;
+use crate::dialect::{OUTSIDE, REPEAT};
 use crate::tracefs::{Abi, Catalog};
 
 pub const UNDESCRIBED: &str = "ftrace:undescribed";
@@ -133,7 +135,8 @@ impl Types {
         let prev = event_type.field("prev_pid").and_then(Field::as_payload_int);
         let outside = prev.filter(|_| has_outsiders).map(|prev| {
             let mut outside = event_type.clone();
-            outside.fields.insert(0, flag("common_outside"));
+            outside.fields.insert(0, flag(OUTSIDE));
+            outside.dialect = None;
             (prev, self.register(outside, None, None))
         });
         let index = self.register(event_type, printk, outside);
@@ -179,9 +182,10 @@ impl Types {
         let added = [
             ticks.clone(),
             self.has_instances.then(|| context(Anchor::Block, name)),
-            is_repeat.then(|| flag("common_repeat")),
+            is_repeat.then(|| flag(REPEAT)),
         ];
         event_type.fields.splice(..0, added.into_iter().flatten());
+        event_type.dialect.take_if(|_| is_repeat);
         event_type.roles.tid = event_type.field("common_pid").cloned();
         (event_type.roles.ticks, event_type.untimed) = (ticks, !self.is_timed);
     }
@@ -233,5 +237,5 @@ fn undescribed(order: ByteOrder) -> EventType {
         Field::integer("id", 0, Int::new(2, false, order)),
         Field::new("raw", 8, Extent::Rest, Kind::Bytes),
     ];
-    EventType { name: UNDESCRIBED.into(), fields, ..EventType::default() }
+    EventType { name: UNDESCRIBED.into(), fields, dialect: Some(Dialect::Linux), ..EventType::default() }
 }

@@ -9,6 +9,7 @@
 
 use std::sync::Arc;
 
+use tracemill_model::dialect::Dialect;
 use tracemill_model::{
     Anchor, ByteOrder, Entry, EventType, Extent, Field, Int, Kind, Roles, Scope, SidebandRecord,
 };
@@ -60,7 +61,9 @@ pub fn event_type(name: &str, layout: &Layout) -> EventType {
         None => Field::new(name, offset as u32, Extent::Indirect, Kind::Text),
     });
     let fields = [cycles].into_iter().chain(payload).collect();
-    EventType { name: name.into(), fields, roles, ..EventType::default() }
+    let mut event_type = EventType { name: name.into(), fields, roles, ..EventType::default() };
+    crate::dialect::declare(&mut event_type, Dialect::Ltt);
+    event_type
 }
 
 impl Rewriter {

@@ -2,6 +2,7 @@
 //! payload, and decodes nothing else.
 
 use rustc_hash::FxHashMap;
+use tracemill_model::dialect::Dialect;
 use tracemill_model::{
     Anchor, ByteOrder, Entry, EventType, Field, IdMap, Int, Mapping, Registry, SidebandRecord,
     Update,
@@ -105,7 +106,7 @@ impl Decoder {
                 EventType { name, ..EventType::default() }
             });
             if !has_payload {
-                (event_type.fields, event_type.template) = Default::default();
+                event_type = EventType { name: event_type.name, ..EventType::default() };
             }
             event_type.untimed = known.layout.time.is_none();
             known.layout.describe(&mut event_type, has_format);
@@ -319,6 +320,7 @@ impl Decoder {
             let untimed = stamp.time_ns.is_none();
             let mut event_type =
                 EventType { name: name.into(), untimed, auxiliary: true, ..EventType::default() };
+            event_type.dialect = Some(Dialect::Linux);
             if record.kind == kind::SWITCH_CPU_WIDE {
                 let id = |(name, at)| {
                     Field::integer(format!("{other}_{name}"), at, Int::new(4, true, self.order))

@@ -28,6 +28,7 @@ pub mod write;
 
 use std::io::Read;
 
+use tracemill_model::dialect::Tool;
 use tracemill_model::{Batch, ByteOrder, Condenser, Error, Registry, Result, Source, TraceInfo};
 
 use self::chunks::ChunkMaker;
@@ -234,6 +235,10 @@ impl Source for Reader {
         damage.added_to(TraceInfo {
             variant: format!("{}, {}{compression}", self.mode, metadata.order),
             machine: metadata.machine.clone(),
+            tool: match &metadata.machine.recorder {
+                Some(recorder) if recorder.starts_with("tracemill ") => Tool::Tracemill,
+                _ => Tool::Perf,
+            },
             clock: metadata.clock(),
             view: metadata.view(),
             has_every_cpu: true,

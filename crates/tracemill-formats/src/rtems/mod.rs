@@ -25,6 +25,7 @@ mod warnings;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use tracemill_model::dialect::Tool;
 use tracemill_model::words::counted;
 use tracemill_model::{Batch, Condenser, Damage, Error, Registry, Result, Source, TraceInfo};
 
@@ -81,7 +82,7 @@ impl Reader {
             }
         };
         // A reboot ends a connection, and `--to` must be able to end the reading of one.
-        let info = TraceInfo { may_step_back: live.is_none(), ..info };
+        let info = TraceInfo { may_step_back: live.is_none(), tool: Tool::Rtems, ..info };
         let (damage, batches) = (Damages::default(), Batches::new(registry));
         let mut reader = Self {
             info,

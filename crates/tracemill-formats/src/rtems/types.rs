@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use tracemill_model::dialect::Dialect;
 use tracemill_model::{ByteOrder, EventType, Extent, Field, Int, Kind, Label, Registry, Scope};
 
 use super::numbering::{NUMBERS, Numbering};
@@ -116,6 +117,7 @@ fn event_type(name: &str, payload: Vec<Field>) -> EventType {
         ..EventType::default()
     };
     (event_type.roles.tid, event_type.roles.ticks) = (Some(executing), Some(cycles));
+    crate::dialect::declare(&mut event_type, Dialect::Rtems);
     event_type
 }
 

@@ -5,6 +5,7 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
+use tracemill_model::dialect::Dialect;
 use tracemill_model::{EventType, printable};
 
 use super::format::Format;
@@ -66,7 +67,11 @@ impl Catalog {
         let (system, format) = self.find(id)?;
         let name = format!("{}:{}", printable(system), format.name);
         let template = print_fmt::compile(format, self.0.abi, &self.0.strings);
-        Some(EventType { name, fields: format.fields.clone(), template, ..EventType::default() })
+        let mut event_type = EventType { name, fields: format.fields.clone(), template, ..EventType::default() };
+        if event_type.field("common_pid").is_some() {
+            crate::dialect::declare(&mut event_type, Dialect::Linux);
+        }
+        Some(event_type)
     }
 
     /// Whether [`Catalog::event_type`] has a type for `id`.

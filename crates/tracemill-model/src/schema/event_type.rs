@@ -6,6 +6,7 @@ use std::sync::Arc;
 use wildmatch::WildMatch;
 
 use super::{Accesses, Anchor, ByteOrder, EventClass, Field, Int, Kind, Scope};
+use crate::dialect::{Dialect, TaskStates};
 use crate::{Event, Symbols, Text};
 
 /// The name and layout of a kind of event.
@@ -26,6 +27,15 @@ pub struct EventType {
     /// Whether the recorder adds these by itself, as perf does its switch records. Analyses use
     /// them, but they are not counted as events, and are listed only when asked for by name.
     pub auxiliary: bool,
+    /// How the scheduler analyses are to read it. With none, they pass it over.
+    #[doc(hidden)]
+    pub dialect: Option<Dialect>,
+    /// For a switch, what its `prev_state` means.
+    #[doc(hidden)]
+    pub task_states: Option<Arc<dyn TaskStates>>,
+    /// For a soft interrupt, the name of each `vec` that is known.
+    #[doc(hidden)]
+    pub softirq_names: Vec<Option<String>>,
     /// What else the trace declares of it, in a format that describes itself.
     #[doc(hidden)]
     pub class: Option<EventClass>,

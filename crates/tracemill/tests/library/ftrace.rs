@@ -95,6 +95,20 @@ fn events_that_a_full_ring_refused_are_a_loss() {
 }
 
 #[test]
+fn a_ctf_copy_has_the_waits_and_the_advice_of_its_source() {
+    let truth = plain_history(1000);
+    let t = shaped((6, "none"), Options::new()).replaying_in("first", &truth);
+    let bytes = t.replaying_in("second", &truth).bytes();
+    let copy = crate::ctf::support::converted(&mut open(&bytes), &Default::default());
+    assert_has_the_waits_of(&truth, &mut copy.open());
+    for mut trace in [open(&bytes), copy.open()] {
+        let latency = Latency::of(&mut trace, &LatencyOptions::default()).unwrap();
+        let reason = latency.coverage.absent.interrupt_time.unwrap();
+        assert!(reason.ends_with("added to trace-cmd record"), "{reason}");
+    }
+}
+
+#[test]
 fn instances_merge_and_a_tracepoint_in_two_is_followed_once() {
     let truth = plain_history(1000);
     for shape in SHAPES {

@@ -8,7 +8,7 @@ use tracemill_model::filter::{ancestors, is_within};
 use super::blockers::BlockerTable;
 use super::cause::Cause;
 use super::quota::Throttles;
-use crate::sched::state::tool::Tool;
+use crate::sched::state::tool::Remedies;
 
 /// Some threads that a quota may have stopped unseen.
 pub(crate) struct UnseenQuota {
@@ -46,7 +46,7 @@ impl UnseenQuota {
     }
 
     /// Why the trace does not show when, and the remedy.
-    pub fn reason(throttles: &Throttles, tool: Tool) -> String {
+    pub fn reason(throttles: &Throttles, tool: Remedies) -> String {
         let unfitted = || {
             "a cgroup seems throttled, but it does not show when. `tracemill monitor` counts throttling from cpu.stat.".into()
         };

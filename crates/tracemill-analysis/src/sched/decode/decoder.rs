@@ -213,7 +213,7 @@ impl Interner {
             EventDecoder::Nothing => SchedEvent::Nothing,
             EventDecoder::Switch { prev, states, next } => SchedEvent::Switch {
                 prev: Some(self.sight(prev.read(event, payload)?, Some(event))),
-                state: states.read(event, payload)?,
+                state: states.read(payload)?,
                 next: self.sight(next.read(event, payload)?, None),
             },
             EventDecoder::Wakeup { succeeded: Some(succeeded), .. }
@@ -268,7 +268,7 @@ impl Interner {
             },
             EventDecoder::Departure { prev, states } => SchedEvent::SwitchOut(
                 self.sight(prev.read(event, payload)?, Some(event)),
-                states.read(event, payload)?,
+                states.read(payload)?,
             ),
             EventDecoder::SwitchIn => {
                 SchedEvent::SwitchIn(self.sight(unnamed(event.tid()?), Some(event)))

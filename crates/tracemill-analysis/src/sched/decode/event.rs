@@ -2,6 +2,8 @@
 
 use tracemill_model::Digest;
 
+pub use tracemill_model::dialect::{PrevState, State};
+
 use super::dialect::Stage;
 use super::tables::TaskId;
 
@@ -114,50 +116,6 @@ impl SchedEvent {
     #[inline(always)]
     pub fn is_switch(self) -> bool {
         matches!(self, Self::Switch { .. } | Self::SwitchIn(_) | Self::SwitchOut(..))
-    }
-}
-
-/// What a thread was last seen to do. A wakeup does not change it: see [`Wake`].
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum State {
-    #[default]
-    Unknown,
-    /// Made, but not yet run.
-    New,
-    Running,
-    /// Left its CPU though it wanted to run on.
-    Runnable,
-    /// The same, but perhaps on its way to sleep, so that a wakeup can still come.
-    Preempted,
-    Sleeping,
-    Uninterruptible,
-    Dead,
-}
-
-impl State {
-    /// In the order of their numbers.
-    pub const ALL: [Self; 8] = [
-        Self::Unknown,
-        Self::New,
-        Self::Running,
-        Self::Runnable,
-        Self::Preempted,
-        Self::Sleeping,
-        Self::Uninterruptible,
-        Self::Dead,
-    ];
-}
-
-/// The state in which a thread leaves its CPU, and the producer's letter for it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct PrevState {
-    pub state: State,
-    pub letter: u8,
-}
-
-impl From<State> for PrevState {
-    fn from(state: State) -> Self {
-        Self { state, letter: b"???RRSDX"[state as usize] }
     }
 }
 

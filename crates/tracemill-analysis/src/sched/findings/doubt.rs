@@ -8,7 +8,7 @@ use super::verdict::Case;
 use crate::sched::causes::cause::{Cause, Share};
 use crate::sched::causes::quota::QuotaBlindSpot;
 use crate::sched::causes::unseen_quota::UnseenQuota;
-use crate::sched::state::tool::Tool;
+use crate::sched::state::tool::Remedies;
 
 const SYMBOLS: &str =
     "copy /proc/kallsyms, as root, from the machine that recorded, and give it with --kallsyms";
@@ -17,7 +17,7 @@ const LONGEST_WAKING_NS: u64 = 10_000_000;
 
 impl QuotaBlindSpot {
     /// Why the trace cannot tell a quota from contention, and the remedy.
-    pub fn reason(self, tool: Tool) -> String {
+    pub fn reason(self, tool: Remedies) -> String {
         match self {
             Self::NoTimers => format!("it has no timer events. {}", tool.for_no_timers()),
             Self::NoSymbols => format!("its timers have no names. To name them, {SYMBOLS}."),

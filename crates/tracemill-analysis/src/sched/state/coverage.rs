@@ -5,7 +5,7 @@ use tracemill_model::filter::Window;
 use tracemill_model::words::{counted, duration, grouped, percent};
 use tracemill_model::{Error, Losses, Result, TraceInfo, View};
 
-use super::tool::Tool;
+use super::tool::{Remedies, Tool};
 use super::tracker::Tracker;
 use crate::sched::decode::dialect::Limits;
 use crate::sched::stats::table::Totals;
@@ -53,7 +53,7 @@ pub struct Coverage {
     #[serde(skip)]
     pub(crate) is_cut_by_window: bool,
     #[serde(skip)]
-    pub(crate) tool: Tool,
+    pub(crate) tool: Remedies,
 }
 
 /// For each figure that a trace cannot support, the reason.
@@ -83,7 +83,7 @@ impl Absent {
     }
 
     pub(crate) fn new(tracker: &Tracker, info: &TraceInfo) -> Self {
-        let (seen, view, tool) = (&tracker.seen, &info.view, Tool::of(info));
+        let (seen, view, tool) = (&tracker.seen, &info.view, Remedies(info.tool));
         let limits = tracker.machine.tables.limits;
         let remedy = |problem: &str| Some(format!("{problem}. {}", tool.for_partial_view()));
         let only = match view {
@@ -188,7 +188,7 @@ impl Coverage {
                 .map(|end_ns| end_ns + 1),
             has_every_cpu: !lacks_a_cpu && !matches!(info.view, View::Cpus(_)),
             is_cut_by_window: false,
-            tool: Tool::of(info),
+            tool: Remedies(info.tool),
         };
         if hidden_ns > 0 && coverage.covered == 0.0 {
             let reason = format!("events are missing all through it. {}", coverage.remedy());
@@ -276,7 +276,7 @@ pub(crate) fn no_switches(infos: &[TraceInfo], window: Window, tracker: &Tracker
          recording of the same events from the same boot, with --formats-from OTHER.data"
             .into()
     } else if infos.iter().all(|info| info.clock.frequency_hz == 0) {
-        let remedy = match infos.iter().all(|info| Tool::of(info) == Tool::TraceCmd) {
+        let remedy = match infos.iter().all(|info| info.tool == Tool::TraceCmd) {
             true => ". Record again with a clock that counts nanoseconds: trace-cmd record -C mono",
             false => "",
         };
@@ -291,7 +291,7 @@ pub(crate) fn no_switches(infos: &[TraceInfo], window: Window, tracker: &Tracker
         let kernels = infos.iter().find(|info| info.view != View::Program);
         format!(
             "it has no scheduler events (sched:sched_switch, with its fields and CPU). {}",
-            kernels.map_or(Tool::Other, Tool::of).for_no_switches()
+            Remedies(kernels.map_or(Tool::Other, |info| info.tool)).for_no_switches()
         )
     };
     Error::invalid(paths.join(", "), problem)

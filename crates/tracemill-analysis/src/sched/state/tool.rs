@@ -1,51 +1,30 @@
 //! How to record what a trace lacks, in the terms of the tool that recorded it.
 
-use tracemill_model::{HOW_TO_RECORD, TraceInfo};
+pub(crate) use tracemill_model::dialect::Tool;
 
-/// The program that recorded a trace.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Tool {
-    Tracemill,
-    Perf,
-    TraceCmd,
-    Lttng,
-    Rtems,
-    Other,
-}
+const HOW_TO_RECORD: &str = "sudo tracemill record -d 5s";
 
-impl Tool {
-    /// A conversion keeps the recorder's name, so that counts before the format.
-    pub fn of(info: &TraceInfo) -> Self {
-        let recorder = info.machine.recorder.as_deref().unwrap_or(info.format);
-        match recorder.split(' ').next().unwrap_or_default() {
-            // With no command line, tracemill has only converted it.
-            "tracemill" if info.format == "perf" || info.machine.command.is_some() => {
-                Self::Tracemill
-            }
-            "perf" | "simpleperf" => Self::Perf,
-            "trace-cmd" | "ftrace" => Self::TraceCmd,
-            "lttng-modules" => Self::Lttng,
-            "RTEMS" => Self::Rtems,
-            _ => Self::Other,
-        }
-    }
+/// The sentences of advice for the user of a tool.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Remedies(pub Tool);
 
+impl Remedies {
     pub fn for_lost_events(self) -> String {
-        let how = match self {
-            Self::Tracemill => ": tracemill record --buffer 64M",
-            Self::Perf => ": perf record -m 64M",
-            Self::TraceCmd => ": trace-cmd record -b 65536",
-            Self::Lttng => ": lttng enable-channel --subbuf-size 8M --num-subbuf 8",
-            Self::Rtems => ": raise CONFIGURE_RECORD_PER_PROCESSOR_ITEMS",
-            Self::Other => "",
+        let how = match self.0 {
+            Tool::Tracemill => ": tracemill record --buffer 64M",
+            Tool::Perf => ": perf record -m 64M",
+            Tool::TraceCmd => ": trace-cmd record -b 65536",
+            Tool::Lttng => ": lttng enable-channel --subbuf-size 8M --num-subbuf 8",
+            Tool::Rtems => ": raise CONFIGURE_RECORD_PER_PROCESSOR_ITEMS",
+            Tool::Other => "",
         };
         format!("Record with larger buffers{how}")
     }
 
     pub fn for_partial_view(self) -> String {
-        match self {
-            Self::Tracemill => format!("Record without --own-only and -e: {HOW_TO_RECORD}"),
-            Self::Rtems => self.for_lost_events(),
+        match self.0 {
+            Tool::Tracemill => format!("Record without --own-only and -e: {HOW_TO_RECORD}"),
+            Tool::Rtems => self.for_lost_events(),
             _ => format!("Record the whole machine: {HOW_TO_RECORD}"),
         }
     }
@@ -67,31 +46,31 @@ impl Tool {
     }
 
     fn for_missing_events(self, perf: &str, trace_cmd: &str, lttng: &str) -> String {
-        match self {
-            Self::Tracemill => format!("Record without -e: {HOW_TO_RECORD}"),
-            Self::Perf => {
+        match self.0 {
+            Tool::Tracemill => format!("Record without -e: {HOW_TO_RECORD}"),
+            Tool::Perf => {
                 format!("Record with {perf} added to perf record -a, or with: {HOW_TO_RECORD}")
             }
-            Self::TraceCmd => format!("Record with {trace_cmd} added to trace-cmd record"),
-            Self::Lttng => format!("Record them too: lttng enable-event --kernel {lttng}"),
-            Self::Rtems => "Define CONFIGURE_RECORD_EXTENSIONS_ENABLED in the application".into(),
-            Self::Other => format!("To record them: {HOW_TO_RECORD}"),
+            Tool::TraceCmd => format!("Record with {trace_cmd} added to trace-cmd record"),
+            Tool::Lttng => format!("Record them too: lttng enable-event --kernel {lttng}"),
+            Tool::Rtems => "Define CONFIGURE_RECORD_EXTENSIONS_ENABLED in the application".into(),
+            Tool::Other => format!("To record them: {HOW_TO_RECORD}"),
         }
     }
 
     pub fn for_no_cgroups(self) -> String {
-        match self {
-            Self::Tracemill => {
+        match self.0 {
+            Tool::Tracemill => {
                 "Recording them needs Linux 5.7 with CONFIG_CGROUP_PERF, and no --own-only".into()
             }
-            Self::Rtems => "RTEMS has none".into(),
+            Tool::Rtems => "RTEMS has none".into(),
             _ => format!("Record them with: {HOW_TO_RECORD}"),
         }
     }
 
     pub fn for_no_timers(self) -> String {
-        match self {
-            Self::Tracemill => "tracemill records them unless -e is given or /proc/kallsyms hides \
+        match self.0 {
+            Tool::Tracemill => "tracemill records them unless -e is given or /proc/kallsyms hides \
                 its addresses: run it as root, with kernel.kptr_restrict below 2."
                 .into(),
             _ => format!("Record with: {HOW_TO_RECORD}"),
@@ -101,8 +80,8 @@ impl Tool {
     /// For a recording of `duration_ns` that shows too few of a quota's periods.
     pub fn for_few_periods(self, duration_ns: u64) -> String {
         let seconds = (2 * duration_ns.div_ceil(1_000_000_000)).max(5);
-        match self {
-            Self::Tracemill => format!("Record for longer, such as {seconds} s."),
+        match self.0 {
+            Tool::Tracemill => format!("Record for longer, such as {seconds} s."),
             _ => {
                 format!("Record for longer, and with cpu.stat: sudo tracemill record -d {seconds}s")
             }

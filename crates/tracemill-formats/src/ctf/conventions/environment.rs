@@ -1,5 +1,6 @@
 //! The settings in a trace's environment that mean something to the model, read and written.
 
+use tracemill_model::dialect::Tool;
 use tracemill_model::{Machine, Setting, TraceInfo, Tracer, Update, View};
 
 const RECORDED: &str = "recorded";
@@ -9,6 +10,29 @@ const SYMBOL: &str = "symbol_at_";
 const SOURCE_DAMAGE: &str = "source_damage";
 /// Only a trace that we made from another format has this.
 pub const CONVERTED_BY: &str = "converted_by";
+/// The first word of each recorder's name.
+const TOOLS: [(&str, Tool); 5] = [
+    ("tracemill", Tool::Tracemill),
+    ("perf", Tool::Perf),
+    ("simpleperf", Tool::Perf),
+    ("trace-cmd", Tool::TraceCmd),
+    ("lttng-modules", Tool::Lttng),
+];
+
+pub fn is_kernel(tracer: &Tracer) -> bool {
+    tracer.text("domain") == Some("kernel")
+}
+
+/// `rtems-record-lttng` marks its conversions so, and we do the same.
+pub fn is_rtems(tracer: &Tracer) -> bool {
+    tracer.text("hostname") == Some("RTEMS")
+}
+
+pub fn tool(tracer: &Tracer) -> Tool {
+    let recorder = machine(tracer).recorder.unwrap_or_default();
+    let known = TOOLS.iter().find(|(name, _)| recorder.split(' ').next() == Some(name));
+    if is_rtems(tracer) { Tool::Rtems } else { known.map_or(Tool::Other, |&(_, tool)| tool) }
+}
 
 pub fn is_lttng(tracer: &Tracer) -> bool {
     tracer.text("tracer_name").is_some_and(|name| name.starts_with("lttng"))
@@ -30,8 +54,10 @@ pub fn machine(tracer: &Tracer) -> Machine {
         ["tracer_major", "tracer_minor", "tracer_patchlevel"].map(|key| tracer.number(key));
     let version: Vec<_> =
         numbers.iter().map_while(|number| number.map(|n| n.to_string())).collect();
+    // The tracer that a conversion names is not what recorded its source.
     let recorder = tracer
         .text("tracer_name")
+        .filter(|_| tracer.text(CONVERTED_BY).is_none())
         .map(|name| format!("{name} {}", version.join(".")).trim().into());
     Machine {
         host: text(&["hostname", "host"]),
@@ -43,15 +69,17 @@ pub fn machine(tracer: &Tracer) -> Machine {
     }
 }
 
-/// The settings from which [`machine`] gives `machine` again.
-pub fn of_machine(machine: &Machine) -> impl Iterator<Item = (String, Setting)> {
+/// The settings from which [`machine`] and [`tool`] give those of `info` again.
+pub fn of_machine(info: &TraceInfo) -> impl Iterator<Item = (String, Setting)> {
+    let (machine, tool) = (&info.machine, TOOLS.iter().find(|(_, tool)| *tool == info.tool));
+    let recorder = machine.recorder.clone().or(tool.map(|&(name, _)| name.into()));
     let text = |text: &Option<String>| text.clone().map(Setting::Text);
     let settings = [
         ("hostname", text(&machine.host)),
         ("kernel_release", text(&machine.kernel)),
         ("machine", text(&machine.arch)),
         ("online_cpus", machine.cpus.map(|count| Setting::Number(count.into()))),
-        ("recorder", text(&machine.recorder)),
+        ("recorder", text(&recorder)),
         ("recorder_command", text(&machine.command)),
     ];
     settings.into_iter().filter_map(|(key, setting)| Some((key.into(), setting?)))

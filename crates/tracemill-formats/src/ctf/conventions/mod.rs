@@ -6,10 +6,12 @@ pub mod environment;
 mod kernel;
 mod notes;
 
-use tracemill_model::{EventType, Field, Kind, PayloadInt, Scope, StreamClass};
+use tracemill_model::dialect::Dialect;
+use tracemill_model::{EventType, Field, Kind, PayloadInt, Scope, StreamClass, Tracer};
 
 pub use self::kernel::STATE_SETTING;
 pub use self::notes::{Memory, News, Notes};
+use crate::dialect::{OUTSIDE, REPEAT, declare};
 
 /// The name of an event that has none, as Babeltrace shows it.
 pub const UNNAMED: &str = "<unknown>";
@@ -36,6 +38,20 @@ fn context<'a>(event_type: &'a EventType, names: &[&str]) -> Option<&'a Field> {
     })
 }
 
+/// CTF does not say whose events these are, so this goes by the settings and the names.
+fn dialect(event_type: &EventType, tracer: &Tracer) -> Option<Dialect> {
+    let (name, has) = (&event_type.name, |field| event_type.field(field).is_some());
+    let is_kernel = environment::is_kernel(tracer) || name.starts_with("sched_");
+    Some(match () {
+        _ if environment::is_rtems(tracer) => Dialect::Rtems,
+        _ if has(REPEAT) || has(OUTSIDE) => return None,
+        _ if is_kernel && !name.contains(':') => Dialect::Lttng,
+        _ if has("common_pid") || event_type.auxiliary => Dialect::Linux,
+        _ if name.starts_with("kernel.") => Dialect::Ltt,
+        _ => return None,
+    })
+}
+
 /// Fills in what `event_type` says about its thread, and gives what to take note of in its events.
 pub fn interpret(event_type: &mut EventType, stream: &StreamClass) -> Option<Notes> {
     let number = |names| {
@@ -49,5 +65,8 @@ pub fn interpret(event_type: &mut EventType, stream: &StreamClass) -> Option<Not
     (roles.tid, roles.pid, roles.cgroup, roles.call_chain) = (tid, pid, cgroup, call_chain);
     event_type.auxiliary = environment::is_auxiliary(&stream.tracer, &event_type.name);
     event_type.template = kernel::labels(event_type, &stream.tracer);
+    if let Some(dialect) = dialect(event_type, &stream.tracer) {
+        declare(event_type, dialect);
+    }
     Notes::new(event_type, packet_cpu(&stream.fields).is_some())
 }

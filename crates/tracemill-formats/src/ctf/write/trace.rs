@@ -149,7 +149,7 @@ impl OutputTrace {
                 let all = tracer
                     .into_iter()
                     .chain([own(environment::CONVERTED_BY)])
-                    .chain(environment::of_machine(&info.machine));
+                    .chain(environment::of_machine(info));
                 all.chain(std::mem::take(&mut self.settings)).collect()
             }
         };

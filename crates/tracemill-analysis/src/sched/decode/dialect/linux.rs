@@ -1,18 +1,19 @@
-//! The kernel's own tracepoints, as perf and ftrace record them, and perf's switch records.
+//! The kernel's own tracepoints, as perf, ftrace and LTTng record them, and perf's switch records.
 
-use tracemill_model::{Event, EventType, PayloadInt, Types, View, printable};
+use tracemill_model::dialect::Dialect;
+use tracemill_model::{Event, EventType, Field, PayloadInt, Scope, Types, View, printable};
 
-use super::{EventDecoder, Stage, State, States, ThreadFields, lttng};
+use super::{EventDecoder, Stage, State, States, ThreadFields};
 
 /// How a tracer names the kernel's tracepoints and their fields.
-pub(super) struct Vocabulary {
+struct Vocabulary {
     /// The kernel's own subsystem and name for an event.
-    pub tracepoint: fn(&str) -> Option<(&str, &str)>,
+    tracepoint: fn(&str) -> Option<(&str, &str)>,
     /// How the name of a field that holds a thread ends.
-    pub thread: &'static str,
+    thread: &'static str,
     /// What it subtracts from the kernel's priorities.
-    pub prio_offset: i16,
-    pub running: fn(&EventType) -> Option<PayloadInt>,
+    prio_offset: i16,
+    running: fn(&EventType) -> Option<PayloadInt>,
 }
 
 const KERNEL: Vocabulary = Vocabulary {
@@ -22,11 +23,35 @@ const KERNEL: Vocabulary = Vocabulary {
     running: |event_type| event_type.field("common_pid")?.as_payload_int(),
 };
 
-/// `None` for what is no tracepoint.
+/// LTTng's names have changed over its versions.
+const LTTNG: Vocabulary = Vocabulary {
+    tracepoint: |name| {
+        let after = |prefix| name.strip_prefix(prefix);
+        Some(match name.split_once('_')?.0 {
+            subsystem @ ("sched" | "ipi") => (subsystem, name),
+            "irq" => {
+                ("irq", after("irq_").filter(|rest| rest.starts_with("softirq")).unwrap_or(name))
+            }
+            "softirq" => ("irq", name),
+            "timer" | "hrtimer" => ("timer", after("timer_").unwrap_or(name)),
+            _ => ("irq_vectors", after("x86_irq_vectors_")?),
+        })
+    },
+    thread: "tid",
+    prio_offset: 100,
+    // The running thread is there only if it was added as a context, or the trace is a conversion.
+    running: |event_type| {
+        let is_context = |field: &&Field| field.name == "tid" && field.scope != Scope::Payload;
+        let context = || event_type.fields.iter().find(is_context);
+        event_type.field("common_pid").or_else(context)?.as_payload_int()
+    },
+};
+
 fn vocabulary(event_type: &EventType) -> Option<Vocabulary> {
-    match lttng::is_spoken(event_type) {
-        true => Some(lttng::VOCABULARY),
-        false => (KERNEL.running)(event_type).map(|_| KERNEL),
+    match event_type.dialect? {
+        Dialect::Linux => Some(KERNEL),
+        Dialect::Lttng => Some(LTTNG),
+        _ => None,
     }
 }
 
@@ -50,11 +75,7 @@ pub(super) fn decoder(
         });
         return Some((decoder?, None));
     }
-    // Two of ftrace's buffers may record one tracepoint, which must be followed only once. And its
-    // recording of some threads has only a few of the switches from the others.
-    let is_marked =
-        ["common_repeat", "common_outside"].iter().any(|f| event_type.field(f).is_some());
-    let words = vocabulary(event_type).filter(|_| !is_marked)?;
+    let words = vocabulary(event_type)?;
     let running = (words.running)(event_type);
     let decoder = match tracepoint(event_type, &words, has) {
         Some(EventDecoder::Switch { prev, states, .. }) if is_narrow => {
@@ -108,7 +129,7 @@ fn tracepoint(
     Some(match (subsystem, name) {
         ("sched", "sched_switch") => EventDecoder::Switch {
             prev: thread("prev_")?,
-            states: States::new(field("prev_state")?, classify),
+            states: States::new(event_type)?,
             next: thread("next_")?,
         },
         ("sched", "sched_waking") => wakeup(Stage::Waking)?,
@@ -144,31 +165,12 @@ fn tracepoint(
     })
 }
 
-/// The numbers change with the kernel, so this goes by the letters of its own `print fmt`.
-fn classify(switch: &EventType, value: i64) -> State {
-    let label = switch.template.as_ref().and_then(|template| template.label("prev_state", value));
-    match label.as_deref() {
-        _ if value == 0 => State::Runnable,
-        Some(label) if label.starts_with('R') || label.ends_with('+') => State::Preempted,
-        // Some 4.14 kernels store an index, and so print these impossible pairs for exits.
-        Some("S|T" | "D|T") => State::Dead,
-        Some(label) if label.contains(['X', 'Z', 'x']) => State::Dead,
-        // `N` marks an idle kernel thread's sleep on kernels that have no `I`.
-        Some(label) if label.contains('D') && !label.contains('N') => State::Uninterruptible,
-        Some(_) => State::Sleeping,
-        // With no letters, only the two lowest bits have always meant the same.
-        None if value & 1 != 0 => State::Sleeping,
-        None if value & 2 != 0 => State::Uninterruptible,
-        None => State::Unknown,
-    }
-}
-
 fn interrupt_name(event: &Event<'_>) -> String {
     let event_type = event.event_type();
     let name = match (event.get("irq"), event.get("name"), event.get("vec")) {
         (Some(irq), Some(name), _) => format!("irq {irq} {name}"),
         (_, _, Some(vector)) => {
-            let label = || event_type.template.as_ref()?.label("vec", vector.as_i64()?);
+            let label = || event_type.softirq_names.get(vector.as_u64()? as usize)?.clone();
             format!("softirq {}", label().unwrap_or_else(|| vector.to_string()))
         }
         _ => kernel_name(event_type).unwrap_or_default().1.trim_end_matches("_entry").into(),

@@ -2,7 +2,7 @@
 
 use tracemill_model::{Event, EventType, Types};
 
-use super::{EventDecoder, Stage, State, States, ThreadFields};
+use super::{EventDecoder, Stage, States, ThreadFields};
 
 pub(super) fn decoder(event_type: &EventType, types: &Types) -> Option<EventDecoder> {
     let name = event_type.name.strip_prefix("kernel.")?;
@@ -19,7 +19,7 @@ pub(super) fn decoder(event_type: &EventType, types: &Types) -> Option<EventDeco
     Some(match name {
         "sched_schedule" => EventDecoder::Switch {
             prev: thread("prev_pid")?,
-            states: States::new(field("prev_state")?, classify),
+            states: States::new(event_type)?,
             next: thread("next_pid")?,
         },
         "sched_try_wakeup" => wakeup(Stage::Queued)?,
@@ -42,18 +42,6 @@ pub(super) fn decoder(event_type: &EventType, types: &Types) -> Option<EventDeco
         "softirq_exit" if has_softirqs() => EventDecoder::InterruptExit,
         _ => return None,
     })
-}
-
-/// The bits of Linux 2.6, which has none for a preemption.
-fn classify(_: &EventType, state: i64) -> State {
-    const UNINTERRUPTIBLE: i64 = 2;
-    const ZOMBIE_OR_DEAD: i64 = 16 | 32 | 64;
-    match state {
-        0 => State::Runnable,
-        _ if state & ZOMBIE_OR_DEAD != 0 => State::Dead,
-        _ if state & UNINTERRUPTIBLE != 0 => State::Uninterruptible,
-        _ => State::Sleeping,
-    }
 }
 
 /// The soft interrupts were numbered anew in 2.6.32, and a trace does not say which kernel it is of.

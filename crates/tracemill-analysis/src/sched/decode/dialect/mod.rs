@@ -2,14 +2,13 @@
 
 mod linux;
 mod ltt;
-mod lttng;
 mod rtems;
 
 use std::ops::Range;
+use std::sync::Arc;
 
+use tracemill_model::dialect::{Dialect, PrevState, State, TaskStates};
 use tracemill_model::{Event, EventType, Field, PayloadInt, Types, View};
-
-use super::event::{PrevState, State};
 
 /// A thread as an event names it.
 #[derive(Clone, Copy, Debug)]
@@ -101,33 +100,21 @@ pub(crate) struct States {
     /// Numbers that have been seen, each in the slot of its bit length. States are single bits,
     /// so they hardly ever share a slot.
     known: Box<[Option<(i64, PrevState)>; 65]>,
-    classify: fn(&EventType, i64) -> State,
+    table: Arc<dyn TaskStates>,
 }
 
 impl States {
-    fn new(field: PayloadInt, classify: fn(&EventType, i64) -> State) -> Self {
-        Self { field, known: Box::new([None; 65]), classify }
+    fn new(switch: &EventType) -> Option<Self> {
+        let field = switch.field("prev_state")?.as_payload_int()?;
+        Some(Self { field, known: Box::new([None; 65]), table: switch.task_states.clone()? })
     }
 
     #[inline(always)]
-    pub fn read(&mut self, event: &Event<'_>, payload: &[u8]) -> Option<PrevState> {
+    pub fn read(&mut self, payload: &[u8]) -> Option<PrevState> {
         let value = self.field.read(payload)?;
         let slot = &mut self.known[value.leading_zeros() as usize];
         slot.take_if(|(known, _)| *known != value);
-        let prev_state = || {
-            let (switch, classify) = (event.event_type(), self.classify);
-            let label =
-                switch.template.as_ref().and_then(|template| template.label("prev_state", value));
-            let prev_state = PrevState::from(classify(switch, value));
-            PrevState {
-                letter: label
-                    .and_then(|label| label.bytes().next())
-                    .filter(u8::is_ascii_alphabetic)
-                    .unwrap_or(prev_state.letter),
-                ..prev_state
-            }
-        };
-        Some(slot.get_or_insert_with(|| (value, prev_state())).1)
+        Some(slot.get_or_insert_with(|| (value, self.table.get(value))).1)
     }
 }
 
@@ -216,18 +203,19 @@ pub(crate) struct Rule {
 impl Rule {
     /// The rule for `event_type`, one of `types`, if a dialect knows it.
     pub fn new(event_type: &EventType, types: &Types, view: &View) -> Option<Self> {
-        if rtems::is_spoken(event_type) {
-            let decoder = rtems::decoder(event_type).unwrap_or(EventDecoder::Nothing);
-            return Some(Self {
-                decoder,
-                running: rtems::running(event_type),
-                limits: Some(rtems::LIMITS),
-            });
-        }
-        let (decoder, running) = linux::decoder(event_type, types, view)
-            .or_else(|| Some((ltt::decoder(event_type, types)?, None)))
-            .filter(|_| !event_type.untimed)?;
-        Some(Self { decoder, running, limits: None })
+        let (decoder, running, limits) = match event_type.dialect? {
+            Dialect::Rtems => {
+                let decoder = rtems::decoder(event_type).unwrap_or(EventDecoder::Nothing);
+                (decoder, rtems::running(event_type), Some(rtems::LIMITS))
+            }
+            _ if event_type.untimed => return None,
+            Dialect::Linux | Dialect::Lttng => {
+                let (decoder, running) = linux::decoder(event_type, types, view)?;
+                (decoder, running, None)
+            }
+            Dialect::Ltt => (ltt::decoder(event_type, types)?, None, None),
+        };
+        Some(Self { decoder, running, limits })
     }
 }
 

@@ -1,8 +1,8 @@
 //! RTEMS's event records, as they were recorded or converted to CTF.
 
-use tracemill_model::{Event, EventType, PayloadInt, Scope};
+use tracemill_model::{Event, EventType, PayloadInt};
 
-use super::{EventDecoder, Limits, Stage, State, States, ThreadFields};
+use super::{EventDecoder, Limits, Stage, States, ThreadFields};
 
 pub(super) const LIMITS: Limits = Limits {
     waits: "RTEMS records no wakeups and no reason for a switch, so a thread that is ready cannot \
@@ -12,26 +12,12 @@ pub(super) const LIMITS: Limits = Limits {
     has_overlaps: true,
     has_fixed_names: true,
 };
-/// The `prev_state` of a thread that has terminated. No other says anything.
-const TERMINATED: i64 = 64;
-
-pub(super) fn is_spoken(event_type: &EventType) -> bool {
-    match &event_type.class {
-        Some(class) => class.stream.tracer.text("hostname") == Some("RTEMS"),
-        None => executing(event_type).is_some(),
-    }
-}
 
 /// The running thread, in the events that can be the first to tell it. A conversion lacks it.
 pub(super) fn running(event_type: &EventType) -> Option<PayloadInt> {
-    executing(event_type).filter(|_| event_type.name.starts_with("THREAD_"))
-}
-
-fn executing(event_type: &EventType) -> Option<PayloadInt> {
-    event_type
-        .field("executing")
-        .filter(|field| field.scope == Scope::CommonContext)?
-        .as_payload_int()
+    let executing =
+        event_type.field("executing").filter(|_| event_type.name.starts_with("THREAD_"));
+    executing?.as_payload_int()
 }
 
 pub(super) fn decoder(event_type: &EventType) -> Option<EventDecoder> {
@@ -45,10 +31,7 @@ pub(super) fn decoder(event_type: &EventType) -> Option<EventDecoder> {
     Some(match event_type.name.as_str() {
         "sched_switch" => EventDecoder::Switch {
             prev: thread("prev")?,
-            states: States::new(field("prev_state")?, |_, state| match state {
-                TERMINATED => State::Dead,
-                _ => State::Unknown,
-            }),
+            states: States::new(event_type)?,
             next: thread("next")?,
         },
         // The one moment at which a thread is known to become ready. Its id may have been another's.
