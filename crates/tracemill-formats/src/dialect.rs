@@ -24,7 +24,8 @@ pub fn declare(event_type: &mut EventType, dialect: Dialect) {
     let template = event_type.template.clone();
     event_type.dialect = Some(dialect);
     if let Some(template) = event_type.field("vec").and(template.as_ref()) {
-        event_type.softirq_names = (0..MAX_SOFTIRQS).map(|vec| template.label("vec", vec)).collect();
+        event_type.softirq_names =
+            (0..MAX_SOFTIRQS).map(|vec| template.label("vec", vec)).collect();
     }
     if event_type.field("prev_state").is_some() {
         event_type.task_states = Some(Arc::new(States { dialect, template }));

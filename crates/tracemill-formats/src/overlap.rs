@@ -1,10 +1,11 @@
 //! Inputs that hold the same events, or parts of one trace.
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use super::{Content, Input};
-use crate::{ctf, jfr, left_out_of, ltt, perf};
+use crate::detect::left_out_of;
+use crate::input::{Content, FileId, Input, file_id};
+use crate::{ctf, jfr, ltt, perf};
 
 /// What reading an input would take in.
 #[derive(Default)]
@@ -14,23 +15,6 @@ struct Parts {
     /// The UUIDs of its CTF traces.
     identities: BTreeSet<String>,
     is_ctf: bool,
-}
-
-#[cfg(unix)]
-type FileId = (u64, u64);
-#[cfg(not(unix))]
-type FileId = PathBuf;
-
-#[cfg(unix)]
-pub(crate) fn file_id(path: &Path) -> Option<FileId> {
-    use std::os::unix::fs::MetadataExt;
-    let found = path.metadata().ok().filter(|found| found.is_file() || found.is_dir())?;
-    Some((found.dev(), found.ino()))
-}
-
-#[cfg(not(unix))]
-pub(crate) fn file_id(path: &Path) -> Option<FileId> {
-    path.canonicalize().ok()
 }
 
 impl Parts {

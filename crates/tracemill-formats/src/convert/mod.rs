@@ -4,7 +4,6 @@ mod destination;
 #[cfg(unix)]
 mod permissions;
 mod replace;
-mod writer;
 
 use std::path::{Path, PathBuf};
 
@@ -12,8 +11,8 @@ use tracemill_model::filter::{Query, Selection, Window};
 use tracemill_model::{Item, Losses, Result, Trace, TraceInfo, View};
 
 pub use self::destination::{Destination, OutputKind};
-pub use self::writer::{Ending, Place, Writer};
 pub use crate::ctf::Version as CtfVersion;
+pub use crate::writer::{Ending, Place, Writer};
 use crate::{Sieve, ctf};
 
 /// What a conversion wrote.

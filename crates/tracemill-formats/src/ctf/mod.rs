@@ -41,6 +41,12 @@ use crate::interleave::{Interleave, Run};
 /// What each packet starts with.
 const MAGIC: u32 = 0xc1fc_1fc1;
 
+/// A folder that cannot be listed counts too, so that [`Reader::open`] reports the cause.
+pub(crate) fn recognises(input: &Input) -> bool {
+    input.folder().is_some()
+        && contents_of_all(input.folders()).map_or(true, |it| !it.traces.is_empty())
+}
+
 /// Whether a file that starts with `head` is one of those in a trace's folder.
 pub(crate) fn is_part(head: &[u8]) -> bool {
     metadata::is_metadata(head) || is_stream(head)
@@ -68,13 +74,9 @@ pub(crate) struct Reader {
 }
 
 impl Reader {
-    /// Opens the traces in `contents`, those of `input`.
-    pub fn open(
-        input: &Input,
-        contents: folder::Contents,
-        registry: &Registry,
-        options: &crate::Options,
-    ) -> Result<Self> {
+    pub fn open(input: &Input, registry: &Registry, rounds_as_babeltrace: bool) -> Result<Self> {
+        let contents =
+            contents_of_all(input.folders()).map_err(|cause| Error::io(&input.name, cause))?;
         let mut damage = Damages::default();
         for path in contents.orphans() {
             damage.add(
@@ -84,7 +86,7 @@ impl Reader {
             );
         }
         let (root, mut traces) = (&contents.root, folder::traces(contents.traces)?);
-        let clock = clocks::align(&mut traces, options.rounds_as_babeltrace)
+        let clock = clocks::align(&mut traces, rounds_as_babeltrace)
             .map_err(|problem| Error::invalid(root.display(), problem))?;
         let (mut cursors, mut notes, mut tracers, mut plans) =
             (Vec::new(), Vec::new(), Vec::new(), Vec::new());
@@ -125,7 +127,8 @@ impl Reader {
         };
         let needs_history =
             tellers().any(|notes| notes.needs_history) && tellers().any(Notes::makes_history);
-        let main = tracers.iter().find(|tracer| environment::is_kernel(tracer)).unwrap_or(&tracers[0]);
+        let main =
+            tracers.iter().find(|tracer| environment::is_kernel(tracer)).unwrap_or(&tracers[0]);
         let version = if traces.iter().any(|trace| trace.metadata.version == Version::V2) {
             "2"
         } else {

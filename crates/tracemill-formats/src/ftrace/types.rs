@@ -237,5 +237,10 @@ fn undescribed(order: ByteOrder) -> EventType {
         Field::integer("id", 0, Int::new(2, false, order)),
         Field::new("raw", 8, Extent::Rest, Kind::Bytes),
     ];
-    EventType { name: UNDESCRIBED.into(), fields, dialect: Some(Dialect::Linux), ..EventType::default() }
+    EventType {
+        name: UNDESCRIBED.into(),
+        fields,
+        dialect: Some(Dialect::Linux),
+        ..EventType::default()
+    }
 }

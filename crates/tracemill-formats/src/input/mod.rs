@@ -1,6 +1,5 @@
 //! Where a trace's bytes come from: a file, a folder or a stream, compressed or not.
 
-mod overlap;
 mod slice;
 mod unpack;
 
@@ -15,10 +14,7 @@ use tracemill_model::{
 };
 
 use self::unpack::{Packed, Unpacked};
-use crate::rtems::{Target, Until};
 
-pub(crate) use overlap::file_id;
-pub use overlap::without_overlap;
 pub(crate) use slice::FileSlice;
 
 /// Enough of a file's start to tell its format. A tar archive has its mark at byte 257.
@@ -31,9 +27,9 @@ pub struct Input {
     /// As the user gave it.
     pub(crate) name: String,
     /// Absolute, so that the files of a folder are still found if the working directory changes.
-    path: Option<PathBuf>,
+    pub(crate) path: Option<PathBuf>,
     /// The other folders that were named, if they have parts of the same CTF traces.
-    more_folders: Vec<PathBuf>,
+    pub(crate) more_folders: Vec<PathBuf>,
     pub(crate) head: Vec<u8>,
     pub(crate) content: Content,
     /// Why a spooled stream ended early, if it did.
@@ -66,7 +62,7 @@ impl Input {
         Ok(Self { path: Some(pinned), ..input })
     }
 
-    fn new(name: String, head: Vec<u8>, content: Content) -> Self {
+    pub(crate) fn new(name: String, head: Vec<u8>, content: Content) -> Self {
         Self { name, path: None, more_folders: Vec::new(), head, content, damage: None, live: None }
     }
 
@@ -86,14 +82,6 @@ impl Input {
         let file = FileSlice::new(Arc::new(file), 0..metadata.len());
         let head = read_head(&name, &mut file.clone())?;
         Self::new(name, head, Content::File(file)).unpacked()
-    }
-
-    /// Reads the RTEMS target at `rtems://HOST[:PORT]`, until it disconnects or `until` says.
-    pub fn connect(address: &str, until: Until) -> Result<Self> {
-        let target = Target::connect(address, until)?;
-        let (name, head) = (address.into(), target.head().into());
-        let live = Some(target.was_stopped.clone());
-        Ok(Self { live, ..Self::new(name, head, Content::Stream(Box::new(target))) })
     }
 
     /// Reads from `reader`, under `name` in messages. A gzip or zstd stream is unpacked.
@@ -152,6 +140,10 @@ impl Input {
     #[doc(hidden)]
     pub fn source(&self) -> InputFile {
         InputFile { name: self.name.clone(), path: self.path.clone() }
+    }
+
+    pub(crate) fn folder(&self) -> Option<&Path> {
+        self.folders().next().map(PathBuf::as_path)
     }
 
     /// The folders that it stands for, if any.
@@ -242,4 +234,21 @@ fn read_head(name: &str, reader: &mut impl Read) -> Result<Vec<u8>> {
 /// The damage that a failed read or decompression amounts to.
 pub(crate) fn unreadable(cause: &io::Error) -> String {
     format!("the rest cannot be read: {cause}")
+}
+
+#[cfg(unix)]
+pub(crate) type FileId = (u64, u64);
+#[cfg(not(unix))]
+pub(crate) type FileId = PathBuf;
+
+#[cfg(unix)]
+pub(crate) fn file_id(path: &Path) -> Option<FileId> {
+    use std::os::unix::fs::MetadataExt;
+    let found = path.metadata().ok().filter(|found| found.is_file() || found.is_dir())?;
+    Some((found.dev(), found.ino()))
+}
+
+#[cfg(not(unix))]
+pub(crate) fn file_id(path: &Path) -> Option<FileId> {
+    path.canonicalize().ok()
 }

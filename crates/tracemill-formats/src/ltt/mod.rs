@@ -39,6 +39,11 @@ use crate::interleave::Interleave;
 /// The channel that has the scheduler's events.
 const KERNEL: &str = "kernel";
 
+/// A folder that cannot be listed counts too, so that [`Reader::open`] reports the cause.
+pub(crate) fn recognises(input: &Input) -> bool {
+    input.folder().is_some_and(|root| files(root).map_or(true, |files| !files.is_empty()))
+}
+
 pub(crate) struct Reader {
     info: TraceInfo,
     registry: Registry,
@@ -51,13 +56,9 @@ pub(crate) struct Reader {
 }
 
 impl Reader {
-    /// Opens the trace whose files are `files`, below `root`, which is the folder of `input`.
-    pub fn open(
-        input: &Input,
-        root: &Path,
-        mut files: Vec<ChannelFile>,
-        registry: &Registry,
-    ) -> Result<Self> {
+    pub fn open(input: &Input, registry: &Registry) -> Result<Self> {
+        let root = input.folder().unwrap_or(Path::new(""));
+        let mut files = files(root).map_err(|cause| Error::io(&input.name, cause))?;
         let invalid = |problem| Error::invalid(root.display(), problem);
         let header = folder::main_header(&files).map_err(invalid)?;
         let cycles = Cycles::new(&header).map_err(invalid)?;

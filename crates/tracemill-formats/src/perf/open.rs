@@ -27,7 +27,10 @@ impl Formats {
     /// Takes the formats from the perf.data in `input`.
     pub fn read(input: Input) -> Result<Self> {
         if !recognises(&input) {
-            return Err(crate::not_a_trace(&input));
+            return Err(Error::invalid(
+                input.name,
+                "it is not a perf.data, so it has no tracepoint formats to lend",
+            ));
         }
         let super::Reader { info: TraceInfo { path: name, .. }, scanner, .. } =
             super::Reader::open(input, &Registry::default(), None)?;

@@ -41,13 +41,28 @@ pub use self::target::{Target, Until};
 pub(crate) use self::threads::NAME_BYTES;
 pub(crate) use self::types::{STATES, SWITCH, at};
 use self::warnings::warnings;
-use crate::Input;
 use crate::damage::Damages;
+use crate::input::{Content, Input};
 
 pub(crate) const FORMAT: &str = "rtems";
 /// How far to look for a first dump: in what starts as text, and in anything else.
 const SEARCHED_BYTES: (u64, u64) = (256 << 20, 1 << 20);
 const MAX_WARNINGS: usize = 1000;
+
+/// Whether `input` is records as a target sends them, and not a console log.
+pub(crate) fn recognises(input: &Input) -> bool {
+    Layout::of(&input.head).is_some()
+}
+
+impl Input {
+    /// Reads the RTEMS target at `rtems://HOST[:PORT]`, until it disconnects or `until` says.
+    pub fn connect(address: &str, until: Until) -> Result<Self> {
+        let target = Target::connect(address, until)?;
+        let (name, head) = (address.into(), target.head().into());
+        let live = Some(target.was_stopped.clone());
+        Ok(Self { live, ..Self::new(name, head, Content::Stream(Box::new(target))) })
+    }
+}
 
 pub(crate) struct Reader {
     /// All but what the present stream and the batches have to add.
@@ -65,11 +80,11 @@ pub(crate) struct Reader {
 }
 
 impl Reader {
-    /// Anything may be a console log, so this reads other input up to a dump. `None` if it has none.
+    /// Input that is not raw records is searched for a dump, as a console log. `None` if it has none.
     pub fn open(mut input: Input, registry: &Registry, clock: Timebase) -> Result<Option<Self>> {
         let (info, live, spool_damage) =
             (input.info(FORMAT), input.live.take(), input.damage.take());
-        let feed = if Layout::of(&input.head).is_some() {
+        let feed = if recognises(&input) {
             Feed::raw(input.into_reader())
         } else {
             let is_text = 3 * input.head.iter().filter(|byte| byte.is_ascii_graphic()).count()

@@ -67,7 +67,8 @@ impl Catalog {
         let (system, format) = self.find(id)?;
         let name = format!("{}:{}", printable(system), format.name);
         let template = print_fmt::compile(format, self.0.abi, &self.0.strings);
-        let mut event_type = EventType { name, fields: format.fields.clone(), template, ..EventType::default() };
+        let mut event_type =
+            EventType { name, fields: format.fields.clone(), template, ..EventType::default() };
         if event_type.field("common_pid").is_some() {
             crate::dialect::declare(&mut event_type, Dialect::Linux);
         }

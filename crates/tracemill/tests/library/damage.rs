@@ -64,6 +64,16 @@ fn formats_from_the_same_boot_decode_it_in_full() {
 }
 
 #[test]
+fn only_a_perf_data_can_lend_formats() {
+    let lender = tempfile::NamedTempFile::new().unwrap();
+    let dat = tracemill_testkit::trace_dat::TraceDat::new(Options::new());
+    std::fs::write(&lender, dat.bytes()).unwrap();
+    let options = OpenOptions { formats_from: Some(lender.path().into()), ..Default::default() };
+    let error = options.open([&lender]).unwrap_err().to_string();
+    assert!(error.contains("it is not a perf.data"), "{error}");
+}
+
+#[test]
 fn formats_from_another_boot_are_refused() {
     let killed = simulated(Options::new().killed());
     for base_id in [299, 301, 900] {

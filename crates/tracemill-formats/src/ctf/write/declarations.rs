@@ -11,8 +11,9 @@ use tracemill_model::{
 
 use super::names::unique;
 use super::record::Recipe;
+use super::sources::{Translation, translation};
 use super::trace::{self, OutputTrace};
-use super::{events, fields, lttng, rtems};
+use super::{events, fields};
 use crate::ctf::conventions::channels::FIRST_OTHER_CHANNEL;
 use crate::ctf::metadata::Version;
 
@@ -27,8 +28,8 @@ pub struct Declarations {
     scratch: PathBuf,
     version: Version,
     time_line: Counter,
-    /// Whether each source is RTEMS records.
-    is_rtems: Vec<bool>,
+    /// For each source.
+    translations: Vec<&'static Translation>,
     pub traces: Vec<OutputTrace>,
     /// What the updates of each source have said that an environment can hold.
     pub settings: Vec<BTreeMap<String, Setting>>,
@@ -51,22 +52,16 @@ pub enum Origin<'a> {
 
 impl Declarations {
     pub fn new(scratch: &Path, version: Version, infos: &[TraceInfo]) -> Self {
-        let time_line = match infos {
-            [TraceInfo { format: crate::rtems::FORMAT, clock, .. }]
-                if clock.name == crate::rtems::CYCLES =>
-            {
-                rtems::cycles(clock)
-            }
-            _ => {
-                trace::time_line(&infos.first().map(|info| info.clock.clone()).unwrap_or_default())
-            }
-        };
+        let clock = infos.first().map(|info| info.clock.clone()).unwrap_or_default();
+        let translations: Vec<_> = infos.iter().map(translation).collect();
+        let own = if let [only] = translations[..] { (only.counter)(&clock) } else { None };
+        let time_line = own.unwrap_or_else(|| trace::time_line(&clock));
         let settings = vec![BTreeMap::new(); infos.len()];
         Self {
             scratch: scratch.into(),
             version,
             time_line,
-            is_rtems: infos.iter().map(|info| info.format == crate::rtems::FORMAT).collect(),
+            translations,
             traces: Vec::new(),
             settings,
         }
@@ -134,18 +129,13 @@ impl Declarations {
                 class.id.try_into().unwrap_or(!(index as u32)),
                 events::as_declared(event_type, class, declarer),
             ),
-            None if self.is_rtems[source]
-                && let Some(translated) = rtems::translated(event_type, declarer.clone()) =>
-            {
-                output.has_kernel_events = true;
-                output.settings.extend(rtems::settings());
-                (index as u32, translated)
+            None => {
+                let translation = self.translations[source];
+                output.has_kernel_events |= (translation.is_kernel_event)(event_type);
+                output.settings.extend((translation.settings)());
+                (index as u32, (translation.event)(event_type, declarer))
             }
-            None => (index as u32, events::translated(event_type, declarer)),
         };
-        // Babeltrace 2.0 aborts on a trace that names LTTng and has no clock.
-        output.has_kernel_events |=
-            declared.is_none() && !event_type.untimed && lttng::event_name(event_type).is_some();
         let stream = output.metadata.streams.get_mut(&class).expect("the class was declared above");
         if declared.is_some_and(|class| class.scopes.contains(&Scope::CommonContext)) {
             stream.common_context.get_or_insert_with(|| fields::structure(Vec::new()));

@@ -16,6 +16,7 @@ mod preface;
 mod record;
 mod routes;
 mod rtems;
+mod sources;
 mod stream;
 mod trace;
 
@@ -35,7 +36,7 @@ use super::annex::NoteWriter;
 use super::conventions::{STATE_SETTING, environment};
 use super::folder::METADATA;
 use super::metadata::Version;
-use crate::convert::{self, Ending, Place};
+use crate::writer::{self, Ending, Place};
 
 pub(crate) struct Writer {
     declarations: Declarations,
@@ -82,7 +83,7 @@ impl Writer {
     }
 }
 
-impl convert::Writer for Writer {
+impl writer::Writer for Writer {
     fn begin_batch(&mut self, batch: &Batch) {
         self.plans.resize_with(self.plans.len().max(batch.types().len()), Default::default);
         self.routes.begin_batch();

@@ -14,9 +14,9 @@ use super::declarations::{Declarations, Origin};
 use super::encode::Encoded;
 use super::names::unique;
 use super::stream::{PacketFields, StreamFile};
-use crate::convert::Place;
 use crate::ctf::annex::NOTES_FOLDER;
 use crate::ctf::folder::METADATA;
+use crate::writer::Place;
 
 /// The bytes that all files together may hold back.
 const BUFFERED: usize = 8 << 20;

@@ -10,7 +10,7 @@ use super::fields::{Declarer, structure};
 use super::record::{Recipe, Step};
 use crate::ctf::conventions::STATE_SETTING;
 use crate::ctf::metadata::EventClass;
-use crate::rtems::{NAME_BYTES, STATES, SWITCH, at};
+use crate::rtems::{CYCLES, NAME_BYTES, STATES, SWITCH, at};
 
 /// The events whose data is a place in the code.
 const WITH_CODE: [&str; 8] = [
@@ -27,25 +27,25 @@ const WITH_CODE: [&str; 8] = [
 /// A field, and what its readers should know.
 type Column = (Field, Option<&'static str>);
 
-pub fn settings() -> impl Iterator<Item = (String, Setting)> {
+pub fn settings() -> Vec<(String, Setting)> {
     let states = STATES.map(|(state, letter)| (format!("{STATE_SETTING}{state}"), letter));
     let all = states.into_iter().chain([("hostname".into(), "RTEMS")]);
-    all.map(|(key, text)| (key, Setting::Text(text.into())))
+    all.map(|(key, text)| (key, Setting::Text(text.into()))).collect()
 }
 
 /// The counter itself as the clock, where another conversion has nanoseconds.
-pub fn cycles(clock: &Clock) -> Counter {
+pub fn cycles(clock: &Clock) -> Option<Counter> {
     let description = format!("Timestamps are {}.", clock.description);
-    Counter {
+    (clock.name == CYCLES).then(|| Counter {
         name: clock.name.clone(),
         description,
         frequency_hz: clock.frequency_hz,
         ..Counter::default()
-    }
+    })
 }
 
-pub fn translated(event_type: &EventType, mut declarer: Declarer) -> Option<(EventClass, Recipe)> {
-    let (name, columns, step) = columns(event_type)?;
+pub fn translated(event_type: &EventType, mut declarer: Declarer) -> (EventClass, Recipe) {
+    let (name, columns, step) = columns(event_type);
     let (fields, comments): (Vec<_>, Vec<_>) = columns.into_iter().unzip();
     let (mut members, mut recipe) = (declarer.scope(Scope::Payload, &fields).0, Recipe::default());
     for (member, comment) in members.iter_mut().zip(comments) {
@@ -53,10 +53,10 @@ pub fn translated(event_type: &EventType, mut declarer: Declarer) -> Option<(Eve
     }
     recipe.push(step);
     let (name, payload) = (Some(name.into()), Some(structure(members)));
-    Some((EventClass { name, payload, ..EventClass::default() }, recipe))
+    (EventClass { name, payload, ..EventClass::default() }, recipe)
 }
 
-fn columns(event_type: &EventType) -> Option<(&str, Vec<Column>, Step)> {
+fn columns(event_type: &EventType) -> (&str, Vec<Column>, Step) {
     let number =
         |name: &str, size| Field::integer(name, 0, Int::new(size, true, ByteOrder::Little));
     let text = |name: &str| Field::new(name, 0, Extent::Rest, Kind::Text);
@@ -68,7 +68,7 @@ fn columns(event_type: &EventType) -> Option<(&str, Vec<Column>, Step)> {
         ]
     };
     let irq = (number("irq", 4), None);
-    Some(match event_type.name.as_str() {
+    match event_type.name.as_str() {
         SWITCH => {
             let meaning = "RTEMS records no reason for a switch, so this is 4, which is neither a preemption nor a \
                 sleep. It is 64 for a thread that has terminated, and 1026 for an idle thread.";
@@ -90,10 +90,10 @@ fn columns(event_type: &EventType) -> Option<(&str, Vec<Column>, Step)> {
         name if WITH_CODE.contains(&name) => (name, vec![(text("code"), None)], Step::Whole(code)),
         name => (
             name,
-            vec![(event_type.field("data")?.clone(), None)],
+            event_type.payload().map(|data| (data.clone(), None)).collect(),
             Step::Run(at::DATA..at::DATA + 8),
         ),
-    })
+    }
 }
 
 /// Copies are of fixed sizes, since for a few bytes a call is most of the cost.
