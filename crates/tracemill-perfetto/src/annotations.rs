@@ -7,7 +7,7 @@ use crate::proto::Proto;
 use crate::schema::{annotation, interned, interned_data};
 
 /// A shorter value costs little more than its number would.
-const LEAST_SHARED: usize = 24;
+const MIN_INTERNED_BYTES: usize = 24;
 /// Once the tables hold this many bytes, a string that is not in them is written each time.
 const MAX_KEPT: usize = 48 << 20;
 /// What an entry costs besides its text.
@@ -105,7 +105,7 @@ impl Strings {
 
     fn string(&mut self, text: &[u8], out: &mut Proto) {
         match text.len() {
-            ..LEAST_SHARED => out.text(annotation::STRING, text),
+            ..MIN_INTERNED_BYTES => out.text(annotation::STRING, text),
             _ => self.write(Table::Values, text, [annotation::STRING_IID, annotation::STRING], out),
         }
     }

@@ -17,7 +17,7 @@ const STATE_IS_CLEARED: u32 = 1;
 const NEEDS_STATE: u32 = 2;
 /// A slice that fits on none of this many lanes, or is nested deeper, becomes an instant.
 const MAX_LANES: usize = 64;
-const DEEPEST: usize = 128;
+const MAX_DEPTH: usize = 128;
 
 /// What a track is about. Each but a thread's is within a group for the trace with that index.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -124,7 +124,7 @@ impl Tracks {
         let lanes = self.lanes.entry(track).or_default();
         for Lane { uuid, ends } in lanes.iter_mut() {
             while ends.pop_if(|end_ns| *end_ns <= start_ns).is_some() {}
-            if ends.last().is_none_or(|&outer_ns| end_ns <= outer_ns) && ends.len() < DEEPEST {
+            if ends.last().is_none_or(|&outer_ns| end_ns <= outer_ns) && ends.len() < MAX_DEPTH {
                 ends.push(end_ns);
                 return Some(*uuid);
             }

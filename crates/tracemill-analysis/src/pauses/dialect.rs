@@ -6,7 +6,7 @@ use super::Goal;
 
 const MS: u64 = 1_000_000;
 /// A collector with no target states a negative or a vast one.
-const LONGEST_TARGET_NS: u64 = 86_400_000 * MS;
+const MAX_TARGET_NS: u64 = 86_400_000 * MS;
 
 /// The starts of the names of the threads that work in a pause, in HotSpot 8 to 25. None is longer
 /// than the 15 bytes that the kernel keeps of a name.
@@ -32,11 +32,11 @@ pub fn takes_two_ids(collector: &str) -> bool {
 }
 
 pub fn tells_of_pauses(event_name: &str) -> bool {
-    matches!(Meaning::named(event_name), Some(Meaning::Pause | Meaning::Collection))
+    matches!(EventKind::named(event_name), Some(EventKind::Pause | EventKind::Collection))
 }
 
 #[derive(Clone, Copy)]
-pub enum Meaning {
+pub enum EventKind {
     Pause,
     Collection,
     Mmu,
@@ -48,7 +48,7 @@ pub enum Meaning {
     Information,
 }
 
-pub enum Fact {
+pub enum JvmEvent {
     /// The whole program is stopped.
     Pause {
         gc_id: Option<u64>,
@@ -78,7 +78,7 @@ pub enum Fact {
     Identity([Option<u64>; 2]),
 }
 
-impl Meaning {
+impl EventKind {
     pub fn of(event_type: &EventType) -> Option<Self> {
         Self::named(&event_type.name)
     }
@@ -99,19 +99,19 @@ impl Meaning {
     }
 
     /// What `event` says, and how long that lasted.
-    pub fn read(self, event: &Event<'_>) -> Option<(Fact, u64)> {
+    pub fn read(self, event: &Event<'_>) -> Option<(JvmEvent, u64)> {
         // A recording that was converted to CTF has a variant for each time that may be absent.
         let number = |name| match event.get(name)? {
             Value::Variant(option) => option.iter().next()?.1.as_u64(),
             value => value.as_u64(),
         };
         let text = |name| Some(event.get(name)?.as_str()?.into_owned());
-        let fact = match self {
-            Self::Pause => Fact::Pause {
+        let decoded = match self {
+            Self::Pause => JvmEvent::Pause {
                 gc_id: number("gcId"),
                 name: text("name").unwrap_or_else(|| "GC Pause".into()),
             },
-            Self::Collection => Fact::Collection {
+            Self::Collection => JvmEvent::Collection {
                 gc_id: number("gcId")?,
                 collector: text("name")?,
                 cause: text("cause"),
@@ -122,25 +122,25 @@ impl Meaning {
                 let max_gc_time_ns = number("pauseTarget").or_else(|| number("maxGcTime"))?;
                 // The default slice is 1 ms more than the target, which rounding can take away.
                 let time_slice_ns = number("timeSlice")?.max(max_gc_time_ns.saturating_add(MS));
-                Fact::Mmu {
+                JvmEvent::Mmu {
                     goal: Goal { max_gc_time_ns, time_slice_ns },
                     gc_time_ns: number("gcTime")?,
                 }
             }
             Self::Configuration => {
                 let max_gc_time_ns =
-                    number("pauseTarget").filter(|ns| (1..LONGEST_TARGET_NS).contains(ns))?;
-                Fact::Goal(Goal { max_gc_time_ns, time_slice_ns: max_gc_time_ns + MS })
+                    number("pauseTarget").filter(|ns| (1..MAX_TARGET_NS).contains(ns))?;
+                JvmEvent::Goal(Goal { max_gc_time_ns, time_slice_ns: max_gc_time_ns + MS })
             }
-            Self::SafepointBegin => Fact::SafepointBegin(number("safepointId")),
-            Self::SafepointEnd => Fact::SafepointEnd(number("safepointId")),
+            Self::SafepointBegin => JvmEvent::SafepointBegin(number("safepointId")),
+            Self::SafepointEnd => JvmEvent::SafepointEnd(number("safepointId")),
             Self::VmOperation => {
                 // Others, such as handshakes, run beside the program.
-                (number("safepoint")? != 0).then(|| Fact::VmOperation(number("safepointId")))?
+                (number("safepoint")? != 0).then(|| JvmEvent::VmOperation(number("safepointId")))?
             }
-            Self::AllocationStall => Fact::AllocationStall,
-            Self::Information => Fact::Identity(["jvmStartTime", "pid"].map(number)),
+            Self::AllocationStall => JvmEvent::AllocationStall,
+            Self::Information => JvmEvent::Identity(["jvmStartTime", "pid"].map(number)),
         };
-        Some((fact, number("duration").unwrap_or(0)))
+        Some((decoded, number("duration").unwrap_or(0)))
     }
 }

@@ -1,6 +1,6 @@
 //! Each pause against a goal, and G1's own figure beside the true one.
 
-use super::log::Reading;
+use super::log::G1Reading;
 use super::{Difference, Goal, GoalReport, MmuEvent, MmuTracker, OwnFigure, Pause, Slice};
 
 /// G1 forgets all but this many pauses.
@@ -51,14 +51,14 @@ pub(super) fn stop_slices(goal: Goal, stops: &[Pause], of_pauses: &[Slice]) -> V
 
 /// The index of the pause in which G1 took `reading`. Ids cannot pair them, since JDK 8 gives a
 /// reading the next one.
-fn pause_of(reading: &Reading, pauses: &[Pause]) -> Option<usize> {
+fn pause_of(reading: &G1Reading, pauses: &[Pause]) -> Option<usize> {
     let latest = pauses.partition_point(|pause| pause.start_ns <= reading.time_ns).checked_sub(1);
     latest.filter(|&index| reading.time_ns <= pauses[index].end_ns())
 }
 
 /// The most that the pauses can have lasted which G1 counted and the recording lacks. Each is part
 /// of G1's figure for its slice, unless it fills that slice.
-pub(super) fn max_unrecorded_ns(pauses: &[Pause], readings: &[Reading]) -> u64 {
+pub(super) fn max_unrecorded_ns(pauses: &[Pause], readings: &[G1Reading]) -> u64 {
     let unrecorded = readings.iter().filter(|reading| pause_of(reading, pauses).is_none());
     unrecorded.fold(0, |sum, reading| match reading.gc_time_ns.saturating_add(ROUNDING_NS) {
         ns if ns < reading.goal.time_slice_ns => sum.saturating_add(ns),
@@ -67,7 +67,7 @@ pub(super) fn max_unrecorded_ns(pauses: &[Pause], readings: &[Reading]) -> u64 {
 }
 
 /// The slice that ends with each pause, with G1's figure, and how many of `readings` lie in no pause.
-pub(super) fn slices(goal: Goal, pauses: &[Pause], readings: &[Reading]) -> (Vec<Slice>, u64) {
+pub(super) fn slices(goal: Goal, pauses: &[Pause], readings: &[G1Reading]) -> (Vec<Slice>, u64) {
     let mut slices = plain_slices(goal, pauses);
     let (mut counted, mut strays) = (Vec::new(), Vec::new());
     for reading in readings {
@@ -123,7 +123,12 @@ pub(super) fn slices(goal: Goal, pauses: &[Pause], readings: &[Reading]) -> (Vec
 
 impl GoalReport {
     /// `readings` are all that the collector gave at the chosen times.
-    pub(super) fn new(goal: Goal, is_own: bool, slices: Vec<Slice>, readings: &[Reading]) -> Self {
+    pub(super) fn new(
+        goal: Goal,
+        is_own: bool,
+        slices: Vec<Slice>,
+        readings: &[G1Reading],
+    ) -> Self {
         let violations: Vec<_> =
             slices.iter().filter(|slice| slice.gc_time_ns > goal.max_gc_time_ns).copied().collect();
         let own = || {

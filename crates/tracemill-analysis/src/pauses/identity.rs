@@ -3,7 +3,7 @@
 
 use std::collections::HashSet;
 
-use super::dialect::Fact;
+use super::dialect::JvmEvent;
 
 /// Concurrent collections can start out of the order of their ids, but not by this many.
 const MAX_REORDERING: u64 = 8;
@@ -21,16 +21,16 @@ pub(super) struct Identity {
 }
 
 impl Identity {
-    /// Takes the next fact in order of time, from an event of the thread `tid`.
-    pub fn check(&mut self, fact: &Fact, tid: Option<u32>) {
-        let (differs, sign) = match (fact, tid) {
-            (&Fact::Identity(process), _) => {
+    /// Takes the next event in order of time, from the thread `tid`.
+    pub fn check(&mut self, decoded: &JvmEvent, tid: Option<u32>) {
+        let (differs, sign) = match (decoded, tid) {
+            (&JvmEvent::Identity(process), _) => {
                 (*self.process.get_or_insert(process) != process, "start times or pids differ")
             }
-            (Fact::SafepointBegin(_), Some(tid)) => {
+            (JvmEvent::SafepointBegin(_), Some(tid)) => {
                 (*self.vm_tid.get_or_insert(tid) != tid, "VM Threads differ")
             }
-            (&Fact::Collection { gc_id, .. }, _) => {
+            (&JvmEvent::Collection { gc_id, .. }, _) => {
                 self.max_gc_id = self.max_gc_id.max(gc_id);
                 let goes_back = self.max_gc_id - gc_id > MAX_REORDERING;
                 (!self.gc_ids.insert(gc_id) || goes_back, "GC ids repeat or go back")

@@ -6,16 +6,16 @@ use std::sync::Arc;
 use tracemill_model::filter::Window;
 use tracemill_model::{Context, Error, Event, Item, Loss, Losses, PerType, Result, Trace, View};
 
-use super::dialect::{Fact, Meaning, takes_two_ids};
+use super::dialect::{EventKind, JvmEvent, takes_two_ids};
 use super::identity::Identity;
 use super::{Goal, Pause};
 
 /// A collection is one pause if this much of it is.
-const WHOLLY_PAUSED: f64 = 0.95;
+const MIN_PAUSED_SHARE: f64 = 0.95;
 
 /// The collector's own figure for the slice that ends at `time_ns`.
 #[derive(Clone, Copy)]
-pub(crate) struct Reading {
+pub(crate) struct G1Reading {
     pub time_ns: u64,
     pub goal: Goal,
     pub gc_time_ns: u64,
@@ -33,7 +33,7 @@ struct Collection {
 #[derive(Default)]
 pub(crate) struct Log {
     pub pauses: Vec<Pause>,
-    pub readings: Vec<Reading>,
+    pub readings: Vec<G1Reading>,
     pub configured_goal: Option<Goal>,
     pub times_to_safepoint: Vec<(u64, u64)>,
     pub safepoints: Vec<(u64, u64)>,
@@ -55,7 +55,7 @@ pub(crate) struct Log {
     open_safepoint: Option<(Option<u64>, u64)>,
     identity: Identity,
     names: HashSet<Arc<str>>,
-    meanings: PerType<Option<Meaning>>,
+    kinds: PerType<Option<EventKind>>,
 }
 
 /// Finds the pauses among the events of one runtime, for a caller that does its own reading.
@@ -91,7 +91,7 @@ impl Log {
             ));
         };
         trace.rewind()?;
-        trace.narrow(|event_type| Meaning::of(event_type).is_some());
+        trace.narrow(|event_type| EventKind::of(event_type).is_some());
         let mut log = Self::default();
         for batch in &mut *trace {
             let batch = batch?;
@@ -153,12 +153,13 @@ impl Log {
 
     fn take(&mut self, event: &Event<'_>) {
         let Some(time_ns) = event.time_ns() else { return };
-        let meaning = *self.meanings.get(event, Meaning::of);
-        let fact = meaning.and_then(|meaning| meaning.read(event));
-        let end_ns = time_ns.saturating_add(fact.as_ref().map_or(0, |fact| fact.1));
+        let kind = *self.kinds.get(event, EventKind::of);
+        let decoded = kind.and_then(|kind| kind.read(event));
+        let end_ns = time_ns.saturating_add(decoded.as_ref().map_or(0, |decoded| decoded.1));
         self.cover(Window { from_ns: time_ns, to_ns: end_ns });
-        fact.into_iter()
-            .for_each(|(fact, _)| self.add(fact, time_ns, end_ns - time_ns, event.tid()));
+        decoded
+            .into_iter()
+            .for_each(|(decoded, _)| self.add(decoded, time_ns, end_ns - time_ns, event.tid()));
     }
 
     fn cover(&mut self, more: Window) {
@@ -173,11 +174,11 @@ impl Log {
         })
     }
 
-    fn add(&mut self, fact: Fact, start_ns: u64, duration_ns: u64, tid: Option<u32>) {
-        self.identity.check(&fact, tid);
+    fn add(&mut self, decoded: JvmEvent, start_ns: u64, duration_ns: u64, tid: Option<u32>) {
+        self.identity.check(&decoded, tid);
         let since = |from_ns| (from_ns, (start_ns + duration_ns).saturating_sub(from_ns));
-        match fact {
-            Fact::Pause { gc_id, name } => {
+        match decoded {
+            JvmEvent::Pause { gc_id, name } => {
                 let name = self.shared(name);
                 self.pauses.push(Pause { gc_id, ..Pause::new(start_ns, duration_ns, name) });
                 // G1's marking thread reports Remark and Cleanup later, and does not run them.
@@ -185,7 +186,7 @@ impl Log {
                     self.pausing_tid = tid.or(self.pausing_tid);
                 }
             }
-            Fact::Collection { gc_id, collector, cause, pause_ns } => {
+            JvmEvent::Collection { gc_id, collector, cause, pause_ns } => {
                 let (collector, cause) =
                     (self.shared(collector), cause.map(|cause| self.shared(cause)));
                 self.collections.insert(
@@ -193,25 +194,25 @@ impl Log {
                     Collection { duration_ns, pause_ns, collector, cause },
                 );
             }
-            Fact::Mmu { goal, gc_time_ns } => {
-                self.readings.push(Reading { time_ns: start_ns, goal, gc_time_ns })
+            JvmEvent::Mmu { goal, gc_time_ns } => {
+                self.readings.push(G1Reading { time_ns: start_ns, goal, gc_time_ns })
             }
-            Fact::Goal(goal) => self.configured_goal = Some(goal),
-            Fact::SafepointBegin(id) => {
+            JvmEvent::Goal(goal) => self.configured_goal = Some(goal),
+            JvmEvent::SafepointBegin(id) => {
                 self.times_to_safepoint.push((start_ns, duration_ns));
                 self.open_safepoint = Some((id, start_ns));
             }
-            Fact::SafepointEnd(id) => {
+            JvmEvent::SafepointEnd(id) => {
                 let open = self.open_safepoint.take().filter(|open| open.0 == id);
                 self.safepoints.extend(open.map(|open| since(open.1)));
             }
-            Fact::VmOperation(id) => {
+            JvmEvent::VmOperation(id) => {
                 self.vm_operations.push((start_ns, duration_ns));
                 let open = self.open_safepoint.filter(|open| id.is_some() && open.0 == id);
                 self.safepoints_until_operation.extend(open.map(|open| since(open.1)));
             }
-            Fact::Identity(_) => {}
-            Fact::AllocationStall => self.allocation_stalls.push((start_ns, duration_ns)),
+            JvmEvent::Identity(_) => {}
+            JvmEvent::AllocationStall => self.allocation_stalls.push((start_ns, duration_ns)),
         }
     }
 
@@ -232,7 +233,7 @@ impl Log {
             let Collection { duration_ns, pause_ns, collector, cause } = whole.clone();
             if with_pauses.contains(&(gc_id, start_ns)) {
                 continue;
-            } else if pause_ns > 0 && pause_ns as f64 >= WHOLLY_PAUSED * duration_ns as f64 {
+            } else if pause_ns > 0 && pause_ns as f64 >= MIN_PAUSED_SHARE * duration_ns as f64 {
                 let pause = Pause::new(start_ns, pause_ns.min(duration_ns), name.clone());
                 self.pauses.push(Pause {
                     gc_id: Some(gc_id),

@@ -182,7 +182,7 @@ impl Pauses {
         span: Window,
         all: &[Pause],
         all_stops: Option<&[Pause]>,
-        readings: &[log::Reading],
+        readings: &[log::G1Reading],
         options: &PausesOptions,
         own_goal: Option<Goal>,
         trace: &Trace,

@@ -8,12 +8,12 @@ use std::{fs, io};
 use tracemill_model::words::counted;
 use tracemill_model::{Error, Result, Stream, Tracer};
 
-use super::annex::{Lengths, Span};
+use super::extensions::{Lengths, Span};
 use super::folder::METADATA;
 use super::metadata::Role;
 use super::plan::TracePlan;
 use super::stream::index::{self, LostFile};
-use super::stream::packet::{HEAD, Heads, Packet};
+use super::stream::packet::{HEAD, HeaderReader, Packet};
 use super::stream::start::mark_starts;
 use super::stream::window::{DataFile, Window};
 use super::stream::{Cursor, head_problem};
@@ -34,11 +34,11 @@ pub fn streams(
     damage: &mut Damages,
 ) -> Result<Vec<Cursor>> {
     let (mut window, mut registers) = (Window::default(), vec![0; plan.registers]);
-    let mut heads = Heads { plan, window: &mut window, registers: &mut registers };
+    let mut headers = HeaderReader { plan, window: &mut window, registers: &mut registers };
     let (mut streams, mut unsound) = (Streams::new(), Vec::new());
     for (number, mut file) in data_files(folders, damage)?.into_iter().enumerate() {
         let first =
-            first_packet(&mut heads, &mut file).unwrap_or_else(|cause| Err(unreadable(&cause)));
+            first_packet(&mut headers, &mut file).unwrap_or_else(|cause| Err(unreadable(&cause)));
         file.close();
         match first {
             // Only a stream's id and its packets' times can tell that files belong together.
@@ -141,11 +141,14 @@ fn add_missing(
     }
 }
 
-fn first_packet(heads: &mut Heads<'_>, file: &mut DataFile) -> io::Result<Result<Packet, String>> {
-    heads.window.clear();
-    Ok(match heads.read(file, 0, 0, HEAD)? {
+fn first_packet(
+    headers: &mut HeaderReader<'_>,
+    file: &mut DataFile,
+) -> io::Result<Result<Packet, String>> {
+    headers.window.clear();
+    Ok(match headers.read(file, 0, 0, HEAD)? {
         Ok(packet) => Ok(packet),
-        Err(fault) => heads.search(file, 1, 0)?.ok_or_else(|| head_problem(fault)),
+        Err(fault) => headers.search(file, 1, 0)?.ok_or_else(|| head_problem(fault)),
     })
 }
 

@@ -7,14 +7,14 @@ use std::path::{Path, PathBuf};
 
 use tracemill_model::{Error, Result, Tracer};
 
-use super::annex::Lengths;
+use super::extensions::Lengths;
 use super::metadata::Metadata;
 use crate::input::file_id;
 use crate::unrelated::is_hidden;
 
 pub const METADATA: &str = "metadata";
 /// That of a kernel trace with every event and system call is under 1 MB.
-const LARGEST_METADATA: u64 = 32 << 20;
+const MAX_METADATA_BYTES: u64 = 32 << 20;
 
 /// A folder of traces has few other files, so only so many are looked into.
 const MAX_OTHERS: usize = 4096;
@@ -102,9 +102,9 @@ pub fn is_trace(folder: &Path) -> bool {
 fn metadata(folder: &Path) -> Result<(Metadata, usize)> {
     let (path, mut bytes) = (folder.join(METADATA), Vec::new());
     let read = fs::File::open(&path)
-        .and_then(|file| file.take(LARGEST_METADATA + 1).read_to_end(&mut bytes));
-    if read.map_err(|cause| Error::io(path.display(), cause))? as u64 > LARGEST_METADATA {
-        let problem = format!("it is past the limit of {LARGEST_METADATA} bytes");
+        .and_then(|file| file.take(MAX_METADATA_BYTES + 1).read_to_end(&mut bytes));
+    if read.map_err(|cause| Error::io(path.display(), cause))? as u64 > MAX_METADATA_BYTES {
+        let problem = format!("it is past the limit of {MAX_METADATA_BYTES} bytes");
         return Err(Error::invalid(path.display(), problem));
     }
     let metadata = Metadata::parse(&bytes);

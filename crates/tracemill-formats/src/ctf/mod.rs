@@ -5,10 +5,10 @@
 //!    └────▶ stream ─▶ decode ─▶ runs ─▶ interleave ─▶ batches ─▶ write
 //! ```
 
-mod annex;
 mod clocks;
 mod conventions;
 mod decode;
+mod extensions;
 mod files;
 mod folder;
 mod metadata;
@@ -24,9 +24,9 @@ use tracemill_model::{
     Batch, Condenser, Error, Packet, Registry, Result, Source, TraceInfo, Tracer, Update, View,
 };
 
-pub(crate) use self::annex::holds_only_notes;
-use self::annex::{Lengths, NoteReader};
-use self::conventions::{Notes, channels, environment};
+use self::conventions::{EventRoles, channels, environment};
+pub(crate) use self::extensions::holds_only_notes;
+use self::extensions::{Lengths, NoteReader};
 pub(crate) use self::folder::{
     METADATA, contents, contents_of_all, identity, is_conversion, is_trace,
 };
@@ -122,11 +122,11 @@ impl Reader {
             tracers.push(tracer);
             plans.push(plan);
         }
-        let tellers = || {
+        let all_notes = || {
             plans.iter().flat_map(|plan| plan.streams.values()).flat_map(|stream| stream.notes())
         };
-        let needs_history =
-            tellers().any(|notes| notes.needs_history) && tellers().any(Notes::makes_history);
+        let needs_history = all_notes().any(|notes| notes.needs_history)
+            && all_notes().any(EventRoles::makes_history);
         let main =
             tracers.iter().find(|tracer| environment::is_kernel(tracer)).unwrap_or(&tracers[0]);
         let version = if traces.iter().any(|trace| trace.metadata.version == Version::V2) {

@@ -9,11 +9,11 @@ use crate::input::{FileSlice, unreadable};
 
 /// The bytes that all rings together read at a time, unless their pages are larger.
 const READ_AHEAD: usize = 4 << 20;
-const LONGEST_READ: usize = 128 << 10;
+const MAX_READ_BYTES: usize = 128 << 10;
 /// A bound on one page of each ring. trace-cmd's chunks have 10 pages.
 const ALL_PAGES: usize = 64 << 20;
 const ALL_CHUNKS: usize = 10 * ALL_PAGES;
-const LARGEST_CHUNK: usize = 32 << 20;
+const MAX_CHUNK_BYTES: usize = 32 << 20;
 
 #[derive(Clone)]
 pub struct Data {
@@ -68,9 +68,9 @@ impl Data {
         }
         for data in &mut all {
             data.length = match data.packing {
-                Some(_) => (ALL_CHUNKS / count).min(LARGEST_CHUNK),
+                Some(_) => (ALL_CHUNKS / count).min(MAX_CHUNK_BYTES),
                 None => {
-                    (READ_AHEAD / count).clamp(1, LONGEST_READ).next_multiple_of(data.page_size)
+                    (READ_AHEAD / count).clamp(1, MAX_READ_BYTES).next_multiple_of(data.page_size)
                 }
             };
         }

@@ -16,7 +16,7 @@ use crate::input::FileSlice;
 use crate::tracefs::{Abi, Catalog, Preamble, SectionReader, Sections};
 
 /// The symbols of a large kernel with all its modules come to a third of this.
-const LARGEST_SECTION: u64 = 64 << 20;
+const MAX_SECTION_BYTES: u64 = 64 << 20;
 /// As many as Linux allows.
 pub const MAX_CPUS: u32 = 8192;
 const MAX_INSTANCES: usize = 256;
@@ -89,8 +89,8 @@ impl Section {
             format!("the section at byte {} cannot be decompressed: {why}", self.offset())
         };
         let (length, packed) = parts.ok_or_else(|| failed("it is too short".into()))?;
-        if u64::from(length) > LARGEST_SECTION {
-            return Err(failed(format!("it is past the limit of {LARGEST_SECTION} bytes")));
+        if u64::from(length) > MAX_SECTION_BYTES {
+            return Err(failed(format!("it is past the limit of {MAX_SECTION_BYTES} bytes")));
         }
         let (mut unpacker, mut out) = (Unpacker::default(), vec![0; length as usize]);
         unpacker.packed = packed.into();
@@ -105,9 +105,9 @@ impl Place<'_> {
         if slice.len() < length {
             let end = self.file.len();
             return Err(format!("it ends after {end} bytes, but has {what} at byte {at}"));
-        } else if length > LARGEST_SECTION {
+        } else if length > MAX_SECTION_BYTES {
             return Err(format!(
-                "at byte {at}, {what} exceeds the limit of {LARGEST_SECTION} bytes"
+                "at byte {at}, {what} exceeds the limit of {MAX_SECTION_BYTES} bytes"
             ));
         }
         self.at += length;
@@ -215,7 +215,7 @@ impl Layout {
             let more = file.part(head.len() as u64, wanted - head.len() as u64);
             more.read_after(head.len(), &mut head).map_err(|cause| cause.to_string())?;
             match Sections::read_to_symbols(&mut SectionReader::new(&head, ByteOrder::Little)) {
-                Err(_) if wanted < file.len().min(LARGEST_SECTION / 4) => wanted *= 2,
+                Err(_) if wanted < file.len().min(MAX_SECTION_BYTES / 4) => wanted *= 2,
                 _ => break,
             }
         }

@@ -1,5 +1,5 @@
 //! The names of threads. The kernel saves only the last names of the last 128 that ran, so those
-//! in the scheduler's events are told too.
+//! in the scheduler's events are reported too.
 
 use std::ops::Range;
 
@@ -18,7 +18,7 @@ const MAX_REMEMBERED: usize = 1 << 17;
 type Comm = [u8; 16];
 
 /// Where an event names a thread.
-pub struct Naming {
+pub struct NameFields {
     tid: PayloadInt,
     name: Source,
 }
@@ -29,8 +29,8 @@ enum Source {
     Program(usize, ByteOrder),
 }
 
-/// What one ring has told. Rings are read out of order, so none can rely on another.
-pub struct Told {
+/// The names that one ring has reported. Rings are read out of order, so none can rely on another.
+pub struct NameCache {
     names: FxHashMap<u32, Comm>,
     most: usize,
 }
@@ -48,7 +48,7 @@ pub fn saved(text: &[u8]) -> impl Iterator<Item = Update> {
     })
 }
 
-impl Naming {
+impl NameFields {
     pub fn of(event_type: &EventType, with_switches: bool) -> Vec<Self> {
         let pairs: &[_] = match event_type.name.as_str() {
             "sched:sched_switch" if with_switches => {
@@ -92,12 +92,12 @@ fn program(payload: &[u8], path: Range<usize>) -> Option<Comm> {
     Some(std::array::from_fn(|at| name.get(at).copied().filter(|_| at < 15).unwrap_or(0)))
 }
 
-impl Told {
+impl NameCache {
     pub fn new(rings: usize) -> Self {
         Self { names: FxHashMap::default(), most: MAX_REMEMBERED / rings.max(1) }
     }
 
-    /// Puts an update before each of `entries` that has news.
+    /// Puts an update before each of `entries` that has a new name.
     pub fn tell(&mut self, types: &Types, block: &[u8], Items { entries, sidebands }: &mut Items) {
         let mut news = Vec::new();
         for (index, entry) in entries.iter().enumerate() {

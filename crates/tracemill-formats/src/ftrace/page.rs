@@ -17,7 +17,7 @@ const HAS_LOST_COUNT: u32 = 1 << 30;
 
 const DELTA_BITS: u32 = 27;
 /// Kinds from 1 up to this are the length of the payload in words.
-const LONGEST_SHORT: u32 = 28;
+const TYPE_DATA_LEN_MAX: u32 = 28;
 const PADDING: u32 = 29;
 const TIME_EXTEND: u32 = 30;
 /// An absolute time has room for this many bits, and keeps the others.
@@ -111,7 +111,7 @@ fn walk(
             ByteOrder::Big => (word >> DELTA_BITS, word & ((1 << DELTA_BITS) - 1)),
         };
         let mut payload = at + 4..at + 4 + 4 * kind as usize;
-        if !(1..=LONGEST_SHORT).contains(&kind) {
+        if !(1..=TYPE_DATA_LEN_MAX).contains(&kind) {
             if (kind, delta) == (PADDING, 0) {
                 break;
             }

@@ -19,14 +19,14 @@ const MAX_PAIRS: usize = 1 << 20;
 /// Threads with a priority below this are real-time, and have no `sched_stat_runtime`.
 const MAX_RT_PRIO: i64 = 100;
 
-/// The fields of a tracepoint that bear on the question.
-pub enum Clue {
+/// The fields of a tracepoint that show whether the recording was filtered by pid.
+pub enum SchedFields {
     Switch { prev: PayloadInt, prio: PayloadInt, comm: usize, next: PayloadInt },
     Runtime { running: PayloadInt },
     Wakeup { running: PayloadInt },
 }
 
-impl Clue {
+impl SchedFields {
     pub fn of(event_type: &EventType) -> Option<Self> {
         let int = |name| event_type.field(name)?.as_payload_int();
         Some(match event_type.name.as_str() {
@@ -79,20 +79,20 @@ impl Evidence {
         self.cpu = Cpu::default();
     }
 
-    pub fn add(&mut self, clue: &Clue, ticks: u64, payload: &[u8]) -> Option<()> {
+    pub fn add(&mut self, clue: &SchedFields, ticks: u64, payload: &[u8]) -> Option<()> {
         if self.pairs.len().max(self.shown.len()).max(self.hidden.len()) >= MAX_PAIRS {
             return None;
         }
         match clue {
-            Clue::Wakeup { running } => self.see_running(running.read(payload)?),
-            Clue::Runtime { running } => {
+            SchedFields::Wakeup { running } => self.see_running(running.read(payload)?),
+            SchedFields::Runtime { running } => {
                 self.shown.insert(running.read(payload)?);
                 self.cpu.is_accounted = Some(true);
                 for (tid, runs) in self.cpu.unaccounted.drain() {
                     *self.unaccounted.entry(tid).or_default() += runs;
                 }
             }
-            Clue::Switch { prev, prio, comm, next } => {
+            SchedFields::Switch { prev, prio, comm, next } => {
                 let (prev, next) = (prev.read(payload)?, next.read(payload)?);
                 self.see_running(prev);
                 if payload.get(*comm..)?.starts_with(b"trace-cmd\0") {

@@ -9,7 +9,7 @@ use super::clock::Timing;
 use super::codec::Unpacker;
 use super::data::{Data, Fault};
 use super::layout::Layout;
-use super::names::Told;
+use super::names::NameCache;
 use super::options::Statistics;
 use super::page::{Page, PageFormat};
 use super::survey::Survey;
@@ -47,7 +47,7 @@ pub struct Ring {
     prefix: Vec<u8>,
     /// By the id of a tracepoint, the index of its type plus one.
     indices: Vec<u32>,
-    told: Told,
+    told: NameCache,
     statistics: Statistics,
     /// The time of its latest event.
     latest_ns: Option<u64>,
@@ -116,7 +116,7 @@ impl Ring {
             ),
             prefix: Types::block_prefix(layout, instance),
             indices: Vec::new(),
-            told: Told::new(rings),
+            told: NameCache::new(rings),
             statistics: statistics.copied().unwrap_or_default(),
             latest_ns: None,
             gaps: Vec::new(),

@@ -12,7 +12,7 @@ use super::codec::Unpacker;
 use super::data::Data;
 use super::layout::Layout;
 use super::page::PageFormat;
-use super::pid_filter::{Clue, Evidence};
+use super::pid_filter::{Evidence, SchedFields};
 use crate::tracefs::Catalog;
 
 /// The systems whose events the analyses follow.
@@ -90,7 +90,7 @@ impl Survey {
             self.walk(
                 None,
                 reads,
-                |of| Clue::of(&of),
+                |of| SchedFields::of(&of),
                 |step| {
                     match step {
                         Step::Event(clue, ticks, payload) => _ = evidence.add(clue, ticks, payload),

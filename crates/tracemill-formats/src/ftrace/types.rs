@@ -20,7 +20,7 @@ use tracemill_model::{
 use super::clock::Timing;
 use super::layout::Layout;
 use super::messages::{self, Printk};
-use super::names::Naming;
+use super::names::NameFields;
 use crate::dialect::{OUTSIDE, REPEAT};
 use crate::tracefs::{Abi, Catalog};
 
@@ -33,7 +33,7 @@ const NAME: usize = 255;
 /// The start of a block with no name: the flag, and padding that keeps its pages aligned.
 const PLAIN_PREFIX: usize = 64;
 /// A block's offsets have 32 bits, and messages can be far longer than their events.
-const LARGEST_BLOCK: usize = 1 << 28;
+const MAX_BLOCK_BYTES: usize = 1 << 28;
 
 pub struct Types {
     /// The ids that have events and no format.
@@ -56,13 +56,13 @@ pub struct Types {
     /// By id and CPU, the first instance to have such an event.
     owners: HashMap<(u16, u32), usize>,
     /// By the index of the type.
-    extras: Vec<Extra>,
+    extras: Vec<TypeActions>,
 }
 
 /// What is done with the events of one type, besides handing them on.
 #[derive(Default)]
-pub struct Extra {
-    pub naming: Vec<Naming>,
+pub struct TypeActions {
+    pub naming: Vec<NameFields>,
     printk: Option<Printk>,
     /// For a switch: its `prev_pid`, and its type if that thread was not chosen.
     outside: Option<(PayloadInt, u32)>,
@@ -112,7 +112,7 @@ impl Types {
     }
 
     #[inline(always)]
-    pub fn extra(&self, entry: &Entry) -> Option<&Extra> {
+    pub fn extra(&self, entry: &Entry) -> Option<&TypeActions> {
         self.extras.get(entry.type_index as usize)
     }
 
@@ -150,10 +150,10 @@ impl Types {
         printk: Option<Printk>,
         outside: Option<(PayloadInt, u32)>,
     ) -> u32 {
-        let naming = Naming::of(&event_type, !self.is_for_analysis);
+        let naming = NameFields::of(&event_type, !self.is_for_analysis);
         let index = self.registry.add(event_type);
-        self.extras.resize_with(index as usize, Extra::default);
-        self.extras.push(Extra {
+        self.extras.resize_with(index as usize, TypeActions::default);
+        self.extras.push(TypeActions {
             naming,
             printk: printk.filter(|_| !self.is_for_analysis),
             outside,
@@ -195,7 +195,7 @@ impl Types {
         let is_plain = !self.has_ticks && self.extras.iter().all(|extra| extra.printk.is_none());
         let mut message = Text::default();
         for entry in entries.iter_mut().take_while(|_| !is_plain) {
-            let Some(Extra { printk, .. }) = self.extra(entry) else { continue };
+            let Some(TypeActions { printk, .. }) = self.extra(entry) else { continue };
             let ticks = entry.time_ns;
             entry.time_ns = timing.time_ns(ticks, entry.cpu);
             if self.is_for_analysis || (printk.is_none() && !self.has_ticks) {
@@ -203,7 +203,7 @@ impl Types {
             }
             let payload = entry.payload as usize..entry.end as usize;
             message.rewind(0);
-            if let Some(printk) = printk.as_ref().filter(|_| block.len() < LARGEST_BLOCK) {
+            if let Some(printk) = printk.as_ref().filter(|_| block.len() < MAX_BLOCK_BYTES) {
                 printk.write(&block[payload.clone()], &self.catalog, &self.symbols, &mut message);
             }
             entry.record = block.len() as u32;

@@ -20,7 +20,7 @@ pub(crate) use slice::FileSlice;
 /// Enough of a file's start to tell its format. A tar archive has its mark at byte 257.
 const HEAD: u64 = 264;
 /// The symbols of a large kernel with all its modules come to a third of this.
-const LARGEST_TEXT: u64 = 64 << 20;
+const MAX_TEXT_BYTES: u64 = 64 << 20;
 
 /// An opened trace whose format is not yet known.
 pub struct Input {
@@ -194,11 +194,11 @@ impl Input {
     /// All of a text file, in UTF-8 or by its byte-order mark.
     pub fn into_text(self) -> Result<String> {
         let (name, mut bytes) = (self.name.clone(), Vec::new());
-        let read = self.into_reader().take(LARGEST_TEXT + 1).read_to_end(&mut bytes);
-        if read.map_err(|cause| Error::io(&name, cause))? as u64 > LARGEST_TEXT {
+        let read = self.into_reader().take(MAX_TEXT_BYTES + 1).read_to_end(&mut bytes);
+        if read.map_err(|cause| Error::io(&name, cause))? as u64 > MAX_TEXT_BYTES {
             return Err(Error::invalid(
                 name,
-                format!("it is past the limit of {LARGEST_TEXT} bytes"),
+                format!("it is past the limit of {MAX_TEXT_BYTES} bytes"),
             ));
         }
         Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())

@@ -14,7 +14,7 @@ use crate::input::{FileSlice, unreadable};
 pub const MAGIC: &[u8] = b"FLR\0";
 pub const HEADER: usize = 68;
 /// A JVM starts a new chunk at 12 MB unless told otherwise.
-const LARGEST: u64 = 2 << 30;
+const MAX_CHUNK_BYTES: u64 = 2 << 30;
 const NS_PER_S: u64 = 1_000_000_000;
 
 /// A file of chunks. One in a folder is opened only while it is read, as there may be thousands.
@@ -34,19 +34,19 @@ pub struct Chunk {
     pub version: (u16, u16),
     pub checkpoint_offset: u64,
     pub metadata_offset: u64,
-    pub clock: Ticker,
+    pub clock: ChunkClock,
     pub duration_ns: u64,
 }
 
 /// Turns a chunk's ticks into nanoseconds.
 #[derive(Clone, Copy)]
-pub struct Ticker {
+pub struct ChunkClock {
     pub start_ns: u64,
     start_ticks: u64,
     pub per_second: u64,
 }
 
-impl Ticker {
+impl ChunkClock {
     #[inline(always)]
     pub fn length_ns(&self, ticks: i64) -> i64 {
         if self.per_second == NS_PER_S {
@@ -172,12 +172,12 @@ impl Store {
             _ if header.len() < HEADER => "the chunk's header is cut short".into(),
             _ if !matches!(major, 1 | 2) => format!("it is JFR {major}.{minor}; versions 1 and 2 can be read"),
             _ if size <= HEADER as u64 => "the chunk was never flushed, so its events cannot be read".into(),
-            _ if size > LARGEST => format!("the chunk's size, {size} bytes, is past the limit of 2 GiB"),
+            _ if size > MAX_CHUNK_BYTES => format!("the chunk's size, {size} bytes, is past the limit of 2 GiB"),
             _ if per_second as i64 <= 0 => "the chunk's clock has no rate".into(),
             [.., flags] if flags & 1 == 0 => "the chunk's integers are not compressed, which is not supported".into(),
             _ => {
                 let (store, size) = (self.clone(), size as usize);
-                let clock = Ticker { start_ns, start_ticks, per_second };
+                let clock = ChunkClock { start_ns, start_ticks, per_second };
                 let chunk = Chunk { store, offset, size, is_cut: false, version, checkpoint_offset, metadata_offset, clock, duration_ns };
                 return Ok((chunk, header[64] == 0));
             }

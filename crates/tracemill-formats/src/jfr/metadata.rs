@@ -3,7 +3,7 @@
 use super::wire::{Chars, Wire};
 
 /// A JVM's tree is five deep.
-const DEEPEST: u8 = 16;
+const MAX_DEPTH: u8 = 16;
 
 pub struct Element<'a> {
     pub name: &'a str,
@@ -12,7 +12,7 @@ pub struct Element<'a> {
 }
 
 /// The longest name that is kept. Labels and descriptions may be longer, but are not used.
-const LONGEST_NAME: usize = 1024;
+const MAX_NAME_BYTES: usize = 1024;
 
 pub fn strings(wire: &mut Wire<'_>) -> Option<Vec<String>> {
     let count = wire.count()?;
@@ -22,7 +22,7 @@ pub fn strings(wire: &mut Wire<'_>) -> Option<Vec<String>> {
             Chars::Converted(text) => text,
             Chars::Null | Chars::Pooled(_) => String::new(),
         };
-        text.truncate(text.floor_char_boundary(LONGEST_NAME));
+        text.truncate(text.floor_char_boundary(MAX_NAME_BYTES));
         Some(text)
     };
     (0..count).map(string).collect()
@@ -30,7 +30,7 @@ pub fn strings(wire: &mut Wire<'_>) -> Option<Vec<String>> {
 
 impl<'a> Element<'a> {
     pub fn root(wire: &mut Wire<'_>, strings: &'a [String]) -> Option<Self> {
-        Self::read(wire, strings, DEEPEST)
+        Self::read(wire, strings, MAX_DEPTH)
     }
 
     fn read(wire: &mut Wire<'_>, strings: &'a [String], depth: u8) -> Option<Self> {

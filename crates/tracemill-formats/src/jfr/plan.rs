@@ -1,11 +1,11 @@
 //! Rewriting values from the wire into the layout that their [`Field`](tracemill_model::Field)s
 //! describe. A number takes a little-endian word, whatever its type.
 
-use super::chunk::Ticker;
+use super::chunk::ChunkClock;
 use super::wire::{Chars, Wire};
 
 /// Offsets in a block have 32 bits.
-const LARGEST_BLOCK: usize = 2 << 30;
+const MAX_BLOCK_BYTES: usize = 2 << 30;
 
 /// What a time is counted in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -62,7 +62,7 @@ impl Out {
 
     #[cold]
     fn grow(&mut self, end: usize) -> Option<()> {
-        (end < LARGEST_BLOCK).then(|| self.bytes.resize(end + end.min(1 << 16), 0))
+        (end < MAX_BLOCK_BYTES).then(|| self.bytes.resize(end + end.min(1 << 16), 0))
     }
 
     #[inline(always)]
@@ -97,7 +97,7 @@ impl Plan {
     pub fn run(
         &self,
         wire: &mut Wire<'_>,
-        clock: &Ticker,
+        clock: &ChunkClock,
         out: &mut Out,
         mut at: usize,
     ) -> Option<()> {
@@ -154,7 +154,12 @@ impl Plan {
 
     /// The place of the elements, and where the wire goes on.
     #[inline(never)]
-    fn run_array(&self, mut wire: Wire<'_>, clock: &Ticker, out: &mut Out) -> Option<(u64, usize)> {
+    fn run_array(
+        &self,
+        mut wire: Wire<'_>,
+        clock: &ChunkClock,
+        out: &mut Out,
+    ) -> Option<(u64, usize)> {
         let (count, stride) = (wire.count()?, self.size as usize);
         if count.checked_mul(self.ops.len())? > wire.bytes.len() - wire.at {
             return None;

@@ -3,10 +3,10 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 use tracemill_model::{Damage, Loss};
 
+use super::builder::BlockWriter;
+use super::cache::ChunkDecoder;
 use super::chunk::{Chunk, HEADER};
-use super::draft::Pen;
 use super::schema::{EventPlan, Schema};
-use super::shelf::Decoding;
 use super::wire::{CHECKPOINT, Record};
 
 /// It passes from one run to the next.
@@ -31,7 +31,7 @@ pub struct Order {
 }
 
 pub struct Run {
-    pub decoding: Decoding,
+    pub decoder: ChunkDecoder,
     pub memory: Memory,
     next: usize,
     /// The offset of the first record that did not hold its fields, and how many did not.
@@ -59,17 +59,17 @@ impl<'a> Plans<'a> {
 }
 
 impl Run {
-    pub fn new(decoding: Decoding, mut memory: Memory) -> Self {
+    pub fn new(decoder: ChunkDecoder, mut memory: Memory) -> Self {
         memory.keys.clear();
         memory.losses.clear();
-        Self { decoding, memory, next: 0, broken: None }
+        Self { decoder, memory, next: 0, broken: None }
     }
 
     /// Reads the chunk, and puts its events in order.
     pub fn load(&mut self, order: &Order) -> Result<(), Damage> {
         let Order { chunk, due_ns, wanted, events, is_all } = order;
         let (Memory { bytes, keys, losses }, mut plans) =
-            (&mut self.memory, Plans::new(&self.decoding.schema));
+            (&mut self.memory, Plans::new(&self.decoder.schema));
         chunk.read(0..chunk.size, bytes)?;
         keys.reserve(*events);
         let (mut at, clock) = (HEADER, chunk.clock);
@@ -91,11 +91,11 @@ impl Run {
     }
 
     /// The losses that the chunk reports, which may reach back to `from_ns`.
-    pub fn losses(&self, from_ns: u64, pen: &mut Pen<'_>) -> Vec<Loss> {
+    pub fn losses(&self, from_ns: u64, writer: &mut BlockWriter<'_>) -> Vec<Loss> {
         let Memory { bytes, losses, .. } = &self.memory;
         let read = |&at: &u32| {
             let record = Record::at(bytes, at as usize)?;
-            pen.read_loss(bytes, &record, &self.decoding.schema.events[&record.type_id], from_ns)
+            writer.read_loss(bytes, &record, &self.decoder.schema.events[&record.type_id], from_ns)
         };
         losses.iter().filter_map(read).collect()
     }
@@ -105,17 +105,17 @@ impl Run {
     }
 
     /// Adds events up to `until_ns`, while there is room.
-    pub fn write(&mut self, until_ns: u64, pen: &mut Pen<'_>) {
+    pub fn write(&mut self, until_ns: u64, writer: &mut BlockWriter<'_>) {
         let (Memory { bytes, keys, .. }, mut plans) =
-            (&self.memory, Plans::new(&self.decoding.schema));
+            (&self.memory, Plans::new(&self.decoder.schema));
         for &(time_ns, at) in &keys[self.next..] {
-            if time_ns > until_ns || !pen.has_room() {
+            if time_ns > until_ns || !writer.has_room() {
                 break;
             }
             self.next += 1;
             if let Some(record) = Record::at(bytes, at as usize)
                 && let Some(of) = plans.get(record.type_id)
-                && pen.event(bytes, &record, of, time_ns).is_none()
+                && writer.event(bytes, &record, of, time_ns).is_none()
             {
                 self.broken.get_or_insert((at as usize, 0)).1 += 1;
             }

@@ -18,7 +18,7 @@ pub const PREAMBLE: usize = 16;
 pub const THREAD: &str = "java.lang.Thread";
 const STRING: &str = "java.lang.String";
 /// Structures that hold each other could otherwise multiply without end.
-const DEEPEST: u8 = 6;
+const MAX_DEPTH: u8 = 6;
 const MAX_FIELDS: u32 = 200_000;
 
 const fn int(size: u8, signed: bool) -> Int {
@@ -130,7 +130,7 @@ impl<'a> Compiler<'a> {
         let declared: Vec<_> = class.children("field").skip(1).collect();
         let mut fields: Vec<_> = declared
             .iter()
-            .map(|field| self.field(field, &mut plan, DEEPEST))
+            .map(|field| self.field(field, &mut plan, MAX_DEPTH))
             .collect::<Option<_>>()?;
         let is_length = |field: &&Element<'_>| self.annotation(field, "jdk.jfr.Timespan").is_some();
         let line = Line::new(fields.iter().zip(declared.iter().map(is_length)));
@@ -175,7 +175,7 @@ impl<'a> Compiler<'a> {
 
     fn pool(&mut self, class: &Element<'_>) -> Option<PoolPlan> {
         let (name, mut plan) = (class.text("name"), Plan::default());
-        let mut layout = self.value(class, None, &mut plan, DEEPEST)?;
+        let mut layout = self.value(class, None, &mut plan, MAX_DEPTH)?;
         if name == STRING {
             layout.kind = Kind::String { pool: None };
         }

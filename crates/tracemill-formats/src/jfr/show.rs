@@ -9,7 +9,7 @@ const BRIEF_FRAMES: usize = 5;
 /// How many structures and arrays one entry may show. Entries can refer to each other without end.
 const MAX_COMPOUNDS: u32 = 24;
 /// Nor do more elements or frames follow once its text is this long.
-const LONGEST: usize = 4 << 20;
+const MAX_TEXT_BYTES: usize = 4 << 20;
 
 /// `name=value` for each field, and then the stack on lines of its own.
 #[derive(Debug)]
@@ -72,7 +72,7 @@ impl Template for Line {
 }
 
 pub fn entry(value: Value<'_>, detail: Detail, out: &mut Text) {
-    Writer { detail, compounds_left: MAX_COMPOUNDS, end: out.position() + LONGEST }
+    Writer { detail, compounds_left: MAX_COMPOUNDS, end: out.position() + MAX_TEXT_BYTES }
         .value(value, out);
 }
 

@@ -2,18 +2,18 @@
 
 use tracemill_model::{Event, EventType, Field, Literal, Part, Scope, Text, Value, printable};
 
-use super::Surroundings;
-use super::reading::{Readings, Style};
+use super::LineContext;
+use super::reading::{FieldWriters, Style};
 
 /// How the kernel's own mapping starts; perf adds the name of a symbol to it.
 const KERNEL: &[u8] = b"[kernel.kallsyms]";
 
 /// The payload as its producer lays it out, or else as `name=value`.
-pub(super) struct Payload(Readings);
+pub(super) struct Payload(FieldWriters);
 
 impl Payload {
-    pub fn new(event_type: &EventType, around: &Surroundings<'_>) -> Self {
-        let mut readings = Readings::default();
+    pub fn new(event_type: &EventType, around: &LineContext<'_>) -> Self {
+        let mut readings = FieldWriters::default();
         for (index, field) in
             event_type.fields.iter().filter(|field| is_shown(field, around)).enumerate()
         {
@@ -24,7 +24,7 @@ impl Payload {
     }
 
     #[inline(always)]
-    pub fn write(&self, event: &Event<'_>, around: &Surroundings<'_>, out: &mut Text) {
+    pub fn write(&self, event: &Event<'_>, around: &LineContext<'_>, out: &mut Text) {
         let (event_type, listing) = (event.event_type(), around.listing);
         if let Some(template) = event_type.template.as_ref().filter(|_| !listing.all_fields) {
             let start = out.position();
@@ -59,17 +59,17 @@ impl Style for Payload {
     }
 }
 
-pub(super) fn is_shown(field: &Field, around: &Surroundings<'_>) -> bool {
+pub(super) fn is_shown(field: &Field, around: &LineContext<'_>) -> bool {
     field.scope == Scope::Payload || around.listing.all_fields
 }
 
 /// A line for each frame, each after a newline. Says whether the event has a call chain.
 #[inline(always)]
-pub(super) fn call_chain(event: &Event<'_>, around: &Surroundings<'_>, out: &mut Text) -> bool {
+pub(super) fn call_chain(event: &Event<'_>, around: &LineContext<'_>, out: &mut Text) -> bool {
     event.event_type().roles.call_chain.is_some() && frames(event, around, out)
 }
 
-fn frames(event: &Event<'_>, around: &Surroundings<'_>, out: &mut Text) -> bool {
+fn frames(event: &Event<'_>, around: &LineContext<'_>, out: &mut Text) -> bool {
     let Some(frames) = event.call_chain() else { return false };
     let pid = event.pid();
     for frame in frames {
@@ -85,7 +85,7 @@ pub(super) fn place(
     address: u64,
     pid: Option<u32>,
     in_file: bool,
-    around: &Surroundings<'_>,
+    around: &LineContext<'_>,
     out: &mut Text,
 ) {
     let in_kernel = around.context.mapping(None, address);

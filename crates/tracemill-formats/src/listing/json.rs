@@ -2,9 +2,9 @@
 
 use tracemill_model::{Event, EventType, Field, Literal, Loss, Part, PerType, Text};
 
-use super::reading::{Readings, Style};
+use super::reading::{FieldWriters, Style};
 use super::threads::ThreadColumns;
-use super::{Lines, Surroundings, columns, json_values};
+use super::{LineContext, Lines, columns, json_values};
 
 #[derive(Default)]
 pub(super) struct JsonLines {
@@ -16,11 +16,11 @@ struct Plan {
     /// From the end of the time to the start of the CPU.
     name: Literal,
     /// Each field, after its key.
-    fields: Readings,
+    fields: FieldWriters,
 }
 
 impl Plan {
-    fn new(event_type: &EventType, around: &Surroundings<'_>) -> Self {
+    fn new(event_type: &EventType, around: &LineContext<'_>) -> Self {
         let between = |before, name: &str, after| {
             let mut text = Text::default();
             text.raw(before);
@@ -37,7 +37,7 @@ impl Plan {
             .iter()
             .filter(|field| columns::is_shown(field, around))
             .filter(is_reached);
-        let mut fields = Readings::default();
+        let mut fields = FieldWriters::default();
         for (index, field) in shown.enumerate() {
             fields.push::<JsonLines>(
                 between(if index == 0 { "" } else { "," }, &field.name, ":"),
@@ -50,7 +50,7 @@ impl Plan {
 
 impl Lines for JsonLines {
     #[inline]
-    fn event(&mut self, event: &Event<'_>, around: &Surroundings<'_>, out: &mut Text) {
+    fn event(&mut self, event: &Event<'_>, around: &LineContext<'_>, out: &mut Text) {
         let plan = self.plans.get(event, |event_type| Plan::new(event_type, around));
         out.raw("{\"time_ns\":");
         number(event.time_ns(), out);
@@ -96,7 +96,7 @@ fn string(text: Option<&[u8]>, out: &mut Text) {
 }
 
 /// From the thread's id to the start of the fields.
-fn thread(event: &Event<'_>, around: &Surroundings<'_>, out: &mut Text) {
+fn thread(event: &Event<'_>, around: &LineContext<'_>, out: &mut Text) {
     out.raw(",\"tid\":");
     let tid = event.tid();
     number(tid, out);

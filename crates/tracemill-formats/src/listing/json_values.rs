@@ -11,8 +11,8 @@ use super::reading::Style;
 
 /// References are followed this deep, and until one field is this long. Entries that share others
 /// can stand for more text than any disk holds.
-const DEEPEST: usize = 128;
-const LONGEST: usize = 16 << 20;
+const MAX_DEPTH: usize = 128;
+const MAX_FIELD_BYTES: usize = 16 << 20;
 const MAX_KEPT_BYTES: usize = 8 << 20;
 
 thread_local! {
@@ -94,8 +94,8 @@ impl JsonValues {
     fn follow(&mut self, reference: Reference<'_>, out: &mut Text) {
         let id = (reference.pool, reference.key);
         if self.open.contains(&id)
-            || self.open.len() >= DEEPEST
-            || out.position() - self.start > LONGEST
+            || self.open.len() >= MAX_DEPTH
+            || out.position() - self.start > MAX_FIELD_BYTES
         {
             return out.display(format_args!("{{\"$key\":{}}}", reference.key));
         }

@@ -58,14 +58,14 @@ pub struct Listed {
 }
 
 /// What a line may need besides its event.
-struct Surroundings<'a> {
+struct LineContext<'a> {
     listing: &'a Listing,
     context: &'a Context,
     types: &'a Types,
     infos: &'a [TraceInfo],
 }
 
-impl Surroundings<'_> {
+impl LineContext<'_> {
     /// The symbols that were given, or else the trace's own.
     #[inline(always)]
     fn symbols(&self) -> &Symbols {
@@ -76,11 +76,11 @@ impl Surroundings<'_> {
 
 /// One of the formats. Each thread has its own, in which to keep what it works out per type.
 trait Lines: Default + Send {
-    fn event(&mut self, event: &Event<'_>, around: &Surroundings<'_>, out: &mut Text);
+    fn event(&mut self, event: &Event<'_>, around: &LineContext<'_>, out: &mut Text);
     fn loss(&mut self, loss: &Loss, out: &mut Text);
 
     /// Ends a page. Its lines may lack something that only the page before can tell.
-    fn take_seam(&mut self) -> Option<babeltrace::Seam> {
+    fn take_seam(&mut self) -> Option<babeltrace::PendingDelta> {
         None
     }
 }

@@ -10,8 +10,8 @@ use std::sync::mpsc::{Receiver, sync_channel};
 
 use tracemill_model::{Batch, Context, Error, Item, Result, Text, Trace, TraceInfo, Types, joined};
 
-use super::turns::Turns;
-use super::{Format, Lines, Listed, Listing, Surroundings};
+use super::turns::OrderedWriter;
+use super::{Format, LineContext, Lines, Listed, Listing};
 use crate::sieve::{Filter, Sieve};
 
 /// With more than this, the one thread that reads cannot keep up.
@@ -45,7 +45,7 @@ pub(super) fn run<L: Lines>(
         sieve.filter.contexts.fill(Context::with_mappings());
     }
     let infos = &trace.infos().to_vec();
-    let turns = Turns::new(out);
+    let turns = OrderedWriter::new(out);
 
     let workers = std::thread::scope(|scope| {
         let start = |_| {
@@ -75,7 +75,7 @@ pub(super) fn run<L: Lines>(
 }
 
 impl<L: Lines> Worker<'_, L> {
-    fn run(mut self, jobs: Receiver<Job>, turns: &Turns<'_>) -> Self {
+    fn run(mut self, jobs: Receiver<Job>, turns: &OrderedWriter<'_>) -> Self {
         for (number, job) in jobs.into_iter().enumerate() {
             let (batch, is_taken) = &*job;
             if is_taken.swap(true, Ordering::Relaxed) {
@@ -101,7 +101,7 @@ impl<L: Lines> Worker<'_, L> {
             match (self.filter.admits(&item), item) {
                 (true, Item::Event(event)) => {
                     let context = &self.filter.contexts[event.trace()];
-                    let around = Surroundings { listing, context, types, infos };
+                    let around = LineContext { listing, context, types, infos };
                     self.lines.event(&event, &around, &mut self.text);
                     self.events += 1;
                 }

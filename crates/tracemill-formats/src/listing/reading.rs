@@ -17,13 +17,13 @@ pub(super) trait Style {
 
 /// Fields, each after the text that leads up to it.
 #[derive(Default)]
-pub(super) struct Readings {
+pub(super) struct FieldWriters {
     all: Vec<(Literal, Access, Field)>,
     /// The accesses hold for a payload of this many bytes or more.
     reach: usize,
 }
 
-impl Readings {
+impl FieldWriters {
     pub fn push<S: Style>(&mut self, before: Literal, field: &Field) {
         let access = match field.kind {
             Kind::Enum(int, _) if S::IS_ALL_DECIMAL => {

@@ -2,7 +2,7 @@
 
 use tracemill_model::{Event, Literal, Text};
 
-use super::Surroundings;
+use super::LineContext;
 
 /// Enough that the threads which run on a large machine at one time rarely share a slot.
 const SLOTS: usize = 1024;
@@ -33,10 +33,10 @@ impl ThreadColumns {
     pub fn write(
         &mut self,
         event: &Event<'_>,
-        around: &Surroundings<'_>,
+        around: &LineContext<'_>,
         is_other: bool,
         out: &mut Text,
-        lay_out: fn(&Event<'_>, &Surroundings<'_>, &mut Text),
+        lay_out: fn(&Event<'_>, &LineContext<'_>, &mut Text),
     ) {
         let (tid, pid) = (event.tid().unwrap_or(u32::MAX), event.pid().unwrap_or(u32::MAX));
         let key = Key {

@@ -6,12 +6,12 @@ use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
 use tracemill_model::Text;
 
-use super::babeltrace::Seam;
+use super::babeltrace::PendingDelta;
 
 /// How many batches may be finished before one that is not.
 const MAX_AHEAD: usize = 6;
 
-pub(super) struct Turns<'a> {
+pub(super) struct OrderedWriter<'a> {
     state: Mutex<State<'a>>,
     advanced: Condvar,
 }
@@ -20,15 +20,15 @@ struct State<'a> {
     out: &'a mut (dyn Write + Send),
     /// The number of the batch whose turn it is.
     next: usize,
-    finished: BTreeMap<usize, (Text, Option<Seam>)>,
-    /// The time of the last line before a seam.
+    finished: BTreeMap<usize, (Text, Option<PendingDelta>)>,
+    /// The time of the last line that was written.
     last_ns: Option<u64>,
     spare: Vec<Text>,
     /// The first failure. Nothing is written after it.
     result: io::Result<()>,
 }
 
-impl<'a> Turns<'a> {
+impl<'a> OrderedWriter<'a> {
     pub fn new(out: &'a mut (dyn Write + Send)) -> Self {
         let state = State {
             out,
@@ -42,26 +42,31 @@ impl<'a> Turns<'a> {
     }
 
     /// Writes part of the text of batch `number`, when its turn has come, and empties `text`.
-    pub fn write_part(&self, number: usize, text: &mut Text, seam: Option<Seam>) {
-        self.wait(number, 0).write(text, seam);
+    pub fn write_part(&self, number: usize, text: &mut Text, pending_delta: Option<PendingDelta>) {
+        self.wait(number, 0).write(text, pending_delta);
     }
 
     /// Takes the rest of the text of batch `number`, and leaves an empty one in its place.
     /// False if the output has failed.
-    pub fn finish(&self, number: usize, text: &mut Text, seam: Option<Seam>) -> bool {
+    pub fn finish(
+        &self,
+        number: usize,
+        text: &mut Text,
+        pending_delta: Option<PendingDelta>,
+    ) -> bool {
         let mut guard = self.wait(number, MAX_AHEAD);
         let state = &mut *guard;
         if number != state.next {
             state.finished.insert(
                 number,
-                (std::mem::replace(text, state.spare.pop().unwrap_or_default()), seam),
+                (std::mem::replace(text, state.spare.pop().unwrap_or_default()), pending_delta),
             );
             return state.result.is_ok();
         }
-        state.write(text, seam);
+        state.write(text, pending_delta);
         state.next += 1;
-        while let Some((mut text, seam)) = state.finished.remove(&state.next) {
-            state.write(&mut text, seam);
+        while let Some((mut text, pending_delta)) = state.finished.remove(&state.next) {
+            state.write(&mut text, pending_delta);
             state.spare.push(text);
             state.next += 1;
         }
@@ -83,18 +88,22 @@ impl<'a> Turns<'a> {
 }
 
 impl State<'_> {
-    fn write(&mut self, text: &mut Text, seam: Option<Seam>) {
+    fn write(&mut self, text: &mut Text, pending_delta: Option<PendingDelta>) {
         if self.result.is_ok() && text.position() > 0 {
-            self.result = self.write_bytes(text.as_bytes(), seam);
+            self.result = self.write_bytes(text.as_bytes(), pending_delta);
         }
         text.rewind(0);
     }
 
-    fn write_bytes(&mut self, mut bytes: &[u8], seam: Option<Seam>) -> io::Result<()> {
-        if let Some(seam) = seam {
-            let filling = seam.filling(self.last_ns.replace(seam.last_ns));
-            self.out.write_all(&[&bytes[..seam.position], filling.as_bytes()].concat())?;
-            bytes = &bytes[seam.position..];
+    fn write_bytes(
+        &mut self,
+        mut bytes: &[u8],
+        pending_delta: Option<PendingDelta>,
+    ) -> io::Result<()> {
+        if let Some(pending_delta) = pending_delta {
+            let filling = pending_delta.filling(self.last_ns.replace(pending_delta.last_ns));
+            self.out.write_all(&[&bytes[..pending_delta.position], filling.as_bytes()].concat())?;
+            bytes = &bytes[pending_delta.position..];
         }
         self.out.write_all(bytes).and_then(|()| self.out.flush())
     }

@@ -12,7 +12,7 @@ use crate::unrelated::is_hidden;
 pub const METADATA: &str = "metadata";
 const FLIGHT: &str = "flight-";
 /// Channels may be in a folder of their own, and the trace in the folder that was named.
-const DEEPEST: usize = 2;
+const MAX_DEPTH: usize = 2;
 /// As many as Linux allows.
 const MAX_CPUS: u32 = 8192;
 
@@ -73,7 +73,7 @@ pub(crate) fn files(root: &Path) -> io::Result<Vec<ChannelFile>> {
             let entry = entry?;
             match entry.file_type()?.is_dir() {
                 _ if is_hidden(&entry.path()) => {}
-                true => unvisited.extend((depth < DEEPEST).then(|| (entry.path(), depth + 1))),
+                true => unvisited.extend((depth < MAX_DEPTH).then(|| (entry.path(), depth + 1))),
                 false => files.extend(ChannelFile::new(&entry.path())),
             }
         }

@@ -20,7 +20,7 @@ const ID: (&str, &str) = (
 const FORMAT: (&str, &str) = ("core_marker_format", "channel %s name %s format %s");
 /// A kernel with every marker on has some hundreds.
 const MAX_MARKERS: usize = 1 << 14;
-const LONGEST_TEXT: usize = 4096;
+const MAX_TEXT_BYTES: usize = 4096;
 
 pub struct Marker {
     pub type_index: u32,
@@ -175,7 +175,7 @@ fn with_fixed(mut described: Described, header: &Header) -> Described {
 /// Takes the values of a record of either kind.
 fn take(values: &[&[u8]], header: &Header, described: &mut Described) {
     let [channel, name, rest @ ..] = values else { return };
-    if values.iter().any(|text| text.len() > LONGEST_TEXT) {
+    if values.iter().any(|text| text.len() > MAX_TEXT_BYTES) {
         return;
     }
     let records = described.entry((printable(channel), printable(name))).or_default();

@@ -19,11 +19,11 @@ use crate::interleave::Run;
 
 /// A step this close to a whole wrap is the counter slipping back, on a 32-bit machine. The
 /// tracer there writes the whole counter at each wrap.
-const LONGEST_SLIP: u64 = 1 << 20;
+const MAX_SLIP_CYCLES: u64 = 1 << 20;
 
 /// The bytes that all files together are read ahead by.
 const READ_AHEAD: usize = 8 << 20;
-const LARGEST_EVENT: usize = 16 << 20;
+const MAX_EVENT_BYTES: usize = 16 << 20;
 const MAX_SPARE_BUFFERS: usize = 32;
 
 /// What the streams of one trace share.
@@ -239,7 +239,7 @@ impl Stream {
                     if base + at > from {
                         self.open = Some((header, base + at));
                         return Ok(());
-                    } else if length >= LARGEST_EVENT {
+                    } else if length >= MAX_EVENT_BYTES {
                         break Some(Stop::Short);
                     }
                     length *= 2;
@@ -261,8 +261,8 @@ impl Stream {
                 format!("an event claims {stated} bytes, but its fields take {found}")
             }
             Some(Stop::Short) if data_end > self.file.length => "the file is cut short".into(),
-            Some(Stop::Short) if length >= LARGEST_EVENT => {
-                format!("an event is past the limit of {LARGEST_EVENT} bytes")
+            Some(Stop::Short) if length >= MAX_EVENT_BYTES => {
+                format!("an event is past the limit of {MAX_EVENT_BYTES} bytes")
             }
             Some(Stop::Short) => "an event does not fit its sub-buffer".into(),
         };
@@ -307,7 +307,7 @@ impl Stream {
         let (order, alignment) = (of.order, of.event_alignment());
         let (channel, cpu, is_for_analysis) =
             (&*self.channel, self.file.cpu, shared.is_for_analysis);
-        let least_slip = if of.pointer_size == 4 { LOW_MASK - LONGEST_SLIP } else { u64::MAX };
+        let least_slip = if of.pointer_size == 4 { LOW_MASK - MAX_SLIP_CYCLES } else { u64::MAX };
         let (mut cycles, mut next) = (self.cycles, *at);
         let stop = loop {
             if next == end {

@@ -4,7 +4,7 @@
 use tracemill_model::{ByteOrder, EventType, IdMap, Kind, PayloadInt, Update, until_nul};
 
 /// The kernel keeps this much of a program's name.
-const LONGEST_NAME: usize = 15;
+const MAX_NAME_BYTES: usize = 15;
 const UNKNOWN: u32 = u32::MAX;
 /// A tid, and above it the thread's process.
 type Ids = u64;
@@ -77,7 +77,7 @@ impl Threads {
     }
 
     /// Takes in the rewritten event whose payload is at `payload` of `block`. Gives who was running
-    /// then, and any news.
+    /// then, and any update.
     #[inline]
     pub fn follow(
         &mut self,
@@ -113,7 +113,7 @@ impl Threads {
             }
             Role::Exec { path } => {
                 let name = text(*path).rsplit(|&byte| byte == b'/').next().unwrap_or_default();
-                let (tid, name) = (running as u32, name[..name.len().min(LONGEST_NAME)].into());
+                let (tid, name) = (running as u32, name[..name.len().min(MAX_NAME_BYTES)].into());
                 let pid = self.pids.get(tid);
                 (tid != UNKNOWN && tid != 0).then_some(Update::Name { tid, pid, name })
             }

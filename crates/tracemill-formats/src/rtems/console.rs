@@ -10,7 +10,7 @@ use memchr::memmem;
 use super::lines::{Base64Lines, WIDTH};
 
 /// A longer line is taken in parts.
-const LONGEST_LINE: usize = 64 * WIDTH;
+const MAX_LINE_BYTES: usize = 64 * WIDTH;
 
 pub struct Console {
     text: Box<dyn BufRead + Send>,
@@ -114,7 +114,7 @@ impl Console {
         }
         let taken = dump.lines.take(&self.line).map(|line| dump.characters.extend(line));
         if taken.is_err()
-            || dump.characters.len() >= LONGEST_LINE
+            || dump.characters.len() >= MAX_LINE_BYTES
             || dump.characters.ends_with(b"=")
         {
             dump.decode(out)?;
@@ -132,7 +132,7 @@ impl Console {
         (self.line_offset, self.line_number) = (self.offset, self.newlines + 1);
         loop {
             let buffer = self.text.fill_buf()?;
-            let buffer = &buffer[..buffer.len().min(LONGEST_LINE - self.line.len())];
+            let buffer = &buffer[..buffer.len().min(MAX_LINE_BYTES - self.line.len())];
             let end = memchr::memchr2(b'\n', b'\r', buffer);
             self.line.extend_from_slice(&buffer[..end.unwrap_or(buffer.len())]);
             self.newlines += u64::from(end.is_some_and(|end| buffer[end] == b'\n'));

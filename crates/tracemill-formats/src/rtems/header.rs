@@ -9,7 +9,7 @@ use super::numbering::{Numbering, Role, VERSIONS};
 
 /// RTEMS itself allows 32.
 const MAX_CPUS: u64 = 1024;
-const LONGEST_TEXT: usize = 256;
+const MAX_TEXT_BYTES: usize = 256;
 /// How many items every stream starts with.
 pub const REQUIRED_ITEMS: usize = 4;
 
@@ -63,7 +63,7 @@ impl Header {
     pub fn add_text(&mut self, item: Item) {
         let name = &self.numbering.names[usize::from(item.number)];
         let text = self.texts.entry(name.clone()).or_default();
-        text.extend(characters(item.data).take(LONGEST_TEXT.saturating_sub(text.len())));
+        text.extend(characters(item.data).take(MAX_TEXT_BYTES.saturating_sub(text.len())));
     }
 
     pub fn machine(&self) -> Machine {

@@ -8,7 +8,7 @@ use super::numbering::{NUMBERS, Numbering, Role};
 use super::queue::{Queue, Record};
 use super::timeline::Timeline;
 
-pub struct Lane {
+pub struct CpuStream {
     pub timeline: Timeline,
     /// The start of a switch or an anchor, whose other items are to follow.
     begun: Option<(Role, Record)>,
@@ -29,7 +29,7 @@ pub struct Shared<'a> {
     pub first_anchor: &'a mut Option<Anchor>,
 }
 
-impl Lane {
+impl CpuStream {
     pub fn new(scale: Scale, cpus: usize) -> Self {
         Self {
             timeline: Timeline::new(scale, cpus),
@@ -48,7 +48,7 @@ impl Lane {
     }
 
     /// Takes plain events and whole switches, which are nearly all items, and gives the rest of
-    /// `bytes`. It does for them what [`Lane::take`] would.
+    /// `bytes`. It does for them what [`CpuStream::take`] would.
     #[inline(always)]
     pub fn take_common<'a>(
         &mut self,

@@ -7,7 +7,7 @@ use tracemill_model::words::counted;
 
 use super::clock::{Anchor, Scale, Timebase, WRAP};
 use super::header::Header;
-use super::lane::{Lane, Shared};
+use super::lane::{CpuStream, Shared};
 use super::layout::Item;
 use super::numbering::{NUMBERS, Role};
 use super::threads::Threads;
@@ -20,7 +20,7 @@ const MAX_MISSED_ANCHORS: u64 = 4;
 pub struct Stream {
     pub header: Header,
     pub scale: Scale,
-    pub lanes: Vec<Lane>,
+    pub lanes: Vec<CpuStream>,
     pub first_anchor: Option<Anchor>,
     pub has_ended: bool,
     /// The CPU of the chunk, unless its number makes no sense.
@@ -52,7 +52,7 @@ impl Stream {
         Self {
             header,
             scale,
-            lanes: (0..cpus).map(|_| Lane::new(scale, cpus)).collect(),
+            lanes: (0..cpus).map(|_| CpuStream::new(scale, cpus)).collect(),
             first_anchor: None,
             has_ended: false,
             cpu: Some(0),
@@ -213,7 +213,7 @@ impl Stream {
             .map(|timeline| timeline.anchor_period_ns)
             .fold(self.scale.wrap_ns(), u64::max);
         let due_ns = end_ns.saturating_sub(period_ns.saturating_mul(MAX_MISSED_ANCHORS));
-        for Lane { timeline, .. } in &mut self.lanes {
+        for CpuStream { timeline, .. } in &mut self.lanes {
             let is_early = timeline.last_ns.max(timeline.quiet_ns) < due_ns;
             if is_cut || is_early && timeline.anchor.is_some() {
                 timeline.lose_end(end_ns)?;

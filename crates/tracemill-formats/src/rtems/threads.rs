@@ -33,7 +33,7 @@ pub struct Cpu {
 pub struct Threads {
     pub cpus: Vec<Cpu>,
     by_id: FxHashMap<u32, Thread>,
-    /// The threads whose names have changed since they were last told.
+    /// The threads whose names have changed since they were last reported.
     pub renamed: Vec<u32>,
 }
 

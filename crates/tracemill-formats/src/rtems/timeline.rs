@@ -10,11 +10,11 @@ use super::queue::{Queue, Record};
 
 /// An anchor is read a little before it is stamped, so time can step back by microseconds at one.
 /// A step of more than this is no such error, and is left as it is.
-const LONGEST_STANDSTILL_NS: u64 = 100_000_000;
+const MAX_STEP_BACK_NS: u64 = 100_000_000;
 
 /// What makes times less than exact.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Doubts {
+pub struct TimingErrors {
     /// Records in stretches that have no anchor of their own.
     pub unanchored: u64,
     /// Times that the counter stepped back.
@@ -50,7 +50,7 @@ pub struct Timeline {
     pub quiet_ns: u64,
     /// The longest time between two anchors with no loss between them.
     pub anchor_period_ns: u64,
-    pub doubts: Doubts,
+    pub doubts: TimingErrors,
 }
 
 impl Timeline {
@@ -72,7 +72,7 @@ impl Timeline {
             last_ticks: 0,
             quiet_ns: 0,
             anchor_period_ns: 0,
-            doubts: Doubts::default(),
+            doubts: TimingErrors::default(),
         }
     }
 
@@ -208,7 +208,7 @@ impl Timeline {
     #[inline(always)]
     fn release(&mut self, mut record: Record, time_ns: u64) -> Result<()> {
         record.time_ns = time_ns;
-        if time_ns < self.last_ns && self.last_ns - time_ns <= LONGEST_STANDSTILL_NS {
+        if time_ns < self.last_ns && self.last_ns - time_ns <= MAX_STEP_BACK_NS {
             self.doubts.held_still += u64::from(record.what != Record::ANCHOR);
             (record.time_ns, record.ticks) = (self.last_ns, record.ticks.max(self.last_ticks));
         }

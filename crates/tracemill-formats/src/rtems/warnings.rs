@@ -2,11 +2,11 @@
 
 use tracemill_model::words::{counted, duration};
 
-use super::lane::Lane;
+use super::lane::CpuStream;
 use super::stream::Stream;
 
 pub fn warnings(stream: &Stream) -> impl Iterator<Item = String> {
-    let sum = |figure: fn(&Lane) -> u64| stream.lanes.iter().map(figure).sum::<u64>();
+    let sum = |figure: fn(&CpuStream) -> u64| stream.lanes.iter().map(figure).sum::<u64>();
     let tell =
         |count, noun, text: &str| (count > 0).then(|| text.replace("{}", &counted(count, noun)));
     let wrap = duration(stream.scale.wrap_ns());

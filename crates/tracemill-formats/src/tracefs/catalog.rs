@@ -43,7 +43,7 @@ impl Catalog {
     /// The catalog of `sections`. A format with no id is left out.
     pub fn new(sections: &Sections<'_>) -> Self {
         // No system's name is this long, and the bound keeps its copies from outgrowing the file.
-        const LONGEST_NAME: usize = 255;
+        const MAX_NAME_BYTES: usize = 255;
         let mut text = Vec::new();
         let mut keep = |bytes: &[u8]| {
             text.extend_from_slice(bytes);
@@ -53,7 +53,7 @@ impl Catalog {
         for &(system, source) in &sections.formats {
             let Some(id) = Format::id(source) else { continue };
             tracepoints.entry(id).or_insert_with(|| Tracepoint {
-                system: keep(&system[..system.len().min(LONGEST_NAME)]),
+                system: keep(&system[..system.len().min(MAX_NAME_BYTES)]),
                 source: keep(source),
                 format: OnceLock::new(),
             });

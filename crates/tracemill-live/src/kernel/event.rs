@@ -15,7 +15,7 @@ pub const ATTR_SIZE: u32 = sys::PERF_ATTR_SIZE_VER7;
 
 /// Whose moments on a CPU an event sees.
 #[derive(Clone, Copy, Debug)]
-pub enum Watched<'a> {
+pub enum PerfScope<'a> {
     Everyone,
     /// The members of the cgroup that has this folder, and of those below it.
     Cgroup(BorrowedFd<'a>),
@@ -27,11 +27,11 @@ pub enum Watched<'a> {
 pub struct PerfEvent(OwnedFd);
 
 impl PerfEvent {
-    pub fn open(attr: &perf_event_attr, watched: Watched<'_>, cpu: u32) -> io::Result<Self> {
+    pub fn open(attr: &perf_event_attr, watched: PerfScope<'_>, cpu: u32) -> io::Result<Self> {
         let (pid, flags) = match watched {
-            Watched::Everyone => (-1, 0),
-            Watched::Cgroup(folder) => (folder.as_raw_fd(), sys::PERF_FLAG_PID_CGROUP),
-            Watched::Thread(tid) => (tid as i32, 0),
+            PerfScope::Everyone => (-1, 0),
+            PerfScope::Cgroup(folder) => (folder.as_raw_fd(), sys::PERF_FLAG_PID_CGROUP),
+            PerfScope::Thread(tid) => (tid as i32, 0),
         };
         let (mut attr, flags) = (*attr, flags | sys::PERF_FLAG_FD_CLOEXEC);
         loop {

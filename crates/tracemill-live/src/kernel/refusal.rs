@@ -11,7 +11,7 @@ use tracemill_model::words::{counted, grouped};
 
 /// What a capture asks of the kernel, as far as that bears on a refusal.
 #[derive(Clone, Copy, Debug)]
-pub struct Demand {
+pub struct Requirements {
     /// The highest `perf_event_paranoid` that allows it with no capability.
     pub paranoia: i32,
     pub descriptors: usize,
@@ -45,15 +45,17 @@ const USER_NAMESPACE: &str = "This process is in a user namespace, where root an
     not count for this. Run it in the host's, as in a container that is not rootless";
 
 /// `perf_event_open` failed for `event`.
-pub fn of_open(event: &str, demand: Demand, cause: io::Error) -> Error {
+pub fn of_open(event: &str, requirements: Requirements, cause: io::Error) -> Error {
     let remedy = match Errno::from_io_error(&cause) {
-        Some(Errno::ACCESS | Errno::PERM) => {
-            lacking_privilege(setting("perf_event_paranoid"), demand.paranoia, Rights::current())
-        }
+        Some(Errno::ACCESS | Errno::PERM) => lacking_privilege(
+            setting("perf_event_paranoid"),
+            requirements.paranoia,
+            Rights::current(),
+        ),
         Some(Errno::MFILE) => format!(
             "This needs about {} descriptors, one for each event, CPU and followed thread, and \
              the limit on open files is {}. Raise it with `ulimit -n` or LimitNOFILE=",
-            grouped(demand.descriptors as u64 + 16),
+            grouped(requirements.descriptors as u64 + 16),
             limit(Resource::Nofile, 1)
         ),
         Some(Errno::NFILE) => "The machine has too many open files. Raise fs.file-max".into(),

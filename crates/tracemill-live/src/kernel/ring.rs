@@ -25,7 +25,7 @@ use rustix::param::page_size;
 use super::event::PerfEvent;
 
 /// No tracepoint's payload is over 8 KiB, so a ring with this much room has dropped nothing.
-const LARGEST_RECORD: u64 = 9 << 10;
+const MAX_RECORD_BYTES: u64 = 9 << 10;
 
 #[derive(Debug)]
 pub struct Ring {
@@ -75,7 +75,7 @@ impl Ring {
         }
         tail.store(to, Ordering::SeqCst);
         let latest = head.load(Ordering::SeqCst);
-        let was_full = distance(from, latest) as u64 + LARGEST_RECORD > self.size as u64;
+        let was_full = distance(from, latest) as u64 + MAX_RECORD_BYTES > self.size as u64;
         Drained { was_full, is_empty: latest == to }
     }
 

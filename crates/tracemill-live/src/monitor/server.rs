@@ -12,7 +12,7 @@ use tracemill_analysis::sched::Figures;
 use tracemill_model::{Error, Result};
 
 use super::metrics::metrics;
-use crate::session::{Alarm, Stopper};
+use crate::session::{StopSignal, Stopper};
 
 /// When another comes, the oldest client is dropped. So stuck ones cannot keep a scraper out.
 const MAX_CLIENTS: usize = 64;
@@ -36,7 +36,7 @@ impl MetricsServer {
         let listener = TcpListener::bind(address).map_err(refused)?;
         let address =
             listener.set_nonblocking(true).and_then(|()| listener.local_addr()).map_err(refused)?;
-        let (alarm, latest) = (Alarm::new()?, Arc::<Mutex<_>>::default());
+        let (alarm, latest) = (StopSignal::new()?, Arc::<Mutex<_>>::default());
         let (stopper, pages) = (alarm.stopper(), Pages { latest: latest.clone(), cached: None });
         let thread = std::thread::Builder::new().name("metrics".into());
         let thread = thread.spawn(move || serve(&listener, &alarm, pages)).map_err(refused)?;
@@ -137,7 +137,7 @@ impl Client {
     }
 }
 
-fn serve(listener: &TcpListener, alarm: &Alarm, mut pages: Pages) {
+fn serve(listener: &TcpListener, alarm: &StopSignal, mut pages: Pages) {
     let mut clients = VecDeque::<Client>::new();
     loop {
         let mut fds = vec![PollFd::new(alarm, PollFlags::IN), PollFd::new(listener, PollFlags::IN)];

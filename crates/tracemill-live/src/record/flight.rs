@@ -22,7 +22,7 @@ use crate::session::{Counts, Session, copy_from};
 const DEFAULT_MAX_BYTES: u64 = 256 << 20;
 /// Into how many segments the time and the memory are divided.
 const SEGMENTS: u32 = 8;
-const SHORTEST_SEGMENT: Duration = Duration::from_millis(250);
+const MIN_SEGMENT: Duration = Duration::from_millis(250);
 /// How late a stall may be noticed.
 const LAG: Duration = Duration::from_millis(500);
 
@@ -196,7 +196,7 @@ impl History {
             self.older.pop_front();
             self.is_short = !is_old;
         }
-        let is_complete = now - self.current.start >= (self.keep / SEGMENTS).max(SHORTEST_SEGMENT)
+        let is_complete = now - self.current.start >= (self.keep / SEGMENTS).max(MIN_SEGMENT)
             || self.current.bytes >= self.max_bytes / u64::from(SEGMENTS);
         if is_complete {
             let next = Segment::new(now, now_ns(), counts);

@@ -20,7 +20,7 @@ use crate::kernel::{cgroupfs, procfs};
 use crate::session::{self, CaptureOptions, Counts, Session, Setup, Target};
 
 /// Room for the formats and for some events.
-const SMALLEST_LIMIT: u64 = 64 << 10;
+const MIN_LIMIT_BYTES: u64 = 64 << 10;
 /// How long a command that outlasts the recording has to end by itself.
 const GRACE: Duration = Duration::from_secs(2);
 
@@ -85,7 +85,7 @@ impl Recorder {
     /// Starts the events, and then any command. The file is not touched if that fails.
     pub fn start(mut options: RecordOptions) -> Result<Self> {
         let output = Output::checked(&options.output)?;
-        if options.max_bytes.is_some_and(|bytes| bytes < SMALLEST_LIMIT) {
+        if options.max_bytes.is_some_and(|bytes| bytes < MIN_LIMIT_BYTES) {
             return Err(Error::Usage("the size limit must be at least 64K".into()));
         }
         let mut subject = Subject::default();

@@ -7,19 +7,19 @@ use rustix::io::Errno;
 use tracemill_formats::perf_writer::{Description, Note, Records};
 use tracemill_model::{Error, IdMap, Result};
 
-use super::census::Census;
 use super::plan::Plan;
 use super::records::{TRAILER, half, header, set_word, word};
-use crate::kernel::event::{self, PerfEvent, Watched};
+use super::thread_names::ThreadNames;
+use crate::kernel::event::{self, PerfEvent, PerfScope};
 use crate::kernel::ring::Ring;
 use crate::kernel::{self, refusal};
 
-/// What the records of all CPUs have told so far.
+/// What the records of all CPUs have shown so far.
 #[derive(Default)]
 pub struct Drain {
     /// The id that is stored for each of the kernel's.
     ids: IdMap<u64>,
-    pub census: Option<Census>,
+    pub thread_names: Option<ThreadNames>,
     /// Cgroups that the kernel has said are new.
     pub new_cgroups: Vec<u64>,
     pub counts: Counts,
@@ -57,9 +57,9 @@ pub struct CpuBuffer {
     events: Vec<(usize, u64, PerfEvent)>,
     /// Whether the ring's owner brings the records that are no samples.
     is_owner_used: bool,
-    /// Whether records may have been dropped that no LOST record has told of.
+    /// Whether records may have been dropped that no LOST record has reported.
     may_have_lost: bool,
-    /// The sum of the kernel's LOST records, of which some come after we have told of the same loss.
+    /// The sum of the kernel's LOST records, of which some come after we have reported the same loss.
     kernel_told: u64,
     reported: Dropped,
     drained_ns: u64,
@@ -93,23 +93,23 @@ impl Failure {
     fn of_open(plan: &Plan, index: usize, cause: io::Error) -> Self {
         match event::is(&cause, Errno::NODEV) {
             true => Self::Offline,
-            false => Self::Other(refusal::of_open(plan.name(index), plan.demand, cause)),
+            false => Self::Other(refusal::of_open(plan.name(index), plan.requirements, cause)),
         }
     }
 }
 
 /// What is watched, if that is all of a CPU or of a cgroup. Its last event can then own the ring.
 /// The ring of a thread's event cannot be waited for once that thread has ended.
-fn ring_owner<'a>(watched: &[Watched<'a>]) -> Option<Watched<'a>> {
+fn ring_owner<'a>(watched: &[PerfScope<'a>]) -> Option<PerfScope<'a>> {
     match *watched {
-        [whole @ (Watched::Everyone | Watched::Cgroup(_))] => Some(whole),
+        [whole @ (PerfScope::Everyone | PerfScope::Cgroup(_))] => Some(whole),
         _ => None,
     }
 }
 
 impl Unmapped {
     /// Opens the plan's events on `cpu`, disabled, for each of `watched`, but for a ring's owner.
-    pub fn open(plan: &Plan, watched: &[Watched<'_>], cpu: u32) -> Result<Self, Failure> {
+    pub fn open(plan: &Plan, watched: &[PerfScope<'_>], cpu: u32) -> Result<Self, Failure> {
         let count = plan.tracepoints.len() + usize::from(ring_owner(watched).is_none());
         let (incarnation, mut events) = (kernel::cpus::incarnation(cpu), Vec::new());
         for (&one, index) in
@@ -139,14 +139,16 @@ impl Unmapped {
     pub fn map(
         &mut self,
         plan: &Plan,
-        owner: Option<Watched<'_>>,
+        owner: Option<PerfScope<'_>>,
         ring_size: usize,
         drain: &mut Drain,
     ) -> Result<CpuBuffer, Failure> {
         let (cpu, last) = (self.cpu, plan.tracepoints.len());
         let opened = match owner {
             Some(whole) => PerfEvent::open(&plan.attr(last), whole, cpu),
-            None => PerfEvent::open(&plan.placeholder(), Watched::Thread(std::process::id()), cpu),
+            None => {
+                PerfEvent::open(&plan.placeholder(), PerfScope::Thread(std::process::id()), cpu)
+            }
         };
         let opened = opened.map_err(|cause| Failure::of_open(plan, last, cause))?;
         let ring = Ring::map(opened, ring_size).map_err(Failure::Map)?;
@@ -177,7 +179,7 @@ impl CpuBuffer {
     /// Opens the plan's events on `cpu`, disabled, for each of `watched`, and gives them a ring.
     pub fn open(
         plan: &Plan,
-        watched: &[Watched<'_>],
+        watched: &[PerfScope<'_>],
         cpu: u32,
         ring_size: usize,
         drain: &mut Drain,
@@ -242,7 +244,7 @@ impl CpuBuffer {
         Some(dropped)
     }
 
-    /// How many of the `records` of a LOST record were events. `None` if all have been told of.
+    /// How many of the `records` of a LOST record were events. `None` if all have been reported.
     #[cold]
     fn events_among(&mut self, records: u64, plan: &Plan) -> Option<u64> {
         self.kernel_told += records;
@@ -276,9 +278,9 @@ impl CpuBuffer {
                     let (tid, parent_tid, time_ns) =
                         (half(record, 16), half(record, 20), word(record, 24));
                     drain
-                        .census
+                        .thread_names
                         .iter_mut()
-                        .for_each(|census| census.born(tid, parent_tid, time_ns));
+                        .for_each(|thread_names| thread_names.born(tid, parent_tid, time_ns));
                 }
                 sys::PERF_RECORD_LOST => {
                     let Some(count) = self.events_among(word(record, 16), plan) else {
@@ -307,8 +309,8 @@ impl Drain {
     #[inline(always)]
     fn saw(&mut self, tid: u32) {
         self.counts.events += 1;
-        if let Some(census) = &mut self.census {
-            census.saw(tid);
+        if let Some(thread_names) = &mut self.thread_names {
+            thread_names.saw(tid);
         }
     }
 }

@@ -11,20 +11,20 @@ use tracemill_model::{Error, Result, View};
 use super::cpu_buffer::{CpuBuffer, Drain, Failure, Unmapped};
 use super::plan::Plan;
 use super::{CaptureOptions, Target};
-use crate::kernel::event::Watched;
+use crate::kernel::event::PerfScope;
 use crate::kernel::{cgroupfs, cpus, procfs, refusal};
 
 /// By default the rings share this much, within the bounds below.
 const ALL_RINGS: usize = 16 << 20;
 /// From what any user may lock, to a second of the events of a busy CPU.
 const DEFAULT_RING: (usize, usize) = (512 << 10, 4 << 20);
-const SMALLEST_DEFAULT_RING: usize = 64 << 10;
-const LARGEST_RING: usize = 1 << 30;
+const MIN_DEFAULT_RING_BYTES: usize = 64 << 10;
+const MAX_RING_BYTES: usize = 1 << 30;
 /// How often to start again if a process makes threads while they are being attached to.
 const MAX_ATTEMPTS: usize = 4;
 
 /// A [`Target`] that has been found.
-pub enum Reach {
+pub enum ResolvedTarget {
     Machine,
     Cgroup(File),
     Tree(u32),
@@ -32,7 +32,7 @@ pub enum Reach {
     Children,
 }
 
-impl Reach {
+impl ResolvedTarget {
     pub fn of(target: &Target) -> Result<Self> {
         match target {
             Target::Machine => Ok(Self::Machine),
@@ -56,12 +56,12 @@ impl Reach {
     }
 
     /// One of those that are watched.
-    fn first(&self) -> Watched<'_> {
+    fn first(&self) -> PerfScope<'_> {
         match *self {
-            Self::Machine => Watched::Everyone,
-            Self::Cgroup(ref folder) => Watched::Cgroup(folder.as_fd()),
-            Self::Tree(pid) => Watched::Thread(pid),
-            Self::Children => Watched::Thread(0),
+            Self::Machine => PerfScope::Everyone,
+            Self::Cgroup(ref folder) => PerfScope::Cgroup(folder.as_fd()),
+            Self::Tree(pid) => PerfScope::Thread(pid),
+            Self::Children => PerfScope::Thread(0),
         }
     }
 
@@ -73,9 +73,9 @@ impl Reach {
         }
     }
 
-    fn all(&self, threads: &BTreeSet<u32>) -> Vec<Watched<'_>> {
+    fn all(&self, threads: &BTreeSet<u32>) -> Vec<PerfScope<'_>> {
         match self {
-            Self::Tree(_) => threads.iter().copied().map(Watched::Thread).collect(),
+            Self::Tree(_) => threads.iter().copied().map(PerfScope::Thread).collect(),
             _ => vec![self.first()],
         }
     }
@@ -107,7 +107,7 @@ pub fn process(pid: u32) -> Result<u32> {
 
 pub struct CpuBuffers {
     pub plan: Plan,
-    pub reach: Reach,
+    pub reach: ResolvedTarget,
     pub drain: Drain,
     by_cpu: BTreeMap<u32, CpuBuffer>,
     /// The kernel allows locked memory by the CPUs that are online, so the others get no ring yet.
@@ -117,17 +117,19 @@ pub struct CpuBuffers {
 
 impl CpuBuffers {
     /// Plans the events. None is open yet.
-    pub fn new(options: &CaptureOptions, has_timers: bool, reach: Reach) -> Result<Self> {
+    pub fn new(options: &CaptureOptions, has_timers: bool, reach: ResolvedTarget) -> Result<Self> {
         let cpus = cpus::that_are("online")?;
         let mut plan =
             Plan::new(options, has_timers, reach.first(), cpus.first().copied().unwrap_or(0))?;
-        if matches!(reach, Reach::Children) {
+        if matches!(reach, ResolvedTarget::Children) {
             plan.start_on_exec();
         }
         let share =
             (ALL_RINGS / cpus.len().next_power_of_two()).clamp(DEFAULT_RING.0, DEFAULT_RING.1);
         let ring_size = match options.buffer_bytes.map_or(Ok(share), usize::try_from) {
-            Ok(size @ 1..=LARGEST_RING) => size.next_power_of_two().max(rustix::param::page_size()),
+            Ok(size @ 1..=MAX_RING_BYTES) => {
+                size.next_power_of_two().max(rustix::param::page_size())
+            }
             _ => return Err(Error::Usage("a buffer must have from 1 byte to 1 GiB".into())),
         };
         let (drain, by_cpu, offline) = Default::default();
@@ -146,14 +148,14 @@ impl CpuBuffers {
             let watched = self.reach.all(&threads);
             self.plan
                 .wake_every((self.ring_size / 4).min(longest_drain / cpus.len()).max(256) as u32);
-            self.plan.demand.descriptors = (cpus.len() + offline.len())
+            self.plan.requirements.descriptors = (cpus.len() + offline.len())
                 * (1 + watched.len() * (self.plan.tracepoints.len() + 1));
             for &cpu in &cpus {
                 match CpuBuffer::open(&self.plan, &watched, cpu, self.ring_size, &mut self.drain) {
                     Ok(cpu_buffer) => drop(self.by_cpu.insert(cpu, cpu_buffer)),
                     Err(Failure::Offline) => {}
                     Err(Failure::Map(_))
-                        if may_shrink && self.ring_size > SMALLEST_DEFAULT_RING =>
+                        if may_shrink && self.ring_size > MIN_DEFAULT_RING_BYTES =>
                     {
                         self.ring_size /= 2;
                         continue 'again;
@@ -191,7 +193,7 @@ impl CpuBuffers {
     }
 
     pub fn enable(&self) -> Result<()> {
-        if matches!(self.reach, Reach::Children) {
+        if matches!(self.reach, ResolvedTarget::Children) {
             return Ok(());
         }
         self.offline.values().try_for_each(|events| events.enable(&self.plan))?;
@@ -279,7 +281,7 @@ impl CpuBuffers {
                 _ => CpuBuffer::open(plan, &[reach.first()], cpu, size, drain),
             };
             match tapped {
-                Err(Failure::Map(_)) if size > SMALLEST_DEFAULT_RING => size /= 2,
+                Err(Failure::Map(_)) if size > MIN_DEFAULT_RING_BYTES => size /= 2,
                 tapped => return tapped.ok(),
             }
         }

@@ -1,7 +1,6 @@
 //! A running capture, as rounds of perf records: each round empties every ring once, and adds what
 //! the kernel's records do not say.
 
-mod census;
 mod cgroups;
 mod cpu_buffer;
 mod cpu_buffers;
@@ -9,6 +8,7 @@ mod options;
 mod plan;
 mod records;
 mod stopper;
+mod thread_names;
 
 use std::io::{self, Read};
 use std::os::fd::AsFd;
@@ -22,15 +22,15 @@ use tracemill_model::{
     Batch, Condenser, Error, Registry, Result, Source, TraceInfo, Update, View, joined,
 };
 
-use self::census::Census;
 use self::cgroups::Cgroups;
 pub use self::cpu_buffer::Counts;
 pub use self::cpu_buffers::process;
-use self::cpu_buffers::{CpuBuffers, Reach};
+use self::cpu_buffers::{CpuBuffers, ResolvedTarget};
 pub use self::options::{CaptureOptions, Target};
 pub use self::records::copy_from;
-use self::stopper::Awaited;
-pub use self::stopper::{Alarm, Stopper};
+use self::stopper::ExitWatch;
+pub use self::stopper::{StopSignal, Stopper};
+use self::thread_names::ThreadNames;
 use crate::kernel::cgroupfs::Hierarchy;
 use crate::kernel::{event, now_ns, procfs};
 
@@ -66,8 +66,8 @@ pub struct Session {
     pub notices: Vec<String>,
     cpu_buffers: CpuBuffers,
     cgroups: Option<Cgroups>,
-    alarm: Alarm,
-    awaited: Option<Awaited>,
+    alarm: StopSignal,
+    awaited: Option<ExitWatch>,
     /// Records that start the next round.
     prelude: Records,
     phase: Phase,
@@ -88,11 +88,11 @@ impl Session {
     /// Starts the events, and then any command.
     pub fn start(options: &CaptureOptions, setup: Setup<'_>) -> Result<(Self, Option<Child>)> {
         if !setup.is_command_only {
-            return Self::start_here(options, Reach::of(&options.target)?, setup);
+            return Self::start_here(options, ResolvedTarget::of(&options.target)?, setup);
         }
         // Children inherit the events of the thread that starts them, so it must start no others.
         std::thread::scope(|scope| {
-            let start = || Self::start_here(options, Reach::Children, setup);
+            let start = || Self::start_here(options, ResolvedTarget::Children, setup);
             let thread = std::thread::Builder::new().spawn_scoped(scope, start);
             let thread = thread.map_err(|cause| Error::io("a thread to start on", cause))?;
             joined(thread.join())
@@ -101,15 +101,15 @@ impl Session {
 
     fn start_here(
         options: &CaptureOptions,
-        reach: Reach,
+        reach: ResolvedTarget,
         setup: Setup<'_>,
     ) -> Result<(Self, Option<Child>)> {
-        let alarm = Alarm::new()?;
+        let alarm = StopSignal::new()?;
         let mut cpu_buffers = CpuBuffers::new(options, setup.is_whole, reach)?;
         let hierarchy = cpu_buffers.plan.has_cgroups().then(Hierarchy::find).flatten();
         // The kernel's paths are from the true root, and would not fit those of a partial mount.
         cpu_buffers.plan.names_cgroups = cpu_buffers.plan.has_cgroups()
-            && matches!(cpu_buffers.reach, Reach::Machine)
+            && matches!(cpu_buffers.reach, ResolvedTarget::Machine)
             && hierarchy.as_ref().is_some_and(|found| !found.is_partial);
         cpu_buffers.open(options.buffer_bytes.is_none(), setup.longest_round)?;
         event::make_room(alarm.as_fd(), SPARE_DESCRIPTORS).map_err(|cause| {
@@ -130,7 +130,7 @@ impl Session {
             None => {}
         }
         if setup.is_whole && procfs::is_ours() {
-            cpu_buffers.drain.census = Some(Census::default());
+            cpu_buffers.drain.thread_names = Some(ThreadNames::default());
         } else if setup.is_whole {
             notices.push(
                 "/proc is not that of this pid namespace, so only events name threads".into(),
@@ -148,7 +148,8 @@ impl Session {
         };
         let child = setup.command.map(spawn).transpose()?;
         tell_presence(&cpu_buffers, now_ns(), &mut prelude);
-        let followed = if let Reach::Tree(pid) = cpu_buffers.reach { Some(pid) } else { None };
+        let followed =
+            if let ResolvedTarget::Tree(pid) = cpu_buffers.reach { Some(pid) } else { None };
         let duration_ns = options.duration.and_then(|duration| duration.as_nanos().try_into().ok());
         let session = Self {
             description,
@@ -156,7 +157,7 @@ impl Session {
             cpu_buffers,
             cgroups,
             alarm,
-            awaited: child.as_ref().map(Child::id).or(followed).map(Awaited::new),
+            awaited: child.as_ref().map(Child::id).or(followed).map(ExitWatch::new),
             prelude,
             phase: Phase::Starting,
             deadline_ns: start_ns.saturating_add(duration_ns.unwrap_or(u64::MAX)),
@@ -178,7 +179,7 @@ impl Session {
 
     /// Also ends the session when the process `pid` ends.
     pub fn end_with(&mut self, pid: u32) {
-        self.awaited = Some(Awaited::new(pid));
+        self.awaited = Some(ExitWatch::new(pid));
     }
 
     /// What the rounds so far have held.
@@ -192,7 +193,11 @@ impl Session {
         self.cgroups
             .iter()
             .for_each(|cgroups| cgroups.restate(self.ticks_ns[0], &mut self.prelude));
-        self.cpu_buffers.drain.census.iter_mut().for_each(|census| *census = Census::default());
+        self.cpu_buffers
+            .drain
+            .thread_names
+            .iter_mut()
+            .for_each(|thread_names| *thread_names = ThreadNames::default());
     }
 
     /// Waits for the next round, and puts it in `out`. Returns false if there are no more.
@@ -222,7 +227,11 @@ impl Session {
         } else {
             self.cpu_buffers.drain(out);
         }
-        self.cpu_buffers.drain.census.iter_mut().for_each(|census| census.describe(out));
+        self.cpu_buffers
+            .drain
+            .thread_names
+            .iter_mut()
+            .for_each(|thread_names| thread_names.describe(out));
         if let Some(cgroups) = &mut self.cgroups {
             cgroups.take_changes(began_ns, out);
             if is_last || began_ns >= self.reviewed_ns + REVIEW_NS {
@@ -260,7 +269,7 @@ impl Session {
             Err(cause) => return Err(Error::io("waiting for events", cause.into())),
         }
         let is_ready = fds[..enders.count()].iter().any(|fd| !fd.revents().is_empty());
-        Ok(is_ready || self.awaited.as_ref().is_some_and(Awaited::has_ended_unseen))
+        Ok(is_ready || self.awaited.as_ref().is_some_and(ExitWatch::has_ended_unseen))
     }
 
     /// The session as a source of batches, of which an empty one follows each tick. `each` sees

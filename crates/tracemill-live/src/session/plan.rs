@@ -9,8 +9,8 @@ use tracemill_formats::perf_writer::{Description, EventSetup, TracingData};
 use tracemill_model::{Error, Machine, Result, Update};
 
 use super::CaptureOptions;
-use crate::kernel::event::{self, ATTR_SIZE, PerfEvent, Watched};
-use crate::kernel::refusal::{self, Demand};
+use crate::kernel::event::{self, ATTR_SIZE, PerfEvent, PerfScope};
+use crate::kernel::refusal::{self, Requirements};
 use crate::kernel::tracefs::Tracefs;
 use crate::kernel::{self, cpus, procfs};
 
@@ -46,7 +46,7 @@ pub struct Plan {
     pub has_switches: bool,
     /// Whether the kernel is to tell of each new cgroup.
     pub names_cgroups: bool,
-    pub demand: Demand,
+    pub requirements: Requirements,
     tracing: Option<TracingData>,
     /// What all the events have in common.
     base: perf_event_attr,
@@ -57,7 +57,7 @@ impl Plan {
     pub fn new(
         options: &CaptureOptions,
         has_timers: bool,
-        watched: Watched<'_>,
+        watched: PerfScope<'_>,
         cpu: u32,
     ) -> Result<Self> {
         let has_tracepoints = options.scheduling || !options.tracepoints.is_empty();
@@ -66,7 +66,7 @@ impl Plan {
         }
         let paranoia = match watched {
             _ if has_tracepoints => -1,
-            Watched::Thread(_) => 2,
+            PerfScope::Thread(_) => 2,
             _ => 0,
         };
         let mut plan = Self {
@@ -75,7 +75,7 @@ impl Plan {
             notices: Vec::new(),
             has_switches: options.switches,
             names_cgroups: false,
-            demand: Demand { paranoia, descriptors: 0 },
+            requirements: Requirements { paranoia, descriptors: 0 },
             tracing: None,
             base: base(options, watched),
         };
@@ -95,7 +95,7 @@ impl Plan {
     }
 
     /// Gives up, the newest first, the features that this kernel does not have.
-    fn fit_to_kernel(&mut self, watched: Watched<'_>, cpu: u32) -> Result<()> {
+    fn fit_to_kernel(&mut self, watched: PerfScope<'_>, cpu: u32) -> Result<()> {
         loop {
             match PerfEvent::open(&self.dummy(), watched, cpu) {
                 Err(cause) if event::is(&cause, Errno::INVAL) && self.base.read_format != 0 => {
@@ -110,7 +110,7 @@ impl Plan {
                     );
                 }
                 Err(cause) if !event::is(&cause, Errno::SRCH) => {
-                    return Err(refusal::of_open("perf events", self.demand, cause));
+                    return Err(refusal::of_open("perf events", self.requirements, cause));
                 }
                 _ => return Ok(()),
             }
@@ -243,7 +243,7 @@ impl Plan {
     }
 }
 
-fn base(options: &CaptureOptions, watched: Watched<'_>) -> perf_event_attr {
+fn base(options: &CaptureOptions, watched: PerfScope<'_>) -> perf_event_attr {
     let mut members = sys::PERF_SAMPLE_IDENTIFIER
         | sys::PERF_SAMPLE_TID
         | sys::PERF_SAMPLE_TIME
@@ -266,7 +266,7 @@ fn base(options: &CaptureOptions, watched: Watched<'_>) -> perf_event_attr {
     attr.set_disabled(1);
     attr.set_sample_id_all(1);
     attr.set_use_clockid(1);
-    attr.set_inherit(matches!(watched, Watched::Thread(_)).into());
+    attr.set_inherit(matches!(watched, PerfScope::Thread(_)).into());
     attr
 }
 

@@ -31,9 +31,9 @@ impl Stopper {
 }
 
 /// Becomes readable, for good, when a [`Stopper`] is used.
-pub struct Alarm(Arc<OwnedFd>);
+pub struct StopSignal(Arc<OwnedFd>);
 
-impl Alarm {
+impl StopSignal {
     pub fn new() -> Result<Self> {
         let fd = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK);
         Ok(Self(Arc::new(fd.map_err(|cause| Error::io("an eventfd", cause.into()))?)))
@@ -44,20 +44,20 @@ impl Alarm {
     }
 }
 
-impl AsFd for Alarm {
+impl AsFd for StopSignal {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }
 }
 
 /// A process whose end is awaited.
-pub struct Awaited {
+pub struct ExitWatch {
     pid: Option<Pid>,
     /// Becomes readable at the end. Kernels before 5.3 have none.
     pub fd: Option<OwnedFd>,
 }
 
-impl Awaited {
+impl ExitWatch {
     pub fn new(pid: u32) -> Self {
         let pid = Pid::from_raw(pid as i32);
         Self { pid, fd: pid.and_then(|pid| pidfd_open(pid, PidfdFlags::empty()).ok()) }

@@ -7,7 +7,7 @@ use crate::InputFile;
 
 /// No function is this long. Without a bound, every address after the last symbol of a short
 /// list would get that symbol's name.
-const LONGEST_SYMBOL: u64 = 1 << 20;
+const MAX_SYMBOL_BYTES: u64 = 1 << 20;
 
 /// A kernel's symbol table.
 #[derive(Clone, Debug, Default)]
@@ -122,6 +122,6 @@ impl Symbols {
     pub fn find(&self, address: u64) -> Option<(&str, u64)> {
         let after = self.table.partition_point(|&(start, _)| start <= address);
         let (start, name) = &self.table[after.checked_sub(1)?];
-        (address - start < LONGEST_SYMBOL).then(|| (&self.names[name.clone()], address - start))
+        (address - start < MAX_SYMBOL_BYTES).then(|| (&self.names[name.clone()], address - start))
     }
 }

@@ -10,7 +10,7 @@ use tracemill_model::dialect::Dialect;
 use tracemill_model::{EventType, Field, Kind, PayloadInt, Scope, StreamClass, Tracer};
 
 pub use self::kernel::STATE_SETTING;
-pub use self::notes::{Memory, News, Notes};
+pub use self::notes::{EventRoles, NameCache, ThreadUpdate};
 use crate::dialect::{OUTSIDE, REPEAT, declare};
 
 /// The name of an event that has none, as Babeltrace shows it.
@@ -53,7 +53,7 @@ fn dialect(event_type: &EventType, tracer: &Tracer) -> Option<Dialect> {
 }
 
 /// Fills in what `event_type` says about its thread, and gives what to take note of in its events.
-pub fn interpret(event_type: &mut EventType, stream: &StreamClass) -> Option<Notes> {
+pub fn interpret(event_type: &mut EventType, stream: &StreamClass) -> Option<EventRoles> {
     let number = |names| {
         context(event_type, names).filter(|field| matches!(field.kind, Kind::Int(_))).cloned()
     };
@@ -68,5 +68,5 @@ pub fn interpret(event_type: &mut EventType, stream: &StreamClass) -> Option<Not
     if let Some(dialect) = dialect(event_type, &stream.tracer) {
         declare(event_type, dialect);
     }
-    Notes::new(event_type, packet_cpu(&stream.fields).is_some())
+    EventRoles::new(event_type, packet_cpu(&stream.fields).is_some())
 }

@@ -22,7 +22,7 @@ struct Thread {
 }
 
 #[derive(Debug)]
-pub struct Notes {
+pub struct EventRoles {
     /// If the packet does not say.
     pub cpu: Option<PayloadInt>,
     running: Option<Thread>,
@@ -33,23 +33,23 @@ pub struct Notes {
     is_always_news: bool,
 }
 
-/// What an event tells of a thread.
-pub enum News<'a> {
+/// What an event says about a thread.
+pub enum ThreadUpdate<'a> {
     Name { tid: u32, pid: Option<u32>, name: &'a [u8] },
     Fork(Update),
 }
 
-/// The names that have been told, so that telling one again allocates nothing.
+/// The names that have been reported, so that reporting one again allocates nothing.
 #[derive(Default)]
-pub struct Memory {
+pub struct NameCache {
     names: FxHashMap<u32, Arc<[u8]>>,
     /// The latest running thread in the stream that is being read.
-    latest: Option<Brief>,
+    latest: Option<ThreadKey>,
 }
 
 /// Enough to know a thread and its name again. Only the bits in `mask` are the name.
 #[derive(Clone, Copy)]
-struct Brief {
+struct ThreadKey {
     tid: u32,
     name: u128,
     mask: u128,
@@ -89,15 +89,15 @@ impl Thread {
 
     /// `None` if a glance does not take in all of the name and its end.
     #[inline(always)]
-    fn brief(&self, block: &[u8], payload: usize) -> Option<Brief> {
+    fn brief(&self, block: &[u8], payload: usize) -> Option<ThreadKey> {
         let ((tid, name), length) =
             (self.glance(block, payload)?, find_nul(self.name(block, payload)?)?);
         let mask = u128::MAX >> (8 * 15usize.checked_sub(length)?);
-        (self.tid.int.size == 4).then_some(Brief { tid, name: name & mask, mask })
+        (self.tid.int.size == 4).then_some(ThreadKey { tid, name: name & mask, mask })
     }
 
     #[inline(always)]
-    fn is_latest(&self, block: &[u8], payload: usize, memory: &Memory) -> bool {
+    fn is_latest(&self, block: &[u8], payload: usize, memory: &NameCache) -> bool {
         let both = self.glance(block, payload).zip(memory.latest.as_ref());
         both.is_some_and(|((tid, name), latest)| {
             tid == latest.tid && name & latest.mask == latest.name
@@ -105,10 +105,10 @@ impl Thread {
     }
 
     #[inline(always)]
-    fn named<'a>(&self, block: &'a [u8], payload: usize) -> Option<News<'a>> {
+    fn named<'a>(&self, block: &'a [u8], payload: usize) -> Option<ThreadUpdate<'a>> {
         let (tid, name) = (id(self.tid, block, payload)?, until_nul(self.name(block, payload)?));
         let pid = self.pid.and_then(|pid| id(pid, block, payload));
-        (!name.is_empty()).then_some(News::Name { tid, pid, name })
+        (!name.is_empty()).then_some(ThreadUpdate::Name { tid, pid, name })
     }
 }
 
@@ -116,8 +116,8 @@ fn id(field: PayloadInt, block: &[u8], payload: usize) -> Option<u32> {
     field.read(&block[payload..])?.try_into().ok()
 }
 
-impl Memory {
-    /// Another stream is read from here on, so its next thread is news whichever it is.
+impl NameCache {
+    /// Another stream is read from here on, so its next thread is reported whichever it is.
     pub fn change_stream(&mut self) {
         self.latest = None;
     }
@@ -134,7 +134,7 @@ impl Memory {
     }
 }
 
-impl Notes {
+impl EventRoles {
     pub fn new(event_type: &EventType, has_packet_cpu: bool) -> Option<Self> {
         let payload = |name| event_type.payload().find(|field| field.name == name);
         let thread = |tid, pid, name| Thread::new(payload(tid), payload(pid), payload(name));
@@ -171,7 +171,7 @@ impl Notes {
 
     /// Whether the event at `payload` in `block` may have a CPU of its own, or something to tell.
     #[inline(always)]
-    pub fn has_news(&self, block: &[u8], payload: usize, memory: &Memory) -> bool {
+    pub fn has_news(&self, block: &[u8], payload: usize, memory: &NameCache) -> bool {
         self.is_always_news
             || self
                 .running
@@ -184,8 +184,8 @@ impl Notes {
         &self,
         block: &[u8],
         payload: usize,
-        memory: &mut Memory,
-        mut tell: impl FnMut(News<'_>, &mut Memory),
+        memory: &mut NameCache,
+        mut tell: impl FnMut(ThreadUpdate<'_>, &mut NameCache),
     ) {
         if let Some(running) =
             self.running.as_ref().filter(|running| !running.is_latest(block, payload, memory))
@@ -197,11 +197,11 @@ impl Notes {
         }
         let Some((subject, parent)) = &self.subject else { return };
         let named = subject.named(block, payload);
-        if let Some(News::Name { tid, pid: Some(pid), .. }) = named
+        if let Some(ThreadUpdate::Name { tid, pid: Some(pid), .. }) = named
             && let Some([Some(parent_tid), Some(parent_pid)]) =
                 parent.map(|ids| ids.map(|field| id(field, block, payload)))
         {
-            tell(News::Fork(Update::Fork { tid, pid, parent_tid, parent_pid }), memory);
+            tell(ThreadUpdate::Fork(Update::Fork { tid, pid, parent_tid, parent_pid }), memory);
         }
         named.into_iter().for_each(|named| tell(named, memory));
     }

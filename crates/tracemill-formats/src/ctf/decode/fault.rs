@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::LARGEST_EVENT;
+use super::MAX_EVENT_BYTES;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
@@ -28,7 +28,7 @@ impl fmt::Display for Fault {
         match *self {
             Self::Short(_) => f.write_str("an event runs past the end of its packet"),
             Self::TooLarge => {
-                write!(f, "a record is larger than the limit of {LARGEST_EVENT} bytes")
+                write!(f, "a record is larger than the limit of {MAX_EVENT_BYTES} bytes")
             }
             Self::NegativeLength => f.write_str("a length is negative"),
             Self::WideInteger => f.write_str("a variable-length integer does not fit 64 bits"),

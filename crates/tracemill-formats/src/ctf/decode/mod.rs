@@ -13,7 +13,7 @@ use super::plan::op::{ArrayOp, Count, NumberOp, Op, VariantOp, is_plain_copy};
 use super::plan::quick_header::{QuickHeader, REACH};
 
 /// The most that one event may take, in a file or decoded.
-pub const LARGEST_EVENT: usize = 32 << 20;
+pub const MAX_EVENT_BYTES: usize = 32 << 20;
 
 /// A string is padded with NULs to a multiple of this, so that it can be read a word at a time.
 const STRING_UNIT: usize = 16;
@@ -35,7 +35,7 @@ pub struct Reading {
 
 /// What the fields with roles have said.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Marks {
+pub struct RoleValues {
     readings: [Option<Reading>; Role::EventClass as usize + 1],
     pub uuid: Option<[u8; 16]>,
 }
@@ -52,7 +52,7 @@ pub struct Decoder<'a> {
     order: Option<ByteOrder>,
     pub out: Output,
     registers: &'a mut [i128],
-    pub marks: Marks,
+    pub marks: RoleValues,
     pub clock: u64,
 }
 
@@ -70,7 +70,7 @@ impl Output {
 
     #[cold]
     fn grow(&mut self, length: usize) -> Result<(), Fault> {
-        let needed = self.used.checked_add(length).filter(|&needed| needed <= LARGEST_EVENT);
+        let needed = self.used.checked_add(length).filter(|&needed| needed <= MAX_EVENT_BYTES);
         let needed = needed.ok_or(Fault::TooLarge)?;
         let size = needed + needed.min(1 << 20) / 4 + 256;
         self.bytes.reserve_exact(size - self.bytes.len());
@@ -114,7 +114,7 @@ impl Reading {
     }
 }
 
-impl Marks {
+impl RoleValues {
     pub fn get(&self, role: Role) -> Option<Reading> {
         self.readings[role as usize]
     }
@@ -137,7 +137,7 @@ impl<'a> Decoder<'a> {
         registers: &'a mut [i128],
         clock: u64,
     ) -> Self {
-        let (end, out, marks) = (8 * length as u64, Output::default(), Marks::default());
+        let (end, out, marks) = (8 * length as u64, Output::default(), RoleValues::default());
         Self { bytes, at: 0, end, origin, order: None, out, registers, marks, clock }
     }
 

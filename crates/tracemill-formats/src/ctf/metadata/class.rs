@@ -264,7 +264,7 @@ pub struct Budget(usize);
 impl Budget {
     /// A kernel trace with every event and system call has some 15,000.
     pub const MAX_CLASSES: usize = 500_000;
-    pub const DEEPEST: usize = 64;
+    pub const MAX_DEPTH: usize = 64;
 
     pub fn spend(&mut self, classes: usize) -> Result<(), String> {
         self.0 += classes;
@@ -275,8 +275,8 @@ impl Budget {
     }
 
     pub fn check_depth(depth: usize) -> Result<(), String> {
-        match depth > Self::DEEPEST {
-            true => Err(format!("types are nested deeper than the limit of {}", Self::DEEPEST)),
+        match depth > Self::MAX_DEPTH {
+            true => Err(format!("types are nested deeper than the limit of {}", Self::MAX_DEPTH)),
             false => Ok(()),
         }
     }

@@ -80,11 +80,11 @@ pub struct Position(usize);
 
 /// Why metadata is refused.
 #[derive(Debug)]
-pub struct Flaw(Position, String);
+pub struct MetadataError(Position, String);
 
 impl Position {
-    fn flaw(self, problem: impl fmt::Display) -> Flaw {
-        Flaw(self, problem.to_string())
+    fn error(self, problem: impl fmt::Display) -> MetadataError {
+        MetadataError(self, problem.to_string())
     }
 }
 
@@ -96,7 +96,7 @@ impl Metadata {
             true => json::parse(&text),
             false => tsdl::parse(&text, order),
         };
-        parsed.and_then(resolve::resolve).map_err(|Flaw(Position(offset), problem)| {
+        parsed.and_then(resolve::resolve).map_err(|MetadataError(Position(offset), problem)| {
             let before = &text[..text.floor_char_boundary(offset)];
             let column = before.chars().rev().take_while(|&character| character != '\n').count();
             format!("line {}, column {}: {problem}", before.matches('\n').count() + 1, column + 1)

@@ -8,8 +8,8 @@ use std::collections::HashMap;
 use tracemill_model::{Location, Scope};
 
 use super::{
-    Class, Flaw, Length, Meaning, Member, Metadata, Ranges, Reference, SCOPES, Start, Variant,
-    Version,
+    Class, Length, Meaning, Member, Metadata, MetadataError, Ranges, Reference, SCOPES, Start,
+    Variant, Version,
 };
 
 /// A field that has been decoded by the time that the walk has reached.
@@ -34,7 +34,7 @@ struct Resolver {
     open: Vec<usize>,
 }
 
-pub fn resolve(mut metadata: Metadata) -> Result<Metadata, Flaw> {
+pub fn resolve(mut metadata: Metadata) -> Result<Metadata, MetadataError> {
     let here = Location { scope: Scope::PacketHeader, path: Vec::new() };
     let (earlier, added, open) = Default::default();
     let mut resolver = Resolver { version: metadata.version, earlier, added, here, open };
@@ -74,7 +74,7 @@ pub fn ranges_by_label(
 }
 
 impl Resolver {
-    fn scope(&mut self, scope: Scope, class: &mut Option<Class>) -> Result<(), Flaw> {
+    fn scope(&mut self, scope: Scope, class: &mut Option<Class>) -> Result<(), MetadataError> {
         self.here.scope = scope;
         class.as_mut().map_or(Ok(()), |class| self.class(class))
     }
@@ -91,7 +91,7 @@ impl Resolver {
         }
     }
 
-    fn class(&mut self, class: &mut Class) -> Result<(), Flaw> {
+    fn class(&mut self, class: &mut Class) -> Result<(), MetadataError> {
         match class {
             Class::Number(number) if number.bits.is_none_or(|bits| bits <= 64) => {
                 self.note(Earlier::Number {
@@ -127,7 +127,7 @@ impl Resolver {
         Ok(())
     }
 
-    fn variant(&mut self, variant: &mut Variant) -> Result<(), Flaw> {
+    fn variant(&mut self, variant: &mut Variant) -> Result<(), MetadataError> {
         let (meaning, signed) = self.target(&mut variant.selector)?;
         let ranges = match (variant.ranges.take(), &meaning) {
             (None, _) if self.version == Version::V1_8 => {
@@ -146,7 +146,7 @@ impl Resolver {
         Ok(())
     }
 
-    fn length(&self, length: &mut Length) -> Result<(), Flaw> {
+    fn length(&self, length: &mut Length) -> Result<(), MetadataError> {
         let Length::Of(reference) = length else { return Ok(()) };
         match self.target(reference)? {
             (Meaning::Bool, _) => Err(refusal(reference, "is not an integer")),
@@ -155,7 +155,7 @@ impl Resolver {
     }
 
     /// Makes `reference` start at a root, and gives the meaning and signedness of its target.
-    fn target(&self, reference: &mut Reference) -> Result<(Meaning, bool), Flaw> {
+    fn target(&self, reference: &mut Reference) -> Result<(Meaning, bool), MetadataError> {
         let inside = |depth: usize| (self.here.scope, &self.here.path[..depth]);
         let starts: Vec<(Scope, &[String])> = match reference.start {
             Start::Root(scope) => vec![(scope, &[])],
@@ -230,6 +230,6 @@ fn checked(ranges: Vec<Ranges>, signed: bool) -> Result<Vec<Ranges>, &'static st
     Ok(ranges)
 }
 
-fn refusal(reference: &Reference, problem: &str) -> Flaw {
-    reference.position.flaw(format_args!("`{}` {problem}", reference.path.join(".")))
+fn refusal(reference: &Reference, problem: &str) -> MetadataError {
+    reference.position.error(format_args!("`{}` {problem}", reference.path.join(".")))
 }

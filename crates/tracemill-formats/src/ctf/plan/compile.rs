@@ -13,7 +13,7 @@ use crate::ctf::metadata::{
 };
 
 /// A larger array is kept apart, so that an option which is not chosen costs little.
-const LARGEST_IN_PLACE: u64 = 4096;
+const MAX_INLINE_BYTES: u64 = 4096;
 /// The offset and length of what is kept apart.
 const INDIRECT: u32 = 8;
 const OPTION_INDEX: Int = Int::new(4, false, ByteOrder::Little);
@@ -244,7 +244,7 @@ impl<'a> Compiler<'a> {
         // Other text is turned into UTF-8, which changes its length.
         let is_as_stored = encoding.is_none_or(|encoding| encoding == Encoding::UTF8);
         let (count, link) = length.map(|length| self.count(length)).unzip();
-        if is_as_stored && let Some(Count::Fixed(bytes @ ..=LARGEST_IN_PLACE)) = count {
+        if is_as_stored && let Some(Count::Fixed(bytes @ ..=MAX_INLINE_BYTES)) = count {
             self.copy(bytes as u32);
             self.phase.advance(8 * bytes);
             return (true, kind, None);
@@ -292,7 +292,7 @@ impl<'a> Compiler<'a> {
         let stride = size.max(1);
         let in_place = match count {
             Count::Fixed(count) => {
-                count.checked_mul(stride.into()).filter(|&bytes| bytes <= LARGEST_IN_PLACE)
+                count.checked_mul(stride.into()).filter(|&bytes| bytes <= MAX_INLINE_BYTES)
             }
             Count::Register(_) => None,
         };

@@ -23,7 +23,7 @@ use self::compile::{Compiler, Registers};
 use self::op::Op;
 use self::phase::Phase;
 use self::quick_header::QuickHeader;
-use super::conventions::{self, Notes};
+use super::conventions::{self, EventRoles};
 use super::metadata::{Budget, Class, EventClass, Metadata, Role, StreamClass, Version};
 
 /// Events with a lower id are found through a table.
@@ -64,7 +64,7 @@ pub struct EventPlan {
     pub size: u32,
     pub ops: Vec<Op>,
     pub pieces: Option<Vec<op::Piece>>,
-    pub notes: Option<Notes>,
+    pub notes: Option<EventRoles>,
 }
 
 impl StreamPlan {
@@ -85,7 +85,7 @@ impl StreamPlan {
         if let [only] = &self.events[..] { only.id } else { 0 }
     }
 
-    pub fn notes(&self) -> impl Iterator<Item = &Notes> {
+    pub fn notes(&self) -> impl Iterator<Item = &EventRoles> {
         self.events.iter().filter_map(|event| event.notes.as_ref())
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::packet::Heads;
+use super::packet::HeaderReader;
 use super::seek::timed;
 use super::window::{DataFile, Window};
 use super::{Cursor, Shared};
@@ -29,9 +29,10 @@ impl Ending {
         for (plan, mut file) in self.files.drain(..) {
             let (mut registers, mut start) = (vec![0; plan.registers], 0);
             window.clear();
-            let mut heads = Heads { plan: &plan, window: &mut window, registers: &mut registers };
+            let mut headers =
+                HeaderReader { plan: &plan, window: &mut window, registers: &mut registers };
             while start < file.length
-                && let Some(packet) = timed(&mut heads, &mut file, start)
+                && let Some(packet) = timed(&mut headers, &mut file, start)
                 && let Some(counter) = &plan.streams[&packet.class].class.clock
             {
                 let ticks = packet.end().unwrap_or(0).max(packet.clock);

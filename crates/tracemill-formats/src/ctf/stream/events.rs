@@ -2,8 +2,8 @@
 
 use tracemill_model::Entry;
 
-use super::run::RunMaker;
-use crate::ctf::conventions::{Memory, Notes};
+use super::run::RunBuilder;
+use crate::ctf::conventions::{EventRoles, NameCache};
 use crate::ctf::decode::{Decoder, Fault};
 use crate::ctf::metadata::Role;
 use crate::ctf::plan::quick_header::QuickHeader;
@@ -13,8 +13,8 @@ use crate::ctf::plan::{EventPlan, StreamPlan};
 pub struct Events<'a> {
     pub plan: &'a StreamPlan,
     pub cpu: u32,
-    pub maker: &'a mut RunMaker,
-    pub memory: &'a mut Memory,
+    pub builder: &'a mut RunBuilder,
+    pub memory: &'a mut NameCache,
 }
 
 impl Events<'_> {
@@ -40,8 +40,8 @@ impl Events<'_> {
             if let Some(header) = flat_header {
                 self.decode_flat(header, decoder);
             }
-            if self.maker.run.entries.len() >= self.maker.most_entries()
-                || decoder.out.used >= self.maker.most_bytes()
+            if self.builder.run.entries.len() >= self.builder.most_entries()
+                || decoder.out.used >= self.builder.most_bytes()
             {
                 break;
             }
@@ -53,9 +53,9 @@ impl Events<'_> {
     #[inline(never)]
     fn decode_flat(&mut self, header: &QuickHeader, decoder: &mut Decoder<'_>) {
         let Some((input, mut flat)) = decoder.flatten() else { return };
-        let room = decoder.out.bytes.len().min(self.maker.most_bytes());
+        let room = decoder.out.bytes.len().min(self.builder.most_bytes());
         let (out, plan) = (&mut decoder.out.bytes[..room], self.plan);
-        for _ in self.maker.run.entries.len()..self.maker.most_entries() {
+        for _ in self.builder.run.entries.len()..self.builder.most_entries() {
             let Some((after, event, payload)) = flat.event(header, plan, input, out) else { break };
             self.add(event, after.clock, [flat.used, payload, after.used], out);
             flat = after;
@@ -79,8 +79,8 @@ impl Events<'_> {
             cpu = self.take_notes(notes, time_ns, block, offsets[1]);
         }
         let ([record, payload, end], block) =
-            (offsets.map(|offset| offset as u32), self.maker.block());
-        self.maker.run.entries.push(Entry {
+            (offsets.map(|offset| offset as u32), self.builder.block());
+        self.builder.run.entries.push(Entry {
             time_ns,
             type_index: event.type_index,
             cpu,
@@ -93,13 +93,19 @@ impl Events<'_> {
 
     /// Gives the event's CPU.
     #[inline(never)]
-    fn take_notes(&mut self, notes: &Notes, time_ns: u64, block: &[u8], payload: usize) -> u32 {
+    fn take_notes(
+        &mut self,
+        notes: &EventRoles,
+        time_ns: u64,
+        block: &[u8],
+        payload: usize,
+    ) -> u32 {
         notes.take(
             block,
             payload,
             self.memory,
             #[inline(always)]
-            |news, memory| self.maker.add_news(news, time_ns, memory),
+            |news, memory| self.builder.add_news(news, time_ns, memory),
         );
         let Some(field) = notes.cpu else { return self.cpu };
         field.read(&block[payload..]).and_then(|cpu| cpu.try_into().ok()).unwrap_or(Entry::NO_CPU)

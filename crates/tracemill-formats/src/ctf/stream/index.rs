@@ -8,14 +8,14 @@ use tracemill_model::ByteOrder;
 
 use super::packet::Packet;
 use super::window::DataFile;
-use crate::ctf::annex::Span;
+use crate::ctf::extensions::Span;
 
 const MAGIC: u32 = 0xc1f1_dcc1;
 const HEADER: u64 = 16;
 /// An entry starts with a packet's offset, two sizes, its start time and its end time. The count of
 /// discarded events, the class and the id follow.
 const ENTRY_START: usize = 40;
-const LONGEST_ENTRY: u32 = 4096;
+const MAX_ENTRY_BYTES: u32 = 4096;
 /// How many packets early to leave the index, so as to know those before the wanted one.
 const MARGIN: usize = 8;
 
@@ -75,7 +75,7 @@ struct Summary {
 
 fn summary(index: &Path) -> Option<Summary> {
     let length = index.metadata().ok().filter(|found| found.is_file())?.len();
-    let (mut file, size) = open(index).ok().filter(|&(_, size)| size <= LONGEST_ENTRY)?;
+    let (mut file, size) = open(index).ok().filter(|&(_, size)| size <= MAX_ENTRY_BYTES)?;
     let last = (length.saturating_sub(HEADER) / u64::from(size)).checked_sub(1)?;
     let mut entry = |number: u64| {
         let mut bytes = vec![0; size as usize];

@@ -14,9 +14,9 @@ pub struct Gap {
     pub count: Option<u64>,
 }
 
-/// What is remembered of the packet before.
+/// The times and counters of the last packet that was read.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Before {
+pub struct PreviousPacket {
     begin: u64,
     pub end: Option<u64>,
     content: u64,
@@ -26,7 +26,7 @@ pub struct Before {
     is_full: bool,
 }
 
-impl Before {
+impl PreviousPacket {
     pub fn new(packet: &Packet) -> Self {
         let (discarded, sequence) =
             (packet.marks.value(Role::Discarded), packet.marks.value(Role::Sequence));
@@ -73,7 +73,11 @@ impl Cursor {
 }
 
 /// What was lost after `before`, whose last event was at `clock`, and up to the end of `packet`.
-pub fn gaps(before: Option<Before>, clock: u64, packet: &Packet) -> impl Iterator<Item = Gap> {
+pub fn gaps(
+    before: Option<PreviousPacket>,
+    clock: u64,
+    packet: &Packet,
+) -> impl Iterator<Item = Gap> {
     // Some tracers give a packet an end that is before its last event, or after the next's start.
     let begin = packet.marks.get(Role::Timestamp).map(|_| packet.clock);
     let from = match before {

@@ -19,12 +19,12 @@ use std::sync::Arc;
 use tracemill_model::{Entry, LossUnit, SidebandRecord, Stream};
 
 use self::ending::Ending;
-use self::losses::{Before, Gap};
-use self::packet::{HEAD, Heads, Packet};
-use self::run::RunMaker;
+use self::losses::{Gap, PreviousPacket};
+use self::packet::{HEAD, HeaderReader, Packet};
+use self::run::RunBuilder;
 use self::window::{DataFile, Window};
-use super::conventions::{Memory, environment};
-use super::decode::{Decoder, Fault, LARGEST_EVENT};
+use super::conventions::{NameCache, environment};
+use super::decode::{Decoder, Fault, MAX_EVENT_BYTES};
 use super::metadata::Role;
 use super::plan::{StreamPlan, TracePlan};
 use crate::damage::Damages;
@@ -43,8 +43,8 @@ pub struct Shared {
     /// The packets that have been begun, if they are to be listed.
     pub packets: Option<Vec<tracemill_model::Packet>>,
     ending: Ending,
-    maker: RunMaker,
-    memory: Memory,
+    builder: RunBuilder,
+    memory: NameCache,
     keeps_files_open: bool,
 }
 
@@ -58,7 +58,7 @@ pub struct Cursor {
     next_start: u64,
     /// How far the file is known to be sound: where to look for a packet if the next is not.
     sound_until: u64,
-    before: Option<Before>,
+    before: Option<PreviousPacket>,
     /// Whether no packet of this file has been taken, so that the next may repeat an earlier one.
     may_repeat: bool,
     /// Whether each full packet should end just as the next begins.
@@ -77,14 +77,14 @@ pub struct Cursor {
 impl Shared {
     pub fn new(cursors: &[Cursor], damage: Damages) -> Self {
         let streams = cursors.len();
-        let maker = RunMaker::new((READ_AHEAD / streams.max(1)).clamp(1 << 10, 128 << 10));
+        let builder = RunBuilder::new((READ_AHEAD / streams.max(1)).clamp(1 << 10, 128 << 10));
         let (window, memory) = Default::default();
         Self {
             window,
             damage,
             packets: None,
             ending: Ending::new(cursors),
-            maker,
+            builder,
             memory,
             keeps_files_open: streams <= MAX_OPEN,
         }
@@ -126,7 +126,7 @@ impl Cursor {
     pub fn next_run(&mut self, shared: &mut Shared) -> Option<Run> {
         shared.window.clear();
         shared.memory.change_stream();
-        while !self.files.is_empty() && !shared.maker.is_full() {
+        while !self.files.is_empty() && !shared.builder.is_full() {
             let step = match self.packet.take() {
                 Some(packet) => self.read_events(packet, shared),
                 None => self.read_packet(shared),
@@ -148,7 +148,7 @@ impl Cursor {
         if let Some(file) = self.files.front_mut().filter(|_| !shared.keeps_files_open) {
             file.close();
         }
-        shared.maker.finish(&self.stream)
+        shared.builder.finish(&self.stream)
     }
 
     fn next_file(&mut self, shared: &mut Shared) {
@@ -180,14 +180,17 @@ impl Cursor {
             self.lose_missing(shared);
             self.next_file(shared);
             return Ok(true);
-        } else if shared.window.loaded(start) < HEAD && !shared.maker.run.entries.is_empty() {
+        } else if shared.window.loaded(start) < HEAD && !shared.builder.run.entries.is_empty() {
             return Ok(false);
         }
         let file = &mut self.files[0];
-        let mut heads =
-            Heads { plan: &self.trace, window: &mut shared.window, registers: &mut self.registers };
+        let mut headers = HeaderReader {
+            plan: &self.trace,
+            window: &mut shared.window,
+            registers: &mut self.registers,
+        };
         let found = match start < length {
-            true => heads.read(file, start, self.clock, shared.maker.length)?,
+            true => headers.read(file, start, self.clock, shared.builder.length)?,
             false => Err(Fault::Short(0)),
         };
         let class = self.stream.class.id;
@@ -204,9 +207,9 @@ impl Cursor {
             }
             Err(fault) => head_problem(fault),
         };
-        let mut next = heads.search(file, self.sound_until, self.clock)?;
+        let mut next = headers.search(file, self.sound_until, self.clock)?;
         while let Some(other) = next.take_if(|packet| packet.class != class) {
-            next = heads.search(file, other.start + 1, self.clock)?;
+            next = headers.search(file, other.start + 1, self.clock)?;
         }
         let resumed = next.as_ref().map_or(length, |packet| packet.start);
         // A packet whose size alone is wrong has lost nothing.
@@ -232,7 +235,7 @@ impl Cursor {
             return;
         }
         self.cpu = self.plan.cpu.and_then(|cpu| cpu.read(&packet.fields)?.try_into().ok());
-        shared.maker.enter(&packet.fields, &self.stream);
+        shared.builder.enter(&packet.fields, &self.stream);
         if let Some(packets) = &mut shared.packets {
             packets.push(self.describe(&packet));
         }
@@ -254,25 +257,26 @@ impl Cursor {
             self.add_loss(gap, shared);
         }
         (self.before, self.clock, self.may_repeat) =
-            (Some(Before::new(&packet)), packet.clock, false);
+            (Some(PreviousPacket::new(&packet)), packet.clock, false);
         self.packet = false_start.is_none().then_some(packet);
     }
 
     fn read_events(&mut self, mut packet: Packet, shared: &mut Shared) -> io::Result<bool> {
-        let Shared { window, maker, memory, .. } = shared;
+        let Shared { window, builder, memory, .. } = shared;
         let (offset, origin) = (packet.start + packet.at / 8, packet.at / 8 * 8);
         let (loaded, left) = (window.loaded(offset), self.files[0].length - offset);
         let content = packet.content - origin;
         let mut result = Err(Fault::Short(8));
         if loaded > 0 {
-            maker.enter(&packet.fields, &self.stream);
+            builder.enter(&packet.fields, &self.stream);
             let mut decoder =
                 Decoder::new(window.from(offset), loaded, origin, &mut self.registers, self.clock);
             (decoder.at, decoder.end) = (packet.at % 8, decoder.end.min(content));
-            decoder.out = std::mem::take(&mut maker.out);
+            decoder.out = std::mem::take(&mut builder.out);
             let cpu = self.cpu.unwrap_or(Entry::NO_CPU);
-            result = events::Events { plan: &self.plan, cpu, maker, memory }.decode(&mut decoder);
-            (packet.at, self.clock, maker.out) = (origin + decoder.at, decoder.clock, decoder.out);
+            result = events::Events { plan: &self.plan, cpu, builder, memory }.decode(&mut decoder);
+            (packet.at, self.clock, builder.out) =
+                (origin + decoder.at, decoder.clock, decoder.out);
         }
         let resumed = packet.start + packet.at / 8;
         self.sound_until = self.sound_until.max(resumed);
@@ -293,14 +297,14 @@ impl Cursor {
             Err(Fault::Short(bits)) if bits <= content && bits.div_ceil(8) <= left => {
                 let needed =
                     (offset + bits.div_ceil(8) - resumed).max(2 * window.loaded(resumed) as u64);
-                if needed <= LARGEST_EVENT as u64 {
+                if needed <= MAX_EVENT_BYTES as u64 {
                     self.packet = Some(packet);
-                    let is_empty = maker.run.entries.is_empty();
+                    let is_empty = builder.run.entries.is_empty();
                     if is_empty {
                         window.load(
                             &mut self.files[0],
                             resumed,
-                            maker.length.max(needed as usize),
+                            builder.length.max(needed as usize),
                         )?;
                     }
                     return Ok(is_empty);
@@ -321,12 +325,12 @@ impl Cursor {
 
     fn add_loss(&self, Gap { from, to, unit, count }: Gap, shared: &mut Shared) {
         let (from_ns, to_ns) = (self.time_ns(from), self.time_ns(to));
-        shared.maker.add_sideband(
+        shared.builder.add_sideband(
             SidebandRecord::Loss { duration_ns: to_ns - from_ns, unit, count },
             from_ns,
             self.cpu,
         );
-        if let Some(loss) = shared.maker.run.entries.last_mut().filter(|_| self.spares_switches) {
+        if let Some(loss) = shared.builder.run.entries.last_mut().filter(|_| self.spares_switches) {
             loss.payload = Entry::SPARES_SWITCHES;
         }
     }

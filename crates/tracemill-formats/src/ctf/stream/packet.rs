@@ -7,7 +7,7 @@ use tracemill_model::ByteOrder;
 
 use super::window::{DataFile, Window};
 use crate::ctf::MAGIC;
-use crate::ctf::decode::{Decoder, Fault, LARGEST_EVENT, Marks};
+use crate::ctf::decode::{Decoder, Fault, MAX_EVENT_BYTES, RoleValues};
 use crate::ctf::metadata::Role;
 use crate::ctf::plan::TracePlan;
 
@@ -26,15 +26,15 @@ pub struct Packet {
     pub at: u64,
     /// Whether it says how long it is. If not, it is the rest of the file.
     pub is_sized: bool,
-    pub marks: Marks,
+    pub marks: RoleValues,
     /// The stream's clock at its start.
     pub clock: u64,
     /// Its fields in the model's layout.
     pub fields: Vec<u8>,
 }
 
-/// What it takes to look at the packets of one trace.
-pub struct Heads<'a> {
+/// Reads the packet headers of one trace.
+pub struct HeaderReader<'a> {
     pub plan: &'a TracePlan,
     pub window: &'a mut Window,
     pub registers: &'a mut [i128],
@@ -69,7 +69,7 @@ impl Packet {
     }
 }
 
-impl Heads<'_> {
+impl HeaderReader<'_> {
     /// The packet at `start`, in a stream whose clock read `clock` before it. Unless it is in the
     /// window already, at least `length` bytes are loaded.
     pub fn read(
@@ -85,7 +85,7 @@ impl Heads<'_> {
             match self.decode(start, left, clock) {
                 Err(Fault::Short(bits)) if bits.div_ceil(8) <= left => {
                     let needed = bits.div_ceil(8).max(2 * loaded as u64);
-                    if needed > LARGEST_EVENT as u64 {
+                    if needed > MAX_EVENT_BYTES as u64 {
                         return Ok(Err(Fault::TooLarge));
                     }
                     self.window.load(file, start, length.max(needed as usize))?;

@@ -7,13 +7,13 @@ use tracemill_model::words::{counted, duration};
 use tracemill_model::{Entry, Kind, LossUnit, PayloadInt, Scope};
 
 use super::losses::Gap;
-use super::packet::{Heads, Packet};
+use super::packet::{HeaderReader, Packet};
 use super::window::DataFile;
 use super::{Cursor, Shared};
-use crate::ctf::annex::Span;
+use crate::ctf::extensions::Span;
 
 /// Less padding than this is not searched for packets.
-const SMALLEST_PACKET: u64 = 64;
+const MIN_PACKET_BYTES: u64 = 64;
 
 impl Cursor {
     /// Short times count from their packet's start. This says why that cannot be right, if the
@@ -49,12 +49,15 @@ impl Cursor {
     /// A size that is too large would pass whole packets off as padding.
     pub(super) fn check_padding(&mut self, packet: &Packet, shared: &mut Shared) -> io::Result<()> {
         let (from, file) = (self.sound_until, &mut self.files[0]);
-        if self.next_start > file.length || self.next_start < from + SMALLEST_PACKET {
+        if self.next_start > file.length || self.next_start < from + MIN_PACKET_BYTES {
             return Ok(());
         }
-        let mut heads =
-            Heads { plan: &self.trace, window: &mut shared.window, registers: &mut self.registers };
-        if let Some(next) = heads.search(file, from, self.clock)?
+        let mut headers = HeaderReader {
+            plan: &self.trace,
+            window: &mut shared.window,
+            registers: &mut self.registers,
+        };
+        if let Some(next) = headers.search(file, from, self.clock)?
             && next.start < self.next_start
             && next.class == packet.class
             && next.clock >= packet.clock
@@ -76,19 +79,19 @@ impl Cursor {
     ) -> io::Result<bool> {
         // What was decoded just before the fault may be noise, whose time would hold the stream back.
         if let Some(end) = packet.end().filter(|&end| self.clock > end) {
-            let (entries, end_ns) = (&mut shared.maker.run.entries, self.time_ns(end));
+            let (entries, end_ns) = (&mut shared.builder.run.entries, self.time_ns(end));
             while entries.pop_if(|last| last.time_ns > end_ns).is_some() {}
             self.clock = end;
         }
         let (from, length) = (packet.start + packet.at / 8, self.files[0].length);
         let mut end = packet.start.saturating_add(packet.content.div_ceil(8));
         if self.next_start > length {
-            let mut heads = Heads {
+            let mut headers = HeaderReader {
                 plan: &self.trace,
                 window: &mut shared.window,
                 registers: &mut self.registers,
             };
-            let next = heads.search(&mut self.files[0], self.sound_until, self.clock)?;
+            let next = headers.search(&mut self.files[0], self.sound_until, self.clock)?;
             self.next_start = next.as_ref().map_or(length, |next| next.start);
             end = next.map_or(end, |next| next.start);
         }
@@ -135,7 +138,7 @@ impl Cursor {
             fields[offset as usize..][..bytes.len()].copy_from_slice(bytes);
             self.cpu = Some(cpu).filter(|&cpu| cpu != Entry::NO_CPU);
         }
-        shared.maker.enter(&fields, &self.stream);
+        shared.builder.enter(&fields, &self.stream);
         declared.all(|field| matches!(field.kind, Kind::Int(_)))
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tracemill_model::{Entry, SidebandRecord, Stream, Update};
 
 use crate::buffers::Buffers;
-use crate::ctf::conventions::{Memory, News};
+use crate::ctf::conventions::{NameCache, ThreadUpdate};
 use crate::ctf::decode::Output;
 use crate::interleave::Run;
 
@@ -14,7 +14,7 @@ const MAX_SPARE_BUFFERS: usize = 32;
 const MAX_BLOCKS: usize = 16;
 const NAME_SLOTS: usize = 1024;
 
-pub struct RunMaker {
+pub struct RunBuilder {
     pub out: Output,
     pub run: Run,
     sidebands: Vec<SidebandRecord>,
@@ -27,7 +27,7 @@ pub struct RunMaker {
     buffers: Buffers,
 }
 
-impl RunMaker {
+impl RunBuilder {
     pub fn new(length: usize) -> Self {
         let (out, run, sidebands) = Default::default();
         let (names, buffers) = (Box::new([0; _]), Buffers::new(MAX_SPARE_BUFFERS));
@@ -61,10 +61,10 @@ impl RunMaker {
 
     /// A thread is named each time that it runs, but its block need hold the name only once.
     #[inline(always)]
-    pub fn add_news(&mut self, news: News<'_>, time_ns: u64, memory: &mut Memory) {
+    pub fn add_news(&mut self, news: ThreadUpdate<'_>, time_ns: u64, memory: &mut NameCache) {
         let update = match news {
-            News::Fork(update) => update,
-            News::Name { tid, pid, name } => {
+            ThreadUpdate::Fork(update) => update,
+            ThreadUpdate::Name { tid, pid, name } => {
                 let slot = &mut self.names[tid as usize % NAME_SLOTS];
                 let index = *slot as usize;
                 if let Some(SidebandRecord::Update(Update::Name { tid: t, pid: p, name: held })) =

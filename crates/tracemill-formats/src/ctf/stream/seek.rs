@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use super::losses::Before;
-use super::packet::{HEAD, Heads, Packet};
+use super::losses::PreviousPacket;
+use super::packet::{HEAD, HeaderReader, Packet};
 use super::window::{DataFile, Window};
 use super::{Cursor, index};
 
@@ -17,19 +17,20 @@ impl Cursor {
         let mut refused = Vec::new();
         let Some(counter) = &self.plan.class.clock else { return refused };
         let ticks = counter.ticks(from_ns);
-        let mut heads = Heads { plan: &self.trace, window, registers: &mut self.registers };
-        let (mut before, mut found, mut has_arrived) = (None::<Before>, None, false);
+        let mut headers =
+            HeaderReader { plan: &self.trace, window, registers: &mut self.registers };
+        let (mut before, mut found, mut has_arrived) = (None::<PreviousPacket>, None, false);
         for (number, file) in self.files.iter_mut().enumerate() {
-            heads.window.clear();
+            headers.window.clear();
             let index = index::path_of(&file.path);
-            let mut start = indexed(&mut heads, file, &index, ticks).unwrap_or_else(|problem| {
+            let mut start = indexed(&mut headers, file, &index, ticks).unwrap_or_else(|problem| {
                 refused.push((index, problem));
                 0
             });
             // After a jump, a packet cannot be started from until the one before it is known.
             let mut is_known = start == 0;
             while start < file.length && !has_arrived {
-                let Some(packet) = timed(&mut heads, file, start).filter(|it| it.clock < ticks)
+                let Some(packet) = timed(&mut headers, file, start).filter(|it| it.clock < ticks)
                 else {
                     has_arrived = true;
                     break;
@@ -41,7 +42,8 @@ impl Cursor {
                     found = Some((number, start, before));
                 }
                 has_arrived = packet.end() >= Some(ticks);
-                (before, start, is_known) = (Some(Before::new(&packet)), packet.next_start(), true);
+                (before, start, is_known) =
+                    (Some(PreviousPacket::new(&packet)), packet.next_start(), true);
             }
             file.close();
             if has_arrived {
@@ -59,12 +61,13 @@ impl Cursor {
     /// Time may step back, so that takes a look at every header.
     pub fn end_after(&mut self, to_ns: u64, window: &mut Window) {
         let Some(counter) = &self.plan.class.clock else { return };
-        let mut heads = Heads { plan: &self.trace, window, registers: &mut self.registers };
+        let mut headers =
+            HeaderReader { plan: &self.trace, window, registers: &mut self.registers };
         let (mut start, mut end) = (self.next_start, None);
         for (number, file) in self.files.iter_mut().enumerate() {
-            heads.window.clear();
+            headers.window.clear();
             while start < file.length {
-                let Some(packet) = timed(&mut heads, file, start) else { return file.close() };
+                let Some(packet) = timed(&mut headers, file, start) else { return file.close() };
                 start = packet.next_start();
                 if counter.time_ns(packet.clock) <= to_ns || packet.end_mark() != packet.end() {
                     end = None;
@@ -83,14 +86,18 @@ impl Cursor {
 }
 
 /// The packet at `start`, if it is sound and says when it begins.
-pub(super) fn timed(heads: &mut Heads<'_>, file: &mut DataFile, start: u64) -> Option<Packet> {
-    heads.read(file, start, 0, HEAD).ok()?.ok().filter(|packet| packet.begin().is_some())
+pub(super) fn timed(
+    headers: &mut HeaderReader<'_>,
+    file: &mut DataFile,
+    start: u64,
+) -> Option<Packet> {
+    headers.read(file, start, 0, HEAD).ok()?.ok().filter(|packet| packet.begin().is_some())
 }
 
 /// Where in `file` to start looking for `ticks`. An index is only a hint: it is believed if the
 /// packet that it points to agrees.
 fn indexed(
-    heads: &mut Heads<'_>,
+    headers: &mut HeaderReader<'_>,
     file: &mut DataFile,
     index: &Path,
     ticks: u64,
@@ -100,7 +107,7 @@ fn indexed(
     }
     let entry = index::packet_before(index, ticks).map_err(|cause| cause.to_string())?;
     let Some((start, begin)) = entry else { return Ok(0) };
-    match start < file.length && timed(heads, file, start).is_some_and(|it| it.clock == begin) {
+    match start < file.length && timed(headers, file, start).is_some_and(|it| it.clock == begin) {
         true => Ok(start),
         false => Err(format!("it does not agree with its stream at byte {start}")),
     }

@@ -6,7 +6,7 @@ use std::io::{self, Read};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use crate::ctf::annex::Span;
+use crate::ctf::extensions::Span;
 use crate::ctf::plan::quick_header::REACH;
 use crate::input::FileSlice;
 

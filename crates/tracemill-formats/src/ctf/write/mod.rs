@@ -32,8 +32,8 @@ use tracemill_model::{
 
 use self::declarations::{Declarations, Origin, Plan};
 use self::routes::Routes;
-use super::annex::NoteWriter;
 use super::conventions::{STATE_SETTING, environment};
+use super::extensions::NoteWriter;
 use super::folder::METADATA;
 use super::metadata::Version;
 use crate::writer::{self, Ending, Place};

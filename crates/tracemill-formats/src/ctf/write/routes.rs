@@ -14,7 +14,7 @@ use super::declarations::{Declarations, Origin};
 use super::encode::Encoded;
 use super::names::unique;
 use super::stream::{PacketFields, StreamFile};
-use crate::ctf::annex::NOTES_FOLDER;
+use crate::ctf::extensions::NOTES_FOLDER;
 use crate::ctf::folder::METADATA;
 use crate::writer::Place;
 

@@ -8,7 +8,7 @@ use tracemill_model::LossUnit;
 
 use super::encode::Encoded;
 use crate::ctf::MAGIC;
-use crate::ctf::annex::Span;
+use crate::ctf::extensions::Span;
 
 /// Small enough to seek by, and large enough that headers cost nothing.
 const PACKET_BYTES: u64 = 1 << 20;

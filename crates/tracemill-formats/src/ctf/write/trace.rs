@@ -12,8 +12,8 @@ use super::events::fields_of;
 use super::fields::{Declarer, structure};
 use super::names::{unique, word};
 use super::{headers, lttng, preface};
-use crate::ctf::annex::Lengths;
 use crate::ctf::conventions::environment;
+use crate::ctf::extensions::Lengths;
 use crate::ctf::metadata::{Metadata, StreamClass, Version, json, tsdl, with_offset};
 
 pub struct OutputTrace {

@@ -5,11 +5,11 @@ mod values;
 
 use tracemill_model::{Event, EventType, Literal, Loss, PerType, Scope, Text, Tracer, printable};
 
-pub(super) use self::time::Seam;
+pub(super) use self::time::PendingDelta;
 use self::time::Times;
 use self::values::Values;
-use super::reading::Readings;
-use super::{Lines, Surroundings};
+use super::reading::FieldWriters;
+use super::{LineContext, Lines};
 
 #[derive(Default)]
 pub(super) struct BabeltraceLines {
@@ -21,7 +21,7 @@ struct Plan {
     /// In a format that has no packets, the CPU stands in for one, after this.
     before_cpu: Option<Literal>,
     /// Each field, after all that comes between it and the one before.
-    fields: Readings,
+    fields: FieldWriters,
     end: Literal,
 }
 
@@ -44,7 +44,7 @@ impl Plan {
             + &printable(&event_type.name)
             + ": ";
         let start = class.is_none().then(|| std::mem::take(&mut text));
-        let (mut fields, mut separator) = (Readings::default(), "");
+        let (mut fields, mut separator) = (FieldWriters::default(), "");
         for scope in
             [Scope::PacketContext, Scope::CommonContext, Scope::SpecificContext, Scope::Payload]
         {
@@ -72,7 +72,7 @@ impl Plan {
 
 impl Lines for BabeltraceLines {
     #[inline]
-    fn event(&mut self, event: &Event<'_>, around: &Surroundings<'_>, out: &mut Text) {
+    fn event(&mut self, event: &Event<'_>, around: &LineContext<'_>, out: &mut Text) {
         let host = || around.infos[event.trace()].machine.host.as_deref();
         let plan = self.plans.get(event, |event_type| Plan::new(event_type, host()));
         if let Some(time_ns) = event.time_ns() {
@@ -93,7 +93,7 @@ impl Lines for BabeltraceLines {
 
     fn loss(&mut self, _: &Loss, _: &mut Text) {}
 
-    fn take_seam(&mut self) -> Option<Seam> {
-        self.times.seam.take()
+    fn take_seam(&mut self) -> Option<PendingDelta> {
+        self.times.pending_delta.take()
     }
 }

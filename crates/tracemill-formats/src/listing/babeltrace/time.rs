@@ -6,17 +6,17 @@ use tracemill_model::{Literal, Text};
 
 const SECOND: u64 = 1_000_000_000;
 
-/// Where a page lacks the time between its first line and the page before, which another thread
-/// may not have finished yet.
+/// The time delta of a batch's first line. It is filled in later, since another thread may still be
+/// formatting the batch before.
 #[derive(Clone, Copy)]
-pub struct Seam {
+pub struct PendingDelta {
     pub position: usize,
     first_ns: u64,
     pub last_ns: u64,
 }
 
-impl Seam {
-    /// What belongs at the seam, if the line before was at `before_ns`.
+impl PendingDelta {
+    /// The text of the delta, if the line before was at `before_ns`.
     pub fn filling(&self, before_ns: Option<u64>) -> Text {
         let mut text = Text::default();
         match before_ns {
@@ -41,7 +41,7 @@ fn delta(delta_ns: u64, out: &mut Text) {
 
 #[derive(Default)]
 pub struct Times {
-    pub seam: Option<Seam>,
+    pub pending_delta: Option<PendingDelta>,
     /// The tenth of a second that was last written, and the text up to its digit.
     tenth: Option<(i128, Literal)>,
 }
@@ -61,13 +61,17 @@ impl Times {
         }
         out.raw("] (+");
         let now_ns = wall_ns as u64;
-        match &mut self.seam {
-            Some(seam) => {
-                delta(now_ns.wrapping_sub(std::mem::replace(&mut seam.last_ns, now_ns)), out)
-            }
+        match &mut self.pending_delta {
+            Some(pending_delta) => delta(
+                now_ns.wrapping_sub(std::mem::replace(&mut pending_delta.last_ns, now_ns)),
+                out,
+            ),
             None => {
-                self.seam =
-                    Some(Seam { position: out.position(), first_ns: now_ns, last_ns: now_ns })
+                self.pending_delta = Some(PendingDelta {
+                    position: out.position(),
+                    first_ns: now_ns,
+                    last_ns: now_ns,
+                })
             }
         }
         out.raw(") ");

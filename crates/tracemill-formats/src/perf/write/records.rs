@@ -6,7 +6,7 @@ use crate::perf::note::{Note, SIGNATURE};
 use crate::perf::record::{HEADER_SIZE, kind};
 
 /// Far beyond `PATH_MAX`, and short enough for a record.
-const LONGEST_TEXT: usize = 16 << 10;
+const MAX_TEXT_BYTES: usize = 16 << 10;
 /// The size of perf's own EVENT_TYPE record. perf 7.3 warns about each one that is smaller.
 const MIN_NOTE_SIZE: usize = 80;
 
@@ -107,7 +107,7 @@ pub(super) trait Put: Extend<u8> {
 
     /// The same, with at least one zero.
     fn text(&mut self, text: &[u8]) {
-        self.padded(&[&text[..text.len().min(LONGEST_TEXT)], &[0]].concat());
+        self.padded(&[&text[..text.len().min(MAX_TEXT_BYTES)], &[0]].concat());
     }
 }
 

@@ -3,7 +3,7 @@
 use tracemill_model::{Int, Symbols, Text};
 
 use super::piece::symbol;
-use super::printf::{Notation, Specification, WIDEST};
+use super::printf::{MAX_WIDTH, Notation, Specification};
 use super::words::prefixed_hex;
 use crate::tracefs::Abi;
 
@@ -75,11 +75,11 @@ fn convert<'s>(
     if specification.width_is_argument {
         let width = arguments.number(4, true)?;
         (style.left, style.width) =
-            (style.left || width < 0, (width.unsigned_abs() as usize).min(WIDEST));
+            (style.left || width < 0, (width.unsigned_abs() as usize).min(MAX_WIDTH));
     }
     if specification.precision_is_argument {
         let precision = usize::try_from(arguments.number(4, true)?).ok();
-        style.precision = precision.map(|precision| precision.min(WIDEST));
+        style.precision = precision.map(|precision| precision.min(MAX_WIDTH));
     }
     match (specification.letter, specification.extension) {
         (b'%', _) => out.raw("%"),

@@ -9,7 +9,7 @@ use super::words::Words;
 use crate::tracefs::c_type::CType;
 
 /// A separator is repeated for each flag, so its length multiplies.
-const LONGEST_SEPARATOR: usize = 16;
+const MAX_SEPARATOR_BYTES: usize = 16;
 
 impl Lowering<'_> {
     pub fn call(&mut self, name: &str, arguments: &[Expr<'_>]) -> Option<Operand> {
@@ -59,7 +59,7 @@ impl Lowering<'_> {
         };
         Some(match (what, arguments) {
             ("flags", [value, Expr::String(separator), entries @ ..])
-                if separator.len() <= LONGEST_SEPARATOR =>
+                if separator.len() <= MAX_SEPARATOR_BYTES =>
             {
                 let mut names = self.names(entries, c_type)?;
                 names.retain(|&(mask, _)| mask != 0);

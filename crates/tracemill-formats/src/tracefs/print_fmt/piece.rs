@@ -7,7 +7,7 @@ use tracemill_model::{Literal, Symbols, Text, printable};
 use super::lower::{Lowering, Reads};
 use super::number::Number;
 use super::pointer::Pointee;
-use super::printf::{Notation, Specification, Style, WIDEST};
+use super::printf::{MAX_WIDTH, Notation, Specification, Style};
 use super::span::Span;
 use super::syntax::Expr;
 use super::words::{Words, prefixed_hex};
@@ -96,7 +96,7 @@ impl Piece {
         if let Some(width) = &self.width {
             let width = width.evaluate(payload)?;
             style.left |= width < 0;
-            style.width = width.unsigned_abs().min(WIDEST as u64) as usize;
+            style.width = width.unsigned_abs().min(MAX_WIDTH as u64) as usize;
         }
         if let Some(precision) = &self.precision {
             style.precision = usize::try_from(precision.evaluate(payload)?).ok();
@@ -116,7 +116,7 @@ impl Piece {
         let (mut style, start) = (self.style(payload)?, out.position());
         match &self.value {
             Shown::Integer(number, notation) => {
-                style.precision = style.precision.map(|digits| digits.min(WIDEST));
+                style.precision = style.precision.map(|digits| digits.min(MAX_WIDTH));
                 style.integer(*notation, number.evaluate(payload)?, out);
             }
             Shown::Character(number) => out.text(&[number.evaluate(payload)? as u8]),

@@ -9,7 +9,7 @@ use winnow::token::{any, take_while};
 use super::literals::Parsed;
 
 /// The largest width or precision that is honoured.
-pub const WIDEST: usize = 1024;
+pub const MAX_WIDTH: usize = 1024;
 
 /// How a value is laid out.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -76,7 +76,7 @@ impl<'a> Specification<'a> {
 
 /// A width or a precision; `None` for `*`.
 fn amount(input: &mut &[u8]) -> Parsed<Option<usize>> {
-    let digits = digit1.parse_to().verify(|&amount: &usize| amount <= WIDEST);
+    let digits = digit1.parse_to().verify(|&amount: &usize| amount <= MAX_WIDTH);
     alt((b'*'.value(None), digits.map(Some))).parse_next(input)
 }
 

@@ -13,7 +13,7 @@ use super::words::Words;
 use crate::tracefs::format::Format;
 
 /// An event whose text grows beyond this is shown as names and values.
-const LONGEST_OUTPUT: usize = 1 << 18;
+const MAX_OUTPUT_BYTES: usize = 1 << 18;
 
 #[derive(Debug)]
 pub struct Program {
@@ -103,7 +103,7 @@ impl Program {
 
 impl Template for Program {
     fn write(&self, event: &Event<'_>, symbols: &Symbols, out: &mut Text) -> Option<()> {
-        let (payload, limit) = (event.payload(), out.position() + LONGEST_OUTPUT);
+        let (payload, limit) = (event.payload(), out.position() + MAX_OUTPUT_BYTES);
         let in_full = |range: &Range<usize>, out: &mut Text| {
             self.pieces[range.clone()].iter().try_for_each(|piece| {
                 piece.write(payload, symbols, out).filter(|()| out.position() <= limit)

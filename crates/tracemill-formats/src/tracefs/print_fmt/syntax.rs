@@ -10,7 +10,7 @@ use crate::tracefs::c_type::CType;
 
 /// Bounds the height of a tree, and so the recursion of everything that walks one. The deepest
 /// real expressions, those for `gfp_flags`, reach about 30.
-const DEEPEST: usize = 200;
+const MAX_DEPTH: usize = 200;
 
 #[derive(Debug)]
 pub enum Expr<'a> {
@@ -101,7 +101,7 @@ fn operator(input: &str) -> Option<(&'static str, Operator, u8)> {
 }
 
 fn unary<'a>(input: &mut &'a str, depth: usize) -> Parsed<Expr<'a>> {
-    if depth > DEEPEST {
+    if depth > MAX_DEPTH {
         return Err(EmptyError);
     }
     let operand = match *input.as_bytes().first().ok_or(EmptyError)? {

@@ -5,7 +5,7 @@ use tracemill_model::{Literal, Symbols, Text};
 use super::piece::Piece;
 use super::span::Slot;
 
-const LONGEST_ENTRY: usize = 256;
+const MAX_ENTRY_BYTES: usize = 256;
 
 /// Text for each value below `dense`, then for some powers of two from there on.
 #[derive(Debug)]
@@ -33,7 +33,7 @@ impl Table {
             text.rewind(0);
             pieces.iter().try_for_each(|piece| piece.write(&payload, &symbols, &mut text))?;
             let text = str::from_utf8(text.as_bytes()).ok()?;
-            (text.len() <= LONGEST_ENTRY).then(|| Literal::new(text))
+            (text.len() <= MAX_ENTRY_BYTES).then(|| Literal::new(text))
         };
         let values = (0..dense).chain((0..powers).map(|power| dense << power));
         Self { dense, entries: values.map_while(entry).collect() }

@@ -14,7 +14,7 @@ use super::compare::{Comparison, Number, Operator, Written};
 use super::operand::{Path, Step};
 use crate::{Error, printable};
 
-const DEEPEST: usize = 100;
+const MAX_DEPTH: usize = 100;
 
 pub fn parse(text: &str) -> Result<(Logic, Vec<Comparison>), Error> {
     let mut reader = Reader { text, rest: text.trim_start(), comparisons: Vec::new() };
@@ -77,8 +77,8 @@ impl<'a> Reader<'a> {
     }
 
     fn condition(&mut self, depth: usize) -> Result<Logic, Error> {
-        if depth > DEEPEST {
-            Err(self.mistake(&format!("conditions are nested more than {DEEPEST} deep")))
+        if depth > MAX_DEPTH {
+            Err(self.mistake(&format!("conditions are nested more than {MAX_DEPTH} deep")))
         } else if self.next(keyword("!", "not")).is_some() {
             Ok(Logic::Not(Box::new(self.condition(depth + 1)?)))
         } else if self.next('(').is_some() {

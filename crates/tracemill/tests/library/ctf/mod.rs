@@ -1,9 +1,9 @@
 //! CTF, read and written. The traces are encoded here, with no code from the library.
 
-mod annex;
 mod classes;
 mod conversion;
 mod damage;
+mod extensions;
 mod folders;
 mod kernel;
 mod metadata;

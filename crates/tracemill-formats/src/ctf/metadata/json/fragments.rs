@@ -7,12 +7,12 @@ use super::classes::Classes;
 use super::object::{Object, integer};
 use super::{BABELTRACE, LOG_LEVELS, LTTNG, SEPARATOR};
 use crate::ctf::metadata::{
-    EventClass, Flaw, Metadata, Position, Role, StreamClass, Version, once, parse_uuid, uuid_text,
-    with_offset,
+    EventClass, Metadata, MetadataError, Position, Role, StreamClass, Version, once, parse_uuid,
+    uuid_text, with_offset,
 };
 
 /// Parsed, JSON can take 80 times its size.
-const LARGEST_FRAGMENT: usize = 2 << 20;
+const MAX_FRAGMENT_BYTES: usize = 2 << 20;
 
 #[derive(Default)]
 struct Parser {
@@ -22,31 +22,31 @@ struct Parser {
     has_trace_class: bool,
 }
 
-/// A flaw that is not in the JSON itself is placed at the start of its fragment.
-pub fn parse(text: &str) -> Result<Metadata, Flaw> {
+/// An error that is not in the JSON itself is placed at the start of its fragment.
+pub fn parse(text: &str) -> Result<Metadata, MetadataError> {
     let (mut parser, mut next) = (Parser::default(), 0);
     for fragment in text.split(SEPARATOR) {
         let start = next;
         next = start + fragment.len() + 1;
         if fragment.trim().is_empty() {
             continue;
-        } else if fragment.len() > LARGEST_FRAGMENT {
-            let problem = format!("a fragment is past the limit of {LARGEST_FRAGMENT} bytes");
-            return Err(Position(start).flaw(problem));
+        } else if fragment.len() > MAX_FRAGMENT_BYTES {
+            let problem = format!("a fragment is past the limit of {MAX_FRAGMENT_BYTES} bytes");
+            return Err(Position(start).error(problem));
         }
         let value = serde_json::from_str(fragment).map_err(|error| {
             let lines = fragment.split_inclusive('\n').take(error.line().saturating_sub(1));
             let offset = lines.map(str::len).sum::<usize>() + error.column().saturating_sub(1);
             let problem = error.to_string();
-            Position(start + offset).flaw(problem.split(" at line ").next().unwrap_or_default())
+            Position(start + offset).error(problem.split(" at line ").next().unwrap_or_default())
         })?;
         let position = Position(start + fragment.len() - fragment.trim_start().len());
         parser.classes.position = position;
-        parser.fragment(&value).map_err(|problem| position.flaw(problem))?;
+        parser.fragment(&value).map_err(|problem| position.error(problem))?;
     }
     match parser.has_preamble {
         true => Ok(Metadata { version: Version::V2, ..parser.metadata }),
-        false => Err(Position(0).flaw("there is no preamble")),
+        false => Err(Position(0).error("there is no preamble")),
     }
 }
 

@@ -3,7 +3,7 @@
 use tracemill_model::{ByteOrder, Radix};
 
 use super::lexer::{Token, Tokens};
-use crate::ctf::metadata::{Class, Flaw, Position, parse_uuid};
+use crate::ctf::metadata::{Class, MetadataError, Position, parse_uuid};
 
 pub enum Value {
     Number(i128),
@@ -20,7 +20,7 @@ pub struct Attributes {
 }
 
 impl Value {
-    pub fn parse(tokens: &mut Tokens<'_>) -> Result<Self, Flaw> {
+    pub fn parse(tokens: &mut Tokens<'_>) -> Result<Self, MetadataError> {
         match &tokens.next {
             Token::Text(text) => {
                 let text = text.clone();
@@ -52,19 +52,19 @@ impl Attributes {
         name: &str,
         wanted: &str,
         convert: impl FnOnce(Value) -> Option<T>,
-    ) -> Result<Option<T>, Flaw> {
+    ) -> Result<Option<T>, MetadataError> {
         let mut found = self.entries.extract_if(.., |(key, ..)| key == name);
         let Some((_, position, value)) = found.next() else { return Ok(None) };
         if let Some((_, again, _)) = found.next() {
-            return Err(again.flaw(format_args!("`{name}` is set twice")));
+            return Err(again.error(format_args!("`{name}` is set twice")));
         }
         convert(value)
             .map(Some)
-            .ok_or_else(|| position.flaw(format_args!("`{name}` must be {wanted}")))
+            .ok_or_else(|| position.error(format_args!("`{name}` must be {wanted}")))
     }
 
-    pub fn required<T>(&self, name: &str, value: Option<T>) -> Result<T, Flaw> {
-        value.ok_or_else(|| self.position.flaw(format_args!("this block needs `{name}`")))
+    pub fn required<T>(&self, name: &str, value: Option<T>) -> Result<T, MetadataError> {
+        value.ok_or_else(|| self.position.error(format_args!("this block needs `{name}`")))
     }
 
     pub fn number<T>(
@@ -72,22 +72,22 @@ impl Attributes {
         name: &str,
         wanted: &str,
         convert: impl FnOnce(i128) -> Option<T>,
-    ) -> Result<Option<T>, Flaw> {
+    ) -> Result<Option<T>, MetadataError> {
         self.get(name, wanted, |value| match value {
             Value::Number(number) => convert(number),
             _ => None,
         })
     }
 
-    pub fn unsigned(&mut self, name: &str) -> Result<Option<u64>, Flaw> {
+    pub fn unsigned(&mut self, name: &str) -> Result<Option<u64>, MetadataError> {
         self.number(name, "a number that is not negative", |number| number.try_into().ok())
     }
 
-    pub fn positive(&mut self, name: &str) -> Result<Option<u64>, Flaw> {
+    pub fn positive(&mut self, name: &str) -> Result<Option<u64>, MetadataError> {
         self.number(name, "a number above zero", |number| number.try_into().ok().filter(|&n| n > 0))
     }
 
-    pub fn alignment(&mut self) -> Result<Option<u64>, Flaw> {
+    pub fn alignment(&mut self) -> Result<Option<u64>, MetadataError> {
         self.number("align", "a power of two", alignment)
     }
 
@@ -97,7 +97,7 @@ impl Attributes {
         name: &str,
         wanted: &str,
         convert: impl FnOnce(&str) -> Option<T>,
-    ) -> Result<Option<T>, Flaw> {
+    ) -> Result<Option<T>, MetadataError> {
         self.get(name, &format!("{wanted}, with no quotes"), |value| match value {
             Value::Words(word) => convert(&word),
             Value::Number(number) => convert(&number.to_string()),
@@ -105,7 +105,7 @@ impl Attributes {
         })
     }
 
-    pub fn truth(&mut self, name: &str) -> Result<bool, Flaw> {
+    pub fn truth(&mut self, name: &str) -> Result<bool, MetadataError> {
         let truth = self.word(name, "true or false", |word| match word {
             "true" | "TRUE" | "1" => Some(true),
             "false" | "FALSE" | "0" => Some(false),
@@ -114,12 +114,12 @@ impl Attributes {
         Ok(truth?.unwrap_or(false))
     }
 
-    pub fn byte_order(&mut self, native: ByteOrder) -> Result<ByteOrder, Flaw> {
+    pub fn byte_order(&mut self, native: ByteOrder) -> Result<ByteOrder, MetadataError> {
         let convert = |word: &str| if word == "native" { Some(native) } else { byte_order(word) };
         Ok(self.word("byte_order", "le, be, network or native", convert)?.unwrap_or(native))
     }
 
-    pub fn radix(&mut self) -> Result<Radix, Flaw> {
+    pub fn radix(&mut self) -> Result<Radix, MetadataError> {
         let radix = self.word("base", "2, 8, 10 or 16, or a name for one", |word| match word {
             "decimal" | "dec" | "d" | "i" | "u" | "10" => Some(Radix::Decimal),
             "hexadecimal" | "hex" | "x" | "X" | "p" | "16" => Some(Radix::Hexadecimal),
@@ -131,7 +131,7 @@ impl Attributes {
     }
 
     /// Whether there is an encoding.
-    pub fn is_encoded(&mut self) -> Result<bool, Flaw> {
+    pub fn is_encoded(&mut self) -> Result<bool, MetadataError> {
         let convert = |word: &str| match word.to_ascii_lowercase().as_str() {
             "none" => Some(false),
             "utf8" | "ascii" => Some(true),
@@ -140,21 +140,21 @@ impl Attributes {
         Ok(self.word("encoding", "none, UTF8 or ASCII", convert)?.unwrap_or(false))
     }
 
-    pub fn text(&mut self, name: &str) -> Result<Option<String>, Flaw> {
+    pub fn text(&mut self, name: &str) -> Result<Option<String>, MetadataError> {
         self.get(name, "a string", |value| match value {
             Value::Text(text) | Value::Words(text) => Some(text),
             _ => None,
         })
     }
 
-    pub fn uuid(&mut self) -> Result<Option<[u8; 16]>, Flaw> {
+    pub fn uuid(&mut self) -> Result<Option<[u8; 16]>, MetadataError> {
         self.get("uuid", "a UUID in quotes", |value| match value {
             Value::Text(text) => parse_uuid(&text),
             _ => None,
         })
     }
 
-    pub fn scope(&mut self, name: &str) -> Result<Option<Class>, Flaw> {
+    pub fn scope(&mut self, name: &str) -> Result<Option<Class>, MetadataError> {
         self.get(name, "a structure", |value| match value {
             Value::Type(class @ Class::Struct(_)) => Some(class),
             _ => None,

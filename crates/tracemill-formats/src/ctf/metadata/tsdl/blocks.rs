@@ -6,11 +6,11 @@ use super::attributes::{Attributes, Value, byte_order};
 use super::lexer::{Token, Tokens};
 use super::{Block, Parser, roles};
 use crate::ctf::metadata::{
-    EventClass, Flaw, Metadata, Position, StreamClass, uuid_text, with_offset,
+    EventClass, Metadata, MetadataError, Position, StreamClass, uuid_text, with_offset,
 };
 
 /// Parses `text`, which came in packets of the byte order `packets` if there is one.
-pub fn parse(text: &str, packets: Option<ByteOrder>) -> Result<Metadata, Flaw> {
+pub fn parse(text: &str, packets: Option<ByteOrder>) -> Result<Metadata, MetadataError> {
     let tokens = Tokens::new(text)?;
     // Types may be declared before the block that says what their byte order is.
     let native = declared_order(tokens.clone()).unwrap_or_default();
@@ -30,10 +30,10 @@ pub fn parse(text: &str, packets: Option<ByteOrder>) -> Result<Metadata, Flaw> {
         let block = Attributes { position, ..parser.attributes()? };
         parser.tokens.expect(";")?;
         // A block is kept until the end, so it costs what some classes would.
-        parser.budget.spend(2 + block.entries.len() / 2).map_err(|over| position.flaw(over))?;
+        parser.budget.spend(2 + block.entries.len() / 2).map_err(|over| position.error(over))?;
         match kind {
             "trace" if std::mem::replace(&mut has_trace, true) => {
-                return Err(position.flaw("there is a `trace` block already"));
+                return Err(position.error("there is a `trace` block already"));
             }
             "trace" => trace(block, packets, &mut parser.metadata)?,
             "env" => environment(block, &mut parser.metadata)?,
@@ -76,13 +76,13 @@ fn trace(
     mut block: Attributes,
     packets: Option<ByteOrder>,
     metadata: &mut Metadata,
-) -> Result<(), Flaw> {
+) -> Result<(), MetadataError> {
     // Early tracers wrote other numbers over the same language.
     block.unsigned("major").and(block.unsigned("minor"))?;
     let order = block.word("byte_order", "le, be or network", byte_order)?;
     let order = block.required("byte_order", order)?;
     if packets.is_some_and(|packets| packets != order) {
-        return Err(block.position.flaw("`byte_order` is not that of the metadata's own packets"));
+        return Err(block.position.error("`byte_order` is not that of the metadata's own packets"));
     }
     metadata.uuid = block.uuid()?;
     metadata.identity = metadata.uuid.map(uuid_text);
@@ -91,19 +91,19 @@ fn trace(
     Ok(())
 }
 
-fn environment(block: Attributes, metadata: &mut Metadata) -> Result<(), Flaw> {
+fn environment(block: Attributes, metadata: &mut Metadata) -> Result<(), MetadataError> {
     for (key, position, value) in block.entries {
         let setting = match value {
             Value::Number(number) => Setting::Number(number),
             Value::Text(text) | Value::Words(text) => Setting::Text(text),
-            Value::Type(_) => return Err(position.flaw("a setting must be a number or a string")),
+            Value::Type(_) => return Err(position.error("a setting must be a number or a string")),
         };
         metadata.environment.push((key, setting));
     }
     Ok(())
 }
 
-fn clock(mut block: Attributes, metadata: &mut Metadata) -> Result<(), Flaw> {
+fn clock(mut block: Attributes, metadata: &mut Metadata) -> Result<(), MetadataError> {
     let name = block.text("name")?;
     let name = block.required("name", name)?;
     let counter = Counter {
@@ -118,11 +118,11 @@ fn clock(mut block: Attributes, metadata: &mut Metadata) -> Result<(), Flaw> {
     let mut offset = |name| block.number(name, "a number", Some).map(Option::unwrap_or_default);
     let counter = with_offset(counter, offset("offset_s")?, offset("offset")?);
     let counter =
-        counter.ok_or_else(|| block.position.flaw("the clock's offset is out of range"))?;
+        counter.ok_or_else(|| block.position.error("the clock's offset is out of range"))?;
     once(metadata.clocks.insert(name, counter), block.position, "a clock of this name")
 }
 
-fn stream(mut block: Attributes, metadata: &mut Metadata) -> Result<(), Flaw> {
+fn stream(mut block: Attributes, metadata: &mut Metadata) -> Result<(), MetadataError> {
     let mut stream = StreamClass {
         packet_context: block.scope("packet.context")?,
         header: block.scope("event.header")?,
@@ -130,12 +130,12 @@ fn stream(mut block: Attributes, metadata: &mut Metadata) -> Result<(), Flaw> {
         ..StreamClass::default()
     };
     roles::assign(&mut stream, &mut metadata.clocks)
-        .map_err(|problem| block.position.flaw(problem))?;
+        .map_err(|problem| block.position.error(problem))?;
     let id = block.unsigned("id")?.unwrap_or(0);
     once(metadata.streams.insert(id, stream), block.position, "a stream with this id")
 }
 
-fn event(mut block: Attributes, metadata: &mut Metadata) -> Result<(), Flaw> {
+fn event(mut block: Attributes, metadata: &mut Metadata) -> Result<(), MetadataError> {
     let event = EventClass {
         name: block.text("name")?,
         log_level: block.number("loglevel", "a number", |level| level.try_into().ok())?,
@@ -147,12 +147,12 @@ fn event(mut block: Attributes, metadata: &mut Metadata) -> Result<(), Flaw> {
     let stream_id = block.unsigned("stream_id")?.or(only);
     let stream_id = block.required("stream_id", stream_id)?;
     let Some(stream) = metadata.streams.get_mut(&stream_id) else {
-        return Err(block.position.flaw(format_args!("no stream has the id {stream_id}")));
+        return Err(block.position.error(format_args!("no stream has the id {stream_id}")));
     };
     let id = block.unsigned("id")?.unwrap_or(0);
     once(stream.events.insert(id, event), block.position, "an event with this id in its stream")
 }
 
-pub fn once<T>(replaced: Option<T>, position: Position, what: &str) -> Result<(), Flaw> {
-    crate::ctf::metadata::once(replaced, what).map_err(|problem| position.flaw(problem))
+pub fn once<T>(replaced: Option<T>, position: Position, what: &str) -> Result<(), MetadataError> {
+    crate::ctf::metadata::once(replaced, what).map_err(|problem| position.error(problem))
 }

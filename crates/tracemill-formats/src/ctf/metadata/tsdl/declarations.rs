@@ -7,7 +7,8 @@ use super::blocks::once;
 use super::lexer::Token;
 use super::{Block, KEYWORDS, Parser, TYPE_WORDS, is_identifier};
 use crate::ctf::metadata::{
-    Budget, Class, Encoding, Flaw, Length, Meaning, Member, Position, Reference, SCOPES, Start,
+    Budget, Class, Encoding, Length, Meaning, Member, MetadataError, Position, Reference, SCOPES,
+    Start,
 };
 
 /// An `env` has a few for each cgroup of the machine.
@@ -18,24 +19,24 @@ impl Parser<'_> {
     pub(super) fn braces(
         &mut self,
         identity: Option<usize>,
-        mut parse: impl FnMut(&mut Self) -> Result<(), Flaw>,
-    ) -> Result<(), Flaw> {
+        mut parse: impl FnMut(&mut Self) -> Result<(), MetadataError>,
+    ) -> Result<(), MetadataError> {
         Budget::check_depth(self.blocks.len())
-            .map_err(|problem| self.tokens.position.flaw(problem))?;
+            .map_err(|problem| self.tokens.position.error(problem))?;
         self.tokens.expect("{")?;
         self.blocks.push(Block { identity, ..Block::default() });
         while !self.tokens.take("}")? {
             let position = self.tokens.position;
             self.budget
                 .spend(usize::from(identity.is_some()))
-                .map_err(|problem| position.flaw(problem))?;
+                .map_err(|problem| position.error(problem))?;
             parse(self)?;
         }
         self.blocks.pop();
         Ok(())
     }
 
-    pub(super) fn attributes(&mut self) -> Result<Attributes, Flaw> {
+    pub(super) fn attributes(&mut self) -> Result<Attributes, MetadataError> {
         let mut attributes = Attributes { position: self.tokens.position, entries: Vec::new() };
         self.braces(None, |parser| {
             if ["typealias", "typedef", "struct", "variant", "enum"]
@@ -53,7 +54,7 @@ impl Parser<'_> {
             };
             if attributes.entries.len() == MAX_ENTRIES {
                 let problem = format!("a block has more than the limit of {MAX_ENTRIES} entries");
-                return Err(position.flaw(problem));
+                return Err(position.error(problem));
             }
             attributes.entries.push((name, position, value));
             parser.tokens.expect(";")
@@ -62,7 +63,7 @@ impl Parser<'_> {
     }
 
     /// One declaration, with the fields that it declares.
-    pub(super) fn declaration(&mut self) -> Result<Vec<Member>, Flaw> {
+    pub(super) fn declaration(&mut self) -> Result<Vec<Member>, MetadataError> {
         if self.tokens.take("typealias")? {
             let class = self.specifier(false)?;
             let class = self.dimensions(class)?;
@@ -87,7 +88,7 @@ impl Parser<'_> {
                 self.define(name, class, position)?;
             } else if matches!(&class, Class::Variant(variant) if variant.selector.path.is_empty())
             {
-                return Err(position.flaw("this variant needs a tag, as in `variant <tag>`"));
+                return Err(position.error("this variant needs a tag, as in `variant <tag>`"));
             } else {
                 let meaning = if let Class::Number(number) = &class {
                     Some(number.meaning.clone())
@@ -103,18 +104,18 @@ impl Parser<'_> {
         self.tokens.expect(";").map(|()| members)
     }
 
-    pub(super) fn identifier(&mut self) -> Result<String, Flaw> {
+    pub(super) fn identifier(&mut self) -> Result<String, MetadataError> {
         let (position, word) = (self.tokens.position, self.tokens.word()?);
         match is_identifier(word) {
             true => Ok(word.into()),
             false => {
-                Err(position.flaw(format_args!("`{word}` is a keyword, so it cannot be a name")))
+                Err(position.error(format_args!("`{word}` is a keyword, so it cannot be a name")))
             }
         }
     }
 
     /// A name such as `unsigned long` or `char *`. A field's name may be the last of the words.
-    pub(super) fn type_name(&mut self, is_before_name: bool) -> Result<String, Flaw> {
+    pub(super) fn type_name(&mut self, is_before_name: bool) -> Result<String, MetadataError> {
         let mut words = Vec::new();
         while let Token::Word(word) | Token::Mark(word @ "*") = self.tokens.next
             && !KEYWORDS.contains(&word)
@@ -144,28 +145,32 @@ impl Parser<'_> {
         name: String,
         class: Class,
         position: Position,
-    ) -> Result<(), Flaw> {
+    ) -> Result<(), MetadataError> {
         let what = format!("a type called `{name}`");
         once(self.innermost().types.insert(name, class), position, &what)
     }
 
-    pub(super) fn named(&mut self, name: &str, position: Position) -> Result<Class, Flaw> {
+    pub(super) fn named(&mut self, name: &str, position: Position) -> Result<Class, MetadataError> {
         let found = self.blocks.iter().rev().find_map(|block| block.types.get(name));
         let found =
-            found.ok_or_else(|| position.flaw(format_args!("no type is called `{name}`")))?;
-        self.budget.copy(found, self.blocks.len()).map_err(|problem| position.flaw(problem))
+            found.ok_or_else(|| position.error(format_args!("no type is called `{name}`")))?;
+        self.budget.copy(found, self.blocks.len()).map_err(|problem| position.error(problem))
     }
 
-    pub(super) fn copy(&mut self, class: &Class, position: Position) -> Result<Class, Flaw> {
-        self.budget.copy(class, self.blocks.len()).map_err(|problem| position.flaw(problem))
+    pub(super) fn copy(
+        &mut self,
+        class: &Class,
+        position: Position,
+    ) -> Result<Class, MetadataError> {
+        self.budget.copy(class, self.blocks.len()).map_err(|problem| position.error(problem))
     }
 
     /// `element` inside an array for each pair of brackets that follows.
-    fn dimensions(&mut self, element: Class) -> Result<Class, Flaw> {
+    fn dimensions(&mut self, element: Class) -> Result<Class, MetadataError> {
         let mut lengths = Vec::new();
         while self.tokens.take("[")? {
             Budget::check_depth(lengths.len())
-                .map_err(|problem| self.tokens.position.flaw(problem))?;
+                .map_err(|problem| self.tokens.position.error(problem))?;
             lengths.push(self.length()?);
             self.tokens.expect("]")?;
         }
@@ -181,7 +186,7 @@ impl Parser<'_> {
         }))
     }
 
-    fn length(&mut self) -> Result<Length, Flaw> {
+    fn length(&mut self) -> Result<Length, MetadataError> {
         let position = self.tokens.position;
         let number = match self.tokens.next {
             Token::Word("env") => {
@@ -190,7 +195,7 @@ impl Parser<'_> {
                     Some((_, Setting::Number(number))) => *number,
                     _ => {
                         return Err(
-                            position.flaw(format_args!("`env` has no number called `{key}`"))
+                            position.error(format_args!("`env` has no number called `{key}`"))
                         );
                     }
                 }
@@ -201,11 +206,11 @@ impl Parser<'_> {
         number
             .try_into()
             .map(Length::Fixed)
-            .map_err(|_| position.flaw("a length cannot be negative"))
+            .map_err(|_| position.error("a length cannot be negative"))
     }
 
     /// A name is bound here if an enclosing structure has it, and otherwise where it is used.
-    pub(super) fn reference(&mut self) -> Result<Reference, Flaw> {
+    pub(super) fn reference(&mut self) -> Result<Reference, MetadataError> {
         let (position, path) = (self.tokens.position, self.tokens.path()?);
         let root = SCOPES.iter().find_map(|&(scope, name, _)| {
             let root: Vec<_> = name.split('.').collect();
@@ -214,7 +219,7 @@ impl Parser<'_> {
         let (start, names) = match root {
             Some(root) => root,
             None if self.blocks.len() == 1 || !is_identifier(path[0]) => {
-                return Err(position.flaw(format_args!("no field is called `{}`", path[0])));
+                return Err(position.error(format_args!("no field is called `{}`", path[0])));
             }
             None => {
                 let holder = self.holder(path[0]).and_then(|block| block.identity);

@@ -6,7 +6,7 @@ use winnow::combinator::{alt, opt, preceded, repeat};
 use winnow::prelude::*;
 use winnow::token::{any, none_of, one_of, take_till, take_until, take_while};
 
-use crate::ctf::metadata::{Flaw, Position};
+use crate::ctf::metadata::{MetadataError, Position};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Token<'a> {
@@ -38,9 +38,9 @@ pub struct Tokens<'a> {
 }
 
 impl<'a> Tokens<'a> {
-    pub fn new(text: &'a str) -> Result<Self, Flaw> {
+    pub fn new(text: &'a str) -> Result<Self, MetadataError> {
         if let Some(offset) = text.find('\0') {
-            return Err(Position(offset).flaw("a NUL byte is not text"));
+            return Err(Position(offset).error("a NUL byte is not text"));
         }
         let mut tokens =
             Self { length: text.len(), rest: text, next: Token::End, position: Position(0) };
@@ -49,19 +49,19 @@ impl<'a> Tokens<'a> {
     }
 
     /// Takes the next token.
-    pub fn advance(&mut self) -> Result<Token<'a>, Flaw> {
+    pub fn advance(&mut self) -> Result<Token<'a>, MetadataError> {
         let _ = blanks(&mut self.rest);
         self.position = Position(self.length - self.rest.len());
         let (token, problem) = match self.rest.as_bytes() {
             [] => (Ok(Token::End), ""),
-            [b'/', b'*', ..] => return Err(self.position.flaw("this comment never ends")),
+            [b'/', b'*', ..] => return Err(self.position.error("this comment never ends")),
             [b'0'..=b'9', ..] => (number(&mut self.rest), "this is not a number that fits 64 bits"),
             [b'"' | b'\'', ..] | [b'L', b'"' | b'\'', ..] => {
                 (quoted(&mut self.rest), "this string never ends")
             }
             _ => (word_or_mark(&mut self.rest), "this character has no meaning in TSDL"),
         };
-        let token = token.map_err(|_| self.position.flaw(problem))?;
+        let token = token.map_err(|_| self.position.error(problem))?;
         Ok(std::mem::replace(&mut self.next, token))
     }
 
@@ -71,21 +71,21 @@ impl<'a> Tokens<'a> {
     }
 
     /// Takes the next token if it is the mark or the word `text`.
-    pub fn take(&mut self, text: &str) -> Result<bool, Flaw> {
+    pub fn take(&mut self, text: &str) -> Result<bool, MetadataError> {
         if self.is(text) { self.advance().map(|_| true) } else { Ok(false) }
     }
 
-    pub fn expect(&mut self, text: &str) -> Result<(), Flaw> {
+    pub fn expect(&mut self, text: &str) -> Result<(), MetadataError> {
         if self.take(text)? { Ok(()) } else { Err(self.unexpected(&format!("`{text}`"))) }
     }
 
-    pub fn word(&mut self) -> Result<&'a str, Flaw> {
+    pub fn word(&mut self) -> Result<&'a str, MetadataError> {
         let Token::Word(word) = self.next else { return Err(self.unexpected("a name")) };
         self.advance().map(|_| word)
     }
 
     /// Words with dots between them.
-    pub fn path(&mut self) -> Result<Vec<&'a str>, Flaw> {
+    pub fn path(&mut self) -> Result<Vec<&'a str>, MetadataError> {
         let mut path = vec![self.word()?];
         while self.take(".")? || self.take("->")? {
             path.push(self.word()?);
@@ -94,20 +94,20 @@ impl<'a> Tokens<'a> {
     }
 
     /// A number, which may have a sign.
-    pub fn integer(&mut self) -> Result<i128, Flaw> {
+    pub fn integer(&mut self) -> Result<i128, MetadataError> {
         let sign = if !self.take("+")? && self.take("-")? { -1 } else { 1 };
         let Token::Number(number) = self.next else { return Err(self.unexpected("a number")) };
         self.advance().map(|_| sign * i128::from(number))
     }
 
     /// The token after the next.
-    pub fn second(&self) -> Result<Token<'a>, Flaw> {
+    pub fn second(&self) -> Result<Token<'a>, MetadataError> {
         let mut ahead = self.clone();
         ahead.advance().map(|_| ahead.next)
     }
 
-    pub fn unexpected(&self, wanted: &str) -> Flaw {
-        self.position.flaw(format_args!("expected {wanted}, found {}", self.next))
+    pub fn unexpected(&self, wanted: &str) -> MetadataError {
+        self.position.error(format_args!("expected {wanted}, found {}", self.next))
     }
 }
 

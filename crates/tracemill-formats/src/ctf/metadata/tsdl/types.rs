@@ -7,12 +7,13 @@ use super::attributes::alignment;
 use super::lexer::Token;
 use crate::ctf::metadata::resolve::ranges_by_label;
 use crate::ctf::metadata::{
-    Class, Encoding, Flaw, Meaning, Member, Number, Position, Reference, Start, Struct, Variant,
+    Class, Encoding, Meaning, Member, MetadataError, Number, Position, Reference, Start, Struct,
+    Variant,
 };
 
 impl Parser<'_> {
     /// A type. `is_before_name` says that a field's name may follow it.
-    pub(super) fn specifier(&mut self, is_before_name: bool) -> Result<Class, Flaw> {
+    pub(super) fn specifier(&mut self, is_before_name: bool) -> Result<Class, MetadataError> {
         let position = self.tokens.position;
         let parse = match self.tokens.next {
             Token::Word("integer") => Self::integer,
@@ -29,7 +30,7 @@ impl Parser<'_> {
         parse(self, position)
     }
 
-    fn integer(&mut self, _: Position) -> Result<Class, Flaw> {
+    fn integer(&mut self, _: Position) -> Result<Class, MetadataError> {
         let mut block = self.attributes()?;
         let bits = block.positive("size")?;
         let bits = block.required("size", bits)?;
@@ -44,7 +45,7 @@ impl Parser<'_> {
         }))
     }
 
-    fn float(&mut self, _: Position) -> Result<Class, Flaw> {
+    fn float(&mut self, _: Position) -> Result<Class, MetadataError> {
         let mut block = self.attributes()?;
         let (exponent, mantissa) = (block.positive("exp_dig")?, block.positive("mant_dig")?);
         let digits = (block.required("exp_dig", exponent)?, block.required("mant_dig", mantissa)?);
@@ -59,7 +60,7 @@ impl Parser<'_> {
         }))
     }
 
-    fn string(&mut self, _: Position) -> Result<Class, Flaw> {
+    fn string(&mut self, _: Position) -> Result<Class, MetadataError> {
         if self.tokens.is("{") {
             self.attributes()?.is_encoded()?;
         }
@@ -67,7 +68,7 @@ impl Parser<'_> {
     }
 
     /// The name after `struct`, `variant` or `enum`, with that word in front.
-    fn tag(&mut self, kind: &str) -> Result<Option<String>, Flaw> {
+    fn tag(&mut self, kind: &str) -> Result<Option<String>, MetadataError> {
         let Token::Word(_) = self.tokens.next else { return Ok(None) };
         Ok(Some(format!("{kind} {}", self.identifier()?)))
     }
@@ -77,8 +78,8 @@ impl Parser<'_> {
         &mut self,
         name: Option<String>,
         position: Position,
-        body: impl FnOnce(&mut Self) -> Result<Class, Flaw>,
-    ) -> Result<Class, Flaw> {
+        body: impl FnOnce(&mut Self) -> Result<Class, MetadataError>,
+    ) -> Result<Class, MetadataError> {
         match name {
             Some(name) if !self.tokens.is("{") && !self.tokens.is(":") => {
                 self.named(&name, position)
@@ -92,13 +93,13 @@ impl Parser<'_> {
         }
     }
 
-    fn members(&mut self, identity: Option<usize>) -> Result<Vec<Member>, Flaw> {
+    fn members(&mut self, identity: Option<usize>) -> Result<Vec<Member>, MetadataError> {
         let mut members = Vec::new();
         self.braces(identity, |parser| parser.declaration().map(|more| members.extend(more)))?;
         Ok(members)
     }
 
-    fn structure(&mut self, position: Position) -> Result<Class, Flaw> {
+    fn structure(&mut self, position: Position) -> Result<Class, MetadataError> {
         let name = self.tag("struct")?;
         self.declared(name, position, |parser| {
             parser.structures += 1;
@@ -109,14 +110,14 @@ impl Parser<'_> {
                 parser.tokens.expect("(")?;
                 let (position, bits) = (parser.tokens.position, parser.tokens.integer()?);
                 class.alignment = alignment(bits)
-                    .ok_or_else(|| position.flaw("`align` must be a power of two"))?;
+                    .ok_or_else(|| position.error("`align` must be a power of two"))?;
                 parser.tokens.expect(")")?;
             }
             Ok(Class::Struct(class))
         })
     }
 
-    fn variant(&mut self, position: Position) -> Result<Class, Flaw> {
+    fn variant(&mut self, position: Position) -> Result<Class, MetadataError> {
         let name = self.tag("variant")?;
         let mut selector = None;
         if self.tokens.take("<")? {
@@ -133,7 +134,7 @@ impl Parser<'_> {
             if let (Start::Struct(_), [name]) = (selector.start, &selector.path[..]) {
                 let meaning = self.holder(name).and_then(|block| block.members[name].as_ref());
                 ranges_by_label(&variant.options, meaning.unwrap_or(&Meaning::Integer)).map_err(
-                    |problem| selector.position.flaw(format_args!("`{name}` {problem}")),
+                    |problem| selector.position.error(format_args!("`{name}` {problem}")),
                 )?;
             }
             variant.selector = selector;
@@ -141,7 +142,7 @@ impl Parser<'_> {
         Ok(class)
     }
 
-    fn enumeration(&mut self, position: Position) -> Result<Class, Flaw> {
+    fn enumeration(&mut self, position: Position) -> Result<Class, MetadataError> {
         let name = self.tag("enum")?;
         self.declared(name, position, |parser| {
             let container = match parser.tokens.take(":")? {
@@ -153,14 +154,14 @@ impl Parser<'_> {
                 number @ Number { meaning: Meaning::Integer | Meaning::Character, .. },
             )) = container
             else {
-                return Err(position.flaw("an enumeration must be stored in an integer"));
+                return Err(position.error("an enumeration must be stored in an integer"));
             };
             let meaning = Meaning::Enum(parser.labels(&number)?.into());
             Ok(Class::Number(Number { meaning, ..number }))
         })
     }
 
-    fn labels(&mut self, container: &Number) -> Result<Vec<Label>, Flaw> {
+    fn labels(&mut self, container: &Number) -> Result<Vec<Label>, MetadataError> {
         let (tokens, mut labels, mut next) = (&mut self.tokens, Vec::new(), 0);
         tokens.expect("{")?;
         loop {
@@ -175,11 +176,11 @@ impl Parser<'_> {
             let high = if tokens.take("...")? { tokens.integer()? } else { low };
             if low > high || !container.range().contains(&low) || !container.range().contains(&high)
             {
-                return Err(position.flaw(format_args!(
+                return Err(position.error(format_args!(
                     "the values of `{name}` do not fit the enumeration's integer"
                 )));
             }
-            self.budget.spend(1).map_err(|over| position.flaw(over))?;
+            self.budget.spend(1).map_err(|over| position.error(over))?;
             labels.push(Label { name, values: low..=high });
             next = high + 1;
             if !tokens.take(",")? || tokens.is("}") {

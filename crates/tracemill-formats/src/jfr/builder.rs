@@ -1,4 +1,4 @@
-//! A batch in the making.
+//! Builds a batch from the events of one or more chunks.
 
 use std::sync::Arc;
 
@@ -8,9 +8,9 @@ use tracemill_model::{
     Batch, ByteOrder, Entry, Loss, LossUnit, Reference, SidebandRecord, Types, Update,
 };
 
+use super::cache::ChunkDecoder;
 use super::plan::Out;
 use super::schema::{EventPlan, Lost, PREAMBLE};
-use super::shelf::Decoding;
 use super::wire::{Record, Wire};
 use super::{gaps, pools};
 use crate::buffers::Buffers;
@@ -22,14 +22,14 @@ const MAX_BLOCKS: usize = 4;
 const NO_TID: u32 = u32::MAX;
 
 /// The part of a batch that is from one chunk.
-struct Page {
-    decoding: Decoding,
+struct PendingBlock {
+    decoder: ChunkDecoder,
     out: Out,
     sidebands: Vec<SidebandRecord>,
 }
 
-pub struct Draft {
-    pages: Vec<Page>,
+pub struct BatchBuilder {
+    blocks: Vec<PendingBlock>,
     entries: Vec<Entry>,
     buffers: Buffers,
     /// The latest name given to each tid.
@@ -38,67 +38,67 @@ pub struct Draft {
     tids: (usize, FxHashMap<u64, u32>),
 }
 
-/// Adds the items of one chunk to a draft.
-pub struct Pen<'a> {
-    page: &'a mut Page,
+/// Adds the items of one chunk to its block.
+pub struct BlockWriter<'a> {
+    pending: &'a mut PendingBlock,
     block: u32,
     entries: &'a mut Vec<Entry>,
     names: &'a mut FxHashMap<u32, Arc<[u8]>>,
     tids: &'a mut FxHashMap<u64, u32>,
 }
 
-impl Draft {
+impl BatchBuilder {
     pub fn new() -> Self {
-        let (pages, entries, names, tids) = Default::default();
-        Self { pages, entries, buffers: Buffers::new(32), names, tids }
+        let (blocks, entries, names, tids) = Default::default();
+        Self { blocks, entries, buffers: Buffers::new(32), names, tids }
     }
 
     pub fn is_full(&self) -> bool {
-        let has_much = self.pages.len() >= MAX_BLOCKS
-            || self.pages.iter().any(|page| page.out.length >= MAX_BYTES);
+        let has_much = self.blocks.len() >= MAX_BLOCKS
+            || self.blocks.iter().any(|pending| pending.out.length >= MAX_BYTES);
         has_much || self.entries.len() >= MAX_ENTRIES
     }
 
-    pub fn pen(&mut self, decoding: &Decoding) -> Pen<'_> {
-        let found = self.pages.iter().position(|page| page.decoding.chunk == decoding.chunk);
+    pub fn writer(&mut self, decoder: &ChunkDecoder) -> BlockWriter<'_> {
+        let found = self.blocks.iter().position(|pending| pending.decoder.chunk == decoder.chunk);
         let block = found.unwrap_or_else(|| {
             let out = Out { bytes: self.buffers.take(), length: 0 };
-            self.pages.push(Page { decoding: decoding.clone(), out, sidebands: Vec::new() });
-            self.pages.len() - 1
+            self.blocks.push(PendingBlock { decoder: decoder.clone(), out, sidebands: Vec::new() });
+            self.blocks.len() - 1
         });
-        if std::mem::replace(&mut self.tids.0, decoding.chunk) != decoding.chunk {
+        if std::mem::replace(&mut self.tids.0, decoder.chunk) != decoder.chunk {
             self.tids.1.clear();
         }
-        let Self { pages, entries, names, tids: (_, tids), .. } = self;
-        Pen { page: &mut pages[block], block: block as u32, entries, names, tids }
+        let Self { blocks, entries, names, tids: (_, tids), .. } = self;
+        BlockWriter { pending: &mut blocks[block], block: block as u32, entries, names, tids }
     }
 
     /// What has been added, unless that is nothing.
     pub fn take(&mut self, types: Types) -> Option<Batch> {
-        let block = |Page { decoding, out, sidebands }| {
+        let block = |PendingBlock { decoder, out, sidebands }| {
             let mut block = self.buffers.block(out.bytes, sidebands);
-            block.pools = Some(decoding.pools);
+            block.pools = Some(decoder.pools);
             Arc::new(block)
         };
-        let blocks = self.pages.drain(..).map(block).collect();
+        let blocks = self.blocks.drain(..).map(block).collect();
         let entries = std::mem::replace(&mut self.entries, Vec::with_capacity(MAX_ENTRIES));
         (!entries.is_empty()).then(|| Batch::new(types, blocks, entries))
     }
 }
 
-impl Pen<'_> {
+impl BlockWriter<'_> {
     #[inline(always)]
     pub fn has_room(&self) -> bool {
-        self.entries.len() < MAX_ENTRIES && self.page.out.length < MAX_BYTES
+        self.entries.len() < MAX_ENTRIES && self.pending.out.length < MAX_BYTES
     }
 
     /// Rewrites the fields of `record`, and says where.
     #[inline(always)]
     fn rewrite(&mut self, bytes: &[u8], record: &Record, of: &EventPlan) -> Option<usize> {
-        let (Page { decoding, out, .. }, mut wire) =
-            (&mut *self.page, Wire::new(bytes, record.fields));
+        let (PendingBlock { decoder, out, .. }, mut wire) =
+            (&mut *self.pending, Wire::new(bytes, record.fields));
         let start = out.reserve(PREAMBLE + of.plan.size as usize)?;
-        let is_whole = of.plan.run(&mut wire, &decoding.clock, out, start + PREAMBLE).is_some()
+        let is_whole = of.plan.run(&mut wire, &decoder.clock, out, start + PREAMBLE).is_some()
             && wire.at <= record.range.end;
         if !is_whole {
             out.length = start;
@@ -108,7 +108,7 @@ impl Pen<'_> {
 
     #[inline(always)]
     fn word(&self, payload: usize, offset: u32) -> Option<u64> {
-        ByteOrder::Little.u64(&self.page.out.bytes, payload + offset as usize)
+        ByteOrder::Little.u64(&self.pending.out.bytes, payload + offset as usize)
     }
 
     /// `None` if the record does not hold its fields.
@@ -122,11 +122,11 @@ impl Pen<'_> {
     ) -> Option<()> {
         let payload = self.rewrite(bytes, record, of)?;
         let tid = of.thread.and_then(|offset| self.word(payload, offset)).map_or(NO_TID, |key| {
-            self.tids.get(&key).copied().unwrap_or_else(|| self.meet(key, time_ns))
+            self.tids.get(&key).copied().unwrap_or_else(|| self.add_thread(key, time_ns))
         });
         let start = payload - PREAMBLE;
-        self.page.out.put(start, tid.into());
-        self.page.out.put(start + 8, record.ticks);
+        self.pending.out.put(start, tid.into());
+        self.pending.out.put(start + 8, record.ticks);
         let (record, payload) = (start as u32, payload as u32);
         let (type_index, end) = (of.index, payload + of.plan.size);
         self.entries.push(Entry {
@@ -151,7 +151,7 @@ impl Pen<'_> {
     ) -> Option<Loss> {
         let (lost, offset) = of.lost?;
         let count = self.rewrite(bytes, record, of).and_then(|payload| self.word(payload, offset));
-        let to_ns = self.page.decoding.clock.time_ns(record.ticks).max(from_ns);
+        let to_ns = self.pending.decoder.clock.time_ns(record.ticks).max(from_ns);
         let loss = Loss { count, ..gaps::loss(Window { from_ns, to_ns }) };
         Some(match lost {
             // The JVM does not say when the lost events were, so any time until now may lack some.
@@ -171,7 +171,7 @@ impl Pen<'_> {
 
     /// Names the chunk's new threads, since some have no event.
     pub fn introduce_threads(&mut self, time_ns: u64) {
-        for key in self.page.decoding.table.keys(self.page.decoding.schema.threads) {
+        for key in self.pending.decoder.table.keys(self.pending.decoder.schema.threads) {
             if let Some((tid, name)) =
                 self.thread(key).filter(|(tid, _)| !self.names.contains_key(tid))
             {
@@ -181,7 +181,7 @@ impl Pen<'_> {
     }
 
     #[cold]
-    fn meet(&mut self, key: u64, time_ns: u64) -> u32 {
+    fn add_thread(&mut self, key: u64, time_ns: u64) -> u32 {
         let tid = self.thread(key).map_or(NO_TID, |(tid, name)| {
             self.name(tid, name, time_ns);
             tid
@@ -191,7 +191,7 @@ impl Pen<'_> {
     }
 
     fn thread(&self, key: u64) -> Option<(u32, Arc<[u8]>)> {
-        let Decoding { pools, schema, .. } = &self.page.decoding;
+        let ChunkDecoder { pools, schema, .. } = &self.pending.decoder;
         pools::thread(Reference { pools: Some(pools), pool: schema.threads, key })
     }
 
@@ -204,9 +204,9 @@ impl Pen<'_> {
     fn sideband(&mut self, sideband: SidebandRecord, time_ns: u64) -> &mut Entry {
         self.entries.push(Entry {
             block: self.block,
-            ..Entry::sideband(self.page.sidebands.len(), time_ns, None)
+            ..Entry::sideband(self.pending.sidebands.len(), time_ns, None)
         });
-        self.page.sidebands.push(sideband);
+        self.pending.sidebands.push(sideband);
         self.entries.last_mut().expect("one was just added")
     }
 }

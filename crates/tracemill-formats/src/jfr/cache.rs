@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tracemill_model::{Damage, Pools};
 
-use super::chunk::{Chunk, Ticker};
+use super::chunk::{Chunk, ChunkClock};
 use super::pools::{Table, Tables};
 use super::schema::{Catalog, Schema};
 use super::survey::Survey;
@@ -13,33 +13,33 @@ use super::wire::{Record, Wire};
 
 const MAX_KEPT: usize = 4;
 
-/// All that it takes to decode a chunk's events.
+/// What is needed to decode a chunk's events.
 #[derive(Clone)]
-pub struct Decoding {
+pub struct ChunkDecoder {
     pub chunk: usize,
-    pub clock: Ticker,
+    pub clock: ChunkClock,
     pub schema: Arc<Schema>,
     pub table: Arc<Table>,
     pub pools: Arc<dyn Pools>,
 }
 
-pub struct Shelf {
+pub struct ChunkCache {
     pub chunks: Vec<Chunk>,
     pub surveys: Vec<Survey>,
     pub catalog: Catalog,
     pub damage: Vec<Damage>,
     kept: VecDeque<(usize, Arc<Schema>, Arc<Table>)>,
-    /// A chunk may be loaded more than once, but its damage is told once.
+    /// A chunk may be loaded more than once, but its damage is reported once.
     loaded: HashSet<usize>,
 }
 
-impl Shelf {
+impl ChunkCache {
     pub fn new(chunks: Vec<Chunk>, catalog: Catalog, damage: Vec<Damage>) -> Self {
         let (surveys, kept, loaded) = Default::default();
         Self { chunks, surveys, catalog, damage, kept, loaded }
     }
 
-    pub fn decoding(&mut self, chunk: usize) -> Decoding {
+    pub fn decoder(&mut self, chunk: usize) -> ChunkDecoder {
         let before = chunk
             .checked_sub(1)
             .filter(|&before| self.chunks[chunk].continues(&self.chunks[before]));
@@ -47,7 +47,7 @@ impl Shelf {
             before.map(|before| Arc::new(Tables { own: self.load(before).1, earlier: None }) as _);
         let (schema, table) = self.load(chunk);
         let pools = Arc::new(Tables { own: table.clone(), earlier });
-        Decoding { chunk, clock: self.chunks[chunk].clock, schema, table, pools }
+        ChunkDecoder { chunk, clock: self.chunks[chunk].clock, schema, table, pools }
     }
 
     fn load(&mut self, index: usize) -> (Arc<Schema>, Arc<Table>) {

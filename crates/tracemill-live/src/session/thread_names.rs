@@ -9,20 +9,20 @@ use crate::kernel::procfs;
 /// `PID_MAX_LIMIT`.
 const MAX_TIDS: usize = 1 << 22;
 
-pub struct Census {
+pub struct ThreadNames {
     /// A bit for each tid that has been described or is pending.
     seen: Vec<u64>,
     /// Tids to describe, each with the time at which it was made, or 0 if that was not seen.
     pending: Vec<(u32, u64)>,
 }
 
-impl Default for Census {
+impl Default for ThreadNames {
     fn default() -> Self {
         Self { seen: vec![0; MAX_TIDS / 64], pending: Vec::new() }
     }
 }
 
-impl Census {
+impl ThreadNames {
     #[inline(always)]
     pub fn saw(&mut self, tid: u32) {
         if self.mark(tid) {
