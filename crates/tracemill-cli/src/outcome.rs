@@ -5,10 +5,11 @@ use std::path::Path;
 
 use serde::Serialize;
 use tracemill::sched::Status;
-use tracemill::{Error, Result, Trace, TraceInfo, printable};
+use tracemill::{Error, Result, Trace, TraceInfo};
 use tracemill_model::words::counted;
 
 use crate::flags::Traces;
+pub use crate::progress::say;
 use crate::show::{self, json};
 use crate::{progress, stop};
 
@@ -147,11 +148,4 @@ impl Outcome {
             _ => FAILED,
         }
     }
-}
-
-/// Writes a message to standard error. If that fails there is nowhere left to say so.
-pub fn say(message: impl ToString) {
-    progress::hide();
-    let lines: Vec<_> = message.to_string().lines().map(printable).collect();
-    let _ = writeln!(io::stderr(), "tracemill: {}", lines.join("\n"));
 }

@@ -1,11 +1,12 @@
-//! A line on the terminal that shows that long work is going on.
+//! Standard error: messages, and a line on the terminal that shows that long work is going on.
 
-use std::io::{IsTerminal, stderr};
+use std::io::{IsTerminal, Write, stderr};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use indicatif::ProgressBar;
+use tracemill::printable;
 use tracemill_model::words::duration;
 
 /// Work that takes less shows nothing.
@@ -58,4 +59,11 @@ fn renew(read_ns: u64) -> bool {
     });
     line.tick();
     true
+}
+
+/// Writes a message to standard error. If that fails there is nowhere left to say so.
+pub fn say(message: impl ToString) {
+    hide();
+    let lines: Vec<_> = message.to_string().lines().map(printable).collect();
+    let _ = writeln!(stderr(), "tracemill: {}", lines.join("\n"));
 }

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use serde::Serialize;
 
 use crate::dialect::Tool;
-use crate::filter::Window;
+use crate::window::Window;
 
 /// Two recordings of one boot disagree on when their clock began by as much as the wall clock
 /// was adjusted between them. A reboot moves that origin by far more.

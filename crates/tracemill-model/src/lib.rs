@@ -20,6 +20,7 @@ mod temporary;
 mod text;
 mod threads;
 mod value;
+mod window;
 pub mod words;
 
 pub use context::{Context, Mapping, Quota, SymbolTable, Symbols, Task, Throttling, Update};

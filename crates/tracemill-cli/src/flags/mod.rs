@@ -11,4 +11,4 @@ pub use events::Events;
 pub use question::Question;
 pub use rows::{By, Rows, limit};
 pub use selection::Selection;
-pub use traces::{Kallsyms, Traces};
+pub use traces::{Kallsyms, Traces, quoted};

@@ -1,14 +1,14 @@
 //! What to read.
 
+use std::ffi::OsStr;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum};
 use tracemill::filter::parse_duration;
 use tracemill::rtems::{Target, Timebase, Until};
-use tracemill::{Error, OpenOptions, Result, Symbols, Trace};
+use tracemill::{Error, OpenOptions, Result, Symbols, Trace, printable};
 
-use crate::show::quoted;
 use crate::stop;
 
 #[derive(Args)]
@@ -114,4 +114,13 @@ impl fmt::Display for Kallsyms {
 
 fn argument(f: &mut fmt::Formatter<'_>, flag: &str, path: &Path) -> fmt::Result {
     write!(f, " {flag}{}", quoted(path))
+}
+
+/// `word` as a shell takes it, for a command that may be pasted.
+pub fn quoted(word: impl AsRef<OsStr>) -> String {
+    let (bytes, shown) = (word.as_ref().as_encoded_bytes(), word.as_ref().to_string_lossy());
+    match shlex::try_quote(&shown) {
+        Ok(quoted) if printable(bytes) == shown => quoted.into_owned(),
+        _ => format!("$'{}'", bytes.escape_ascii()),
+    }
 }

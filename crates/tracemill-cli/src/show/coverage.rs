@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use tracemill::sched::Coverage;
 use tracemill_model::words::{counted, duration, grouped, percent};
 
-use crate::outcome::say;
+use crate::progress::say;
 
 /// `4.48 s, 2 CPUs, no events lost`, and whatever else limits the figures.
 pub fn coverage(coverage: &Coverage, discarded_waits: u64) -> String {

@@ -152,7 +152,11 @@ fn option(flag: &str, value: &str) -> String {
     let is_lost =
         |c: char| c == char::REPLACEMENT_CHARACTER || printable(c.to_string()) != c.to_string();
     let value = if flag == "--name" { value.replace(is_lost, "*") } else { value.into() };
-    format!(" {flag}{}{}", if value.starts_with('-') { '=' } else { ' ' }, show::quoted(&value))
+    format!(
+        " {flag}{}{}",
+        if value.starts_with('-') { '=' } else { ' ' },
+        crate::flags::quoted(&value)
+    )
 }
 
 /// A container's cgroup by the start of its id, which is unique and far shorter than its path.

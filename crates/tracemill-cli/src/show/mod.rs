@@ -10,8 +10,6 @@ pub mod stream;
 mod table;
 pub mod top;
 
-use std::ffi::OsStr;
-
 use serde::Serialize;
 use tracemill::printable;
 use tracemill::sched::{Group, GroupBy, short_cgroup};
@@ -58,15 +56,6 @@ pub fn name(name: Option<&str>) -> String {
 
 pub fn cgroup(path: Option<&str>) -> String {
     or_absent(path, |path| printable(short_cgroup(path)))
-}
-
-/// `word` as a shell takes it, for a command that may be pasted.
-pub fn quoted(word: impl AsRef<OsStr>) -> String {
-    let (bytes, shown) = (word.as_ref().as_encoded_bytes(), word.as_ref().to_string_lossy());
-    match shlex::try_quote(&shown) {
-        Ok(quoted) if printable(bytes) == shown => quoted.into_owned(),
-        _ => format!("$'{}'", bytes.escape_ascii()),
-    }
 }
 
 /// A bar for a share of 1, up to `width` characters long.

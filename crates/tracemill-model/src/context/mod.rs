@@ -8,9 +8,21 @@ use std::sync::{Arc, LazyLock};
 
 use rustc_hash::FxHashMap;
 
-use crate::filter::Identity;
 pub use bandwidth::{Quota, Throttling};
 pub use symbols::{SymbolTable, Symbols};
+
+/// What a trace says of a thread, as far as a [`Subject`](crate::filter::Subject) cares.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Identity<'a> {
+    /// Its id.
+    pub tid: Option<u32>,
+    /// Its process.
+    pub pid: Option<u32>,
+    /// Its name.
+    pub name: Option<&'a [u8]>,
+    /// The path of its cgroup.
+    pub cgroup: Option<&'a str>,
+}
 
 /// A change to the [`Context`]. Its ids are in the recorder's pid namespace.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -7,9 +7,11 @@ mod time;
 
 pub use cgroup::{ancestors, is_within, resolve_cgroup};
 pub use expression::Expression;
-pub use subject::{Identity, Matcher, Subject};
-pub use time::{Time, Window, parse_duration};
+pub use subject::{Matcher, Subject};
+pub use time::{Time, parse_duration};
 
+pub use crate::context::Identity;
+pub use crate::window::Window;
 use crate::{Error, Result, TraceInfo, View};
 
 /// Which events are wanted. The default is all of them.

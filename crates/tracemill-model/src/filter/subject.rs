@@ -5,6 +5,7 @@ use std::fmt;
 use wildmatch::WildMatch;
 
 use super::cgroup::{is_within, normalise, resolve_cgroup};
+use crate::context::Identity;
 use crate::words::near_matches;
 use crate::{Error, Result};
 
@@ -21,19 +22,6 @@ pub struct Subject {
     /// Cgroups with their descendants, each by its path, which starts with `/`, or else by a unique
     /// part of that.
     pub cgroups: Vec<String>,
-}
-
-/// What a trace says of a thread, as far as a [`Subject`] cares.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Identity<'a> {
-    /// Its id.
-    pub tid: Option<u32>,
-    /// Its process.
-    pub pid: Option<u32>,
-    /// Its name.
-    pub name: Option<&'a [u8]>,
-    /// The path of its cgroup.
-    pub cgroup: Option<&'a str>,
 }
 
 /// A [`Subject`] that is ready to be tested against.

@@ -2,7 +2,7 @@
 
 use super::batch::Held;
 use super::{Batch, Condenser, Entry, Source, Wanted};
-use crate::filter::Window;
+use crate::window::Window;
 use crate::{Error, Packet, Registry, Result, TraceInfo};
 
 /// Merges traces by time. Order within a trace never changes, and ties go to the earlier trace.

@@ -20,7 +20,7 @@ pub use tally::Losses;
 pub use tournament::{Tournament, sort_by_time};
 pub use trace::Trace;
 
-use crate::filter::Window;
+use crate::window::Window;
 use crate::{Error, EventType, Packet, Result, TraceInfo};
 
 /// Says whether the events of a type are wanted.

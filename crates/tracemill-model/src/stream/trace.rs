@@ -8,7 +8,7 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use super::{Batch, Condenser, Digests, Entry, Merge};
-use crate::filter::Window;
+use crate::window::Window;
 use crate::{Error, EventType, InputFile, Packet, Registry, Result, TraceInfo, Types, joined};
 
 /// Batches that the reader may get ahead by, whole and condensed. A round of perf's is read in one

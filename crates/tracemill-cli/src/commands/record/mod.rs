@@ -13,8 +13,8 @@ use tracemill::rtems::Target;
 use tracemill::{Error, Result};
 
 use crate::flags::amounts::{length, size};
+use crate::flags::quoted;
 use crate::outcome::{Outcome, say};
-use crate::show::quoted;
 
 #[derive(Args)]
 #[command(after_help = "Examples:\n  tracemill record -d 10s\n  \
