@@ -1,11 +1,12 @@
 //! Charts that need no script. Shapes are SVG that stretches with the page, and words are HTML
 //! laid over it, so they keep their size.
 
+use maud::{Markup, html};
 use tracemill::filter::Window;
 use tracemill::{Gap, Losses};
 use tracemill_model::words::{counted, duration, seconds};
 
-use super::markup::{Html, each, html};
+use super::markup::Coord;
 
 /// Where values go, from 0 to 100, and the labelled ticks.
 pub struct Axis {
@@ -87,8 +88,8 @@ pub struct Chart {
     pub x: Axis,
     pub y: Axis,
     start_ns: u64,
-    shapes: Vec<Html>,
-    overlays: Vec<Html>,
+    shapes: Vec<Markup>,
+    overlays: Vec<Markup>,
 }
 
 impl Chart {
@@ -110,63 +111,47 @@ impl Chart {
         const THINNEST: f64 = 0.15;
         let left = self.x.place(from).min(100.0 - THINNEST);
         let (width, mut sum) = ((self.x.place(to) - left).max(THINNEST), 0.0);
+        let (left, width) = (Coord(left), Coord(width + 0.01));
         let part = |&(class, value): &(&str, f64)| {
             let bottom = self.y.place(sum);
             sum += value;
             let top = self.y.place(sum).max(bottom + 0.4);
-            html!(
-                "<path class={} d=\"M{} {}h{}V{}h-{}z\"/>",
-                class,
-                left,
-                100.0 - bottom,
-                width + 0.01,
-                100.0 - top,
-                width + 0.01
-            )
+            let (bottom, top) = (Coord(100.0 - bottom), Coord(100.0 - top));
+            html! {
+                path class=(class) d={ "M" (left) " " (bottom) "h" (width) "V" (top) "h-" (width) "z" } {}
+            }
         };
-        let parts = each(parts.iter().filter(|part| part.1 > 0.0), part);
-        if !parts.0.is_empty() {
-            self.shapes.push(html!("<g><title>{}</title>{}</g>", tip, parts));
+        let paths: Vec<_> = parts.iter().filter(|part| part.1 > 0.0).map(part).collect();
+        if !paths.is_empty() {
+            self.shapes.push(html! { g { title { (tip) } @for path in paths { (path) } } });
         }
     }
 
     pub fn line(&mut self, points: impl Iterator<Item = (f64, f64)>) {
-        let points =
-            each(points, |(x, y)| html!("{},{} ", self.x.place(x), 100.0 - self.y.place(y)));
-        self.shapes.push(html!("<polyline points=\"{}\"/>", points));
+        let points = points.map(|(x, y)| (Coord(self.x.place(x)), Coord(100.0 - self.y.place(y))));
+        self.shapes
+            .push(html! { polyline points={ @for (x, y) in points { (x) "," (y) " " } } {} });
     }
 
     /// A dashed upright line with a label.
     pub fn rule(&mut self, x: f64, label: &str, is_leftward: bool) {
         let left = self.x.place(x);
         let side = if left > 85.0 || is_leftward && left > 15.0 { "left" } else { "right" };
-        self.overlays.push(html!(
-            "<div class=\"rule {}\" style=\"left:{}%\"><span>{}</span></div>",
-            side,
-            left,
-            label
-        ));
+        self.overlays
+            .push(html! { .rule.(side) style={ "left:" (Coord(left)) "%" } { span { (label) } } });
     }
 
     pub fn dot(&mut self, (x, y): (f64, f64), label: &str) {
         let (left, bottom) = (self.x.place(x), self.y.place(y));
         let side = if left > 25.0 { "left" } else { "right" };
-        self.overlays.push(html!(
-            "<div class=\"dot {}\" style=\"left:{}%;bottom:{}%\"><span>{}</span></div>",
-            side,
-            left,
-            bottom,
-            label
-        ));
+        self.overlays.push(html! {
+            .dot.(side) style={ "left:" (Coord(left)) "%;bottom:" (Coord(bottom)) "%" } { span { (label) } }
+        });
     }
 
     /// Something that stands on the top edge.
-    pub fn pin(&mut self, x: f64, pin: Html) {
-        self.overlays.push(html!(
-            "<div class=pin style=\"left:{}%\">{}</div>",
-            self.x.place(x),
-            pin
-        ));
+    pub fn pin(&mut self, x: f64, pin: Markup) {
+        self.overlays.push(html! { .pin style={ "left:" (Coord(self.x.place(x))) "%" } { (pin) } });
     }
 
     /// Hatches the times of `gaps`. Says whether any is on the chart.
@@ -187,41 +172,29 @@ impl Chart {
             }
             is_close
         });
-        self.overlays.extend(hatches.iter().map(|(left, right, gap)| {
-            html!(
-                "<div class=lost style=\"left:{}%;width:{}%\" title=\"{}\"></div>",
-                left,
-                right - left,
-                lost(gap)
-            )
-        }));
+        self.overlays.push(html! { @for (left, right, gap) in &hatches {
+            .lost style={ "left:" (Coord(*left)) "%;width:" (Coord(right - left)) "%" } title=(lost(gap)) {}
+        } });
         !hatches.is_empty()
     }
 
     /// `title` says what is drawn, and `class` how large.
-    pub fn draw(self, class: &str, title: &str, legend: Html) -> Html {
-        let levels = each(&self.y.ticks, |(at, label)| {
-            html!(
-                "<div class=level style=\"bottom:{}%\"><span>{}</span></div>",
-                self.y.place(*at),
-                label
-            )
-        });
-        let ticks = each(&self.x.ticks, |(at, label)| {
-            html!("<span class=tick style=\"left:{}%\">{}</span>", self.x.place(*at), label)
-        });
-        html!(
-            "<figure class=\"{}\"><figcaption><b>{}</b>{}</figcaption><div class=plot>{}\
-             <svg viewBox=\"0 0 100 100\" preserveAspectRatio=none role=img aria-label=\"{}\">{}</svg>{}{}</div></figure>",
-            class,
-            title,
-            legend,
-            levels,
-            title,
-            Html::from_iter(self.shapes),
-            Html::from_iter(self.overlays),
-            ticks
-        )
+    pub fn draw(self, class: &str, title: &str, legend: Markup) -> Markup {
+        html! { figure class=(class) {
+            figcaption { b { (title) } (legend) }
+            .plot {
+                @for (at, label) in &self.y.ticks {
+                    .level style={ "bottom:" (Coord(self.y.place(*at))) "%" } { span { (label) } }
+                }
+                svg viewBox="0 0 100 100" preserveAspectRatio="none" role="img" aria-label=(title) {
+                    @for shape in self.shapes { (shape) }
+                }
+                @for overlay in self.overlays { (overlay) }
+                @for (at, label) in &self.x.ticks {
+                    span.tick style={ "left:" (Coord(self.x.place(*at))) "%" } { (label) }
+                }
+            }
+        } }
     }
 }
 

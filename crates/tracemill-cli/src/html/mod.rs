@@ -7,12 +7,13 @@ mod recording;
 mod timeline;
 mod waits;
 
+use maud::{Markup, PreEscaped, html};
 use tracemill::pauses::Pauses;
 use tracemill::sched::Top;
 use tracemill::sched::explain::{Exhibits, Explanation};
 use tracemill::{Activity, TraceInfo, printable};
 
-use self::markup::{Html, each, html};
+use self::markup::{optional, paragraphs, table};
 pub use self::pauses::curve_windows_ns;
 use self::waits::Waits;
 use crate::flags::Question;
@@ -20,6 +21,10 @@ use crate::show::{self, Wording};
 
 /// How every page begins.
 pub const START: &str = "<!doctype html><html lang=en><meta name=generator content=tracemill>";
+
+/// The page fetches nothing.
+const POLICY: &str =
+    "default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'unsafe-inline'";
 
 /// All that a page shows. An `Err` says why the traces do not support a part.
 pub struct Findings<'a> {
@@ -31,12 +36,6 @@ pub struct Findings<'a> {
     pub top: Option<Top>,
     /// `None` unless a trace is a program's own.
     pub pauses: Option<Result<Pauses, String>>,
-}
-
-struct Section {
-    id: &'static str,
-    title: &'static str,
-    body: Html,
 }
 
 pub fn page(findings: &Findings<'_>) -> String {
@@ -73,9 +72,8 @@ pub fn page(findings: &Findings<'_>) -> String {
         ("pauses", "GC pauses", pauses::section(findings, waits)),
         ("recording", "The recording", Some(recording::section(findings, later_events))),
     ];
-    let sections: Vec<_> = (sections.into_iter())
-        .filter_map(|(id, title, body)| Some(Section { id, title, body: body? }))
-        .collect();
+    let sections: Vec<_> =
+        (sections.into_iter()).filter_map(|(id, title, body)| Some((id, title, body?))).collect();
     let names: Vec<_> = infos.iter().map(|info| recording::file_name(&info.path)).collect();
     let host = infos.iter().find_map(|info| info.machine.host.as_deref());
     let source = names.join(", ")
@@ -83,41 +81,40 @@ pub fn page(findings: &Findings<'_>) -> String {
     let start = activity.span.and_then(|span| infos[0].clock.wall_time(span.from_ns));
     let offset = start.map(|start| jiff::tz::TimeZone::system().to_offset(start));
     let zone = offset.map(|offset| format!(" Times of day are at UTC{offset}."));
-    let page = html!(
-        "<meta charset=utf-8><meta name=viewport content=\"width=device-width,initial-scale=1\">\
-         <meta http-equiv=Content-Security-Policy content=\"default-src 'none'; img-src data:; \
-         style-src 'unsafe-inline'; script-src 'unsafe-inline'\">\
-         <link rel=icon href=\"data:,\"><title>{}</title><style>{}</style>\n\
-         <header><p><b>tracemill</b> {}</p><nav>{}</nav></header>\n\
-         <main><section id=verdict><h1>{}</h1>{}{}{}</section>\n{}</main>\
-         <footer>Written by tracemill {}. Times are in seconds on the trace's clock, as <code>--from</code> and <code>--to</code> take them.{}</footer></html>\n",
-        headline,
-        Html(include_str!("page.css").into()),
-        source,
-        each(&sections, |section| html!("<a href=\"#{}\">{}</a>", section.id, section.title)),
-        headline,
-        markup::paragraphs("warning", show::flaws(infos.iter()).into_iter().map(printable)),
-        opening,
-        first_events,
-        each(&sections, |Section { id, title, body }| {
-            html!("<section id={}><h2>{}</h2>{}</section>\n", id, title, body)
-        }),
-        env!("CARGO_PKG_VERSION"),
-        zone.unwrap_or_default(),
-    );
-    START.to_owned() + &page.0
+    let page = html! {
+        meta charset="utf-8";
+        meta name="viewport" content="width=device-width,initial-scale=1";
+        meta http-equiv="Content-Security-Policy" content=(POLICY);
+        link rel="icon" href="data:,";
+        title { (headline) }
+        style { (PreEscaped(include_str!("page.css"))) }
+        header {
+            p { b { "tracemill" } " " (source) }
+            nav { @for (id, title, _) in &sections { a href={ "#" (id) } { (title) } } }
+        }
+        main {
+            section #verdict {
+                h1 { (headline) }
+                (paragraphs("warning", show::flaws(infos.iter()).into_iter().map(printable)))
+                (opening) (optional(first_events))
+            }
+            @for (id, title, body) in &sections { section id=(id) { h2 { (title) } (body) } }
+        }
+        footer {
+            "Written by tracemill " (env!("CARGO_PKG_VERSION"))
+            ". Times are in seconds on the trace's clock, as " code { "--from" } " and "
+            code { "--to" } " take them." (zone.unwrap_or_default())
+        }
+    };
+    [START, &page.0, "</html>\n"].concat()
 }
 
-fn usage(top: &Top) -> Html {
-    let rows = markup::table(&show::top::rows(top), |_| "plain");
-    html!("{}{}", markup::paragraphs("", show::top::usage(top)), rows)
+fn usage(top: &Top) -> Markup {
+    html! { (paragraphs("", show::top::usage(top))) (table(&show::top::rows(top), |_| "plain")) }
 }
 
 /// The line that says how much of the time the figures cover.
-fn coverage(line: String, is_whole: bool) -> Html {
-    html!(
-        "<p id=coverage class={}><b>Coverage</b> {}</p>",
-        if is_whole { "labelled" } else { "warning" },
-        line
-    )
+fn coverage(line: String, is_whole: bool) -> Markup {
+    let class = if is_whole { "labelled" } else { "warning" };
+    html! { p #coverage class=(class) { b { "Coverage" } " " (line) } }
 }

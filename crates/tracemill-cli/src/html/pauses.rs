@@ -1,5 +1,6 @@
 //! The section about GC pauses.
 
+use maud::{Markup, html};
 use tracemill::filter::Window;
 use tracemill::pauses::{Pause, Pauses};
 use tracemill::sched::explain::{Gc, GcCause};
@@ -7,8 +8,8 @@ use tracemill_model::words::{counted, grouped, percent, seconds};
 
 use super::Findings;
 use super::chart::{Axis, Chart, round_duration};
-use super::markup::{Html, each, html, legend, message, paragraphs, table, tiles};
-use super::waits::{Waits, colour};
+use super::markup::{legend, message, optional, paragraphs, table, tiles};
+use super::waits::Waits;
 use crate::show::{self, gc, pauses};
 
 /// Of the pauses that start within one of this many columns, the longest is drawn.
@@ -21,22 +22,20 @@ pub fn curve_windows_ns() -> Vec<u64> {
 }
 
 /// The headline and the first screen, where the traces show nothing of the scheduler.
-pub fn opening(report: &Pauses, findings: &Findings<'_>) -> (String, Html) {
+pub fn opening(report: &Pauses, findings: &Findings<'_>) -> (String, Markup) {
     let mut lines = pauses::verdict(report).into_iter();
     let headline = lines.next().unwrap_or_else(|| format!("{}.", pauses::total(report)));
     let is_whole = report.complete && report.losses.is_empty();
-    let body = html!(
-        "{}<p class=next><b>Next</b> {}</p>{}{}{}",
-        paragraphs("lead", lines),
-        findings.explained.as_ref().err().map(|reason| message(reason)),
-        super::coverage(pauses::summary(report), is_whole),
-        figures(report),
-        over_time(report, findings, "tall")
-    );
+    let body = html! {
+        (paragraphs("lead", lines))
+        p.next { b { "Next" } " " @if let Err(reason) = &findings.explained { (message(reason)) } }
+        (super::coverage(pauses::summary(report), is_whole))
+        (figures(report)) (over_time(report, findings, "tall"))
+    };
     (headline, body)
 }
 
-pub fn section(findings: &Findings<'_>, waits: Option<&Waits<'_>>) -> Option<Html> {
+pub fn section(findings: &Findings<'_>, waits: Option<&Waits<'_>>) -> Option<Markup> {
     let report = match findings.pauses.as_ref()? {
         Ok(report) if !report.counted().is_empty() => report,
         Ok(report) => {
@@ -45,47 +44,42 @@ pub fn section(findings: &Findings<'_>, waits: Option<&Waits<'_>>) -> Option<Htm
                 [pauses::summary(report)].into_iter().chain(pauses::notes(report)),
             ));
         }
-        Err(reason) => return Some(html!("<p>{}</p>", message(reason))),
+        Err(reason) => return Some(html! { p { (message(reason)) } }),
     };
-    // Beside a kernel's trace, the first screen is about waits.
-    let opening = waits.map(|Waits { report: explained, words, .. }| {
-        let split = explained.gc.as_ref().map(|gc| split(gc, |time_ns| words.time(time_ns)));
-        html!(
-            "{}{}<h3>By the JVM's recording alone</h3>{}{}",
-            split,
-            paragraphs("", gc::reason(explained)),
-            paragraphs("", pauses::verdict(report).into_iter().chain([pauses::summary(report)])),
-            over_time(report, findings, "short")
-        )
-    });
     let (title, others) = pauses::beside(report);
-    Some(html!(
-        "{}{}{}{}{}",
-        opening,
-        paragraphs("note", pauses::notes(report)),
-        curve(report),
-        table(&pauses::lengths("KIND", &report.kinds[..report.kinds.len().min(MAX_ROWS)]), |_| ""),
-        table(&pauses::lengths(title, &others), |_| "")
-    ))
+    Some(html! {
+        // Beside a kernel's trace, the first screen is about waits.
+        @if let Some(Waits { report: explained, words, .. }) = waits {
+            @if let Some(gc) = &explained.gc { (split(gc, |time_ns| words.time(time_ns))) }
+            (paragraphs("", gc::reason(explained)))
+            h3 { "By the JVM's recording alone" }
+            (paragraphs("", pauses::verdict(report).into_iter().chain([pauses::summary(report)])))
+            (over_time(report, findings, "short"))
+        }
+        (paragraphs("note", pauses::notes(report)))
+        (optional(curve(report)))
+        (table(&pauses::lengths("KIND", &report.kinds[..report.kinds.len().min(MAX_ROWS)]), |_| ""))
+        (table(&pauses::lengths(title, &others), |_| ""))
+    })
 }
 
 /// What the kernel's trace says the pauses went to.
-fn split(report: &Gc, time: impl Fn(u64) -> String) -> Html {
+fn split(report: &Gc, time: impl Fn(u64) -> String) -> Markup {
     let causes = table(&gc::causes(report), |share| match share.cause {
-        GcCause::Lost(cause) => colour(cause),
+        GcCause::Lost(cause) => cause.name(),
         GcCause::Running | GcCause::Blocked => "plain",
     });
-    html!(
-        "<p>{}</p>{}{}{}<h3>Longest pauses</h3><ul>{}</ul>",
-        gc::headline(report, &time),
-        paragraphs("note", gc::extent(report)),
-        causes,
-        paragraphs("", gc::worker_waits(report).into_iter().chain(gc::idle_elsewhere(report))),
-        each(&report.worst, |one| html!("<li>{}</li>", gc::split_pause(one, &time)))
-    )
+    html! {
+        p { (gc::headline(report, &time)) }
+        (paragraphs("note", gc::extent(report)))
+        (causes)
+        (paragraphs("", gc::worker_waits(report).into_iter().chain(gc::idle_elsewhere(report))))
+        h3 { "Longest pauses" }
+        ul { @for one in &report.worst { li { (gc::split_pause(one, &time)) } } }
+    }
 }
 
-fn figures(report: &Pauses) -> Html {
+fn figures(report: &Pauses) -> Markup {
     let mmu = |ns| report.mmu.iter().find(|point| point.window_ns == ns)?.utilization;
     let mmu = |ns| show::or_absent(mmu(ns), |share| percent(share, 0));
     tiles([
@@ -97,7 +91,7 @@ fn figures(report: &Pauses) -> Html {
     ])
 }
 
-fn over_time(report: &Pauses, findings: &Findings<'_>, size: &str) -> Html {
+fn over_time(report: &Pauses, findings: &Findings<'_>, size: &str) -> Markup {
     let span = Window { from_ns: report.from_ns, to_ns: report.to_ns };
     let longest_ns = report.counted().iter().map(|pause| pause.duration_ns).max().unwrap_or(0);
     let y = Axis::up_to(longest_ns as f64, |ns| round_duration(ns.round() as u64));
@@ -115,7 +109,7 @@ fn over_time(report: &Pauses, findings: &Findings<'_>, size: &str) -> Html {
             );
         }
         let edges = (chart.at(pause.start_ns), chart.at(pause.end_ns()));
-        chart.column(edges, &[("own", pause.duration_ns as f64)], &tip);
+        chart.column(edges, &[("self", pause.duration_ns as f64)], &tip);
     }
     let has_losses = chart.losses(
         findings.activity.gaps.iter().filter(|gap| gap.is_programs && !gap.loss.spares_switches),
@@ -127,7 +121,7 @@ fn over_time(report: &Pauses, findings: &Findings<'_>, size: &str) -> Html {
     )
 }
 
-fn curve(report: &Pauses) -> Option<Html> {
+fn curve(report: &Pauses) -> Option<Markup> {
     let point =
         |point: &tracemill::pauses::Point| Some((point.window_ns as f64, point.utilization?));
     let points: Vec<_> = report.mmu.iter().filter_map(point).collect();
@@ -147,8 +141,6 @@ fn curve(report: &Pauses) -> Option<Html> {
             );
         }
     }
-    let words = html!(
-        "<span>the least share of any window of this length that was left to the program</span>"
-    );
-    Some(chart.draw("tall", "Minimum mutator utilisation (MMU)", words))
+    let words = "the least share of any window of this length that was left to the program";
+    Some(chart.draw("tall", "Minimum mutator utilisation (MMU)", html! { span { (words) } }))
 }

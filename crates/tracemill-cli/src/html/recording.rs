@@ -2,12 +2,13 @@
 
 use std::path::Path;
 
-use tracemill::{Activity, Series, printable};
+use maud::{Markup, html};
+use tracemill::{Activity, printable};
 use tracemill_model::words::{counted, duration, grouped, percent, seconds};
 
 use super::Findings;
 use super::chart::{Axis, Chart, round_number};
-use super::markup::{Html, each, framed, html, legend, message, paragraphs};
+use super::markup::{framed, legend, message, optional, paragraphs};
 use crate::show;
 
 const MAX_NAMES: usize = 10;
@@ -21,20 +22,19 @@ pub fn file_name(path: &str) -> String {
 }
 
 /// The headline and the first screen, where the traces have neither waits nor pauses.
-pub fn opening(Findings { activity, infos, explained, .. }: &Findings<'_>) -> (String, Html) {
+pub fn opening(Findings { activity, infos, explained, .. }: &Findings<'_>) -> (String, Markup) {
     let events = counted(activity.series.iter().map(|series| series.count).sum(), "event");
     let length = activity.span.map(|span| format!(" in {}", duration(span.to_ns - span.from_ns)));
     let events = events + &length.unwrap_or_default();
     let is_whole = activity.losses.is_empty() && infos.iter().all(|info| info.damage.is_empty());
-    let body = html!(
-        "{}{}",
-        each(explained.as_ref().err(), |reason| html!("<p class=lead>{}</p>", message(reason))),
-        super::coverage(format!("{events}, {}", activity.losses), is_whole)
-    );
+    let body = html! {
+        @if let Err(reason) = explained { p.lead { (message(reason)) } }
+        (super::coverage(format!("{events}, {}", activity.losses), is_whole))
+    };
     ("No verdict: waits for a CPU cannot be measured in this recording.".into(), body)
 }
 
-pub fn events_chart(activity: &Activity, size: &str) -> Option<Html> {
+pub fn events_chart(activity: &Activity, size: &str) -> Option<Markup> {
     let Activity { span, stretch_ns, series, gaps, .. } = activity;
     let span = span.filter(|span| span.from_ns < span.to_ns)?;
     let total = |stretch: usize| series.iter().map(|series| series.counts[stretch]).sum::<u64>();
@@ -54,26 +54,20 @@ pub fn events_chart(activity: &Activity, size: &str) -> Option<Html> {
     Some(chart.draw(size, &format!("Events in each {}", duration(*stretch_ns)), legend(key)))
 }
 
-pub fn section(Findings { infos, activity, .. }: &Findings<'_>, chart: Option<Html>) -> Html {
+pub fn section(Findings { infos, activity, .. }: &Findings<'_>, chart: Option<Markup>) -> Markup {
     let total = activity.series.iter().map(|series| series.count).sum::<u64>() as f64;
-    let row = |series: &Series| {
-        html!(
-            "<tr><td>{}</td><td class=figure>{}</td><td class=figure>{}</td><td class=wide>{}</td></tr>",
-            printable(&series.name),
-            grouped(series.count),
-            percent(series.count as f64 / total, 1),
-            sparkline(&series.counts)
-        )
-    };
-    let head = html!(
-        "<th>EVENT</th><th class=figure>COUNT</th><th class=figure>SHARE</th><th>OVER TIME</th>"
-    );
-    let counts =
-        (total > 0.0).then(|| framed(head, each(activity.series.iter().take(MAX_NAMES), row)));
+    let head =
+        html! { th { "EVENT" } th.figure { "COUNT" } th.figure { "SHARE" } th { "OVER TIME" } };
+    let rows = html! { @for series in activity.series.iter().take(MAX_NAMES) { tr {
+        td { (printable(&series.name)) }
+        td.figure { (grouped(series.count)) }
+        td.figure { (percent(series.count as f64 / total, 1)) }
+        td.wide { (sparkline(&series.counts)) }
+    } } };
     let more = activity.series.len().checked_sub(MAX_NAMES).filter(|&more| more > 0);
     let more =
         more.map(|more| format!("and {}, in tracemill info", counted(more as u64, "rarer kind")));
-    let facts = each(infos.iter().take(MAX_TRACES).enumerate(), |(index, info)| {
+    let facts = infos.iter().take(MAX_TRACES).enumerate().map(|(index, info)| {
         // All times are on the first trace's clock.
         let start = activity
             .span
@@ -82,21 +76,23 @@ pub fn section(Findings { infos, activity, .. }: &Findings<'_>, chart: Option<Ht
         let start = start.map(|start| ("Start", format!("{start:.3}")));
         let facts =
             show::trace_facts(info).into_iter().chain(start).filter(|fact| !fact.1.is_empty());
-        let fact =
-            |(label, fact): (&str, String)| html!("<dt>{}</dt><dd>{}</dd>", label, printable(fact));
-        html!("<dl class=facts>{}</dl>", each(facts, fact))
+        html! { dl.facts { @for (label, fact) in facts { dt { (label) } dd { (printable(fact)) } } } }
     });
-    html!("{}{}{}{}", chart, counts, paragraphs("note", more), facts)
+    html! {
+        (optional(chart))
+        @if total > 0.0 { (framed(head, rows)) }
+        (paragraphs("note", more))
+        @for facts in facts { (facts) }
+    }
 }
 
-fn sparkline(counts: &[u64]) -> Html {
+fn sparkline(counts: &[u64]) -> Markup {
     const HEIGHT: u64 = 20;
     let most = counts.iter().copied().max().unwrap_or(0).max(1);
-    let steps =
-        each(counts, |count| html!("V{}h1", (HEIGHT - (count * HEIGHT).div_ceil(most)) as usize));
-    html!(
-        "<svg class=spark viewBox=\"0 0 {} 20\" preserveAspectRatio=none aria-hidden=true><path class=plain d=\"M0 20{}V20z\"/></svg>",
-        counts.len().max(1),
-        steps
-    )
+    let steps = counts.iter().map(|count| HEIGHT - (count * HEIGHT).div_ceil(most));
+    html! {
+        svg.spark viewBox={ "0 0 " (counts.len().max(1)) " 20" } preserveAspectRatio="none" aria-hidden="true" {
+            path.plain d={ "M0 20" @for step in steps { "V" (step) "h1" } "V20z" } {}
+        }
+    }
 }

@@ -8,7 +8,7 @@
   const pen = canvas.getContext("2d");
   const GUTTER = 120, AXIS = 24, TALL = 28, SHORTEST = 100;
   // In the order in which they are stacked, where one pixel has several.
-  const ROLES = ["own", "neighbour", "interrupt", "other", "plain", "unknown"];
+  const ROLES = ["self", "neighbour", "interrupt", "other", "plain", "unknown"];
 
   const holders = data.holders.map(([kind, name, tid, culprit, victim]) => ({
     kind, tid, culprit, victim,
@@ -42,7 +42,7 @@
   function role(holder) {
     if (holder.kind) return holder.kind;
     if (!stall) return "plain";
-    if (holder.victim === stall.victim) return "own";
+    if (holder.victim === stall.victim) return "self";
     return stall.culprits.includes(holder.culprit) ? "neighbour" : "other";
   }
 
@@ -138,8 +138,8 @@
     for (const lane of lanes) {
       for (const slice of throughInterrupts(visible(lane))) {
         if (slice.holder.tid !== stall.tid || slice.runs > 1) continue;
-        fill(colours.own, slice.from, slice.to, row.top, row.height);
-        caption(`on CPU ${lane.cpu}`, slice.from, slice.to, row, colours["on-own"]);
+        fill(colours.self, slice.from, slice.to, row.top, row.height);
+        caption(`on CPU ${lane.cpu}`, slice.from, slice.to, row, colours["on-self"]);
       }
     }
     fill(colours.ink, stall.from, stall.to, row.top, row.height);
@@ -217,7 +217,7 @@
 
     const has = (kind) => holders.some((holder) => holder.kind === kind);
     const entries = [
-      ["own", stall && data.victims[stall.victim]],
+      ["self", stall && data.victims[stall.victim]],
       ["neighbour", stall?.culprits.map((name) => data.names[name]).join(", ")],
       stall ? ["other", "other threads"] : ["plain", "threads"],
       ["interrupt", has("interrupt") && "interrupts"],

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::HashMap;
 
+use maud::{Markup, PreEscaped, html};
 use serde::Serialize;
 use serde_json::{Value, json};
 use tracemill::filter::Window;
@@ -12,7 +13,6 @@ use tracemill::sched::explain::{Cause, Holder, Lane, Slice, Stall};
 use tracemill_model::words::duration;
 
 use super::chart::lost;
-use super::markup::{Html, each, html};
 use super::waits::Waits;
 use crate::show::{self, explain, pauses};
 
@@ -60,7 +60,7 @@ struct PackedLane {
     stops: Value,
 }
 
-pub fn section(waits: &Waits<'_>, pauses: Option<&Pauses>) -> Option<Html> {
+pub fn section(waits: &Waits<'_>, pauses: Option<&Pauses>) -> Option<Markup> {
     let (timeline, span) = (waits.exhibits.timeline.as_ref()?, waits.report.coverage.window());
     let mut names = Names::default();
     // A script's numbers are exact only up to 2^53, so times count from the start.
@@ -144,30 +144,27 @@ pub fn section(waits: &Waits<'_>, pauses: Option<&Pauses>) -> Option<Html> {
         "names": names.into_list(),
     });
     let data = serde_json::to_string(&Data { lanes, rest }).expect("it has only text for keys");
-    let options = each(waits.listed().enumerate(), |(index, (_, stall))| {
-        let (number, who) = (index + 1, explain::stalled(stall));
-        html!(
-            "<option value={}>Stall {}: {}, {}</option>",
-            number,
-            number,
-            who,
-            duration(stall.wait_ns)
-        )
-    });
-    Some(html!(
-        "<noscript><p>The timeline needs JavaScript.</p></noscript>\
-         <div class=controls><select id=stall aria-label=Stall>{}</select>\
-         <button id=zoom-in>Zoom in</button><button id=zoom-out>Zoom out</button><button id=whole>Whole trace</button>\
-         <output id=view></output></div><ul class=legend id=key></ul>\
-         <div id=stage><canvas tabindex=0 role=img aria-label=\"Who held each CPU\"></canvas><div id=tip hidden></div></div>\
-         <p class=note>Drag to pan. Double-click, pinch, Ctrl+wheel or + and − to zoom. <span id=coarse></span></p>\
-         <p><code id=command></code></p>\
-         <script type=application/json id=data>{}</script><script>{}</script>",
-        options,
+    Some(html! {
+        noscript { p { "The timeline needs JavaScript." } }
+        .controls {
+            select #stall aria-label="Stall" { @for (number, (_, stall)) in (1..).zip(waits.listed()) {
+                option value=(number) {
+                    "Stall " (number) ": " (explain::stalled(stall)) ", " (duration(stall.wait_ns))
+                }
+            } }
+            button #zoom-in { "Zoom in" }
+            button #zoom-out { "Zoom out" }
+            button #whole { "Whole trace" }
+            output #view {}
+        }
+        ul.legend #key {}
+        #stage { canvas tabindex="0" role="img" aria-label="Who held each CPU" {} #tip hidden {} }
+        p.note { "Drag to pan. Double-click, pinch, Ctrl+wheel or + and − to zoom. " span #coarse {} }
+        p { code #command {} }
         // Only a `<` can end a script's element, and JSON has those only in strings.
-        Html(data.replace('<', "\\u003c")),
-        Html(include_str!("timeline.js").into())
-    ))
+        script #data type="application/json" { (PreEscaped(data.replace('<', "\\u003c"))) }
+        script { (PreEscaped(include_str!("timeline.js"))) }
+    })
 }
 
 /// For one run: its length and holder. For several: their length negated, the main holder, their

@@ -3,31 +3,31 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use maud::{Markup, html};
 use tracemill::sched::explain::{Cause, Exhibits, Explanation, Profile, Share, Stall, Victim};
 use tracemill::{Gap, printable};
 use tracemill_model::words::{counted, duration, grouped, percent, seconds};
 
 use super::chart::{Axis, Chart, round_duration, round_number};
-use super::markup::{Html, bar, each, framed, html, legend, message, paragraphs, table, tiles};
+use super::markup::{Coord, bar, framed, legend, message, paragraphs, table, tiles};
 use crate::show::{self, Wording, explain};
 
-/// In the order in which they are stacked, from the bottom.
-const CAUSES: [Cause; 6] =
-    [Cause::Throttled, Cause::Neighbour, Cause::Own, Cause::Interrupt, Cause::Idle, Cause::Unknown];
 const MAX_CULPRITS: usize = 7;
 /// Victims after these are only in the table of culprits.
 const MAX_DRAWN: usize = 12;
 const MAX_THREADS: usize = 12;
 
-pub fn colour(cause: Cause) -> &'static str {
-    match cause {
-        Cause::Throttled => "throttled",
-        Cause::Neighbour => "neighbour",
-        Cause::Own => "own",
-        Cause::Interrupt => "interrupt",
-        Cause::Idle => "idle",
-        Cause::Unknown | Cause::None => "unknown",
-    }
+/// The causes in `shares`, as they are stacked from the bottom. A cause's name is its CSS class.
+fn stacked(shares: &[Share]) -> Vec<Cause> {
+    let mut causes: Vec<_> = shares.iter().map(|share| share.cause).collect();
+    let is_above = |cause| [Cause::Throttled, Cause::Neighbour, Cause::Own].map(|low| cause != low);
+    causes.sort_by_key(|&cause| (is_above(cause), cause == Cause::Unknown, cause));
+    causes.dedup();
+    causes
+}
+
+fn total_ns(shares: &[Share], is_counted: impl Fn(&Share) -> bool) -> u64 {
+    shares.iter().filter(|share| is_counted(share)).map(|share| share.ns).sum()
 }
 
 pub struct Waits<'a> {
@@ -48,7 +48,7 @@ impl<'a> Waits<'a> {
     }
 
     /// The headline, and the rest of the first screen.
-    pub fn opening(&self) -> (String, Html) {
+    pub fn opening(&self) -> (String, Markup) {
         let Explanation { victim, gc, coverage, .. } = self.report;
         let (headline, rest) = match (explain::headline(self.report), &victim.verdict) {
             (headline, Some(_)) => (headline, None),
@@ -64,40 +64,44 @@ impl<'a> Waits<'a> {
             None => (headline, None),
         };
         let discarded = victim.wait_ns.map_or(0, |_| victim.discarded_waits);
-        let body = html!(
-            "{}{}{}{}{}{}",
-            paragraphs("lead", lead),
-            each(rest, |rest| html!("<p class=lead>{}</p>", message(&rest))),
-            next(victim),
-            super::coverage(show::coverage(coverage, discarded), coverage.is_whole()),
-            victim.wait_ns.map(|_| html!("{}{}", figures(victim), self.chart(0, "tall"))),
-            self.reasons(victim),
-        );
+        let body = html! {
+            (paragraphs("lead", lead))
+            @if let Some(rest) = rest { p.lead { (message(&rest)) } }
+            (next(victim))
+            (super::coverage(show::coverage(coverage, discarded), coverage.is_whole()))
+            @if victim.wait_ns.is_some() { (figures(victim)) (self.chart(0, "tall")) }
+            (self.reasons(victim))
+        };
         (headline, body)
     }
 
-    fn reasons(&self, victim: &Victim) -> Html {
-        let evidence = victim.verdict.as_ref().map(|verdict| {
-            let items = each(&verdict.evidence, |evidence| html!("<li>{}</li>", evidence));
-            html!("<h3>{}</h3><ul>{}</ul>", explain::basis(verdict), items)
-        });
+    fn reasons(&self, victim: &Victim) -> Markup {
         let lines = self.words.change(victim).into_iter().chain(explain::comparison(victim));
         let threads = &victim.by_thread[..victim.by_thread.len().min(MAX_THREADS)];
-        let threads = victim.time.filter(|_| threads.len() > 1).map(|time| {
-            let listed = table(&explain::threads(threads, time), |_| "");
-            html!("<details><summary>Where the time of each thread went, those that waited most first</summary>{}</details>", listed)
-        });
-        html!("{}{}{}", evidence, paragraphs("", lines), threads)
+        html! {
+            @if let Some(verdict) = &victim.verdict {
+                h3 { (explain::basis(verdict)) }
+                ul { @for evidence in &verdict.evidence { li { (evidence) } } }
+            }
+            (paragraphs("", lines))
+            @if let Some(time) = victim.time.filter(|_| threads.len() > 1) { details {
+                summary { "Where the time of each thread went, those that waited most first" }
+                (table(&explain::threads(threads, time), |_| ""))
+            } }
+        }
     }
 
     /// A victim's waits over time, stacked by cause.
-    fn chart(&self, rank: usize, size: &str) -> Html {
+    fn chart(&self, rank: usize, size: &str) -> Markup {
         let (victim, Profile { stretches, .. }) =
             (&self.victims()[rank], &self.exhibits.profiles[rank]);
-        let heights: Vec<_> = (stretches.iter())
+        let causes = stacked(&victim.causes);
+        let heights: Vec<Vec<_>> = (stretches.iter())
             .map(|stretch| {
                 let length_ns = (stretch.end_ns - stretch.start_ns).max(1) as f64;
-                CAUSES.map(|cause| (colour(cause), stretch.wait_ns(cause) as f64 / length_ns))
+                let part =
+                    |&cause: &Cause| (cause.name(), stretch.wait_ns(cause) as f64 / length_ns);
+                causes.iter().map(part).collect()
             })
             .collect();
         let most =
@@ -105,7 +109,7 @@ impl<'a> Waits<'a> {
         let mut chart =
             Chart::over_time(self.report.coverage.window(), Axis::up_to(most, round_number));
         for (stretch, parts) in stretches.iter().zip(&heights) {
-            let causes = CAUSES.into_iter().filter(|&cause| stretch.wait_ns(cause) > 0);
+            let causes = causes.iter().copied().filter(|&cause| stretch.wait_ns(cause) > 0);
             let lines =
                 causes.map(|cause| format!("\n{} {cause}", duration(stretch.wait_ns(cause))));
             let tip = format!("{} to {}", seconds(stretch.start_ns), seconds(stretch.end_ns));
@@ -126,7 +130,7 @@ impl<'a> Waits<'a> {
         }
         let has_losses = chart.losses(self.gaps.iter().filter(|gap| gap.hides_switches()));
         let mut entries: Vec<_> =
-            CAUSES.into_iter().filter_map(|cause| key(victim, cause)).collect();
+            causes.into_iter().filter_map(|cause| key(victim, cause)).collect();
         entries.sort_by_key(|&(ns, _)| Reverse(ns));
         let entries = entries.into_iter().map(|(_, entry)| entry);
         let entries = entries.chain(has_losses.then(|| ("lost", "events lost".into())));
@@ -136,46 +140,40 @@ impl<'a> Waits<'a> {
     }
 
     /// The number of a stall, which opens the timeline there.
-    fn badge(&self, index: usize, stall: &Stall) -> Html {
+    fn badge(&self, index: usize, stall: &Stall) -> Markup {
         let tip = format!("Stall of {}: show it on the timeline", duration(stall.wait_ns));
-        html!("<a class=badge href=\"#stall-{}\" title=\"{}\">{}</a>", index + 1, tip, index + 1)
+        html! { a.badge href={ "#stall-" (index + 1) } title=(tip) { (index + 1) } }
     }
 
-    pub fn stalls(&self) -> Option<Html> {
+    pub fn stalls(&self) -> Option<Markup> {
         let longest_ns = self.listed().map(|(_, stall)| stall.wait_ns).max()? as f64;
-        let row = |(index, (rank, stall)): (usize, (usize, &Stall))| {
-            let part = |cause| {
-                stall
-                    .causes
-                    .iter()
-                    .filter(|share| share.cause == cause)
-                    .map(|share| share.ns)
-                    .sum::<u64>()
-            };
-            let parts = CAUSES.map(|cause| (colour(cause), part(cause) as f64 / longest_ns));
-            html!(
-                "<tr data-stall={}><td>{}</td><td>{}</td><td class=thread>{}</td><td class=figure>{}</td><td class=time>{}</td>\
-                 <td class=figure>{}</td><td>{}</td><td>{}</td></tr>",
-                index + 1,
-                self.badge(index, stall),
-                printable(&self.victims()[rank].subject),
-                explain::stalled(stall),
-                show::id(stall.group.cpu),
-                self.words.time(stall.start_ns),
-                duration(stall.wait_ns),
-                bar(parts),
-                explain::stall_causes(stall),
-            )
+        let parts = |stall: &'a Stall| {
+            let ns = |cause| total_ns(&stall.causes, |share| share.cause == cause) as f64;
+            stacked(&stall.causes)
+                .into_iter()
+                .map(move |cause| (cause.name(), ns(cause) / longest_ns))
         };
-        let head = html!(
-            "<th></th><th>VICTIM</th><th>THREAD</th><th class=figure>CPU</th><th>FROM</th>\
-             <th class=figure>WAITED</th><th></th><th>BEHIND</th>"
-        );
-        Some(framed(head, each(self.listed().enumerate(), row)))
+        let head = html! {
+            th {} th { "VICTIM" } th { "THREAD" } th.figure { "CPU" } th { "FROM" }
+            th.figure { "WAITED" } th {} th { "BEHIND" }
+        };
+        let rows = html! { @for (index, (rank, stall)) in self.listed().enumerate() {
+            tr data-stall=(index + 1) {
+                td { (self.badge(index, stall)) }
+                td { (printable(&self.victims()[rank].subject)) }
+                td.thread { (explain::stalled(stall)) }
+                td.figure { (show::id(stall.group.cpu)) }
+                td.time { (self.words.time(stall.start_ns)) }
+                td.figure { (duration(stall.wait_ns)) }
+                td { (bar(parts(stall))) }
+                td { (explain::stall_causes(stall)) }
+            }
+        } };
+        Some(framed(head, rows))
     }
 
     /// A row for each victim, and a column for each of the main culprits.
-    pub fn culprits(&self) -> Option<Html> {
+    pub fn culprits(&self) -> Option<Markup> {
         let share_of =
             |victim: &Victim, ns: u64| ns as f64 / victim.wait_ns.unwrap_or(0).max(1) as f64;
         // A culprit ranks by the most that it did to any victim, so a small victim's is shown too.
@@ -194,67 +192,50 @@ impl<'a> Waits<'a> {
         let columns: Vec<_> = columns[..count].iter().map(|column| column.0).collect();
         columns.first()?;
 
-        let heads = each(&columns, |&(cause, by)| {
-            let by = by.as_deref().map(|by| html!("<br><b>{}</b>", show::cgroup(Some(by))));
-            html!(
-                "<th class=\"figure culprit\"><i class={}></i>{}{}</th>",
-                colour(cause),
-                cause.to_string(),
-                by
-            )
-        });
-        let row = |victim: &Victim| {
-            let cell = |class: &str, ns: u64| match (ns, share_of(victim, ns)) {
-                (0, _) => html!("<td></td>"),
-                (_, share) => html!(
-                    "<td class=\"figure heat\" style=\"--tint:var(--{});--share:{}%\">{} <small>{}</small></td>",
-                    class,
-                    45.0 * share,
-                    duration(ns),
-                    percent(share, 0)
-                ),
-            };
-            let sum = |is_it: &dyn Fn(&Share) -> bool| {
-                victim.causes.iter().filter(|share| is_it(share)).map(|share| share.ns).sum::<u64>()
-            };
-            let cells = each(&columns, |&key| {
-                cell(colour(key.0), sum(&|share| (share.cause, &share.by) == key))
-            });
-            let rest = has_rest.then(|| {
-                cell("unknown", sum(&|share| !columns.contains(&(share.cause, &share.by))))
-            });
-            let (name, waited) = (printable(&victim.subject), show::time(victim.wait_ns));
-            html!("<tr><td>{}</td><td class=figure>{}</td>{}{}</tr>", name, waited, cells, rest)
+        let head = html! {
+            th { "VICTIM" } th.figure { "WAITED" }
+            @for &(cause, by) in &columns { th.figure.culprit {
+                i class=(cause.name()) {} (cause.name())
+                @if let Some(by) = by { br; b { (show::cgroup(Some(by))) } }
+            } }
+            @if has_rest { th.figure.culprit { "all others" } }
         };
-        let rest = has_rest.then(|| html!("<th class=\"figure culprit\">all others</th>"));
-        let head = html!("<th>VICTIM</th><th class=figure>WAITED</th>{}{}", heads, rest);
+        let cell = |victim: &Victim, cause: Cause, is_counted: &dyn Fn(&Share) -> bool| {
+            let ns = total_ns(&victim.causes, is_counted);
+            let share = share_of(victim, ns);
+            html! { @if ns == 0 { td {} } @else {
+                td.figure.heat.(cause.name()) style={ "--share:" (Coord(45.0 * share)) "%" } {
+                    (duration(ns)) " " small { (percent(share, 0)) }
+                }
+            } }
+        };
+        let rows = html! { @for victim in self.victims() { tr {
+            td { (printable(&victim.subject)) }
+            td.figure { (show::time(victim.wait_ns)) }
+            @for &column in &columns { (cell(victim, column.0, &|share| (share.cause, &share.by) == column)) }
+            @if has_rest { (cell(victim, Cause::Unknown, &|share| !columns.contains(&(share.cause, &share.by)))) }
+        } } };
         let is_unjudged = self.victims().iter().any(|victim| victim.verdict.is_none());
         let doubt =
             is_unjudged.then(|| "Without a verdict, whoever held the CPU may be innocent.".into());
         let notes =
             paragraphs("note", doubt.into_iter().chain(explain::hidden_victims(self.report)));
-        Some(html!("{}{}", framed(head, each(self.victims(), row)), notes))
+        Some(html! { (framed(head, rows)) (notes) })
     }
 
-    pub fn other_victims(&self) -> Option<Html> {
+    pub fn other_victims(&self) -> Option<Markup> {
         let others = self.victims().iter().enumerate().take(MAX_DRAWN).skip(1);
-        let one = |(rank, victim): (usize, &Victim)| {
-            html!(
-                "<details class=victim><summary>{}</summary>{}{}{}{}<p><code>{}</code></p></details>",
-                explain::verdict(victim),
-                next(victim),
-                figures(victim),
-                self.chart(rank, "short"),
-                self.reasons(victim),
-                self.words.command_for(victim)
-            )
-        };
-        (self.victims().len() > 1 && self.report.victim.wait_ns.is_some())
-            .then(|| each(others, one))
+        (self.victims().len() > 1 && self.report.victim.wait_ns.is_some()).then(|| {
+            html! { @for (rank, victim) in others { details.victim {
+                summary { (explain::verdict(victim)) }
+                (next(victim)) (figures(victim)) (self.chart(rank, "short")) (self.reasons(victim))
+                p { code { (self.words.command_for(victim)) } }
+            } } }
+        })
     }
 
     /// All have the same horizontal axis, so that they can be compared.
-    pub fn histograms(&self) -> Option<Html> {
+    pub fn histograms(&self) -> Option<Markup> {
         let profiles = || self.victims().iter().zip(&self.exhibits.profiles).take(MAX_DRAWN);
         let drawn = || profiles().filter(|(victim, _)| victim.p50_ns.is_some());
         let buckets = || drawn().flat_map(|(_, profile)| &profile.histogram);
@@ -276,19 +257,19 @@ impl<'a> Waits<'a> {
             }
             let (p50, p99) = (show::time(victim.p50_ns), show::time(victim.p99_ns));
             let waits = counted(victim.waits.unwrap_or(0), "wait");
-            let figures = html!("<span>{}, p50 {}, p99 {}</span>", waits, p50, p99);
+            let figures = html! { span { (waits) ", p50 " (p50) ", p99 " (p99) } };
             chart.draw("short", &printable(&victim.subject), figures)
         };
         let note = "How many waits had each length. Both scales are logarithmic, so that a few long waits stay in sight.";
-        Some(html!("<p class=note>{}</p><div class=grid>{}</div>", note, each(drawn(), one)))
+        Some(html! { p.note { (note) } .grid { @for chart in drawn().map(one) { (chart) } } })
     }
 }
 
-fn next(victim: &Victim) -> Html {
-    each(&victim.verdict, |verdict| html!("<p class=next><b>Next</b> {}</p>", verdict.next))
+fn next(victim: &Victim) -> Markup {
+    html! { @if let Some(verdict) = &victim.verdict { p.next { b { "Next" } " " (verdict.next) } } }
 }
 
-fn figures(victim: &Victim) -> Html {
+fn figures(victim: &Victim) -> Markup {
     tiles([
         ("threads", grouped(victim.group.threads)),
         ("ran", show::time(victim.time.map(|time| time.running_ns))),
@@ -307,5 +288,5 @@ fn key(victim: &Victim, cause: Cause) -> Option<(u64, (&'static str, String))> {
     let by = top.by.as_deref().filter(|&by| by != "/" && share >= 0.05 && top.ns > ns / 2);
     let mostly = if top.ns < ns { "mostly " } else { "" };
     let by = by.map(|by| format!(" ({mostly}{})", show::cgroup(Some(by)))).unwrap_or_default();
-    Some((ns, (colour(cause), format!("{cause} {}{by}", percent(share, 0)))))
+    Some((ns, (cause.name(), format!("{cause} {}{by}", percent(share, 0)))))
 }

@@ -10,7 +10,7 @@ use crate::jvm::recordings;
 use crate::support::{MS, Scratch, committed, shop};
 
 fn sections(page: &str) -> Vec<&str> {
-    page.split("<section id=").skip(1).map(|rest| rest.split_once('>').unwrap().0).collect()
+    page.split("<section id=\"").skip(1).map(|rest| rest.split_once('"').unwrap().0).collect()
 }
 
 /// The page without its tags, in which each run of spaces is one.
@@ -20,7 +20,7 @@ fn words(page: &str) -> String {
 }
 
 fn data(page: &str) -> Value {
-    let (_, rest) = page.split_once("id=data>").unwrap();
+    let (_, rest) = page.split_once(r#"type="application/json">"#).unwrap();
     serde_json::from_str(rest.split_once("</script>").unwrap().0).unwrap()
 }
 
