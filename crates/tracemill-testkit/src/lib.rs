@@ -22,7 +22,10 @@
 //! let (bytes, truth) = Simulation { seed: 7, ..Simulation::default() }.record(Options::new());
 //! assert!(truth.waits.iter().all(|wait| wait.start_ns < wait.end_ns));
 //! ```
+//!
+//! A [`cfs::Host`] does so too, but schedules as Linux does, with weights, priorities and quotas.
 
+pub mod cfs;
 mod encoder;
 mod file;
 pub mod jfr;

@@ -13,6 +13,7 @@ pub const CGROUP: u32 = 19;
 pub const CALLCHAIN_DEFERRED: u32 = 22;
 pub const HEADER_ATTR: u32 = 64;
 pub const HEADER_TRACING_DATA: u32 = 66;
+pub const EVENT_TYPE: u32 = 65;
 pub const FINISHED_ROUND: u32 = 68;
 pub const ID_INDEX: u32 = 69;
 pub const HEADER_FEATURE: u32 = 80;

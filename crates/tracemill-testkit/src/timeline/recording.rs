@@ -102,6 +102,14 @@ impl<W: Write + Seek> Recording<W> {
         self.output.perf_record(self.record.begin_record(kind, misc).raw(body).end_record());
     }
 
+    /// Writes a note of tracemill's recorder: a tag and three words, as in docs/formats/perf.md.
+    pub fn note(&mut self, time_ns: u64, words: [u64; 4], text: &str) {
+        let mut body = [*b"tracemil", time_ns.to_le_bytes()].concat();
+        body.extend(words.into_iter().flat_map(u64::to_le_bytes).chain(text.bytes()));
+        body.resize((body.len() + 1).next_multiple_of(8), 0);
+        self.raw_record(abi::EVENT_TYPE, 0, &body);
+    }
+
     /// Drops the next `records` of `cpu`, though they still move the timeline on. The one after
     /// them comes behind a LOST record, and closing LOST_SAMPLES records repeat the total.
     pub fn lose_next(&mut self, cpu: u32, records: u64) {

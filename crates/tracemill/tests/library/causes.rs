@@ -354,10 +354,10 @@ fn cpu_stat_decides_whether_a_listed_wait_may_be_throttling() {
         let mut t = options.record();
         t.thread(10, "web").cgroup("/web").running_on(0);
         t.thread(20, "hog").cgroup("/batch");
-        crate::support::note(&mut t, 0, [9, 0, 0, 0], "/web");
+        t.note(0, [9, 0, 0, 0], "/web");
         t.at(1_000 * MS).switch(10, State::Preempted, 20);
         t.at(1_080 * MS).switch(20, State::Sleeping, 10);
-        crate::support::note(&mut t, 1_081 * MS, [9, 1, 1, throttled_ns], "/web");
+        t.note(1_081 * MS, [9, 1, 1, throttled_ns], "/web");
         let (mut trace, selection, mut cause) = (open(&t.bytes()), in_cgroup("/web"), None);
         let waits = Waits::of(&mut trace, &selection, &Symbols::default()).unwrap();
         let listed = waits.each(|wait| {

@@ -13,7 +13,7 @@ use tracemill::sched::{Figures, GroupBy, Latency, LatencyOptions, MeterOptions};
 use tracemill_testkit::State::*;
 use tracemill_testkit::{Options, Recording, Simulation, Tracepoint};
 
-use crate::support::{MS, caused_ns, note, open, seeded};
+use crate::support::{MS, caused_ns, open, seeded};
 
 /// The figures after each round.
 fn rounds(bytes: &[u8], options: MeterOptions) -> Vec<Figures> {
@@ -27,13 +27,13 @@ fn totals(bytes: &[u8]) -> Figures {
 }
 
 fn reading(t: &mut Recording, time_ns: u64, path: &str, throttled_ns: u64) {
-    note(t, time_ns, [9, 0, 0, throttled_ns], path);
-    note(t, time_ns, [11, 0, 0, 0], "");
+    t.note(time_ns, [9, 0, 0, throttled_ns], path);
+    t.note(time_ns, [11, 0, 0, 0], "");
 }
 
 /// Records that the cgroups `paths` have no CPU limit.
 fn unlimited(t: &mut Recording, paths: &[&str]) {
-    paths.iter().for_each(|path| note(t, 0, [8, 0, 0, 0], path));
+    paths.iter().for_each(|path| t.note(0, [8, 0, 0, 0], path));
 }
 
 /// `/api` has a quota, and from 1 s on waits 80 ms of each of `periods` periods while a hog runs.
@@ -42,7 +42,7 @@ fn throttled(periods: u64, after: impl Fn(&mut Recording, u64)) -> [u64; 3] {
     let mut t = Options::new().record();
     t.thread(10, "api").cgroup("/api").running_on(0);
     t.thread(20, "hog").cgroup("/batch");
-    note(&mut t, 0, [8, 20 * MS, 100 * MS, 0], "/api");
+    t.note(0, [8, 20 * MS, 100 * MS, 0], "/api");
     reading(&mut t, 0, "/api", 0);
     for period in 1..=periods {
         t.at((920 + 100 * period) * MS).switch(10, Preempted, 20);
@@ -81,11 +81,11 @@ fn stalls_that_no_reading_follows_are_unknown() {
 fn a_removed_cgroups_stalls_are_known_up_to_its_last_reading() {
     let split = throttled(15, |t, period| match period {
         10 => read_after(t, period),
-        12 => note(t, 2_201 * MS, [9, 0, 0, 960 * MS], "/api"),
+        12 => t.note(2_201 * MS, [9, 0, 0, 960 * MS], "/api"),
         15 => {
             let (removed, api_id) = (10, 2);
-            note(t, 2_501 * MS, [removed, api_id, 0, 0], "");
-            note(t, 2_502 * MS, [11, 0, 0, 0], "");
+            t.note(2_501 * MS, [removed, api_id, 0, 0], "");
+            t.note(2_502 * MS, [11, 0, 0, 0], "");
         }
         _ => {}
     });
@@ -171,7 +171,7 @@ fn the_kernels_count_of_throttling_goes_to_the_long_stalls() {
     t.thread(10, "api").cgroup("/pod/api").running_on(0);
     t.thread(11, "log").cgroup("/pod/log");
     t.thread(20, "hog").cgroup("/batch");
-    note(&mut t, 0, [8, 20 * MS, 100 * MS, 0], "/pod");
+    t.note(0, [8, 20 * MS, 100 * MS, 0], "/pod");
     unlimited(&mut t, &["/pod/api", "/pod/log"]);
     reading(&mut t, 0, "/pod", 500 * MS);
     // The hog takes 4 ms. Then the quota stops both cgroups for 80 ms, which the kernel counts once.
@@ -201,7 +201,7 @@ fn starvation_shows_while_it_lasts_and_a_loss_ends_it() {
     unlimited(&mut t, &["/web"]);
     t.at(1_000 * MS).switch(10, Preempted, 20);
     t.at(3_000 * MS).irq_entry(1, "disk").irq_exit(1);
-    note(&mut t, 3_000 * MS, [11, 0, 0, 0], "");
+    t.note(3_000 * MS, [11, 0, 0, 0], "");
     t.at(3_001 * MS).irq_entry(1, "disk").irq_exit(1);
     t.at(4_000 * MS).lost(7);
     t.at(5_000 * MS).switch(20, Preempted, 10);

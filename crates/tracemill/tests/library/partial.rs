@@ -7,7 +7,7 @@ use tracemill::{Summary, View};
 use tracemill_testkit::State::*;
 use tracemill_testkit::{Options, Recording, Scope, Tracepoint};
 
-use crate::support::{MS, committed, latency, note, one_wait, open, open_all, row};
+use crate::support::{MS, committed, latency, one_wait, open, open_all, row};
 
 fn recorded(name: &str, view: View) -> Latency {
     let bytes = std::fs::read(committed(&format!("tests/partial-views/{name}.data.zst"))).unwrap();
@@ -109,10 +109,10 @@ fn following_threads() -> Recording {
 #[test]
 fn runs_reach_from_the_recorders_start_and_to_its_end() {
     let mut t = following_threads();
-    note(&mut t, 100 * MS, [13, 0, 0, 0], "");
+    t.note(100 * MS, [13, 0, 0, 0], "");
     t.at(130 * MS).switch_out(10, false);
     t.at(150 * MS).switch_in(11);
-    note(&mut t, 200 * MS, [13, 0, 0, 0], "");
+    t.note(200 * MS, [13, 0, 0, 0], "");
     let report = latency(&t.bytes());
     assert_eq!([10, 11].map(|tid| row(&report, tid).run_ns), [Some(30 * MS), Some(50 * MS)]);
     assert_eq!(report.coverage.duration_ns(), 100 * MS);
@@ -173,7 +173,7 @@ fn switches_that_name_no_cpu_are_put_on_none() {
 fn another_recorders_presence_stretches_no_run() {
     let options = || Options::new().clock_data(1_700_000_000_000 * MS, 0);
     let mut quiet = options().scope(Scope::Threads(vec![10])).switch_events().record();
-    note(&mut quiet, 9_000 * MS, [13, 0, 0, 0], "");
+    quiet.note(9_000 * MS, [13, 0, 0, 0], "");
     let traces = [&one_wait(options(), MS)[..], &quiet.bytes()];
     let mut both = open_all(Default::default(), &traces).unwrap();
     let report = Latency::of(&mut both, &LatencyOptions::default()).unwrap();

@@ -128,14 +128,6 @@ pub fn one_wait(options: Options, start_ns: u64) -> Vec<u8> {
     t.bytes()
 }
 
-/// A recorder's note, as docs/formats/perf.md lays it out.
-pub fn note(t: &mut Recording, time_ns: u64, words: [u64; 4], text: &str) {
-    let mut body = [*b"tracemil", time_ns.to_le_bytes()].concat();
-    body.extend(words.into_iter().flat_map(u64::to_le_bytes).chain(text.bytes()));
-    body.resize((body.len() + 1).next_multiple_of(8), 0);
-    t.raw_record(65, 0, &body);
-}
-
 pub fn packets(trace: &mut Trace) -> Vec<Packet> {
     let mut packets = Vec::new();
     let keep = |_, packet| {

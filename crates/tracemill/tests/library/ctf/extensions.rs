@@ -10,7 +10,7 @@ use tracemill_testkit::{Options, Scope};
 
 use super::support::{FORMATS, Folder, Packet, converted};
 use crate::support::{
-    MS, collect, losses, note, one_wait, open, packets, row, time, times, wait_and_run,
+    MS, collect, losses, one_wait, open, packets, row, time, times, wait_and_run,
 };
 
 const WALL_NS: u64 = 1_700_000_000_000 * MS;
@@ -90,12 +90,12 @@ fn lengths_that_were_copied_from_another_trace_mean_nothing() {
 fn recording() -> Vec<u8> {
     let mut t = Options::new().clock_data(WALL_NS, MS).record();
     t.thread(10, "web").cgroup("/shop/web");
-    note(&mut t, 0, [8, 20 * MS, 100 * MS, 0], "/shop");
-    note(&mut t, 0, [6, 10, 1, 0], "");
+    t.note(0, [8, 20 * MS, 100 * MS, 0], "/shop");
+    t.note(0, [6, 10, 1, 0], "");
     for round in 1..1000 {
         wait_and_run(&mut t, 10, round * 10 * MS, 2 * MS);
-        note(&mut t, round * 10 * MS + MS, [9, round, round / 2, round * MS], "/shop");
-        note(&mut t, round * 10 * MS + MS, [11, 0, 0, 0], "");
+        t.note(round * 10 * MS + MS, [9, round, round / 2, round * MS], "/shop");
+        t.note(round * 10 * MS + MS, [11, 0, 0, 0], "");
     }
     t.bytes()
 }
@@ -150,7 +150,7 @@ fn a_copy_of_some_times_has_no_run_outside_them() {
     let mut t = Options::new().scope(Scope::Threads(vec![10])).switch_events().record();
     t.thread(10, "busy");
     for start_ns in (1..10).map(|turn| turn * 10 * MS) {
-        note(&mut t, start_ns, [13, 0, 0, 0], "");
+        t.note(start_ns, [13, 0, 0, 0], "");
         t.at(start_ns + MS).switch_in(10);
         t.at(start_ns + 5 * MS).switch_out(10, false);
     }
