@@ -116,11 +116,11 @@ fn without_quotas_whoever_held_the_cpu_is_no_culprit() {
 }
 
 proptest! {
-    #![proptest_config(seeded(12))]
+    #![proptest_config(seeded(48))]
 
     #[test]
     fn causes_are_those_of_explain(seed: u64, waking_only: bool) {
-        let simulation = Simulation { seed, waking_only, interrupts: true, early_wakings: false, forks: false, ..Simulation::default() };
+        let simulation = Simulation { seed, waking_only, interrupts: true, ..Simulation::default() };
         let (bytes, _) = simulation.record(Options::new());
         let figures = totals(&bytes);
         prop_assert_eq!(figures.cgroups.len(), 3);

@@ -21,12 +21,14 @@ pub(super) struct CgroupKey(u64);
 
 impl CgroupKey {
     const THREAD: u64 = 1 << 63;
+    /// With `THREAD`: it was woken just before it left its CPU, so it may as well be asleep.
+    const UNSURE: u64 = 1 << 62;
 
     #[inline(always)]
     fn of(machine: &Machine, thread: ThreadId) -> Self {
         match machine[thread].cgroup {
             0 => Self(Self::THREAD | u64::from(thread.0)),
-            id => Self(id & !Self::THREAD),
+            id => Self(id & !(Self::THREAD | Self::UNSURE)),
         }
     }
 
@@ -170,6 +172,10 @@ impl Queues {
         for queue in queues.iter_mut().filter(|queue| is_chosen(queue)) {
             let (cgroup, start_ns) =
                 (queue.cgroup, std::mem::replace(&mut queue.since_ns, *charged_ns));
+            if cgroup.0 & CgroupKey::UNSURE != 0 {
+                queue.charges.clear();
+                continue;
+            }
             // No quota has stopped a cgroup on a CPU that it holds.
             if Some(cgroup) != *holder && self.quotas.wants(*charged_ns - start_ns) {
                 self.quotas.add(Stall::new(
@@ -198,6 +204,18 @@ impl Queues {
                     (self.spare.pop().unwrap_or_default(), &mut self.cpus[cpu as usize]);
                 cpu.queues.push(Queue { cgroup, threads: 1, since_ns: cpu.charged_ns, charges });
             }
+        }
+    }
+
+    /// Makes the charges of an unsure thread count, now that it turns out to have been waiting.
+    #[inline(always)]
+    fn confirm(&mut self, thread: ThreadId) {
+        if let Some(Some((cpu, key))) = self.places.get_mut(thread.index())
+            && key.0 & CgroupKey::UNSURE != 0
+        {
+            let queues = self.cpus[*cpu as usize].queues.iter_mut();
+            queues.filter(|it| it.cgroup == *key).for_each(|it| it.cgroup.0 ^= CgroupKey::UNSURE);
+            key.0 ^= CgroupKey::UNSURE;
         }
     }
 
@@ -258,11 +276,14 @@ impl Observer for Queues {
         // A charge cannot be taken back, so a wait on a CPU that is only a guess has no cause.
         let is_guessed = !machine.tables.has_migrations && thread.is_on_former_cpu();
         if is_waiting && !is_guessed && now_ns >= self.blind_ns {
-            self.join(id, CgroupKey::of(machine, id), thread.cpu, now_ns);
+            let unsure = CgroupKey(CgroupKey::THREAD | CgroupKey::UNSURE | u64::from(id.0));
+            let key = if thread.is_waiting() { CgroupKey::of(machine, id) } else { unsure };
+            self.join(id, key, thread.cpu, now_ns);
         }
     }
 
     fn moved(&mut self, machine: &Machine, thread: ThreadId) {
+        self.confirm(thread);
         if let Some(cgroup) = self.leave(thread, machine.now_ns) {
             self.join(thread, cgroup, machine[thread].cpu, machine.now_ns);
         }
@@ -270,6 +291,7 @@ impl Observer for Queues {
 
     #[inline(always)]
     fn waited(&mut self, machine: &Machine, wait: Wait) {
+        self.confirm(wait.thread);
         let (queued_as, length_ns) =
             (self.leave(wait.thread, machine.now_ns), machine.now_ns - wait.start_ns);
         if wait.kind.is_some() {

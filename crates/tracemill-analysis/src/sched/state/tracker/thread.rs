@@ -150,7 +150,7 @@ impl Thread {
 
     /// Whether it is known to be waiting, which an early wakeup leaves open.
     #[inline(always)]
-    pub(super) fn is_waiting(&self) -> bool {
+    pub fn is_waiting(&self) -> bool {
         matches!(self.wait(), Some((kind, _)) if kind == WaitKind::Preemption || self.wake != Wake::Early)
     }
 }
