@@ -32,8 +32,8 @@ impl Items {
 }
 
 impl Buffers {
-    pub fn new(most_spare: usize) -> Self {
-        let (recycler, spare) = sync_channel(most_spare);
+    pub fn new(max_spare: usize) -> Self {
+        let (recycler, spare) = sync_channel(max_spare);
         Self { recycler, spare }
     }
 

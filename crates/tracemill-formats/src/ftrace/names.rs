@@ -32,7 +32,7 @@ enum Source {
 /// The names that one ring has reported. Rings are read out of order, so none can rely on another.
 pub struct NameCache {
     names: FxHashMap<u32, Comm>,
-    most: usize,
+    max_names: usize,
 }
 
 /// The lines of `saved_cmdlines`: a tid and a name each.
@@ -94,18 +94,23 @@ fn program(payload: &[u8], path: Range<usize>) -> Option<Comm> {
 
 impl NameCache {
     pub fn new(rings: usize) -> Self {
-        Self { names: FxHashMap::default(), most: MAX_REMEMBERED / rings.max(1) }
+        Self { names: FxHashMap::default(), max_names: MAX_REMEMBERED / rings.max(1) }
     }
 
     /// Puts an update before each of `entries` that has a new name.
-    pub fn tell(&mut self, types: &Types, block: &[u8], Items { entries, sidebands }: &mut Items) {
+    pub fn add_updates(
+        &mut self,
+        types: &Types,
+        block: &[u8],
+        Items { entries, sidebands }: &mut Items,
+    ) {
         let mut news = Vec::new();
         for (index, entry) in entries.iter().enumerate() {
             for naming in types.extra(entry).map_or(&[][..], |extra| &extra.naming) {
                 let payload = &block[entry.payload as usize..entry.end as usize];
                 let Some((tid, name)) = naming.read(payload) else { continue };
                 if self.names.get(&tid) != Some(&name) {
-                    if self.names.len() >= self.most {
+                    if self.names.len() >= self.max_names {
                         self.names.clear();
                     }
                     self.names.insert(tid, name);

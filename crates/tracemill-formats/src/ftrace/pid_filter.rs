@@ -79,11 +79,11 @@ impl Evidence {
         self.cpu = Cpu::default();
     }
 
-    pub fn add(&mut self, clue: &SchedFields, ticks: u64, payload: &[u8]) -> Option<()> {
+    pub fn add(&mut self, fields: &SchedFields, ticks: u64, payload: &[u8]) -> Option<()> {
         if self.pairs.len().max(self.shown.len()).max(self.hidden.len()) >= MAX_PAIRS {
             return None;
         }
-        match clue {
+        match fields {
             SchedFields::Wakeup { running } => self.see_running(running.read(payload)?),
             SchedFields::Runtime { running } => {
                 self.shown.insert(running.read(payload)?);

@@ -47,7 +47,7 @@ pub struct Ring {
     prefix: Vec<u8>,
     /// By the id of a tracepoint, the index of its type plus one.
     indices: Vec<u32>,
-    told: NameCache,
+    names: NameCache,
     statistics: Statistics,
     /// The time of its latest event.
     latest_ns: Option<u64>,
@@ -116,7 +116,7 @@ impl Ring {
             ),
             prefix: Types::block_prefix(layout, instance),
             indices: Vec::new(),
-            told: NameCache::new(rings),
+            names: NameCache::new(rings),
             statistics: statistics.copied().unwrap_or_default(),
             latest_ns: None,
             gaps: Vec::new(),
@@ -161,7 +161,7 @@ impl Ring {
         self.report(shared);
         shared.types.mark_outsiders(&bytes, &mut items.entries);
         shared.types.complete(&mut bytes, &mut items.entries, &shared.timing);
-        self.told.tell(&shared.types, &bytes, &mut items);
+        self.names.add_updates(&shared.types, &bytes, &mut items);
         Some(shared.buffers.run(bytes, items))
     }
 

@@ -93,7 +93,9 @@ impl Survey {
                 |of| SchedFields::of(&of),
                 |step| {
                     match step {
-                        Step::Event(clue, ticks, payload) => _ = evidence.add(clue, ticks, payload),
+                        Step::Event(fields, ticks, payload) => {
+                            _ = evidence.add(fields, ticks, payload)
+                        }
                         Step::Break => evidence.restart(),
                     }
                     false

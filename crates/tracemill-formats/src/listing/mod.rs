@@ -4,12 +4,12 @@ mod babeltrace;
 mod columns;
 mod json;
 mod json_values;
+mod ordered;
 mod perf_script;
 mod pipeline;
 mod reading;
 mod text;
 mod threads;
-mod turns;
 
 use std::io::Write;
 

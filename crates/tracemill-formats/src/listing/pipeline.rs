@@ -10,7 +10,7 @@ use std::sync::mpsc::{Receiver, sync_channel};
 
 use tracemill_model::{Batch, Context, Error, Item, Result, Text, Trace, TraceInfo, Types, joined};
 
-use super::turns::OrderedWriter;
+use super::ordered::OrderedWriter;
 use super::{Format, LineContext, Lines, Listed, Listing};
 use crate::sieve::{Filter, Sieve};
 
@@ -45,15 +45,15 @@ pub(super) fn run<L: Lines>(
         sieve.filter.contexts.fill(Context::with_mappings());
     }
     let infos = &trace.infos().to_vec();
-    let turns = OrderedWriter::new(out);
+    let ordered = OrderedWriter::new(out);
 
     let workers = std::thread::scope(|scope| {
         let start = |_| {
-            let (lines, text, turns) = (L::default(), Text::default(), &turns);
+            let (lines, text, ordered) = (L::default(), Text::default(), &ordered);
             let filter = sieve.filter.clone();
             let worker = Worker { listing, infos, filter, lines, text, events: 0 };
             let (sender, jobs) = sync_channel(BACKLOG);
-            (sender, scope.spawn(move || worker.run(jobs, turns)))
+            (sender, scope.spawn(move || worker.run(jobs, ordered)))
         };
         let (senders, workers): (Vec<_>, Vec<_>) = (0..count).map(start).unzip();
         while let Some(batch) = sieve.read(trace)? {
@@ -66,7 +66,7 @@ pub(super) fn run<L: Lines>(
         let join = |worker: std::thread::ScopedJoinHandle<'_, _>| joined(worker.join());
         Ok::<_, Error>(workers.into_iter().map(join).collect::<Vec<_>>())
     })?;
-    turns.into_result().map_err(Error::Output)?;
+    ordered.into_result().map_err(Error::Output)?;
 
     let events = workers.iter().map(|worker| worker.events).sum();
     workers.into_iter().for_each(|worker| sieve.filter.absorb(worker.filter));
@@ -75,7 +75,7 @@ pub(super) fn run<L: Lines>(
 }
 
 impl<L: Lines> Worker<'_, L> {
-    fn run(mut self, jobs: Receiver<Job>, turns: &OrderedWriter<'_>) -> Self {
+    fn run(mut self, jobs: Receiver<Job>, ordered: &OrderedWriter<'_>) -> Self {
         for (number, job) in jobs.into_iter().enumerate() {
             let (batch, is_taken) = &*job;
             if is_taken.swap(true, Ordering::Relaxed) {
@@ -84,9 +84,9 @@ impl<L: Lines> Worker<'_, L> {
             }
             let mut items = batch.items();
             while !self.format(&mut items, batch.types()) {
-                turns.write_part(number, &mut self.text, self.lines.take_seam());
+                ordered.write_part(number, &mut self.text, self.lines.take_seam());
             }
-            if !turns.finish(number, &mut self.text, self.lines.take_seam()) {
+            if !ordered.finish(number, &mut self.text, self.lines.take_seam()) {
                 break;
             }
         }

@@ -307,7 +307,7 @@ impl Stream {
         let (order, alignment) = (of.order, of.event_alignment());
         let (channel, cpu, is_for_analysis) =
             (&*self.channel, self.file.cpu, shared.is_for_analysis);
-        let least_slip = if of.pointer_size == 4 { LOW_MASK - MAX_SLIP_CYCLES } else { u64::MAX };
+        let min_slip = if of.pointer_size == 4 { LOW_MASK - MAX_SLIP_CYCLES } else { u64::MAX };
         let (mut cycles, mut next) = (self.cycles, *at);
         let stop = loop {
             if next == end {
@@ -335,7 +335,7 @@ impl Stream {
                 break Some(Stop::WrongSize(stated, length));
             }
             let mut step = header.low.wrapping_sub(cycles) & LOW_MASK;
-            if step > least_slip && header.cycles.is_none() && header.low < cycles & LOW_MASK {
+            if step > min_slip && header.cycles.is_none() && header.low < cycles & LOW_MASK {
                 shared.has_slipped = true;
                 step *= u64::from(!shared.corrects_slips);
             }

@@ -38,7 +38,7 @@ pub struct Timeline {
     /// Whether the anchor is from after the latest loss.
     is_anchored: bool,
     /// The longest step since the anchor that may be a step back, and the ticks that it led to.
-    longest_step: Option<(u64, u64)>,
+    max_step: Option<(u64, u64)>,
     /// The records that are held, and those of them from before the latest loss.
     held_count: (u64, u64),
     /// A loss that ends at the next record.
@@ -64,7 +64,7 @@ impl Timeline {
             anchor: None,
             line: Line::default(),
             is_anchored: false,
-            longest_step: None,
+            max_step: None,
             held_count: (0, 0),
             loss: None,
             first_ns: None,
@@ -87,7 +87,7 @@ impl Timeline {
         self.ticks = self.ticks.wrapping_add(step);
         if step > WRAP / 2 {
             self.is_holding = true;
-            self.longest_step = self.longest_step.max(Some((step, self.ticks)));
+            self.max_step = self.max_step.max(Some((step, self.ticks)));
         }
         self.ticks
     }
@@ -127,7 +127,7 @@ impl Timeline {
         let anchor = Anchor { ticks: add_wraps(found.ticks, wraps), uptime };
         let line = self.scale.line(anchor);
         // The ticks from which on the records count back from the new anchor.
-        let turn = match self.longest_step {
+        let turn = match self.max_step {
             _ if !self.is_anchored => 0,
             Some((_, ticks)) if wraps < 0 => ticks,
             _ => u64::MAX,
@@ -193,7 +193,7 @@ impl Timeline {
 
     /// `place` gives the final ticks and the time of each.
     fn release_held(&mut self, place: impl Fn(u64) -> (u64, u64)) -> Result<()> {
-        (self.held_count, self.longest_step) = ((0, 0), None);
+        (self.held_count, self.max_step) = ((0, 0), None);
         while let Some(record) = self.held.pop()? {
             if record.what == Record::LOSS {
                 self.loss = Some(self.loss.unwrap_or(0).saturating_add(record.data));

@@ -105,7 +105,7 @@ impl Recorder {
         let setup = Setup {
             command: options.command.as_mut(),
             is_command_only: is_command_subject && !options.capture.scheduling,
-            longest_round: options.max_bytes.map_or(usize::MAX, |bytes| (bytes / 16) as usize),
+            max_round: options.max_bytes.map_or(usize::MAX, |bytes| (bytes / 16) as usize),
             ..Setup::default()
         };
         let (mut session, child) = Session::start(&options.capture, setup)?;

@@ -7,9 +7,9 @@ use rustix::io::Errno;
 use tracemill_formats::perf_writer::{Description, Note, Records};
 use tracemill_model::{Error, IdMap, Result};
 
+use super::names::ThreadNames;
 use super::plan::Plan;
 use super::records::{TRAILER, half, header, set_word, word};
-use super::thread_names::ThreadNames;
 use crate::kernel::event::{self, PerfEvent, PerfScope};
 use crate::kernel::ring::Ring;
 use crate::kernel::{self, refusal};
@@ -19,7 +19,7 @@ use crate::kernel::{self, refusal};
 pub struct Drain {
     /// The id that is stored for each of the kernel's.
     ids: IdMap<u64>,
-    pub thread_names: Option<ThreadNames>,
+    pub names: Option<ThreadNames>,
     /// Cgroups that the kernel has said are new.
     pub new_cgroups: Vec<u64>,
     pub counts: Counts,
@@ -277,10 +277,7 @@ impl CpuBuffer {
                 sys::PERF_RECORD_FORK => {
                     let (tid, parent_tid, time_ns) =
                         (half(record, 16), half(record, 20), word(record, 24));
-                    drain
-                        .thread_names
-                        .iter_mut()
-                        .for_each(|thread_names| thread_names.born(tid, parent_tid, time_ns));
+                    drain.names.iter_mut().for_each(|names| names.born(tid, parent_tid, time_ns));
                 }
                 sys::PERF_RECORD_LOST => {
                     let Some(count) = self.events_among(word(record, 16), plan) else {
@@ -309,8 +306,8 @@ impl Drain {
     #[inline(always)]
     fn saw(&mut self, tid: u32) {
         self.counts.events += 1;
-        if let Some(thread_names) = &mut self.thread_names {
-            thread_names.saw(tid);
+        if let Some(names) = &mut self.names {
+            names.saw(tid);
         }
     }
 }

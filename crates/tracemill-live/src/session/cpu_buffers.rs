@@ -24,7 +24,7 @@ const MAX_RING_BYTES: usize = 1 << 30;
 const MAX_ATTEMPTS: usize = 4;
 
 /// A [`Target`] that has been found.
-pub enum ResolvedTarget {
+pub enum Scope {
     Machine,
     Cgroup(File),
     Tree(u32),
@@ -32,7 +32,7 @@ pub enum ResolvedTarget {
     Children,
 }
 
-impl ResolvedTarget {
+impl Scope {
     pub fn of(target: &Target) -> Result<Self> {
         match target {
             Target::Machine => Ok(Self::Machine),
@@ -107,7 +107,7 @@ pub fn process(pid: u32) -> Result<u32> {
 
 pub struct CpuBuffers {
     pub plan: Plan,
-    pub reach: ResolvedTarget,
+    pub scope: Scope,
     pub drain: Drain,
     by_cpu: BTreeMap<u32, CpuBuffer>,
     /// The kernel allows locked memory by the CPUs that are online, so the others get no ring yet.
@@ -117,11 +117,11 @@ pub struct CpuBuffers {
 
 impl CpuBuffers {
     /// Plans the events. None is open yet.
-    pub fn new(options: &CaptureOptions, has_timers: bool, reach: ResolvedTarget) -> Result<Self> {
+    pub fn new(options: &CaptureOptions, has_timers: bool, scope: Scope) -> Result<Self> {
         let cpus = cpus::that_are("online")?;
         let mut plan =
-            Plan::new(options, has_timers, reach.first(), cpus.first().copied().unwrap_or(0))?;
-        if matches!(reach, ResolvedTarget::Children) {
+            Plan::new(options, has_timers, scope.first(), cpus.first().copied().unwrap_or(0))?;
+        if matches!(scope, Scope::Children) {
             plan.start_on_exec();
         }
         let share =
@@ -133,21 +133,20 @@ impl CpuBuffers {
             _ => return Err(Error::Usage("a buffer must have from 1 byte to 1 GiB".into())),
         };
         let (drain, by_cpu, offline) = Default::default();
-        Ok(Self { plan, reach, drain, by_cpu, offline, ring_size })
+        Ok(Self { plan, scope, drain, by_cpu, offline, ring_size })
     }
 
-    /// Opens the events, disabled. A ring is emptied once it holds `longest_drain` bytes, or a
+    /// Opens the events, disabled. A ring is emptied once it holds `max_drain` bytes, or a
     /// quarter of its size. If it `may_shrink`, it is as large as may be locked.
-    pub fn open(&mut self, may_shrink: bool, longest_drain: usize) -> Result<()> {
+    pub fn open(&mut self, may_shrink: bool, max_drain: usize) -> Result<()> {
         let (cpus, mut attempts) = (cpus::that_are("online")?, 1);
-        let offline = self.reach.offline_cpus(&cpus)?;
+        let offline = self.scope.offline_cpus(&cpus)?;
         'again: loop {
             self.by_cpu.clear();
             self.offline.clear();
-            let threads = self.reach.threads();
-            let watched = self.reach.all(&threads);
-            self.plan
-                .wake_every((self.ring_size / 4).min(longest_drain / cpus.len()).max(256) as u32);
+            let threads = self.scope.threads();
+            let watched = self.scope.all(&threads);
+            self.plan.wake_every((self.ring_size / 4).min(max_drain / cpus.len()).max(256) as u32);
             self.plan.requirements.descriptors = (cpus.len() + offline.len())
                 * (1 + watched.len() * (self.plan.tracepoints.len() + 1));
             for &cpu in &cpus {
@@ -180,7 +179,7 @@ impl CpuBuffers {
                 }
             }
             // A thread that is newer than the list may or may not have inherited the events.
-            if self.reach.threads().is_subset(&threads) {
+            if self.scope.threads().is_subset(&threads) {
                 return Ok(());
             } else if attempts == MAX_ATTEMPTS {
                 let notice = "the process kept making threads while it was being attached to, so \
@@ -193,7 +192,7 @@ impl CpuBuffers {
     }
 
     pub fn enable(&self) -> Result<()> {
-        if matches!(self.reach, ResolvedTarget::Children) {
+        if matches!(self.scope, Scope::Children) {
             return Ok(());
         }
         self.offline.values().try_for_each(|events| events.enable(&self.plan))?;
@@ -235,7 +234,7 @@ impl CpuBuffers {
             .values_mut()
             .for_each(|cpu_buffer| cpu_buffer.close(&self.plan, &mut self.drain, out));
         for cpu in cpus::that_are("online")? {
-            if self.by_cpu.get(&cpu).is_none_or(|cpu_buffer| self.reach.has_ended(cpu, cpu_buffer))
+            if self.by_cpu.get(&cpu).is_none_or(|cpu_buffer| self.scope.has_ended(cpu, cpu_buffer))
             {
                 self.drain.gap(cpu, checked_ns, out);
             }
@@ -248,8 +247,8 @@ impl CpuBuffers {
         let online = cpus::that_are("online")?;
         let has_ended = |cpu: &u32, cpu_buffer: &mut CpuBuffer| {
             let is_quiet = !std::mem::take(&mut cpu_buffer.is_alive);
-            let is_offline = !online.contains(cpu) && self.reach.view() != View::Threads;
-            is_offline || (is_quiet && self.reach.has_ended(*cpu, cpu_buffer))
+            let is_offline = !online.contains(cpu) && self.scope.view() != View::Threads;
+            is_offline || (is_quiet && self.scope.has_ended(*cpu, cpu_buffer))
         };
         let ended: Vec<_> = self.by_cpu.extract_if(.., has_ended).collect();
         for (_, mut cpu_buffer) in ended {
@@ -273,12 +272,12 @@ impl CpuBuffers {
 
     /// CpuBuffers a CPU that has come online, with as large a ring as may still be locked.
     fn tap_late(&mut self, cpu: u32) -> Option<CpuBuffer> {
-        let Self { plan, reach, drain, offline, .. } = self;
+        let Self { plan, scope, drain, offline, .. } = self;
         let mut size = self.ring_size;
         loop {
-            let tapped = match reach.view() {
+            let tapped = match scope.view() {
                 View::Threads => offline.get_mut(&cpu)?.map(plan, None, size, drain),
-                _ => CpuBuffer::open(plan, &[reach.first()], cpu, size, drain),
+                _ => CpuBuffer::open(plan, &[scope.first()], cpu, size, drain),
             };
             match tapped {
                 Err(Failure::Map(_)) if size > MIN_DEFAULT_RING_BYTES => size /= 2,

@@ -4,11 +4,11 @@
 mod cgroups;
 mod cpu_buffer;
 mod cpu_buffers;
+mod names;
 mod options;
 mod plan;
 mod records;
 mod stopper;
-mod thread_names;
 
 use std::io::{self, Read};
 use std::os::fd::AsFd;
@@ -25,12 +25,12 @@ use tracemill_model::{
 use self::cgroups::Cgroups;
 pub use self::cpu_buffer::Counts;
 pub use self::cpu_buffers::process;
-use self::cpu_buffers::{CpuBuffers, ResolvedTarget};
+use self::cpu_buffers::{CpuBuffers, Scope};
+use self::names::ThreadNames;
 pub use self::options::{CaptureOptions, Target};
 pub use self::records::copy_from;
 use self::stopper::ExitWatch;
 pub use self::stopper::{StopSignal, Stopper};
-use self::thread_names::ThreadNames;
 use crate::kernel::cgroupfs::Hierarchy;
 use crate::kernel::{event, now_ns, procfs};
 
@@ -51,12 +51,12 @@ pub struct Setup<'a> {
     /// Whether to add the names of threads and the timers of quotas, which a monitor does without.
     pub is_whole: bool,
     /// Roughly the most bytes that a round should have.
-    pub longest_round: usize,
+    pub max_round: usize,
 }
 
 impl Default for Setup<'_> {
     fn default() -> Self {
-        Self { command: None, is_command_only: false, is_whole: true, longest_round: usize::MAX }
+        Self { command: None, is_command_only: false, is_whole: true, max_round: usize::MAX }
     }
 }
 
@@ -88,11 +88,11 @@ impl Session {
     /// Starts the events, and then any command.
     pub fn start(options: &CaptureOptions, setup: Setup<'_>) -> Result<(Self, Option<Child>)> {
         if !setup.is_command_only {
-            return Self::start_here(options, ResolvedTarget::of(&options.target)?, setup);
+            return Self::start_here(options, Scope::of(&options.target)?, setup);
         }
         // Children inherit the events of the thread that starts them, so it must start no others.
         std::thread::scope(|scope| {
-            let start = || Self::start_here(options, ResolvedTarget::Children, setup);
+            let start = || Self::start_here(options, Scope::Children, setup);
             let thread = std::thread::Builder::new().spawn_scoped(scope, start);
             let thread = thread.map_err(|cause| Error::io("a thread to start on", cause))?;
             joined(thread.join())
@@ -101,17 +101,17 @@ impl Session {
 
     fn start_here(
         options: &CaptureOptions,
-        reach: ResolvedTarget,
+        scope: Scope,
         setup: Setup<'_>,
     ) -> Result<(Self, Option<Child>)> {
         let alarm = StopSignal::new()?;
-        let mut cpu_buffers = CpuBuffers::new(options, setup.is_whole, reach)?;
+        let mut cpu_buffers = CpuBuffers::new(options, setup.is_whole, scope)?;
         let hierarchy = cpu_buffers.plan.has_cgroups().then(Hierarchy::find).flatten();
         // The kernel's paths are from the true root, and would not fit those of a partial mount.
         cpu_buffers.plan.names_cgroups = cpu_buffers.plan.has_cgroups()
-            && matches!(cpu_buffers.reach, ResolvedTarget::Machine)
+            && matches!(cpu_buffers.scope, Scope::Machine)
             && hierarchy.as_ref().is_some_and(|found| !found.is_partial);
-        cpu_buffers.open(options.buffer_bytes.is_none(), setup.longest_round)?;
+        cpu_buffers.open(options.buffer_bytes.is_none(), setup.max_round)?;
         event::make_room(alarm.as_fd(), SPARE_DESCRIPTORS).map_err(|cause| {
             Error::Refused(format!(
                 "the events leave no descriptors for reading names and cgroups: {cause}. Raise \
@@ -130,7 +130,7 @@ impl Session {
             None => {}
         }
         if setup.is_whole && procfs::is_ours() {
-            cpu_buffers.drain.thread_names = Some(ThreadNames::default());
+            cpu_buffers.drain.names = Some(ThreadNames::default());
         } else if setup.is_whole {
             notices.push(
                 "/proc is not that of this pid namespace, so only events name threads".into(),
@@ -148,8 +148,7 @@ impl Session {
         };
         let child = setup.command.map(spawn).transpose()?;
         tell_presence(&cpu_buffers, now_ns(), &mut prelude);
-        let followed =
-            if let ResolvedTarget::Tree(pid) = cpu_buffers.reach { Some(pid) } else { None };
+        let followed = if let Scope::Tree(pid) = cpu_buffers.scope { Some(pid) } else { None };
         let duration_ns = options.duration.and_then(|duration| duration.as_nanos().try_into().ok());
         let session = Self {
             description,
@@ -193,11 +192,7 @@ impl Session {
         self.cgroups
             .iter()
             .for_each(|cgroups| cgroups.restate(self.ticks_ns[0], &mut self.prelude));
-        self.cpu_buffers
-            .drain
-            .thread_names
-            .iter_mut()
-            .for_each(|thread_names| *thread_names = ThreadNames::default());
+        self.cpu_buffers.drain.names.iter_mut().for_each(|names| *names = ThreadNames::default());
     }
 
     /// Waits for the next round, and puts it in `out`. Returns false if there are no more.
@@ -227,11 +222,7 @@ impl Session {
         } else {
             self.cpu_buffers.drain(out);
         }
-        self.cpu_buffers
-            .drain
-            .thread_names
-            .iter_mut()
-            .for_each(|thread_names| thread_names.describe(out));
+        self.cpu_buffers.drain.names.iter_mut().for_each(|names| names.describe(out));
         if let Some(cgroups) = &mut self.cgroups {
             cgroups.take_changes(began_ns, out);
             if is_last || began_ns >= self.reviewed_ns + REVIEW_NS {
@@ -292,14 +283,14 @@ impl Session {
 
 /// What holds for a whole recording, and the mark that its events may follow.
 fn tell_constants(cpu_buffers: &CpuBuffers, out: &mut Records) {
-    out.note(0, &Note::View(cpu_buffers.reach.view()));
+    out.note(0, &Note::View(cpu_buffers.scope.view()));
     cpu_buffers.plan.symbols.iter().for_each(|symbol| out.update(0, symbol.clone()));
     out.note(0, &Note::Settled);
 }
 
 /// Only this shows how long a thread ran before its first switch, and after its last.
 fn tell_presence(cpu_buffers: &CpuBuffers, time_ns: u64, out: &mut Records) {
-    if cpu_buffers.plan.has_switches && cpu_buffers.reach.view() == View::Threads {
+    if cpu_buffers.plan.has_switches && cpu_buffers.scope.view() == View::Threads {
         out.update(time_ns, Update::Watching);
     }
 }

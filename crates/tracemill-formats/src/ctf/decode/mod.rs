@@ -265,7 +265,7 @@ impl<'a> Decoder<'a> {
 
     fn array(&mut self, array: &ArrayOp, base: usize) -> Result<(), Fault> {
         let (count, to) = (self.count(array.count)?, base + array.to as usize);
-        self.need(count.saturating_mul(array.least_bits))?;
+        self.need(count.saturating_mul(array.min_bits))?;
         let length = usize::try_from(count.saturating_mul(array.stride.into()))
             .map_err(|_| Fault::TooLarge)?;
         let start = if array.is_in_place { to } else { self.out.claim(length)? };

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tracemill_model::{Anchor, ByteOrder, Extent, Field, Int, Kind, Link, Location, Scope};
 
 use super::op::{ArrayOp, Count, NumberOp, Op, VariantOp, is_plain_copy};
-use super::phase::{Phase, is_bytewise, least_bits};
+use super::phase::{Phase, is_bytewise, min_bits};
 use crate::ctf::metadata::tsdl::unescaped;
 use crate::ctf::metadata::{
     Class, Encoding, Length, Meaning, Member, Number, Reference, Variant, Version,
@@ -300,13 +300,13 @@ impl<'a> Compiler<'a> {
             Some(bytes) if is_plain_copy(&element, stride) => self.copy(bytes as u32),
             _ => {
                 let to = self.claim(in_place.map_or(INDIRECT, |bytes| bytes as u32));
-                let (is_in_place, least_bits) = (in_place.is_some(), least_bits(class));
+                let (is_in_place, min_bits) = (in_place.is_some(), min_bits(class));
                 self.ops.push(Op::Array(Box::new(ArrayOp {
                     to,
                     count,
                     is_in_place,
                     stride,
-                    least_bits,
+                    min_bits,
                     element,
                 })));
             }

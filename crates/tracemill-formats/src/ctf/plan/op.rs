@@ -71,7 +71,7 @@ pub struct ArrayOp {
     pub is_in_place: bool,
     pub stride: u32,
     /// The fewest bits that an element can take.
-    pub least_bits: u64,
+    pub min_bits: u64,
     pub element: Vec<Op>,
 }
 

@@ -54,14 +54,14 @@ pub fn is_bytewise(class: &Class) -> bool {
     }
 }
 
-pub fn least_bits(class: &Class) -> u64 {
+pub fn min_bits(class: &Class) -> u64 {
     let fixed = |length: &Length| if let Length::Fixed(count) = length { *count } else { 0 };
     match class {
         Class::Number(number) => number.bits.unwrap_or(8),
         Class::Bytes { length, .. } => length.as_ref().map_or(1, fixed).saturating_mul(8),
-        Class::Array { element, length, .. } => fixed(length).saturating_mul(least_bits(element)),
-        Class::Struct(_) => class.children().map(least_bits).fold(0, u64::saturating_add),
+        Class::Array { element, length, .. } => fixed(length).saturating_mul(min_bits(element)),
+        Class::Struct(_) => class.children().map(min_bits).fold(0, u64::saturating_add),
         Class::Variant(variant) if variant.is_optional => 0,
-        Class::Variant(_) => class.children().map(least_bits).min().unwrap_or(0),
+        Class::Variant(_) => class.children().map(min_bits).min().unwrap_or(0),
     }
 }

@@ -14,7 +14,7 @@ pub struct Events<'a> {
     pub plan: &'a StreamPlan,
     pub cpu: u32,
     pub builder: &'a mut RunBuilder,
-    pub memory: &'a mut NameCache,
+    pub names: &'a mut NameCache,
 }
 
 impl Events<'_> {
@@ -40,8 +40,8 @@ impl Events<'_> {
             if let Some(header) = flat_header {
                 self.decode_flat(header, decoder);
             }
-            if self.builder.run.entries.len() >= self.builder.most_entries()
-                || decoder.out.used >= self.builder.most_bytes()
+            if self.builder.run.entries.len() >= self.builder.max_entries()
+                || decoder.out.used >= self.builder.max_bytes()
             {
                 break;
             }
@@ -53,9 +53,9 @@ impl Events<'_> {
     #[inline(never)]
     fn decode_flat(&mut self, header: &QuickHeader, decoder: &mut Decoder<'_>) {
         let Some((input, mut flat)) = decoder.flatten() else { return };
-        let room = decoder.out.bytes.len().min(self.builder.most_bytes());
+        let room = decoder.out.bytes.len().min(self.builder.max_bytes());
         let (out, plan) = (&mut decoder.out.bytes[..room], self.plan);
-        for _ in self.builder.run.entries.len()..self.builder.most_entries() {
+        for _ in self.builder.run.entries.len()..self.builder.max_entries() {
             let Some((after, event, payload)) = flat.event(header, plan, input, out) else { break };
             self.add(event, after.clock, [flat.used, payload, after.used], out);
             flat = after;
@@ -74,9 +74,9 @@ impl Events<'_> {
             time_ns = counter.time_ns(ticks);
         }
         if let Some(notes) =
-            event.notes.as_ref().filter(|notes| notes.has_news(block, offsets[1], self.memory))
+            event.notes.as_ref().filter(|notes| notes.has_news(block, offsets[1], self.names))
         {
-            cpu = self.take_notes(notes, time_ns, block, offsets[1]);
+            cpu = self.read_roles(notes, time_ns, block, offsets[1]);
         }
         let ([record, payload, end], block) =
             (offsets.map(|offset| offset as u32), self.builder.block());
@@ -93,7 +93,7 @@ impl Events<'_> {
 
     /// Gives the event's CPU.
     #[inline(never)]
-    fn take_notes(
+    fn read_roles(
         &mut self,
         notes: &EventRoles,
         time_ns: u64,
@@ -103,9 +103,9 @@ impl Events<'_> {
         notes.take(
             block,
             payload,
-            self.memory,
+            self.names,
             #[inline(always)]
-            |news, memory| self.builder.add_news(news, time_ns, memory),
+            |update, names| self.builder.add_update(update, time_ns, names),
         );
         let Some(field) = notes.cpu else { return self.cpu };
         field.read(&block[payload..]).and_then(|cpu| cpu.try_into().ok()).unwrap_or(Entry::NO_CPU)

@@ -44,7 +44,7 @@ pub struct Shared {
     pub packets: Option<Vec<tracemill_model::Packet>>,
     ending: Ending,
     builder: RunBuilder,
-    memory: NameCache,
+    names: NameCache,
     keeps_files_open: bool,
 }
 
@@ -78,14 +78,14 @@ impl Shared {
     pub fn new(cursors: &[Cursor], damage: Damages) -> Self {
         let streams = cursors.len();
         let builder = RunBuilder::new((READ_AHEAD / streams.max(1)).clamp(1 << 10, 128 << 10));
-        let (window, memory) = Default::default();
+        let (window, names) = Default::default();
         Self {
             window,
             damage,
             packets: None,
             ending: Ending::new(cursors),
             builder,
-            memory,
+            names,
             keeps_files_open: streams <= MAX_OPEN,
         }
     }
@@ -125,7 +125,7 @@ impl Cursor {
     /// The next items, or `None` at the end.
     pub fn next_run(&mut self, shared: &mut Shared) -> Option<Run> {
         shared.window.clear();
-        shared.memory.change_stream();
+        shared.names.change_stream();
         while !self.files.is_empty() && !shared.builder.is_full() {
             let step = match self.packet.take() {
                 Some(packet) => self.read_events(packet, shared),
@@ -262,7 +262,7 @@ impl Cursor {
     }
 
     fn read_events(&mut self, mut packet: Packet, shared: &mut Shared) -> io::Result<bool> {
-        let Shared { window, builder, memory, .. } = shared;
+        let Shared { window, builder, names, .. } = shared;
         let (offset, origin) = (packet.start + packet.at / 8, packet.at / 8 * 8);
         let (loaded, left) = (window.loaded(offset), self.files[0].length - offset);
         let content = packet.content - origin;
@@ -274,7 +274,7 @@ impl Cursor {
             (decoder.at, decoder.end) = (packet.at % 8, decoder.end.min(content));
             decoder.out = std::mem::take(&mut builder.out);
             let cpu = self.cpu.unwrap_or(Entry::NO_CPU);
-            result = events::Events { plan: &self.plan, cpu, builder, memory }.decode(&mut decoder);
+            result = events::Events { plan: &self.plan, cpu, builder, names }.decode(&mut decoder);
             (packet.at, self.clock, builder.out) =
                 (origin + decoder.at, decoder.clock, decoder.out);
         }

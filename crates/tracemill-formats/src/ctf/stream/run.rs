@@ -34,17 +34,17 @@ impl RunBuilder {
         Self { out, run, sidebands, names, fields: None, length, buffers }
     }
 
-    pub fn most_entries(&self) -> usize {
+    pub fn max_entries(&self) -> usize {
         self.length / 24
     }
 
-    pub fn most_bytes(&self) -> usize {
+    pub fn max_bytes(&self) -> usize {
         2 * self.length
     }
 
     pub fn is_full(&self) -> bool {
-        self.run.entries.len() >= self.most_entries()
-            || self.out.used >= self.most_bytes() && !self.run.entries.is_empty()
+        self.run.entries.len() >= self.max_entries()
+            || self.out.used >= self.max_bytes() && !self.run.entries.is_empty()
             || self.run.blocks.len() >= MAX_BLOCKS
     }
 
@@ -61,8 +61,8 @@ impl RunBuilder {
 
     /// A thread is named each time that it runs, but its block need hold the name only once.
     #[inline(always)]
-    pub fn add_news(&mut self, news: ThreadUpdate<'_>, time_ns: u64, memory: &mut NameCache) {
-        let update = match news {
+    pub fn add_update(&mut self, update: ThreadUpdate<'_>, time_ns: u64, names: &mut NameCache) {
+        let update = match update {
             ThreadUpdate::Fork(update) => update,
             ThreadUpdate::Name { tid, pid, name } => {
                 let slot = &mut self.names[tid as usize % NAME_SLOTS];
@@ -74,7 +74,7 @@ impl RunBuilder {
                     return self.refer_to(index, time_ns, None);
                 }
                 *slot = self.sidebands.len() as u32;
-                Update::Name { tid, pid, name: memory.shared_name(tid, name) }
+                Update::Name { tid, pid, name: names.shared_name(tid, name) }
             }
         };
         self.add_sideband(SidebandRecord::Update(update), time_ns, None);
@@ -100,7 +100,7 @@ impl RunBuilder {
         self.out.bytes.resize(self.out.bytes.len().max(fields.len()), 0);
         self.out.put(0, fields);
         (self.out.used, self.fields) = (fields.len(), Some(fields.len()));
-        self.run.entries.reserve(self.most_entries().saturating_sub(self.run.entries.len()));
+        self.run.entries.reserve(self.max_entries().saturating_sub(self.run.entries.len()));
     }
 
     fn close_block(&mut self, stream: &Arc<Stream>) {
@@ -116,7 +116,7 @@ impl RunBuilder {
         } else {
             std::mem::take(&mut self.out.bytes)
         };
-        let is_usual = !is_copied && bytes.len() <= 2 * self.most_bytes();
+        let is_usual = !is_copied && bytes.len() <= 2 * self.max_bytes();
         let sidebands = Vec::with_capacity(self.sidebands.len() * 5 / 4);
         let mut block =
             self.buffers.block(bytes, std::mem::replace(&mut self.sidebands, sidebands));

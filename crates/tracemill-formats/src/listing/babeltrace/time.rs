@@ -17,7 +17,7 @@ pub struct PendingDelta {
 
 impl PendingDelta {
     /// The text of the delta, if the line before was at `before_ns`.
-    pub fn filling(&self, before_ns: Option<u64>) -> Text {
+    pub fn text(&self, before_ns: Option<u64>) -> Text {
         let mut text = Text::default();
         match before_ns {
             Some(before_ns) => delta(self.first_ns.wrapping_sub(before_ns), &mut text),

@@ -42,31 +42,26 @@ impl<'a> OrderedWriter<'a> {
     }
 
     /// Writes part of the text of batch `number`, when its turn has come, and empties `text`.
-    pub fn write_part(&self, number: usize, text: &mut Text, pending_delta: Option<PendingDelta>) {
-        self.wait(number, 0).write(text, pending_delta);
+    pub fn write_part(&self, number: usize, text: &mut Text, delta: Option<PendingDelta>) {
+        self.wait(number, 0).write(text, delta);
     }
 
     /// Takes the rest of the text of batch `number`, and leaves an empty one in its place.
     /// False if the output has failed.
-    pub fn finish(
-        &self,
-        number: usize,
-        text: &mut Text,
-        pending_delta: Option<PendingDelta>,
-    ) -> bool {
+    pub fn finish(&self, number: usize, text: &mut Text, delta: Option<PendingDelta>) -> bool {
         let mut guard = self.wait(number, MAX_AHEAD);
         let state = &mut *guard;
         if number != state.next {
             state.finished.insert(
                 number,
-                (std::mem::replace(text, state.spare.pop().unwrap_or_default()), pending_delta),
+                (std::mem::replace(text, state.spare.pop().unwrap_or_default()), delta),
             );
             return state.result.is_ok();
         }
-        state.write(text, pending_delta);
+        state.write(text, delta);
         state.next += 1;
-        while let Some((mut text, pending_delta)) = state.finished.remove(&state.next) {
-            state.write(&mut text, pending_delta);
+        while let Some((mut text, delta)) = state.finished.remove(&state.next) {
+            state.write(&mut text, delta);
             state.spare.push(text);
             state.next += 1;
         }
@@ -88,22 +83,18 @@ impl<'a> OrderedWriter<'a> {
 }
 
 impl State<'_> {
-    fn write(&mut self, text: &mut Text, pending_delta: Option<PendingDelta>) {
+    fn write(&mut self, text: &mut Text, delta: Option<PendingDelta>) {
         if self.result.is_ok() && text.position() > 0 {
-            self.result = self.write_bytes(text.as_bytes(), pending_delta);
+            self.result = self.write_bytes(text.as_bytes(), delta);
         }
         text.rewind(0);
     }
 
-    fn write_bytes(
-        &mut self,
-        mut bytes: &[u8],
-        pending_delta: Option<PendingDelta>,
-    ) -> io::Result<()> {
-        if let Some(pending_delta) = pending_delta {
-            let filling = pending_delta.filling(self.last_ns.replace(pending_delta.last_ns));
-            self.out.write_all(&[&bytes[..pending_delta.position], filling.as_bytes()].concat())?;
-            bytes = &bytes[pending_delta.position..];
+    fn write_bytes(&mut self, mut bytes: &[u8], delta: Option<PendingDelta>) -> io::Result<()> {
+        if let Some(delta) = delta {
+            let text = delta.text(self.last_ns.replace(delta.last_ns));
+            self.out.write_all(&[&bytes[..delta.position], text.as_bytes()].concat())?;
+            bytes = &bytes[delta.position..];
         }
         self.out.write_all(bytes).and_then(|()| self.out.flush())
     }
