@@ -7,8 +7,9 @@ use tracemill_model::filter::Window;
 use tracemill_model::{Item, Losses, PassedOver, PerType, Result, Trace, TraceInfo, View};
 
 use crate::pauses::tells_of_pauses;
+use crate::sched::decode::decoder::Extras;
 use crate::sched::state::coverage::Absent;
-use crate::sched::state::survey::Survey;
+use crate::sched::state::driver::Driver;
 
 /// Counts and extents of a whole trace.
 #[derive(Clone, Debug, Serialize)]
@@ -52,7 +53,7 @@ impl Summary {
         if trace.infos().iter().all(is_program) {
             trace.narrow(|_| false);
         }
-        let mut survey = Survey::new(trace.infos());
+        let (mut driver, mut skimmed) = (Driver::new(trace.infos(), Extras::default()), Ok(()));
         let mut tallies = PerType::<u64>::default();
         let (mut losses, mut out_of_order) = (Losses::default(), 0);
         let mut span = Window { from_ns: u64::MAX, to_ns: 0 };
@@ -74,7 +75,7 @@ impl Summary {
                     _ => {}
                 }
             }
-            survey.take(batch);
+            skimmed = skimmed.and_then(|()| driver.skim(&batch));
         }
         let mut counts = BTreeMap::new();
         for (event_type, count) in tallies.iter() {
@@ -86,7 +87,8 @@ impl Summary {
             more.iter().for_each(|(name, count)| *counts.entry(name.clone()).or_default() += count);
             span = its.map_or(span, |its| span.hull(its));
         }
-        let absent = survey.finish(trace);
+        // The error is the one that every analysis would end with.
+        let absent = skimmed.and_then(|()| Ok(driver.finish(trace, &mut ())?.1.absent));
         let support = |reason: fn(&Absent) -> Option<String>| {
             let reason = absent.as_ref().map_or_else(|error| Some(error.to_string()), reason);
             Support { supported: reason.is_none(), reason }

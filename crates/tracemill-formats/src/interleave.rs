@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use tracemill_model::{
-    Batch, Block, Condenser, Entry, Registry, Result, SidebandRecord, Tournament, Types, Update,
+    Batch, Block, Decode, Entry, Registry, Result, SidebandRecord, Tournament, Types, Update,
 };
 
 const MAX_ENTRIES: usize = 4096;
@@ -25,11 +25,10 @@ impl Run {
         Batch::new(types, self.blocks, self.entries)
     }
 
-    /// What is left of it after `condenser`, if there is one.
-    pub fn condensed(self, condenser: &mut Option<Condenser>, registry: &Registry) -> Self {
-        let Some(condense) = condenser else { return self };
-        let (blocks, entries) =
-            condense(self.into_batch(registry.types())).into_batch().into_parts();
+    /// What `decoder` makes of it, if there is one.
+    pub fn decoded(self, decoder: &mut Option<Box<dyn Decode>>, registry: &Registry) -> Self {
+        let Some(decoder) = decoder else { return self };
+        let (blocks, entries) = decoder.decode(&self.into_batch(registry.types())).into_parts();
         Self { blocks, entries }
     }
 

@@ -34,8 +34,8 @@ pub use schema::{
 };
 pub use schema::{Counter, EventClass, Link, Location, Part, Setting, Stream, StreamClass, Tracer};
 pub use stream::{
-    Batch, Block, Condensed, Condenser, Digest, Digests, Entry, Event, Item, Loss, LossUnit,
-    Losses, Merge, SidebandRecord, Source, Step, Tournament, Trace, Wanted, sort_by_time,
+    Batch, Block, Decode, Decoded, Entry, Event, Item, Loss, LossUnit, Losses, Merge,
+    SidebandRecord, Source, Tournament, Trace, Wanted, sort_by_time,
 };
 pub use temporary::{temporary_file, temporary_file_error};
 pub use text::{Literal, Text, find_nul, printable, until_nul};

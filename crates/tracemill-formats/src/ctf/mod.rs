@@ -21,7 +21,7 @@ use std::sync::Arc;
 
 use tracemill_model::filter::Window;
 use tracemill_model::{
-    Batch, Condenser, Error, Packet, Registry, Result, Source, TraceInfo, Tracer, Update, View,
+    Batch, Decode, Error, Packet, Registry, Result, Source, TraceInfo, Tracer, Update, View,
 };
 
 use self::conventions::{EventRoles, channels, environment};
@@ -66,7 +66,7 @@ pub(crate) struct Reader {
     notes: Vec<NoteReader>,
     shared: Shared,
     interleave: Interleave,
-    condenser: Option<Condenser>,
+    decoder: Option<Box<dyn Decode>>,
     /// Whether early events name the threads of later ones, so that they cannot be passed over.
     needs_history: bool,
     /// Whether the streams' lengths are listed, so that one which ends early is noticed.
@@ -156,7 +156,7 @@ impl Reader {
             interleave: Interleave::new(cursors.len() + notes.len()),
             cursors,
             notes,
-            condenser: None,
+            decoder: None,
             needs_history,
             lists_lengths: !Lengths::of(main).streams.is_empty(),
         })
@@ -172,7 +172,7 @@ impl Source for Reader {
                     None => self.cursors[index].next_run(&mut self.shared),
                     Some(index) => self.notes[index].next_run(&mut self.shared),
                 };
-                Ok(run.map(|run| run.condensed(&mut self.condenser, &self.registry)))
+                Ok(run.map(|run| run.decoded(&mut self.decoder, &self.registry)))
             })?,
         };
         Ok(run.map(|run| run.into_batch(self.registry.types())))
@@ -190,8 +190,8 @@ impl Source for Reader {
         Ok(())
     }
 
-    fn condense_with(&mut self, condenser: Condenser) -> Option<Condenser> {
-        self.condenser.replace(condenser)
+    fn decode_with(&mut self, decoder: Box<dyn Decode>) -> Option<Box<dyn Decode>> {
+        self.decoder.replace(decoder)
     }
 
     fn can_skip(&self) -> bool {

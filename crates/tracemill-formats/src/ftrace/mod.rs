@@ -24,7 +24,7 @@ use std::sync::{Arc, OnceLock};
 use tracemill_model::dialect::Tool;
 use tracemill_model::words::counted;
 use tracemill_model::{
-    Batch, Condenser, Error, Packet, Registry, Result, Source, SymbolTable, Symbols, TraceInfo,
+    Batch, Decode, Error, Packet, Registry, Result, Source, SymbolTable, Symbols, TraceInfo,
     Update, View,
 };
 
@@ -51,7 +51,7 @@ pub(crate) struct Reader {
     rings: Vec<Ring>,
     shared: Shared,
     interleave: Interleave,
-    condenser: Option<Condenser>,
+    decoder: Option<Box<dyn Decode>>,
     /// Where the symbols are and what is wrong with them, once that has been found out.
     bad_symbols: Arc<OnceLock<(u64, String)>>,
 }
@@ -110,7 +110,7 @@ impl Reader {
             interleave: Interleave::new(rings.len()),
             rings,
             shared: Shared::new(input.name, damage, &layout, survey, timing, types),
-            condenser: None,
+            decoder: None,
             bad_symbols,
         })
     }
@@ -141,18 +141,18 @@ impl Source for Reader {
             false => Some(Run::of_updates(std::mem::take(&mut self.updates))),
             true => self.interleave.next_run(|index| {
                 let run = self.rings[index].next_run(&mut self.shared);
-                Ok(run.map(|run| run.condensed(&mut self.condenser, &self.registry)))
+                Ok(run.map(|run| run.decoded(&mut self.decoder, &self.registry)))
             })?,
         };
-        if run.is_none() && self.condenser.is_none() {
+        if run.is_none() && self.decoder.is_none() {
             self.shared.types.check_symbols();
         }
         Ok(run.map(|run| run.into_batch(self.registry.types())))
     }
 
-    fn condense_with(&mut self, condenser: Condenser) -> Option<Condenser> {
+    fn decode_with(&mut self, decoder: Box<dyn Decode>) -> Option<Box<dyn Decode>> {
         self.shared.types.is_for_analysis = true;
-        self.condenser.replace(condenser)
+        self.decoder.replace(decoder)
     }
 
     fn each_packet(&mut self, visit: &mut dyn FnMut(Packet) -> Result<()>) -> Result<()> {

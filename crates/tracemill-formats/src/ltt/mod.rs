@@ -22,7 +22,7 @@ use std::path::Path;
 
 use tracemill_model::words::counted;
 use tracemill_model::{
-    Batch, Condenser, Error, Machine, Packet, Registry, Result, Source, TraceInfo, View,
+    Batch, Decode, Error, Machine, Packet, Registry, Result, Source, TraceInfo, View,
 };
 
 use self::clock::Cycles;
@@ -52,7 +52,7 @@ pub(crate) struct Reader {
     interleave: Interleave,
     rewriter: Rewriter,
     cycles: Cycles,
-    condenser: Option<Condenser>,
+    decoder: Option<Box<dyn Decode>>,
 }
 
 impl Reader {
@@ -124,7 +124,7 @@ impl Reader {
             streams,
             rewriter: Rewriter::new(markers.all, cycles),
             cycles,
-            condenser: None,
+            decoder: None,
         })
     }
 }
@@ -133,14 +133,14 @@ impl Source for Reader {
     fn next_batch(&mut self) -> Result<Option<Batch>> {
         let read = |index: usize| Ok(self.streams[index].next_run(&mut self.shared));
         let run = self.interleave.next_run(read)?.map(|run| self.rewriter.rewrite(&run));
-        let run = run.map(|run| run.condensed(&mut self.condenser, &self.registry));
+        let run = run.map(|run| run.decoded(&mut self.decoder, &self.registry));
         Ok(run.map(|run| run.into_batch(self.registry.types())))
     }
 
-    fn condense_with(&mut self, condenser: Condenser) -> Option<Condenser> {
+    fn decode_with(&mut self, decoder: Box<dyn Decode>) -> Option<Box<dyn Decode>> {
         self.shared.is_for_analysis = true;
         self.correct_times();
-        self.condenser.replace(condenser)
+        self.decoder.replace(decoder)
     }
 
     fn correct_times(&mut self) {

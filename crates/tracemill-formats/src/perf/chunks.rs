@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tracemill_model::{Batch, Condenser, Registry};
+use tracemill_model::{Batch, Decode, Registry};
 
 use super::decode::Items;
 use super::sorter::Chunk;
@@ -13,13 +13,13 @@ const MAX_SPARE_BUFFERS: usize = 1024;
 
 pub(super) struct ChunkMaker {
     pub registry: Registry,
-    pub condenser: Option<Condenser>,
+    pub decoder: Option<Box<dyn Decode>>,
     buffers: Buffers,
 }
 
 impl ChunkMaker {
     pub fn new(registry: Registry) -> Self {
-        Self { registry, condenser: None, buffers: Buffers::new(MAX_SPARE_BUFFERS) }
+        Self { registry, decoder: None, buffers: Buffers::new(MAX_SPARE_BUFFERS) }
     }
 
     pub fn buffer(&self) -> Vec<u8> {
@@ -32,9 +32,9 @@ impl ChunkMaker {
 
     pub fn make(&mut self, bytes: Vec<u8>, items: Items) -> Chunk {
         let block = Arc::new(self.buffers.block(bytes, items.sidebands));
-        let Some(condense) = &mut self.condenser else { return Chunk::new(block, items.entries) };
+        let Some(decoder) = &mut self.decoder else { return Chunk::new(block, items.entries) };
         let batch = Batch::new(self.registry.types(), vec![block], items.entries);
-        let (mut blocks, entries) = condense(batch).into_batch().into_parts();
+        let (mut blocks, entries) = decoder.decode(&batch).into_parts();
         Chunk::new(blocks.remove(0), entries)
     }
 }

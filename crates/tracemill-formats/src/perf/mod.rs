@@ -29,7 +29,7 @@ pub mod write;
 use std::io::Read;
 
 use tracemill_model::dialect::Tool;
-use tracemill_model::{Batch, ByteOrder, Condenser, Error, Registry, Result, Source, TraceInfo};
+use tracemill_model::{Batch, ByteOrder, Decode, Error, Registry, Result, Source, TraceInfo};
 
 use self::chunks::ChunkMaker;
 use self::decode::{Decoder, Items};
@@ -62,7 +62,7 @@ pub(crate) struct Reader {
     chunks: ChunkMaker,
     /// The deferred parts of call chains, once all have been read.
     chains: Option<Chains>,
-    /// Chunks that are not yet with the sorter. Those read while opening wait here for a condenser.
+    /// Chunks that are not yet with the sorter. Those read while opening wait here for a decoder.
     unqueued: Vec<Scanned>,
     /// The time of the last record read, in file order.
     latest_ns: u64,
@@ -115,7 +115,7 @@ impl Reader {
         };
         let has_events = |chunk: &Scanned| chunk.items.entries.len() > chunk.items.sidebands.len();
         while !reader.scanner.is_past_metadata() && !reader.unqueued.iter().any(has_events) {
-            // Until there are events there is nothing to condense, and the chunks need not wait.
+            // Until there are events there is nothing to decode, and the chunks need not wait.
             reader.queue_chunks()?;
             reader.read_chunk()?;
         }
@@ -222,8 +222,8 @@ impl Source for Reader {
         }
     }
 
-    fn condense_with(&mut self, condenser: Condenser) -> Option<Condenser> {
-        self.chunks.condenser.replace(condenser)
+    fn decode_with(&mut self, decoder: Box<dyn Decode>) -> Option<Box<dyn Decode>> {
+        self.chunks.decoder.replace(decoder)
     }
 
     fn info(&self) -> TraceInfo {

@@ -27,7 +27,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use tracemill_model::dialect::Tool;
 use tracemill_model::words::counted;
-use tracemill_model::{Batch, Condenser, Damage, Error, Registry, Result, Source, TraceInfo};
+use tracemill_model::{Batch, Damage, Decode, Error, Registry, Result, Source, TraceInfo};
 
 use self::batches::Batches;
 pub(crate) use self::clock::CYCLES;
@@ -252,9 +252,9 @@ impl Source for Reader {
         Ok(None)
     }
 
-    fn condense_with(&mut self, condenser: Condenser) -> Option<Condenser> {
+    fn decode_with(&mut self, decoder: Box<dyn Decode>) -> Option<Box<dyn Decode>> {
         (self.batches.is_for_analysis, self.batches.moves_restarts) = (true, true);
-        Some(condenser)
+        Some(decoder)
     }
 
     fn correct_times(&mut self) {

@@ -19,7 +19,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use tracemill_formats::perf_writer::{self, Description, Note, Records};
 use tracemill_model::{
-    Batch, Condenser, Error, Registry, Result, Source, TraceInfo, Update, View, joined,
+    Batch, Decode, Error, Registry, Result, Source, TraceInfo, Update, View, joined,
 };
 
 use self::cgroups::Cgroups;
@@ -308,8 +308,8 @@ impl Source for Strict {
         }
     }
 
-    fn condense_with(&mut self, condenser: Condenser) -> Option<Condenser> {
-        self.0.condense_with(condenser)
+    fn decode_with(&mut self, decoder: Box<dyn Decode>) -> Option<Box<dyn Decode>> {
+        self.0.decode_with(decoder)
     }
 
     fn info(&self) -> TraceInfo {

@@ -6,6 +6,7 @@
 //!   └───── types                      shared with every batch
 //! ```
 
+use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 use std::sync::mpsc::SyncSender;
@@ -50,6 +51,8 @@ pub enum SidebandRecord {
 pub struct Block {
     /// The events' bytes.
     pub bytes: Vec<u8>,
+    /// In place of the bytes, a `Vec` of what an analysis has [decoded](crate::Decode) from them.
+    pub decoded: Option<Arc<dyn Any + Send + Sync>>,
     /// The other items.
     pub sidebands: Vec<SidebandRecord>,
     /// The pools that the events refer to.
@@ -64,7 +67,9 @@ pub struct Block {
 impl Block {
     /// A block with no events.
     pub fn of_sidebands(sidebands: Vec<SidebandRecord>) -> Self {
-        Self { bytes: Vec::new(), sidebands, pools: None, stream: None, recycler: None }
+        let mut block = Self::default();
+        block.sidebands = sidebands;
+        block
     }
 }
 
@@ -94,7 +99,7 @@ pub struct Entry {
     pub cpu: u32,
     /// The index of the block in its batch.
     pub block: u32,
-    /// The offset of the record in the block, or the index of the sideband record.
+    /// The offset of the record in the block, or the index of the sideband record or decoded event.
     pub record: u32,
     /// The offset of the payload in the block.
     pub payload: u32,

@@ -198,13 +198,6 @@ impl<'a> Event<'a> {
         if payload as usize + length <= end as usize { onward } else { &[] }
     }
 
-    /// The payload and whatever follows it in memory, for reading with fewer checks of bounds.
-    #[inline(always)]
-    pub fn window<const N: usize>(&self) -> Option<&'a [u8; N]> {
-        let start = self.entry.payload as usize;
-        self.held.block.bytes.get(start..start + N)?.as_array()
-    }
-
     /// The index of the event's type in [`Batch::types`](crate::Batch::types).
     #[inline(always)]
     pub fn type_index(&self) -> usize {

@@ -1,7 +1,7 @@
 //! Several traces as one stream, on the clock of the first.
 
 use super::batch::Held;
-use super::{Batch, Condenser, Entry, Source, Wanted};
+use super::{Batch, Decode, Entry, Source, Wanted};
 use crate::window::Window;
 use crate::{Error, Packet, Registry, Result, TraceInfo};
 
@@ -13,8 +13,8 @@ pub struct Merge {
 
 struct Input {
     source: Box<dyn Source>,
-    /// Set if the source leaves the condensing to us.
-    condenser: Option<Condenser>,
+    /// Set if the source leaves the decoding to us.
+    decoder: Option<Box<dyn Decode>>,
     shift_ns: i128,
     batch: Batch,
     next: usize,
@@ -27,8 +27,8 @@ impl Input {
     }
 
     fn read(&mut self) -> Result<Option<Batch>> {
-        Ok(self.source.next_batch()?.map(|batch| match &mut self.condenser {
-            Some(condense) => condense(batch).into_batch(),
+        Ok(self.source.next_batch()?.map(|batch| match &mut self.decoder {
+            Some(decoder) => decoder.decode(&batch),
             None => batch,
         }))
     }
@@ -64,7 +64,7 @@ impl Merge {
             };
             Ok(Input {
                 source,
-                condenser: None,
+                decoder: None,
                 shift_ns,
                 batch: Batch::default(),
                 next: 0,
@@ -96,10 +96,10 @@ impl Merge {
         self.inputs.iter_mut().for_each(|input| input.source.correct_times());
     }
 
-    /// Has each trace condensed by what `condenser` makes for it.
-    pub(super) fn condense_with(&mut self, mut condenser: impl FnMut(&TraceInfo) -> Condenser) {
-        for Input { source, condenser: kept, .. } in &mut self.inputs {
-            *kept = source.condense_with(condenser(&source.info()));
+    /// Has each trace decoded by its own of `decoders`.
+    pub(super) fn decode_with(&mut self, decoders: impl Iterator<Item = Box<dyn Decode>>) {
+        for (input, decoder) in self.inputs.iter_mut().zip(decoders) {
+            input.decoder = input.source.decode_with(decoder);
         }
     }
 

@@ -1,7 +1,7 @@
 //! A trace as a stream: batches of items in time order, from one source or merged from several.
 
 mod batch;
-mod digest;
+mod decoded;
 mod event;
 mod loss;
 mod merge;
@@ -12,7 +12,7 @@ mod trace;
 use std::sync::Arc;
 
 pub use batch::{Batch, Block, Entry, Item, SidebandRecord};
-pub use digest::{Condensed, Condenser, Digest, Digests, Step};
+pub use decoded::{Decode, Decoded};
 pub use event::Event;
 pub use loss::{Loss, LossUnit};
 pub use merge::Merge;
@@ -31,11 +31,11 @@ pub trait Source: Send {
     /// The next items in time order, or `None` at the end. Do not call it again after an error.
     fn next_batch(&mut self) -> Result<Option<Batch>>;
 
-    /// Offers, before the first batch, to have all batches condensed. A source that can do that to
-    /// records as it reads them, before it puts them in order, keeps the condenser; any other
-    /// gives it back.
-    fn condense_with(&mut self, condenser: Condenser) -> Option<Condenser> {
-        Some(condenser)
+    /// Offers, before the first batch, to have all batches decoded. A source that can do that to
+    /// records as it reads them, before it puts them in order, keeps the decoder; any other gives
+    /// it back.
+    fn decode_with(&mut self, decoder: Box<dyn Decode>) -> Option<Box<dyn Decode>> {
+        Some(decoder)
     }
 
     /// Says, before the first batch, that waits will be measured from the events, so times that the

@@ -7,11 +7,11 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use super::{Batch, Condenser, Digests, Entry, Merge};
+use super::{Batch, Decode, Entry, Merge};
 use crate::window::Window;
 use crate::{Error, EventType, InputFile, Packet, Registry, Result, TraceInfo, Types, joined};
 
-/// Batches that the reader may get ahead by, whole and condensed. A round of perf's is read in one
+/// Batches that the reader may get ahead by, whole and decoded. A round of perf's is read in one
 /// go and released in another, so with fewer the two threads would take turns.
 const READ_AHEAD: (usize, usize) = (16, 32);
 /// How far to look for a first event. Before it come only notes on what already existed.
@@ -32,8 +32,8 @@ pub struct Trace {
     infos: Vec<TraceInfo>,
     registry: Registry,
     reading: Reading,
-    /// Whether the batches hold digests, which only [`Digests`] may hand out.
-    is_condensed: bool,
+    /// Whether the batches are decoded, so that the iterator must not hand them out.
+    is_decoded: bool,
     corrects_times: bool,
     can_skip: bool,
     has_skipped: bool,
@@ -86,7 +86,7 @@ impl Trace {
             infos,
             registry,
             reading: Reading::Unstarted(merge),
-            is_condensed: false,
+            is_decoded: false,
             corrects_times: false,
             can_skip,
             has_skipped: false,
@@ -100,10 +100,10 @@ impl Trace {
     /// nothing has been read yet.
     pub fn rewind(&mut self) -> Result<()> {
         if std::mem::take(&mut self.has_skipped)
-            || self.is_condensed
+            || self.is_decoded
             || !matches!(self.reading, Reading::Unstarted(_))
         {
-            (self.reading, self.is_condensed, self.start_ns) = (Reading::Ended, false, None);
+            (self.reading, self.is_decoded, self.start_ns) = (Reading::Ended, false, None);
             self.peeked.clear();
             let merge = start(&self.open)?;
             (self.registry, self.reading) = (merge.registry.clone(), Reading::Unstarted(merge));
@@ -165,13 +165,13 @@ impl Trace {
 
     /// The time of the first event, if there is one. This reads up to it, and takes nothing away.
     pub fn start_ns(&mut self) -> Result<Option<u64>> {
-        if self.is_condensed {
+        if self.is_decoded {
             self.rewind()?;
         }
         self.peek_start()
     }
 
-    pub(super) fn peek_start(&mut self) -> Result<Option<u64>> {
+    fn peek_start(&mut self) -> Result<Option<u64>> {
         while self.start_ns.is_none()
             && self.peeked.len() < MAX_PEEKED
             && let Some(batch) = self.receive()
@@ -179,10 +179,6 @@ impl Trace {
             self.peeked.push_back(batch?);
         }
         Ok(self.start_ns)
-    }
-
-    pub(super) fn next_batch(&mut self) -> Option<Result<Batch>> {
-        self.peeked.pop_front().map(Ok).or_else(|| self.receive())
     }
 
     fn receive(&mut self) -> Option<Result<Batch>> {
@@ -194,7 +190,7 @@ impl Trace {
                     merge.correct_times();
                 }
                 let (sender, batches) =
-                    sync_channel(if self.is_condensed { READ_AHEAD.1 } else { READ_AHEAD.0 });
+                    sync_channel(if self.is_decoded { READ_AHEAD.1 } else { READ_AHEAD.0 });
                 let thread = std::thread::Builder::new().name("trace reader".into());
                 match thread.spawn(move || read_ahead(merge, &sender)) {
                     Ok(reader) => (batches, reader),
@@ -256,17 +252,23 @@ impl Trace {
         self.inputs.extend(more);
     }
 
-    /// Reads from the start in condensed form. `condenser` makes the condenser for each trace.
-    pub fn digests(
+    /// Reads from the start with one of `decoders` for each trace, and gives the time of the first
+    /// event that they keep. The batches then come from [`Trace::next_batch`].
+    pub fn decode_with(
         &mut self,
-        condenser: impl FnMut(&TraceInfo) -> Condenser,
-    ) -> Result<Digests<'_>> {
+        decoders: impl Iterator<Item = Box<dyn Decode>>,
+    ) -> Result<Option<u64>> {
         self.rewind()?;
         if let Reading::Unstarted(merge) = &mut self.reading {
-            merge.condense_with(condenser);
+            merge.decode_with(decoders);
         }
-        self.is_condensed = true;
-        Ok(Digests(self))
+        self.is_decoded = true;
+        self.peek_start()
+    }
+
+    /// The next batch, whether it is decoded or not.
+    pub fn next_batch(&mut self) -> Option<Result<Batch>> {
+        self.peeked.pop_front().map(Ok).or_else(|| self.receive())
     }
 }
 
@@ -298,7 +300,7 @@ impl Iterator for Trace {
 
     /// After an analysis has read the trace there is nothing left, until it is rewound.
     fn next(&mut self) -> Option<Result<Batch>> {
-        if self.is_condensed { None } else { self.next_batch() }
+        if self.is_decoded { None } else { self.next_batch() }
     }
 }
 

@@ -1,14 +1,12 @@
-//! From events to actions. This runs on the reading thread, on records in any order.
+//! From events to [`SchedEvent`]s. This runs where the trace is read, on records in any order.
 
-use std::sync::Arc;
+use tracemill_model::{Batch, Decode, Entry, Event, PayloadInt, Types, View};
 
-use rustc_hash::FxHashMap;
-use tracemill_model::{Batch, Condensed, Digest, Entry, Event, Types, View};
-
-use super::cache::{DecodeCache, Offsets};
-use super::dialect::{EventDecoder, Named, Rule, Stage, id, is_in_interrupt};
-use super::event::{MAX_CPUS, SchedEvent};
-use super::tables::{Name, Place, SharedTables, TaskId, TaskInfo, Timer, padded};
+use super::cache::Cache;
+use super::dialect::{EventDecoder, Rule, Stage, ThreadFields, id, is_in_interrupt};
+use super::event::{EventKind, Prio, SchedEvent};
+use super::interner::SharedInterner;
+use super::tables::{SharedTables, TaskId, Timer};
 
 /// Who is running matters only until a switch says so, and it is enough to tell it in each stretch
 /// of this many bits of nanoseconds (17 ms). Most events that tell nothing else are then dropped
@@ -28,108 +26,70 @@ fn is_followed(entry: &Entry, next: &Entry) -> bool {
         & (stretch(entry) == stretch(next))
 }
 
+/// What is decoded only for an observer that asks, since it takes time.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Extras {
+    /// Who is running at each wakeup.
+    pub wakers: bool,
+    pub stacks: bool,
+}
+
 pub(crate) struct Decoder {
-    view: View,
-    /// Both by the index of the type.
+    pub view: View,
+    extras: Extras,
+    /// By the index of the type.
     rules: Vec<Option<Rule>>,
-    paths: Vec<DecodePath>,
-    cache: DecodeCache,
-    interner: Interner,
-    /// Whether each wakeup tells who is running, for [`super::tracker::Observer::SHOWS_WAKERS`].
-    pub tells_wakers: bool,
-}
-
-/// The quickest way to deal with the events of one type.
-#[derive(Clone, Copy)]
-#[repr(u8)]
-enum DecodePath {
-    /// They tell only who is running.
-    Thin,
-    /// Through [`DecodeCache`], if the payload has this length.
-    Recall(Offsets, u32),
-    InFull,
-}
-
-/// The tables as the reading thread knows it.
-struct Interner {
-    shared_tables: SharedTables,
-    /// Each name has a number, which keeps the keys of the task infos small.
-    names: FxHashMap<Name, (u32, Arc<Name>)>,
-    /// By tid, name, cgroup and ids.
-    tasks: FxHashMap<(u32, u32, u64, [u32; 2]), TaskId>,
-    /// By the index of the event's type, and the interrupt's number.
-    interrupts: FxHashMap<(usize, i64), u32>,
-    timers: FxHashMap<Timer, u32>,
+    tables: SharedTables,
+    cache: Cache,
 }
 
 impl Decoder {
-    pub fn new(view: View, shared_tables: SharedTables) -> Self {
-        let (rules, paths, cache, names, tasks, interrupts, timers) = Default::default();
-        Self {
-            view,
-            rules,
-            paths,
-            cache,
-            tells_wakers: false,
-            interner: Interner { shared_tables, names, tasks, interrupts, timers },
-        }
+    pub fn new(view: View, extras: Extras, tables: SharedTables) -> Self {
+        let cache = Cache::new(SharedInterner::new(tables.clone()));
+        Self { view, extras, rules: Vec::new(), tables, cache }
     }
 
-    /// From now on, refers to no task info that it has added so far.
-    pub fn forget_tasks(&mut self) {
-        self.interner.names.clear();
-        self.interner.tasks.clear();
-        self.cache = DecodeCache::default();
+    /// A decoder of the same trace that gives the same ids, for another thread.
+    pub fn duplicate(&self) -> Box<dyn Decode> {
+        let (view, tables) = (self.view.clone(), self.tables.clone());
+        let cache = Cache::new(self.cache.interner.clone());
+        Box::new(Self { view, extras: self.extras, rules: Vec::new(), tables, cache })
     }
 
-    pub fn learn(&mut self, types: &Types) {
+    pub fn interner(&self) -> &SharedInterner {
+        &self.cache.interner
+    }
+
+    /// Whether the tables may have grown since this was last asked.
+    #[inline(always)]
+    pub fn has_interned(&mut self) -> bool {
+        std::mem::take(&mut self.cache.has_missed)
+    }
+
+    /// Comes before the events of each batch.
+    pub fn begin_batch(&mut self, types: &Types) {
+        self.cache.refresh();
         // A rule can depend on which other types there are, so a new one renews them all.
-        if self.rules.len() != types.len() {
+        if self.rules.len() != types.len() && self.view != View::Program {
             self.rules = types.iter().map(|of| Rule::new(of, types, &self.view)).collect();
             for rule in self.rules.iter().flatten() {
                 match rule.decoder {
-                    EventDecoder::Switch { .. } => {
-                        self.interner.shared_tables.note_limits(rule.limits)
-                    }
-                    EventDecoder::Timer { .. } => self.interner.shared_tables.note_timers(),
-                    EventDecoder::Migration { .. } => self.interner.shared_tables.note_migrations(),
+                    EventDecoder::Switch { .. } => self.tables.note_limits(rule.limits),
+                    EventDecoder::Timer { .. } => self.tables.note_timers(),
+                    EventDecoder::Migration { .. } => self.tables.note_migrations(),
                     EventDecoder::Wakeup { stage: Stage::Queued, .. } => {
-                        self.interner.shared_tables.note_enqueues()
+                        self.tables.note_enqueues()
                     }
                     _ => {}
                 }
             }
-            self.paths =
-                self.rules.iter().map(|rule| DecodePath::new(rule, self.tells_wakers)).collect();
         }
     }
 
-    pub fn condense(&mut self, batch: Batch) -> Condensed {
-        self.learn(batch.types());
-        let is_thin: Vec<_> =
-            self.paths.iter().map(|path| matches!(path, DecodePath::Thin)).collect();
-        let is_needless = |entry: &Entry, next: &Entry| {
-            is_thin.get(entry.type_index as usize).is_some_and(|&is_thin| is_thin)
-                & is_followed(entry, next)
-        };
-        let mut told = (Entry::NO_CPU, 0);
-        batch.condense(
-            is_needless,
-            #[inline(always)]
-            |event, entry, next| {
-                // The last event of a stretch tells too, since a loss may have come in between.
-                let is_told = told == (entry.cpu, stretch(entry))
-                    && next.is_some_and(|next| is_followed(entry, next));
-                told = (entry.cpu, stretch(entry));
-                self.recall(&event, is_told).or_else(|| self.digest(event, is_told))
-            },
-        )
-    }
-
     /// Only what shows whether switches are missing, and the wakeups if `has_wakeups`. That is far
-    /// quicker than [`Decoder::condense`] where the CPUs' events are mixed.
-    pub fn skim(&mut self, batch: Batch, has_wakeups: bool) -> Condensed {
-        self.learn(batch.types());
+    /// quicker than decoding all where the CPUs' events are mixed.
+    pub fn skim(&mut self, batch: &Batch, has_wakeups: bool) -> Batch {
+        self.begin_batch(batch.types());
         let is_wanted = |rule: &Option<Rule>| match rule.as_ref().map(|rule| &rule.decoder) {
             None
             | Some(
@@ -141,163 +101,168 @@ impl Decoder {
         };
         let wanted: Vec<_> = self.rules.iter().map(is_wanted).collect();
         let is_needless = |entry: &Entry| wanted.get(entry.type_index as usize) == Some(&false);
-        batch.condense(
+        batch.decode(
             |entry, _| is_needless(entry),
             #[inline(always)]
-            |event, entry, _| {
-                (!is_needless(entry)).then_some(())?;
-                self.recall(&event, true).or_else(|| self.digest(event, true))
-            },
+            |event, entry, _| if is_needless(entry) { None } else { self.event(&event, true) },
         )
     }
 
     /// The rule for the type of `event`, if a dialect knows it.
     #[inline(always)]
     pub fn rule(&self, event: &Event<'_>) -> Option<&Rule> {
-        self.rules[event.type_index()].as_ref()
+        self.rules.get(event.type_index())?.as_ref()
     }
 
-    /// The digest of `event`, if it adds nothing to the tables and is quick to make.
+    /// What `event` means, unless no dialect knows it or it lacks a field that its type declares.
+    /// If `is_told`, the tracker knows already who is running.
     #[inline(always)]
-    pub fn recall(&self, event: &Event<'_>, is_told: bool) -> Option<Digest> {
-        let DecodePath::Recall(offsets, length) = &self.paths[event.type_index()] else {
-            return None;
-        };
-        let is_whole = event.payload().len() >= *length as usize;
-        (is_whole && (is_told || matches!(offsets, Offsets::Switch { .. }))).then_some(())?;
-        self.cache.recall(offsets, event)
-    }
-
-    #[inline(never)]
-    pub fn digest(&mut self, event: Event<'_>, is_told: bool) -> Option<Digest> {
-        let rule = self.rules[event.type_index()].as_mut()?;
-        let sched_event = self.interner.sched_event(&mut rule.decoder, &event)?;
-        if let DecodePath::Recall(offsets, _) = self.paths[event.type_index()] {
-            self.cache.remember(offsets, &event, sched_event);
-        }
-        let is_told = match sched_event {
+    pub fn event(&mut self, event: &Event<'_>, is_told: bool) -> Option<SchedEvent> {
+        let rule = self.rules.get_mut(event.type_index())?.as_mut()?;
+        let mut fields = Fields { event, payload: event.payload(), cache: &mut self.cache };
+        let kind = fields.kind(&mut rule.decoder)?;
+        let (is_told, has_stack) = match kind {
+            EventKind::Switch { .. } | EventKind::SwitchOut(..) => (true, true),
+            EventKind::SwitchIn(_) => (true, false),
+            EventKind::Wakeup { .. } => (is_told && !self.extras.wakers, true),
             // A child starts in its parent's cgroup, which no switch may have told yet.
-            SchedEvent::Fork { .. } => false,
-            SchedEvent::Wakeup { .. } if self.tells_wakers => false,
-            _ => is_told,
+            EventKind::Fork { .. } => (false, false),
+            _ => (is_told, false),
         };
-        let running = rule.running.filter(|_| !is_told && !sched_event.is_switch());
-        let running = running.and_then(|field| id(field, event.payload()));
-        Some(
-            sched_event.pack(
-                running.map(|tid| self.interner.sight(Named { tid, name: &[] }, Some(&event))),
-            ),
-        )
+        let running = if is_told { None } else { rule.running.and_then(|tid| fields.id(tid)) };
+        let running = running.map(|tid| fields.unnamed(tid, true));
+        let stack =
+            if has_stack && self.extras.stacks { self.cache.interner().stack(event) } else { None };
+        Some(SchedEvent { kind, running, stack })
     }
 }
 
-impl DecodePath {
-    fn new(rule: &Option<Rule>, tells_wakers: bool) -> Self {
-        match rule.as_ref().map(|rule| &rule.decoder) {
-            None => Self::InFull,
-            Some(EventDecoder::Nothing) => Self::Thin,
-            Some(EventDecoder::Wakeup { .. }) if tells_wakers => Self::InFull,
-            Some(decoder) => Offsets::of(decoder)
-                .map_or(Self::InFull, |(offsets, length)| Self::Recall(offsets, length as u32)),
+impl Decode for Decoder {
+    fn decode(&mut self, batch: &Batch) -> Batch {
+        if self.view == View::Program {
+            // Its names and losses are not the kernel's.
+            return Batch::default();
         }
+        self.begin_batch(batch.types());
+        let tells_nothing =
+            |rule: &Option<_>| matches!(rule, Some(Rule { decoder: EventDecoder::Nothing, .. }));
+        let is_thin: Vec<_> = self.rules.iter().map(tells_nothing).collect();
+        let is_needless = |entry: &Entry, next: &Entry| {
+            is_thin.get(entry.type_index as usize).is_some_and(|&is_thin| is_thin)
+                & is_followed(entry, next)
+        };
+        let (mut told, mut newest_ns) = ((Entry::NO_CPU, 0), 0);
+        let decoded = batch.decode(
+            is_needless,
+            #[inline(always)]
+            |event, entry, next| {
+                // The last event of a stretch tells too, since a loss may have come in between.
+                let is_told = told == (entry.cpu, stretch(entry))
+                    && next.is_some_and(|next| is_followed(entry, next));
+                (told, newest_ns) = ((entry.cpu, stretch(entry)), entry.time_ns.max(newest_ns));
+                self.event(&event, is_told)
+            },
+        );
+        let mut interner = self.cache.interner.lock();
+        interner.newest_ns = interner.newest_ns.max(newest_ns);
+        decoded
     }
 }
 
-impl Interner {
-    /// `None` if the event lacks a field that its type declares.
-    fn sched_event(&mut self, decoder: &mut EventDecoder, event: &Event<'_>) -> Option<SchedEvent> {
-        let payload = event.payload();
-        let a_cpu = |field| id(field, payload).filter(|&cpu| cpu < MAX_CPUS);
-        let unnamed = |tid| Named { tid, name: &[] };
+/// The fields of one event.
+struct Fields<'a> {
+    event: &'a Event<'a>,
+    payload: &'a [u8],
+    cache: &'a mut Cache,
+}
+
+impl Fields<'_> {
+    #[inline(always)]
+    fn kind(&mut self, decoder: &mut EventDecoder) -> Option<EventKind> {
+        let (event, payload) = (self.event, self.payload);
         Some(match decoder {
-            EventDecoder::Nothing => SchedEvent::Nothing,
-            EventDecoder::Switch { prev, states, next } => SchedEvent::Switch {
-                prev: Some(self.sight(prev.read(event, payload)?, Some(event))),
+            EventDecoder::Nothing => EventKind::Nothing,
+            EventDecoder::Switch { prev, states, next } => EventKind::Switch {
+                prev: Some(self.thread(prev, true)?),
                 state: states.read(payload)?,
-                next: self.sight(next.read(event, payload)?, None),
+                next: self.thread(next, false)?,
+                prios: [self.prio(prev), self.prio(next)],
             },
             EventDecoder::Wakeup { succeeded: Some(succeeded), .. }
                 if succeeded.read(payload)? == 0 =>
             {
-                SchedEvent::Nothing
+                EventKind::Nothing
             }
-            EventDecoder::Wakeup { stage, thread, cpu, flags, .. } => {
-                let is_in_interrupt = flags
+            EventDecoder::Wakeup { stage, thread, cpu, flags, .. } => EventKind::Wakeup {
+                stage: *stage,
+                is_in_interrupt: flags
                     .and_then(|flags| flags.read(payload))
-                    .is_some_and(|flags| is_in_interrupt(flags as u8));
-                let thread = self.sight(thread.read(event, payload)?, None);
-                SchedEvent::Wakeup {
-                    stage: *stage,
-                    is_in_interrupt,
-                    thread,
-                    cpu: cpu.and_then(a_cpu),
-                }
+                    .is_some_and(|flags| is_in_interrupt(flags as u8)),
+                thread: self.thread(thread, false)?,
+                prio: self.prio(thread),
+                cpu: cpu.and_then(|cpu| self.cpu(cpu)),
+            },
+            EventDecoder::Migration { thread, cpu } => {
+                EventKind::Migration { thread: self.thread(thread, false)?, cpu: self.cpu(*cpu)? }
             }
-            EventDecoder::Migration { thread, cpu } => SchedEvent::Migration {
-                thread: self.sight(thread.read(event, payload)?, None),
-                cpu: a_cpu(*cpu)?,
-            },
-            EventDecoder::Fork { parent, child } => SchedEvent::Fork {
-                parent_tid: id(*parent, payload)?,
-                child: self.sight(child.read(event, payload)?, None),
-            },
+            EventDecoder::Fork { parent, child } => {
+                EventKind::Fork { parent_tid: self.id(*parent)?, child: self.thread(child, false)? }
+            }
             EventDecoder::Exec { old_tid, tid } => {
-                SchedEvent::Exec { old_tid: id(*old_tid, payload)?, tid: id(*tid, payload)? }
+                EventKind::Exec { old_tid: self.id(*old_tid)?, tid: self.id(*tid)? }
             }
             EventDecoder::InterruptEntry { number, name } => {
                 let number = number.and_then(|number| number.read(payload)).unwrap_or(0);
-                let known = self.interrupts.entry((event.type_index(), number));
-                SchedEvent::InterruptEntry(
-                    *known.or_insert_with(|| self.shared_tables.interrupt(name(event))),
-                )
+                EventKind::InterruptEntry(self.cache.interrupt(event, number, *name))
             }
-            EventDecoder::InterruptExit => SchedEvent::InterruptExit,
+            EventDecoder::InterruptExit => EventKind::InterruptExit,
             EventDecoder::Timer { timer, function } => {
-                let timer = Timer {
-                    address: timer.read(payload)? as u64,
-                    function: function.read(payload)? as u64,
-                };
-                SchedEvent::Timer(
-                    *self.timers.entry(timer).or_insert_with(|| self.shared_tables.timer(timer)),
-                )
+                let (address, function) =
+                    (timer.read(payload)? as u64, function.read(payload)? as u64);
+                EventKind::Timer(self.cache.interner().timer(Timer { address, function }))
             }
-            EventDecoder::Handover { state, next } => SchedEvent::Switch {
-                prev: event.tid().map(|tid| self.sight(unnamed(tid), Some(event))),
+            EventDecoder::Handover { state, next } => EventKind::Switch {
+                prev: event.tid().map(|tid| self.unnamed(tid, true)),
                 state: (*state).into(),
-                next: self.sight(unnamed(id(*next, payload)?), None),
+                next: self.unnamed(self.id(*next)?, false),
+                prios: [None; 2],
             },
-            EventDecoder::Departure { prev, states } => SchedEvent::SwitchOut(
-                self.sight(prev.read(event, payload)?, Some(event)),
+            EventDecoder::Departure { prev, states } => EventKind::SwitchOut(
+                self.thread(prev, true)?,
                 states.read(payload)?,
+                self.prio(prev),
             ),
-            EventDecoder::SwitchIn => {
-                SchedEvent::SwitchIn(self.sight(unnamed(event.tid()?), Some(event)))
+            EventDecoder::SwitchIn => EventKind::SwitchIn(self.unnamed(event.tid()?, true)),
+            EventDecoder::SwitchOut(state) => {
+                EventKind::SwitchOut(self.unnamed(event.tid()?, true), (*state).into(), None)
             }
-            EventDecoder::SwitchOut(state) => SchedEvent::SwitchOut(
-                self.sight(unnamed(event.tid()?), Some(event)),
-                (*state).into(),
-            ),
         })
     }
 
-    /// The index for what is said of `named`, and of its place if `running` is an event of its own.
-    fn sight(&mut self, Named { tid, name }: Named<'_>, running: Option<&Event<'_>>) -> TaskId {
-        // The idle tasks are all one.
-        let (name, running) = if tid == 0 { (&[][..], None) } else { (name, running) };
-        let (name, count) = (padded(name), self.names.len() as u32);
-        let name = (name[0] != 0)
-            .then(|| &*self.names.entry(name).or_insert_with(|| (count, Arc::new(name))));
-        let cgroup = running.and_then(Event::cgroup_id).unwrap_or(0);
-        // No id is all ones.
-        let (place, ids) = match running.map(|event| event.tid().zip(event.pid())) {
-            None => (Place::Untold, [u32::MAX; 2]),
-            Some(None) => (Place::Anonymous, [u32::MAX, 0]),
-            Some(Some((own, pid))) => (Place::Known(own, pid), [own, pid]),
-        };
-        let key = (tid, name.map_or(u32::MAX, |&(number, _)| number), cgroup, ids);
-        *self.tasks.entry(key).or_insert_with(|| {
-            let name = name.map(|(_, name)| name.clone());
-            self.shared_tables.task(TaskInfo { tid, name, place, cgroup })
-        })
+    #[inline(always)]
+    fn thread(&mut self, fields: &ThreadFields, is_running: bool) -> Option<TaskId> {
+        let named = (self.id(fields.tid)?, fields.name(self.event, self.payload));
+        Some(self.cache.task(named, fields.is_idle, is_running.then_some(self.event)))
+    }
+
+    #[inline(always)]
+    fn unnamed(&mut self, tid: u32, is_running: bool) -> TaskId {
+        self.cache.task((tid, &[]), |_| false, is_running.then_some(self.event))
+    }
+
+    #[inline(always)]
+    fn prio(&self, fields: &ThreadFields) -> Option<Prio> {
+        let (field, offset) = fields.prio?;
+        Prio::new(field.read(self.payload)?.wrapping_add(offset.into()))
+    }
+
+    #[inline(always)]
+    fn cpu(&self, field: PayloadInt) -> Option<u16> {
+        field.read(self.payload)?.try_into().ok()
+    }
+
+    #[inline(always)]
+    fn id(&self, field: PayloadInt) -> Option<u32> {
+        id(field, self.payload)
     }
 }

@@ -1,8 +1,9 @@
 //! From a producer's events to [`SchedEvent`](event::SchedEvent)s. This stage knows nothing of
 //! threads' histories, so it can run on any core and on records in any order.
 
-pub mod cache;
+mod cache;
 pub mod decoder;
 pub mod dialect;
 pub mod event;
+pub mod interner;
 pub mod tables;

@@ -1,13 +1,35 @@
-//! What does not fit in a digest: each distinct description of a thread, interrupt or timer is
-//! stored once, and referred to by its index.
+//! What is too large for each event to carry: each distinct description of a thread, interrupt,
+//! timer or stack is stored once, and referred to by its index.
 
+use std::num::NonZeroU32;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::dialect::Limits;
 
 /// The index of a [`TaskInfo`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct TaskId(pub u32);
+pub(crate) struct TaskId(NonZeroU32);
+
+/// The index of a call chain in [`Tables::stacks`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct StackId(NonZeroU32);
+
+impl TaskId {
+    fn new(index: u32) -> Self {
+        Self(NonZeroU32::MIN.saturating_add(index))
+    }
+
+    #[inline(always)]
+    pub fn index(self) -> usize {
+        self.0.get() as usize - 1
+    }
+}
+
+impl From<StackId> for usize {
+    fn from(id: StackId) -> Self {
+        id.0.get() as usize - 1
+    }
+}
 
 /// A thread's name, padded with NULs. The kernel's have at most 15 bytes.
 pub(crate) type Name = [u8; 32];
@@ -66,6 +88,8 @@ pub(crate) struct Tables {
     /// The names of the sources of interrupts.
     pub interrupts: Vec<String>,
     pub timers: Vec<Timer>,
+    /// Addresses, the innermost first. Those in user space are the running thread's.
+    pub stacks: Vec<Arc<[u64]>>,
     /// Whether timers were being recorded, though none may have fired.
     pub has_timers: bool,
     /// The same for the enqueues that end wakeups.
@@ -84,8 +108,8 @@ pub(crate) struct SharedTables(Arc<Mutex<Pending>>);
 struct Pending {
     entries: Tables,
     /// How many of each kind were taken before.
-    taken: [usize; 3],
-    /// Indices of task infos to which no digest refers any more, and what has taken their places.
+    taken: [usize; 4],
+    /// Indices of task infos to which no event refers any more, and what has taken their places.
     vacant: Vec<TaskId>,
     replacements: Vec<(TaskId, TaskInfo)>,
 }
@@ -95,7 +119,7 @@ impl SharedTables {
         let pending = &mut *self.lock();
         match pending.vacant.pop() {
             Some(index) => pending.replacements.push_mut((index, task)).0,
-            None => TaskId(push(&mut pending.entries.tasks, pending.taken[0], task)),
+            None => TaskId::new(push(&mut pending.entries.tasks, pending.taken[0], task)),
         }
     }
 
@@ -106,14 +130,14 @@ impl SharedTables {
         (all - vacant.len() > most).then(|| {
             vacant.sort_unstable();
             (0..all as u32)
-                .map(TaskId)
+                .map(TaskId::new)
                 .filter(|index| vacant.binary_search(index).is_err())
                 .collect()
         })
     }
 
-    pub fn vacate(&self, interner: Vec<TaskId>) {
-        self.lock().vacant.extend(interner);
+    pub fn vacate(&self, tasks: Vec<TaskId>) {
+        self.lock().vacant.extend(tasks);
     }
 
     pub fn interrupt(&self, name: String) -> u32 {
@@ -124,6 +148,12 @@ impl SharedTables {
     pub fn timer(&self, timer: Timer) -> u32 {
         let pending = &mut *self.lock();
         push(&mut pending.entries.timers, pending.taken[2], timer)
+    }
+
+    pub fn stack(&self, frames: Arc<[u64]>) -> StackId {
+        let pending = &mut *self.lock();
+        let index = push(&mut pending.entries.stacks, pending.taken[3], frames);
+        StackId(NonZeroU32::MIN.saturating_add(index))
     }
 
     pub fn note_migrations(&self) {
@@ -147,15 +177,17 @@ impl SharedTables {
         let Pending { entries, taken, replacements, .. } = &mut *self.lock();
         tables.tasks.append(&mut entries.tasks);
         for (index, task) in replacements.drain(..) {
-            tables.tasks[index.0 as usize] = task;
+            tables.tasks[index.index()] = task;
         }
         tables.interrupts.append(&mut entries.interrupts);
         tables.timers.append(&mut entries.timers);
+        tables.stacks.append(&mut entries.stacks);
         tables.has_timers = entries.has_timers;
         tables.has_enqueues = entries.has_enqueues;
         tables.has_migrations = entries.has_migrations;
         tables.limits = entries.limits;
-        *taken = [tables.tasks.len(), tables.interrupts.len(), tables.timers.len()];
+        *taken =
+            [tables.tasks.len(), tables.interrupts.len(), tables.timers.len(), tables.stacks.len()];
     }
 
     fn lock(&self) -> MutexGuard<'_, Pending> {

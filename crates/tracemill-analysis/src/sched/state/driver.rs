@@ -1,21 +1,27 @@
-//! One reading of a trace, through the dialects and the tracker.
+//! The one place that wires the decoders to the tracker.
+//!
+//! [`Driver::run`] reads a whole trace. Those who read one themselves give the driver decoded
+//! batches ([`Driver::feed`]), whole ones ([`Driver::skim`]) or single events
+//! ([`Driver::take_event`]).
 
 use tracemill_model::filter::{Selection, Window};
 use tracemill_model::{
-    Batch, Condensed, Condenser, Digest, Error, Item, Loss, LossUnit, Losses, Result, Step, Trace,
-    TraceInfo, Types, Update, View,
+    Batch, Decoded, Error, Event, Item, Loss, LossUnit, Losses, Result, Trace, TraceInfo, Types,
+    Update, View,
 };
 
 use super::coverage::Coverage;
 use super::selection;
 use super::tracker::{Machine, Observer, Tracker};
-use crate::sched::decode::decoder::Decoder;
-use crate::sched::decode::dialect::shows_births;
-use crate::sched::decode::event::{MAX_CPUS, SchedEvent};
+use crate::sched::decode::decoder::{Decoder, Extras};
+use crate::sched::decode::dialect::{EventDecoder, shows_births};
+use crate::sched::decode::event::{EventKind, MAX_CPUS, SchedEvent};
 use crate::sched::decode::tables::SharedTables;
 
 pub(crate) struct Driver {
     pub tracker: Tracker,
+    /// One for each trace.
+    pub decoders: Vec<Decoder>,
     window: Window,
     pub shared_tables: SharedTables,
     infos: Vec<TraceInfo>,
@@ -33,11 +39,14 @@ pub(crate) struct Driver {
 }
 
 impl Driver {
-    pub fn new(infos: &[TraceInfo]) -> Self {
-        let (tracker, shared_tables, losses, traces, latest, between_ns, is_past_window) =
-            Default::default();
+    pub fn new(infos: &[TraceInfo], extras: Extras) -> Self {
+        let shared_tables = SharedTables::default();
+        let decoder =
+            |info: &TraceInfo| Decoder::new(info.view.clone(), extras, shared_tables.clone());
+        let (tracker, losses, traces, latest, between_ns, is_past_window) = Default::default();
         Self {
             tracker,
+            decoders: infos.iter().map(decoder).collect(),
             window: Window::ALL,
             shared_tables,
             infos: infos.to_vec(),
@@ -50,30 +59,20 @@ impl Driver {
         }
     }
 
-    /// What turns the batches of the trace `info` into what [`Driver::feed`] takes.
-    fn condenser(&self, info: &TraceInfo, tells_wakers: bool) -> Condenser {
-        if info.view == View::Program {
-            // Its names and losses are not the kernel's.
-            return Box::new(|_| Condensed::from_batch(Batch::default()));
-        }
-        let mut decoder = Decoder::new(info.view.clone(), self.shared_tables.clone());
-        decoder.tells_wakers = tells_wakers;
-        Box::new(move |batch| decoder.condense(batch))
-    }
-
     /// Reads `trace` from its start into the observer that `make` gives for the chosen times.
     pub fn run<O: Observer>(
         trace: &mut Trace,
         selection: &Selection,
         make: impl FnOnce(Window) -> O,
     ) -> Result<(O, Machine, Coverage)> {
-        let mut driver = Self::new(trace.infos());
-        let mut digests = trace.digests(|info| driver.condenser(info, O::SHOWS_WAKERS))?;
-        driver.window = selection.window(digests.start_ns()?, &driver.infos)?;
+        let extras = Extras { wakers: O::SHOWS_WAKERS, stacks: O::SHOWS_STACKS };
+        let mut driver = Self::new(trace.infos(), extras);
+        let start_ns = trace.decode_with(driver.decoders.iter().map(Decoder::duplicate))?;
+        driver.window = selection.window(start_ns, &driver.infos)?;
         driver.tracker.gaps.start_at(driver.window.from_ns);
         let mut observer = make(driver.window);
         while !observer.is_done()
-            && let Some(batch) = digests.next().transpose()?
+            && let Some(batch) = trace.next_batch().transpose()?
         {
             if !driver.is_past_window {
                 driver.feed(&batch, &mut observer)?;
@@ -96,44 +95,80 @@ impl Driver {
         Ok((observer, machine, coverage))
     }
 
-    pub fn learn(&mut self, types: &Types) {
+    fn learn(&mut self, types: &Types) {
         if types.len() > self.types {
             (self.types, self.tracker.hides_births) = (types.len(), !shows_births(types));
         }
     }
 
-    pub fn feed(&mut self, batch: &Condensed, observer: &mut impl Observer) -> Result<()> {
+    /// Takes a batch from a [duplicate](Decoder::duplicate) of one of the decoders.
+    pub fn feed(&mut self, batch: &Batch, observer: &mut impl Observer) -> Result<()> {
         self.tracker.machine.extend_tables(&self.shared_tables);
         self.learn(batch.types());
-        for step in batch.steps() {
-            match step {
-                Step::Digest { time_ns, .. } if time_ns > self.window.to_ns => {
+        for item in batch.decoded() {
+            match item {
+                Decoded::Event { time_ns, .. } if time_ns > self.window.to_ns => {
                     self.is_past_window = true;
                     break;
                 }
-                Step::Digest { time_ns, cpu, trace, digest } => {
-                    self.take(time_ns, cpu, trace, digest, observer)?
+                Decoded::Event { time_ns, cpu, trace, event } => {
+                    self.take(time_ns, cpu, trace, event, observer)?
                 }
-                Step::SidebandRecord(time_ns, item) => self.take_sideband(time_ns, item, observer),
+                Decoded::Sideband(time_ns, item) => self.take_sideband(time_ns, item, observer),
             }
         }
         Ok(())
     }
 
+    /// Takes only as much of a batch as shows which figures the trace can support.
+    pub fn skim(&mut self, batch: &Batch) -> Result<()> {
+        let kernels = self.decoders.iter_mut().find(|decoder| decoder.view != View::Program);
+        // One wakeup is enough to show that they are recorded.
+        let batch = kernels.map(|decoder| decoder.skim(batch, self.tracker.seen.wakeups == 0));
+        self.feed(&batch.unwrap_or_default(), &mut ())
+    }
+
+    /// Comes before [`Driver::take_event`] is given the events of a batch.
+    pub fn begin_batch(&mut self, batch: &Batch) {
+        self.learn(batch.types());
+        self.decoders.iter_mut().for_each(|decoder| decoder.begin_batch(batch.types()));
+        self.tracker.machine.extend_tables(&self.shared_tables);
+    }
+
+    /// Decodes and takes one event, and says whether it is a kernel's.
     #[inline(always)]
-    pub fn take(
+    pub fn take_event(&mut self, event: &Event<'_>, observer: &mut impl Observer) -> Result<bool> {
+        let (decoder, machine) = (&mut self.decoders[event.trace()], &mut self.tracker.machine);
+        let (Some(rule), Some(time_ns)) = (decoder.rule(event), event.time_ns()) else {
+            return Ok(false);
+        };
+        let cpu = event.cpu().unwrap_or(u32::MAX);
+        let current = machine.cpus.get(cpu as usize).and_then(|cpu| cpu.current);
+        let is_told = current.is_some_and(|current| machine[current].is_identified);
+        if is_told && matches!(rule.decoder, EventDecoder::Nothing) {
+            self.tracker.advance(time_ns, cpu);
+        } else if let Some(decoded) = decoder.event(event, is_told) {
+            if decoder.has_interned() {
+                machine.extend_tables(&self.shared_tables);
+            }
+            self.take(time_ns, event.cpu(), event.trace(), &decoded, observer)?;
+        }
+        Ok(true)
+    }
+
+    #[inline(always)]
+    fn take(
         &mut self,
         time_ns: u64,
         cpu: Option<u32>,
         trace: usize,
-        digest: Digest,
+        event: &SchedEvent,
         observer: &mut impl Observer,
     ) -> Result<()> {
-        let (sched_event, running) = SchedEvent::unpack(digest);
         // A recording that follows threads need not say where they ran.
         let stand_in = || {
             let is_one_sided =
-                matches!(sched_event, SchedEvent::SwitchIn(_) | SchedEvent::SwitchOut(..));
+                matches!(event.kind, EventKind::SwitchIn(_) | EventKind::SwitchOut(..));
             self.tracker.machine.lacks_cpus |= is_one_sided;
             is_one_sided.then_some(0)
         };
@@ -144,10 +179,10 @@ impl Driver {
             self.latest[1] = self.latest[0];
         }
         self.latest[0] = (trace, time_ns);
-        if self.traces.last() != Some(&trace) && sched_event.is_switch() {
+        if self.traces.last() != Some(&trace) && event.kind.is_switch() {
             self.change_trace(trace, time_ns, observer)?;
         }
-        self.tracker.take(time_ns, cpu, sched_event, running, observer);
+        self.tracker.take(time_ns, cpu, event, observer);
         Ok(())
     }
 

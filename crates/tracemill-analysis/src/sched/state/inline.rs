@@ -4,8 +4,8 @@ use tracemill_model::{Batch, Event, Item, Result, TraceInfo, View, until_nul};
 
 use super::driver::Driver;
 use super::tracker::{Machine, Observer, Run, Switch, ThreadId, Wait, WaitKind};
-use crate::sched::decode::decoder::Decoder;
-use crate::sched::decode::dialect::{EventDecoder, id};
+use crate::sched::decode::decoder::Extras;
+use crate::sched::decode::dialect::id;
 use crate::sched::decode::event::State;
 use crate::sched::stats::grouping::Group;
 use crate::slot;
@@ -53,8 +53,6 @@ pub struct ThreadInfo {
 /// Follows the scheduler through all the items of some traces.
 pub struct SchedTracker {
     driver: Driver,
-    /// By trace. A program's recording has none.
-    decoders: Vec<Option<Decoder>>,
     notes: Notes,
 }
 
@@ -74,54 +72,26 @@ struct Notes {
 impl SchedTracker {
     /// A tracker for these traces, which has been told nothing.
     pub fn new(infos: &[TraceInfo]) -> Self {
-        let driver = Driver::new(infos);
-        let decoder = |info: &TraceInfo| {
-            (info.view != View::Program)
-                .then(|| Decoder::new(info.view.clone(), driver.shared_tables.clone()))
-        };
-        Self { decoders: infos.iter().map(decoder).collect(), driver, notes: Notes::default() }
+        Self { driver: Driver::new(infos, Extras::default()), notes: Notes::default() }
     }
 
     /// Comes before the items of each batch.
     pub fn begin_batch(&mut self, batch: &Batch) {
-        self.driver.learn(batch.types());
-        self.decoders.iter_mut().flatten().for_each(|decoder| decoder.learn(batch.types()));
+        self.driver.begin_batch(batch);
     }
 
     /// Takes the next event, and says whether it is a kernel's.
     #[inline(always)]
     pub fn take_event(&mut self, event: &Event<'_>) -> Result<bool> {
         self.notes.facts.clear();
-        let Some(decoder) = &mut self.decoders[event.trace()] else { return Ok(false) };
-        let (Some(rule), Some(time_ns)) = (decoder.rule(event), event.time_ns()) else {
-            return Ok(false);
-        };
-        let machine = &mut self.driver.tracker.machine;
-        let cpu = event.cpu().unwrap_or(u32::MAX);
-        let current = machine.cpus.get(cpu as usize).and_then(|cpu| cpu.current);
-        let is_told = current.is_some_and(|current| machine[current].is_identified);
-        let digest = match rule.decoder {
-            EventDecoder::Nothing if is_told => {
-                self.driver.tracker.advance(time_ns, cpu);
-                None
-            }
-            _ => decoder.recall(event, is_told).or_else(|| {
-                let digest = decoder.digest(*event, is_told);
-                machine.extend_tables(&self.driver.shared_tables);
-                digest
-            }),
-        };
-        if let Some(digest) = digest {
-            self.notes.cpu = event.cpu().unwrap_or(0);
-            self.driver.take(time_ns, event.cpu(), event.trace(), digest, &mut self.notes)?;
-        }
-        Ok(true)
+        self.notes.cpu = event.cpu().unwrap_or(0);
+        self.driver.take_event(event, &mut self.notes)
     }
 
     /// The tid that was running at the latest event, as the kernel numbers it.
     #[inline(always)]
     pub fn running(&self, event: &Event<'_>) -> Option<u32> {
-        let field = self.decoders[event.trace()].as_ref().and_then(|of| of.rule(event)?.running);
+        let field = self.driver.decoders[event.trace()].rule(event).and_then(|rule| rule.running);
         let own = field.and_then(|field| id(field, event.payload()));
         own.or_else(|| event.tid().or_else(|| self.current(event.cpu()?)))
     }
@@ -129,7 +99,7 @@ impl SchedTracker {
     /// Takes the next loss or update, which is of the trace with this index.
     pub fn take_sideband(&mut self, time_ns: u64, item: Item<'_>, trace: usize) {
         self.notes.facts.clear();
-        if self.decoders[trace].is_some() {
+        if self.driver.decoders[trace].view != View::Program {
             self.driver.take_sideband(time_ns, item, &mut self.notes);
         }
     }

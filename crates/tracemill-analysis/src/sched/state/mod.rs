@@ -6,6 +6,7 @@ pub mod driver;
 pub mod follower;
 pub mod inline;
 pub mod selection;
-pub mod survey;
+#[cfg(test)]
+mod tests;
 pub mod tool;
 pub mod tracker;

@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashSet;
 use tracemill_model::filter::{Matcher, Subject};
-use tracemill_model::{Item, Result, Source, Step, Update};
+use tracemill_model::{Item, Result, Source, Update};
 
 use super::grouping::Group;
 use crate::sched::state::follower::Follower;
@@ -55,8 +55,8 @@ impl StallWatch {
     pub fn step(&mut self) -> Result<bool> {
         let Some(batch) = self.follower.next_batch()? else { return Ok(false) };
         if let Some(family) = &mut self.observer.family {
-            for step in batch.steps() {
-                if let Step::SidebandRecord(_, Item::Update { update, .. }) = step
+            for item in batch.asides() {
+                if let Item::Update { update, .. } = item
                     && let Update::Fork { pid, parent_pid, .. } = *update
                 {
                     if family.contains(&parent_pid) {

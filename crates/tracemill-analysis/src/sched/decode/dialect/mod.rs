@@ -10,14 +10,6 @@ use std::sync::Arc;
 use tracemill_model::dialect::{Dialect, PrevState, State, TaskStates};
 use tracemill_model::{Event, EventType, Field, PayloadInt, Types, View};
 
-/// A thread as an event names it.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Named<'a> {
-    pub tid: u32,
-    /// Its name up to a NUL; empty if the event has none.
-    pub name: &'a [u8],
-}
-
 /// The fields that name a thread.
 #[derive(Debug)]
 pub(crate) struct ThreadFields {
@@ -26,7 +18,7 @@ pub(crate) struct ThreadFields {
     /// Its priority, and what to add to that to count as the kernel does.
     pub prio: Option<(PayloadInt, i16)>,
     /// Whether an id other than 0 is an idle thread's.
-    is_idle: fn(u32) -> bool,
+    pub is_idle: fn(u32) -> bool,
 }
 
 #[derive(Debug)]
@@ -46,27 +38,14 @@ impl ThreadFields {
         Self { tid, name, prio: None, is_idle: |_| false }
     }
 
-    /// Empty if there is no name.
-    pub fn name_in_payload(&self) -> Option<Range<usize>> {
-        match &self.name {
-            Name::InPayload(range) => Some(range.clone()),
-            Name::Absent => Some(0..0),
-            Name::Elsewhere(_) => None,
-        }
-    }
-
+    /// The name, with whatever follows its NUL; empty if the event has none.
     #[inline(always)]
-    pub fn read<'a>(&self, event: &Event<'a>, payload: &'a [u8]) -> Option<Named<'a>> {
-        let name = match &self.name {
-            Name::InPayload(range) => payload.get(range.clone()),
-            Name::Elsewhere(field) => field.bytes(event),
-            Name::Absent => None,
-        };
-        let tid = id(self.tid, payload)?;
-        Some(Named {
-            tid: if (self.is_idle)(tid) { 0 } else { tid },
-            name: name.unwrap_or_default(),
-        })
+    pub fn name<'a>(&self, event: &Event<'a>, payload: &'a [u8]) -> &'a [u8] {
+        match &self.name {
+            Name::InPayload(range) => payload.get(range.clone()).unwrap_or_default(),
+            Name::Elsewhere(field) => field.bytes(event).unwrap_or_default(),
+            Name::Absent => &[],
+        }
     }
 }
 

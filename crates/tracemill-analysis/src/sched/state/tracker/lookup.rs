@@ -1,9 +1,10 @@
 //! The threads, cgroups and CPUs from which a user can choose.
 
 use tracemill_model::filter::{Identity, Subject};
-use tracemill_model::{Condensed, Item, Result, Step};
+use tracemill_model::{Batch, Decoded, Item, Result};
 
 use super::{Cpu, Machine};
+use crate::sched::decode::event::SchedEvent;
 use crate::sched::decode::tables::SharedTables;
 
 impl Machine {
@@ -32,14 +33,14 @@ impl Machine {
     }
 
     /// Notes who and what is in a batch from after the chosen times.
-    pub(crate) fn look_ahead(&mut self, batch: &Condensed, shared_tables: &SharedTables) {
+    pub(crate) fn look_ahead(&mut self, batch: &Batch, shared_tables: &SharedTables) {
         self.extend_tables(shared_tables);
         let (context, highest_cpu) = &mut self.later;
-        for step in batch.steps() {
-            match step {
-                Step::Digest { cpu, .. } => *highest_cpu = cpu.or(Some(0)).max(*highest_cpu),
-                Step::SidebandRecord(_, Item::Update { update, .. }) => context.apply(update),
-                Step::SidebandRecord(..) => {}
+        for item in batch.decoded::<SchedEvent>() {
+            match item {
+                Decoded::Event { cpu, .. } => *highest_cpu = cpu.or(Some(0)).max(*highest_cpu),
+                Decoded::Sideband(_, Item::Update { update, .. }) => context.apply(update),
+                Decoded::Sideband(..) => {}
             }
         }
     }

@@ -161,19 +161,19 @@ impl Machine {
 
     #[inline(always)]
     pub(super) fn tid(&self, task_id: TaskId) -> u32 {
-        self.tables.tasks[task_id.0 as usize].tid
+        self.tables.tasks[task_id.index()].tid
     }
 
     /// The thread that an event tells of, having taken in what it tells.
     #[inline(always)]
     pub(super) fn find(&mut self, task_id: TaskId) -> ThreadId {
-        let id = self.by_task[task_id.0 as usize];
+        let id = self.by_task[task_id.index()];
         if self[id].task_id.contains(&Some(task_id)) { id } else { self.find_anew(task_id) }
     }
 
     #[inline(never)]
     fn find_anew(&mut self, task_id: TaskId) -> ThreadId {
-        let TaskInfo { tid, ref name, .. } = self.tables.tasks[task_id.0 as usize];
+        let TaskInfo { tid, ref name, .. } = self.tables.tasks[task_id.index()];
         let is_still_exiting = |thread: &Thread| {
             self.now_ns - thread.since_ns < LONGEST_EXIT_NS
                 && (name.is_none() || *name == thread.name)
@@ -193,8 +193,8 @@ impl Machine {
 
     /// Takes in what a task info tells of the thread `id`.
     pub(super) fn learn(&mut self, id: ThreadId, task_id: TaskId) {
-        let TaskInfo { ref name, place, cgroup, .. } = self.tables.tasks[task_id.0 as usize];
-        self.by_task[task_id.0 as usize] = id;
+        let TaskInfo { ref name, place, cgroup, .. } = self.tables.tasks[task_id.index()];
+        self.by_task[task_id.index()] = id;
         let thread = &mut self.threads[id.index()];
         thread.revision = thread.revision.wrapping_add(1);
         if name.is_some() {

@@ -27,9 +27,7 @@ use self::gaps::Gaps;
 pub use self::machine::{Cpu, Machine};
 pub use self::observer::{Observer, Run, Switch, Wait};
 pub use self::thread::{ThreadId, WaitKind};
-use crate::sched::decode::event::SchedEvent;
-use crate::sched::decode::event::{MAX_CPUS, State};
-use crate::sched::decode::tables::TaskId;
+use crate::sched::decode::event::{EventKind, MAX_CPUS, SchedEvent, State};
 use crate::slot;
 
 /// How often the tracker saw each thing that bears on what a trace can show.
@@ -69,36 +67,38 @@ pub struct Tracker {
 }
 
 impl Tracker {
-    /// Takes the next action, which happened on `cpu` while `running` ran, if that is told.
+    /// Takes the next event, which happened on `cpu`.
     #[inline(always)]
     pub(crate) fn take(
         &mut self,
         time_ns: u64,
         cpu: u32,
-        sched_event: SchedEvent,
-        running: Option<TaskId>,
+        event: &SchedEvent,
         observer: &mut impl Observer,
     ) {
         self.advance(time_ns, cpu);
-        if let Some(running) = running {
+        if let Some(running) = event.running {
             self.running(cpu, running, observer);
         }
-        match sched_event {
-            SchedEvent::Nothing => {}
-            SchedEvent::Switch { prev, state, next } => {
-                self.switch(cpu, prev, state, next, observer)
+        match event.kind {
+            EventKind::Nothing => {}
+            EventKind::Switch { prev, state, next, prios } => {
+                self.switch(cpu, (prev, state, event.stack), next, prios, observer)
             }
-            SchedEvent::SwitchIn(thread) => self.switch_in(cpu, thread, observer),
-            SchedEvent::SwitchOut(thread, state) => self.switch_out(cpu, thread, state, observer),
-            SchedEvent::Wakeup { stage, is_in_interrupt, thread, cpu: target } => {
-                self.wake((stage, is_in_interrupt), thread, cpu, target, observer)
+            EventKind::SwitchIn(thread) => self.switch_in(cpu, thread, observer),
+            EventKind::SwitchOut(thread, state, prio) => {
+                self.switch_out(cpu, (thread, state, event.stack), prio, observer)
             }
-            SchedEvent::Migration { thread, cpu } => self.migrate(thread, cpu, observer),
-            SchedEvent::Fork { parent_tid, child } => self.fork(cpu, parent_tid, child, observer),
-            SchedEvent::Exec { old_tid, tid } => self.exec(old_tid, tid, observer),
-            SchedEvent::InterruptEntry(source) => self.enter_interrupt(cpu, source, observer),
-            SchedEvent::InterruptExit => self.exit_interrupt(cpu, observer),
-            SchedEvent::Timer(timer) => observer.timer(&self.machine, cpu, timer),
+            EventKind::Wakeup { stage, is_in_interrupt, thread, prio, cpu: target } => {
+                let waker = (cpu, is_in_interrupt, event.stack);
+                self.wake(stage, waker, (thread, prio), target.map(u32::from), observer)
+            }
+            EventKind::Migration { thread, cpu } => self.migrate(thread, cpu.into(), observer),
+            EventKind::Fork { parent_tid, child } => self.fork(cpu, parent_tid, child, observer),
+            EventKind::Exec { old_tid, tid } => self.exec(old_tid, tid, observer),
+            EventKind::InterruptEntry(source) => self.enter_interrupt(cpu, source, observer),
+            EventKind::InterruptExit => self.exit_interrupt(cpu, observer),
+            EventKind::Timer(timer) => observer.timer(&self.machine, cpu, timer),
         }
     }
 

@@ -50,6 +50,8 @@ pub trait Observer {
     /// Whether a waker's process and cgroup are needed at once. Otherwise they may be learnt only
     /// when it leaves its CPU, which is quicker.
     const SHOWS_WAKERS: bool = false;
+    /// Whether each thread's `stack` is needed. Otherwise call chains are not read.
+    const SHOWS_STACKS: bool = false;
 
     /// A run has ended, or is as long as it is known to be.
     fn ran(&mut self, machine: &Machine, run: Run) {}

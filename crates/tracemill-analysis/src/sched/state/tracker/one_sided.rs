@@ -1,8 +1,8 @@
 //! Recordings of some threads only, in which a switch tells of one of its two threads.
 
 use super::{Observer, Run, Switch, ThreadId, Tracker};
-use crate::sched::decode::event::{PrevState, State};
-use crate::sched::decode::tables::TaskId;
+use crate::sched::decode::event::{PrevState, Prio, State};
+use crate::sched::decode::tables::{StackId, TaskId};
 
 impl Tracker {
     pub(super) fn switch_in(&mut self, cpu: u32, task_id: TaskId, observer: &mut impl Observer) {
@@ -15,12 +15,13 @@ impl Tracker {
     pub(super) fn switch_out(
         &mut self,
         cpu: u32,
-        task_id: TaskId,
-        PrevState { state, letter }: PrevState,
+        (task_id, PrevState { state, letter }, stack): (TaskId, PrevState, Option<StackId>),
+        prio: Option<Prio>,
         observer: &mut impl Observer,
     ) {
         let id = self.machine.find(task_id);
-        self.machine[id].cpu = cpu;
+        let thread = &mut self.machine[id];
+        (thread.cpu, thread.prio, thread.stack) = (cpu, prio, stack);
         if let Some(start_ns) =
             self.start_ns.filter(|_| self.is_watched && self.machine[id].is_stranger())
         {

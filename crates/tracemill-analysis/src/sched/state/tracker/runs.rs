@@ -2,8 +2,8 @@
 
 use super::thread::Wake;
 use super::{Cpu, Observer, Run, Switch, ThreadId, Tracker};
-use crate::sched::decode::event::{PrevState, State};
-use crate::sched::decode::tables::TaskId;
+use crate::sched::decode::event::{PrevState, Prio, State};
+use crate::sched::decode::tables::{StackId, TaskId};
 
 /// Interrupts nest three deep at most. More means that their exits are missing.
 const DEEPEST_INTERRUPT: usize = 8;
@@ -13,9 +13,9 @@ impl Tracker {
     pub(super) fn switch(
         &mut self,
         cpu: u32,
-        prev: Option<TaskId>,
-        prev_state: PrevState,
+        (prev, prev_state, stack): (Option<TaskId>, PrevState, Option<StackId>),
         next: TaskId,
+        [prev_prio, next_prio]: [Option<Prio>; 2],
         observer: &mut impl Observer,
     ) {
         let (now_ns, current) = (self.machine.now_ns, self.cpu(cpu).current);
@@ -25,11 +25,13 @@ impl Tracker {
             (None, Some(current)) => (current, State::Dead.into()),
             (None, None) => return self.doubt(cpu, observer),
         };
+        (self.machine[left].prio, self.machine[left].stack) = (prev_prio, stack);
         if current != Some(left) {
             self.adopt(cpu, left, observer);
         }
         self.end_run(cpu, now_ns, observer);
         let entered = self.machine.find(next);
+        self.machine[entered].prio = next_prio;
         let taken = self.change(cpu, observer);
         (taken.current, taken.since_ns) = (Some(entered), taken.since_ns.max(now_ns));
         taken.switched_ns = Some(now_ns);

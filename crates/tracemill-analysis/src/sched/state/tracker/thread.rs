@@ -5,8 +5,8 @@ use std::sync::Arc;
 use serde::Serialize;
 use tracemill_model::until_nul;
 
-use crate::sched::decode::event::State;
-use crate::sched::decode::tables::{Name, TaskId};
+use crate::sched::decode::event::{Prio, State};
+use crate::sched::decode::tables::{Name, StackId, TaskId};
 
 /// A thread's place in the tracker's list. Unlike a tid, it is not used twice, unless an endless
 /// stream has it reclaimed seconds after its thread's end.
@@ -69,6 +69,10 @@ pub struct Thread {
     pub(super) moved_ns: u64,
     /// The id of its cgroup, or 0.
     pub cgroup: u64,
+    /// As its latest switch or wakeup gave it.
+    pub prio: Option<Prio>,
+    /// Its call chain when it last left a CPU or woke a thread, for [`super::Observer::SHOWS_STACKS`].
+    pub stack: Option<StackId>,
     /// Who began its latest wakeup: the idle task stands for an interrupt.
     pub(super) waker: Option<ThreadId>,
     pub(super) wake: Wake,

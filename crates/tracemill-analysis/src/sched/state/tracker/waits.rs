@@ -3,17 +3,17 @@
 use super::thread::Wake;
 use super::{Observer, ThreadId, Tracker, Wait};
 use crate::sched::decode::dialect::Stage;
-use crate::sched::decode::event::State;
-use crate::sched::decode::tables::TaskId;
+use crate::sched::decode::event::{Prio, State};
+use crate::sched::decode::tables::{StackId, TaskId};
 
 impl Tracker {
     /// A thread is woken by whoever runs on `waker_cpu`, to be queued on `cpu` if that is recorded.
     #[inline(always)]
     pub(super) fn wake(
         &mut self,
-        (stage, is_in_interrupt): (Stage, bool),
-        task_id: TaskId,
-        waker_cpu: u32,
+        stage: Stage,
+        (waker_cpu, is_in_interrupt, stack): (u32, bool, Option<StackId>),
+        (task_id, prio): (TaskId, Option<Prio>),
         cpu: Option<u32>,
         observer: &mut impl Observer,
     ) {
@@ -38,8 +38,12 @@ impl Tracker {
 
         // The enqueue alone may be done in an interrupt on behalf of a waker elsewhere.
         let waker = waker.filter(|&waker| is_waking || waker != ThreadId::IDLE);
+        if let (Some(_), Some(waker)) = (stack, waker) {
+            self.machine[waker].stack = stack;
+        }
 
         let thread = &mut self.machine[id];
+        thread.prio = prio;
         let is_unwoken = matches!(thread.wake, Wake::None | Wake::Early);
         let is_second_stage = !is_waking && matches!(thread.wake, Wake::Early | Wake::Begun(_));
         // The enqueue may be done on another CPU, so the waker is taken from the first stage.

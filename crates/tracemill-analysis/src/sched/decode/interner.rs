@@ -1,0 +1,89 @@
+//! Gives each distinct description of a thread, interrupt, timer or stack its place in the tables.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use rustc_hash::FxHashMap;
+use tracemill_model::Event;
+
+use super::tables::{Name, Place, SharedTables, StackId, TaskId, TaskInfo, Timer, padded};
+
+/// All the decoders of one trace have the same interner.
+#[derive(Clone)]
+pub(crate) struct SharedInterner(Arc<Mutex<Interner>>);
+
+#[derive(Default)]
+pub(crate) struct Interner {
+    tables: SharedTables,
+    /// How often it has forgotten its tasks.
+    pub generation: u64,
+    /// The time of the newest event that has been decoded in a batch.
+    pub newest_ns: u64,
+    /// Each name has a number, which keeps the keys of the tasks small.
+    names: FxHashMap<Name, (u32, Arc<Name>)>,
+    /// By tid, name, cgroup and ids.
+    tasks: FxHashMap<(u32, u32, u64, [u32; 2]), TaskId>,
+    /// By the index of the event's type, and the interrupt's number.
+    interrupts: FxHashMap<(usize, i64), u32>,
+    timers: FxHashMap<Timer, u32>,
+    stacks: FxHashMap<Arc<[u64]>, StackId>,
+    frames: Vec<u64>,
+}
+
+impl SharedInterner {
+    pub fn new(tables: SharedTables) -> Self {
+        Self(Arc::new(Mutex::new(Interner { tables, ..Interner::default() })))
+    }
+
+    pub fn lock(&self) -> MutexGuard<'_, Interner> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Interner {
+    /// From the next batch on, no event refers to a task info that was added before.
+    pub fn forget_tasks(&mut self) {
+        self.names.clear();
+        self.tasks.clear();
+        self.generation += 1;
+    }
+
+    pub fn task(&mut self, tid: u32, name: &[u8], running: Option<&Event<'_>>) -> TaskId {
+        // The idle tasks are all one.
+        let (name, running) = if tid == 0 { (&[][..], None) } else { (name, running) };
+        let (name, count) = (padded(name), self.names.len() as u32);
+        let name = (name[0] != 0)
+            .then(|| &*self.names.entry(name).or_insert_with(|| (count, Arc::new(name))));
+        let cgroup = running.and_then(Event::cgroup_id).unwrap_or(0);
+        // No id is all ones.
+        let (place, ids) = match running.map(|event| event.tid().zip(event.pid())) {
+            None => (Place::Untold, [u32::MAX; 2]),
+            Some(None) => (Place::Anonymous, [u32::MAX, 0]),
+            Some(Some((own, pid))) => (Place::Known(own, pid), [own, pid]),
+        };
+        let key = (tid, name.map_or(u32::MAX, |&(number, _)| number), cgroup, ids);
+        *self.tasks.entry(key).or_insert_with(|| {
+            let name = name.map(|(_, name)| name.clone());
+            self.tables.task(TaskInfo { tid, name, place, cgroup })
+        })
+    }
+
+    pub fn interrupt(&mut self, key: (usize, i64), name: impl FnOnce() -> String) -> u32 {
+        *self.interrupts.entry(key).or_insert_with(|| self.tables.interrupt(name()))
+    }
+
+    pub fn timer(&mut self, timer: Timer) -> u32 {
+        *self.timers.entry(timer).or_insert_with(|| self.tables.timer(timer))
+    }
+
+    /// The id of the call chain of `event`, if that has any frame.
+    #[inline(never)]
+    pub fn stack(&mut self, event: &Event<'_>) -> Option<StackId> {
+        self.frames.clear();
+        self.frames.extend(event.call_chain()?);
+        if self.frames.is_empty() || self.stacks.contains_key(&*self.frames) {
+            return self.stacks.get(&*self.frames).copied();
+        }
+        let frames: Arc<[u64]> = self.frames.as_slice().into();
+        Some(*self.stacks.entry(frames.clone()).or_insert(self.tables.stack(frames)))
+    }
+}

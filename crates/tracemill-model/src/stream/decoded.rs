@@ -1,0 +1,103 @@
+//! Batches whose events have been decoded into an analysis's own type, as soon as they were read.
+//!
+//! Moving a record's bytes to another core can cost more than all the work that is then done on
+//! them. So an event is decoded while it is in the cache of the core that read it, and its buffer
+//! is then free for the next read.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use super::batch::Held;
+use super::{Batch, Block, Entry, Event, Item};
+
+/// Decodes the batches of one trace for an analysis. They may come in any order.
+pub trait Decode: Send {
+    /// What [`Batch::decode`] makes of `batch`.
+    fn decode(&mut self, batch: &Batch) -> Batch;
+}
+
+/// One item of a decoded batch.
+#[derive(Clone, Copy, Debug)]
+pub enum Decoded<'a, T> {
+    /// An event.
+    Event {
+        /// When it happened.
+        time_ns: u64,
+        /// Where.
+        cpu: Option<u32>,
+        /// The index of its trace.
+        trace: usize,
+        /// What it was decoded into.
+        event: &'a T,
+    },
+    /// A loss or an update, after its time.
+    Sideband(u64, Item<'a>),
+}
+
+#[doc(hidden)]
+impl Batch {
+    /// The batch with what `decode` makes of each event, and without those of which it makes
+    /// nothing. It is also shown the event's entry and the next one.
+    ///
+    /// `is_needless` is asked first about each entry but the first, the last and those after a
+    /// sideband record or another CPU's, and is shown the next one too. If it has no branches,
+    /// dropping an event that way costs next to nothing.
+    #[inline(always)]
+    pub fn decode<T: Any + Send + Sync>(
+        &self,
+        is_needless: impl Fn(&Entry, &Entry) -> bool,
+        mut decode: impl FnMut(Event<'_>, &Entry, Option<&Entry>) -> Option<T>,
+    ) -> Self {
+        let (mut needed, mut count, mut is_first) = (vec![0; self.entries.len()], 0, true);
+        for (index, [entry, next]) in self.entries.array_windows().enumerate() {
+            needed[count] = index as u32;
+            count += usize::from(!is_needless(entry, next) | is_first);
+            is_first = (entry.type_index == Entry::SIDEBAND) | (entry.cpu != next.cpu);
+        }
+        needed.truncate(count);
+        needed.extend((self.entries.len() as u32).checked_sub(1));
+
+        let mut entries = Vec::with_capacity(needed.len());
+        let mut events = Vec::with_capacity(needed.len());
+        for index in needed.into_iter().map(|index| index as usize) {
+            let entry = &self.entries[index];
+            let Item::Event(event) = self.item(entry) else {
+                entries.push(*entry);
+                continue;
+            };
+            if let Some(event) = decode(event, entry, self.entries.get(index + 1)) {
+                entries.push(Entry { record: events.len() as u32, ..*entry });
+                events.push(event);
+            }
+        }
+        let events = Arc::new(events);
+        let blocks = self.blocks.iter().map(|held| {
+            let mut block = Block::of_sidebands(held.block.sidebands.clone());
+            block.decoded = Some(events.clone());
+            Held { block: Arc::new(block), ..*held }
+        });
+        Self { types: self.types.clone(), blocks: blocks.collect(), entries, ..*self }
+    }
+
+    /// The items in time order, of a batch whose events were decoded into `T`.
+    #[inline(always)]
+    pub fn decoded<T: Any>(&self) -> impl Iterator<Item = Decoded<'_, T>> {
+        let blocks = self.blocks.iter().map(|held| {
+            let events: Option<&Vec<T>> =
+                held.block.decoded.as_ref().and_then(|events| events.downcast_ref());
+            (events.map_or(&[][..], Vec::as_slice), held.trace)
+        });
+        let blocks: Vec<_> = blocks.collect();
+        self.entries.iter().map(
+            #[inline(always)]
+            move |entry| {
+                if entry.type_index == Entry::SIDEBAND {
+                    return Decoded::Sideband(entry.time_ns, self.item(entry));
+                }
+                let (events, trace) = blocks[entry.block as usize];
+                let event = &events[entry.record as usize];
+                Decoded::Event { time_ns: entry.time_ns, cpu: entry.cpu(), trace, event }
+            },
+        )
+    }
+}
