@@ -10,34 +10,35 @@
 mod context;
 pub mod dialect;
 mod error;
+mod event;
 pub mod filter;
 mod ids;
 mod info;
-mod pools;
-mod schema;
 mod stream;
 mod temporary;
 mod text;
 mod threads;
-mod value;
 mod window;
 pub mod words;
 
 pub use context::{Context, Mapping, Quota, SymbolTable, Symbols, Task, Throttling, Update};
 pub use error::{Error, Result};
-pub use ids::IdMap;
-pub use info::{Clock, Damage, InputFile, Machine, Packet, PassedOver, TraceInfo, View};
-pub use pools::{Detail, PoolEntry, Pools, Reference};
-pub use schema::{
+pub use event::batch::{Batch, Block, Entry, Item, SidebandRecord};
+pub use event::loss::{Loss, LossUnit};
+pub use event::pools::{Detail, PoolEntry, Pools, Reference};
+pub use event::schema::{
     Access, Accesses, Anchor, ByteOrder, EventType, Extent, Field, FieldHandle, Int, Kind, Label,
     Locate, PayloadInt, PerType, Radix, Registry, Roles, Scope, ShortCuts, Template, Types, Word,
 };
-pub use schema::{Counter, EventClass, Link, Location, Part, Setting, Stream, StreamClass, Tracer};
-pub use stream::{
-    Batch, Block, Decode, Decoded, Entry, Event, Item, Loss, LossUnit, Losses, Merge,
-    SidebandRecord, Source, Tournament, Trace, Wanted, sort_by_time,
+pub use event::schema::{
+    Counter, EventClass, Link, Location, Part, Setting, Stream, StreamClass, Tracer,
 };
+pub use event::tournament::{Tournament, sort_by_time};
+pub use event::value::{Array, Struct, Value};
+pub use event::view::Event;
+pub use ids::IdMap;
+pub use info::{Clock, Damage, InputFile, Machine, Packet, PassedOver, TraceInfo, View};
+pub use stream::{Decode, Decoded, Losses, Merge, Source, Trace, Wanted};
 pub use temporary::{temporary_file, temporary_file_error};
 pub use text::{Literal, Text, find_nul, printable, until_nul};
 pub use threads::{joined, side_by_side};
-pub use value::{Array, Struct, Value};

@@ -7,8 +7,8 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use super::batch::Held;
-use super::{Batch, Block, Entry, Event, Item};
+use crate::event::batch::Held;
+use crate::{Batch, Block, Entry, Event, Item};
 
 /// Decodes the batches of one trace for an analysis. They may come in any order.
 pub trait Decode: Send {

@@ -1,9 +1,8 @@
 //! Several traces as one stream, on the clock of the first.
 
-use super::batch::Held;
-use super::{Batch, Decode, Entry, Source, Wanted};
+use crate::event::batch::Held;
 use crate::window::Window;
-use crate::{Error, Packet, Registry, Result, TraceInfo};
+use crate::{Batch, Decode, Entry, Error, Packet, Registry, Result, Source, TraceInfo, Wanted};
 
 /// Merges traces by time. Order within a trace never changes, and ties go to the earlier trace.
 pub struct Merge {

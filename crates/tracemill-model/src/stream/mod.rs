@@ -1,27 +1,19 @@
 //! A trace as a stream: batches of items in time order, from one source or merged from several.
 
-mod batch;
 mod decoded;
-mod event;
-mod loss;
 mod merge;
 mod tally;
-mod tournament;
 mod trace;
 
 use std::sync::Arc;
 
-pub use batch::{Batch, Block, Entry, Item, SidebandRecord};
 pub use decoded::{Decode, Decoded};
-pub use event::Event;
-pub use loss::{Loss, LossUnit};
 pub use merge::Merge;
 pub use tally::Losses;
-pub use tournament::{Tournament, sort_by_time};
 pub use trace::Trace;
 
 use crate::window::Window;
-use crate::{Error, EventType, Packet, Result, TraceInfo};
+use crate::{Batch, Error, EventType, Packet, Result, TraceInfo};
 
 /// Says whether the events of a type are wanted.
 pub type Wanted = Arc<dyn Fn(&EventType) -> bool + Send + Sync>;

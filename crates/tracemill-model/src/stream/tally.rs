@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 
-use super::{Loss, LossUnit};
+use crate::{Loss, LossUnit};
 
 /// How much was lost, in each unit that it was counted in.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]

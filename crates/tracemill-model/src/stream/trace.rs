@@ -7,9 +7,11 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use super::{Batch, Decode, Entry, Merge};
 use crate::window::Window;
-use crate::{Error, EventType, InputFile, Packet, Registry, Result, TraceInfo, Types, joined};
+use crate::{
+    Batch, Decode, Entry, Error, EventType, InputFile, Merge, Packet, Registry, Result, TraceInfo,
+    Types, joined,
+};
 
 /// Batches that the reader may get ahead by, whole and decoded. A round of perf's is read in one
 /// go and released in another, so with fewer the two threads would take turns.

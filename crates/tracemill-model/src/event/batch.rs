@@ -11,8 +11,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::mpsc::SyncSender;
 
-use super::{Event, Loss, LossUnit};
-use crate::{Pools, Stream, Types, Update};
+use crate::{Event, Loss, LossUnit, Pools, Stream, Types, Update};
 
 /// One thing that happened, in a stream ordered by time.
 #[derive(Clone, Copy, Debug)]
@@ -131,7 +130,7 @@ impl Entry {
 
 /// A block, and the index of the trace that it was read from.
 #[derive(Clone, Debug)]
-pub(super) struct Held {
+pub(crate) struct Held {
     pub block: Arc<Block>,
     pub trace: usize,
 }
@@ -139,14 +138,14 @@ pub(super) struct Held {
 /// Some thousands of items in time order. It owns their bytes, so it can go to another thread.
 #[derive(Clone, Debug, Default)]
 pub struct Batch {
-    pub(super) types: Types,
-    pub(super) blocks: Vec<Held>,
-    pub(super) entries: Vec<Entry>,
-    pub(super) needs_sorting: bool,
+    pub(crate) types: Types,
+    pub(crate) blocks: Vec<Held>,
+    pub(crate) entries: Vec<Entry>,
+    pub(crate) needs_sorting: bool,
 }
 
 impl Batch {
-    pub(super) fn may_have_loss(&self) -> bool {
+    pub(crate) fn may_have_loss(&self) -> bool {
         self.blocks
             .iter()
             .flat_map(|held| &held.block.sidebands)
@@ -195,7 +194,7 @@ impl Batch {
     }
 
     #[inline(always)]
-    pub(super) fn item<'a>(&'a self, entry: &'a Entry) -> Item<'a> {
+    pub(crate) fn item<'a>(&'a self, entry: &'a Entry) -> Item<'a> {
         let held = &self.blocks[entry.block as usize];
         if let Some(event_type) = self.types.get(entry.type_index as usize) {
             return Item::Event(Event { entry, held, event_type });
@@ -228,7 +227,7 @@ impl Batch {
     /// The batch with its entries in order, as a [`Trace`](crate::Trace) yields it.
     pub fn sorted(mut self) -> Self {
         if std::mem::take(&mut self.needs_sorting) {
-            super::sort_by_time(&mut self.entries);
+            crate::sort_by_time(&mut self.entries);
         }
         self
     }

@@ -3,7 +3,7 @@
 
 use std::hint::select_unpredictable;
 
-use super::Entry;
+use crate::Entry;
 
 /// Other keys are a time plus one, which leaves room to break ties by subtracting.
 const ENDED: u64 = u64::MAX;

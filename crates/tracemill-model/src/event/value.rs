@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use crate::schema::Region;
+use crate::event::schema::Region;
 use crate::{Detail, Field, Label, Radix, Reference, Text};
 
 /// The value of a field. It borrows from the batch that its event is in.

@@ -9,7 +9,7 @@ use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
 use super::{ByteOrder, Int, Link, PayloadInt};
-use crate::value::{Array, Struct};
+use crate::event::value::{Array, Struct};
 use crate::{Block, Event, Pools, Reference, Value, until_nul};
 
 /// One named value in an event, a structure or a variant.

@@ -3,15 +3,15 @@
 use std::sync::Arc;
 
 use super::batch::{Entry, Held};
-use crate::schema::{Access, Region};
+use crate::event::schema::{Access, Region};
 use crate::{ByteOrder, EventType, Field, Scope, Value};
 
 /// An event. It borrows from its [`Batch`](crate::Batch), and decodes a field only when asked.
 #[derive(Clone, Copy, Debug)]
 pub struct Event<'a> {
-    pub(super) entry: &'a Entry,
-    pub(super) held: &'a Held,
-    pub(super) event_type: &'a Arc<EventType>,
+    pub(crate) entry: &'a Entry,
+    pub(crate) held: &'a Held,
+    pub(crate) event_type: &'a Arc<EventType>,
 }
 
 impl<'a> Event<'a> {

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::schema::Region;
+use crate::event::schema::Region;
 use crate::{Block, Field, Kind, Struct, Text, Value};
 
 /// Tables of shared values, each with a number.
