@@ -12,6 +12,7 @@ const MAX_GAPS: usize = 4096;
 
 /// The events of each name, and the losses, over time.
 #[derive(Clone, Debug, Default)]
+#[non_exhaustive]
 pub struct Activity {
     /// From the first event that has a time to the last.
     pub span: Option<Window>,
@@ -27,6 +28,7 @@ pub struct Activity {
 
 /// The events of one name.
 #[derive(Clone, Debug, Default)]
+#[non_exhaustive]
 pub struct Series {
     /// The name.
     pub name: String,
@@ -38,6 +40,7 @@ pub struct Series {
 
 /// A loss; or several that are close together, in a trace that has thousands.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct Gap {
     /// From the start of the first to the end of the last. It has a count only if it is one loss.
     pub loss: Loss,

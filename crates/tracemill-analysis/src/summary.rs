@@ -13,6 +13,7 @@ use crate::sched::state::driver::Driver;
 
 /// Counts and extents of a whole trace.
 #[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct Summary {
     /// How many events there are. A recorder's own records are counted in `traces`.
     pub events: u64,
@@ -37,6 +38,7 @@ pub struct Summary {
 
 /// Whether an analysis can give its figures.
 #[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct Support {
     /// Whether it can.
     pub supported: bool,

@@ -69,7 +69,8 @@ impl DataSet {
         let (tallies, (waits, pauses)) = (tallies?, derived?);
         write_traces(folder, trace.infos(), &origins, &tallies, &waits, &pauses)?;
 
-        let mut remarks = Vec::new();
+        let mut converted = Converted::default();
+        let remarks = &mut converted.remarks;
         match waits {
             Some(Ok(scope)) => remarks.extend(scope.remarks()),
             Some(Err(reason)) => remarks.push(format!("there is no table of waits: {reason}")),
@@ -80,8 +81,9 @@ impl DataSet {
             Some(Err(reason)) => remarks.push(format!("there is no table of pauses: {reason}")),
             None => {}
         }
-        let events = tallies.iter().map(|(events, _)| events).sum();
-        Ok(Converted { events, losses: sieve.losses(), remarks })
+        converted.events = tallies.iter().map(|(events, _)| events).sum();
+        converted.losses = sieve.losses();
+        Ok(converted)
     }
 
     /// Writes the waits, unless every trace is a program's.

@@ -5,8 +5,8 @@ use std::path::Path;
 
 use serde::Serialize;
 use tracemill::sched::Status;
+use tracemill::words::counted;
 use tracemill::{Error, Result, Trace, TraceInfo};
-use tracemill_model::words::counted;
 
 use crate::flags::Traces;
 pub use crate::progress::say;

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use indicatif::ProgressBar;
 use tracemill::printable;
-use tracemill_model::words::duration;
+use tracemill::words::duration;
 
 /// Work that takes less shows nothing.
 const DELAY: Duration = Duration::from_millis(700);

@@ -47,6 +47,7 @@ pub struct Replay {
 
 /// One thread, as it was recorded and as it was played.
 #[derive(Debug, Serialize)]
+#[non_exhaustive]
 pub struct ReplayRow {
     /// What the trace shows.
     #[serde(flatten)]
@@ -57,6 +58,7 @@ pub struct ReplayRow {
 
 /// What the kernel counted for a thread that played a part.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
+#[non_exhaustive]
 pub struct Played {
     /// Its CPU time.
     pub run_ns: u64,

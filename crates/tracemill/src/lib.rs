@@ -35,11 +35,8 @@ pub mod convert;
 mod open;
 
 pub use open::{OpenOptions, open, read_symbols};
-pub use tracemill_analysis::{Activity, Bucket, Gap, Series, Summary, Support, pauses};
-pub use tracemill_formats::{Input, listing, rtems};
-/// The running kernel: capture, record, monitor and replay. Only on Linux.
-#[cfg(all(target_os = "linux", feature = "live"))]
-pub use tracemill_live as live;
+pub use tracemill_analysis::{Activity, Bucket, Gap, Series, Summary, Support};
+pub use tracemill_formats::Input;
 pub use tracemill_model::{
     Array, Batch, ByteOrder, Clock, Context, Damage, Error, Event, EventType, Field, FieldHandle,
     Int, Item, Kind, Label, Loss, LossUnit, Losses, Machine, Mapping, Packet, PassedOver, Quota,
@@ -49,8 +46,63 @@ pub use tracemill_model::{
 
 /// Scheduling: who ran, who waited for a CPU, for how long, and why.
 pub mod sched {
-    pub use tracemill_analysis::explain;
-    pub use tracemill_analysis::sched::*;
+    pub use tracemill_analysis::sched::{
+        Absent, Act, CgroupFigures, Check, CheckOptions, Coverage, Culprit, CutWait, Edge, Figures,
+        Finding, Group, GroupBy, Latency, LatencyOptions, LatencyOrder, LatencyRow, Limit,
+        MeterOptions, Metric, Moment, Part, RunRow, RunSummary, Script, Stall, Status, Switch,
+        Thread, Top, TopOptions, TopOrder, TopRow, WaitKind, each_switch, short_cgroup,
+    };
+
+    /// Why threads waited: the causes of their waits, and a verdict for each victim.
+    pub mod explain {
+        pub use tracemill_analysis::explain::{
+            Basis, Cause, Change, Comparison, Exhibits, ExplainOptions, Explanation, Gc, GcCause,
+            GcChange, GcShare, Growth, Holder, Lane, MOST_VICTIMS, Match, MeanPause, Part, Profile,
+            QuotaFinding, Rise, Share, Slice, SplitPause, Stall, Stop, Stretch, ThreadTime,
+            TimeSplit, Timeline, Verdict, Victim, Wait, Waits, WaitsScope, Waker,
+        };
+    }
+}
+
+/// A JVM's pauses or a thread's waits, and how much of the time they leave to the program.
+pub mod pauses {
+    pub use tracemill_analysis::pauses::{
+        Curve, Difference, Goal, GoalReport, Lengths, MmuEvent, MmuTracker, OwnFigure, Pause,
+        Pauses, PausesOptions, Point, Slice, Stretch,
+    };
+}
+
+/// Events as lines: text, JSON, or the layouts of `perf script` and `babeltrace2`.
+pub mod listing {
+    pub use tracemill_formats::listing::{Format, Listed, Listing};
+}
+
+/// Running RTEMS targets, and the clocks of their records.
+pub mod rtems {
+    pub use tracemill_formats::rtems::{Target, Timebase, Until};
+}
+
+/// The running kernel: capture, record, monitor and replay. Only on Linux.
+#[cfg(all(target_os = "linux", feature = "live"))]
+pub mod live {
+    pub use tracemill_live::{
+        Capture, CaptureOptions, Counts, Ending, Flight, MetricsServer, Monitor, Played,
+        RecordOptions, Recorded, Recorder, Replay, ReplayOptions, ReplayRow, Stopper, Target,
+        tracepoints,
+    };
+}
+
+/// Numbers as tracemill's messages and tables show them.
+pub mod words {
+    pub use tracemill_model::words::{counted, duration, grouped, percent, seconds};
+}
+
+/// How the program formats lines and writes files. This may change in any version.
+#[doc(hidden)]
+pub mod output {
+    pub use tracemill_formats::Output;
+    pub use tracemill_formats::convert::{Destination, OutputKind};
+    pub use tracemill_model::{Literal, Text};
 }
 
 /// Choosing events, threads and times.

@@ -55,6 +55,7 @@ impl Default for ExplainOptions {
 
 /// Why threads were not running: those of one subject, or the worst victims on the machine.
 #[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct Explanation {
     /// The subject, or else the worst victim.
     #[serde(flatten)]

@@ -45,6 +45,7 @@ pub struct Waits<'a> {
 
 /// One wait for a CPU, or the part of it that is within the chosen times.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Wait<'a> {
     /// The index of the trace that it is in.
     pub trace: usize,
@@ -81,6 +82,7 @@ pub struct Part<'a> {
 
 /// What a list of [`Waits`] covers.
 #[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct WaitsScope {
     /// Waits that are left out because their length cannot be known.
     pub discarded_waits: u64,

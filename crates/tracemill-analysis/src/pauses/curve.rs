@@ -21,6 +21,7 @@ pub struct Curve {
 
 /// The curve at one length of window. A window that is longer than the trace has no figures.
 #[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct Point {
     /// The length.
     pub window_ns: u64,
@@ -34,6 +35,7 @@ pub struct Point {
 
 /// One window.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
 pub struct Stretch {
     /// Its start.
     pub start_ns: u64,

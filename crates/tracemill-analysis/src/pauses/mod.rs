@@ -26,7 +26,7 @@ use tracemill_model::{Error, Result, Trace};
 pub use self::curve::{Curve, Point, Stretch};
 pub(crate) use self::dialect::{is_worker, tells_of_pauses};
 pub(crate) use self::log::Log;
-pub use self::report::*;
+pub use self::report::{Difference, GoalReport, Lengths, OwnFigure, Pause, Pauses, Slice};
 use self::thread_waits::ThreadWaits;
 pub use self::tracker::{Goal, MmuEvent, MmuTracker};
 

@@ -10,6 +10,7 @@ use crate::sched::stats::grouping::Group;
 
 /// A program's GC pauses and other stops, or a thread's waits for a CPU.
 #[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct Pauses {
     /// The thread, if the pauses are its waits.
     pub thread: Option<Group>,
@@ -60,6 +61,7 @@ impl Pauses {
 
 /// A stretch in which the program, or the thread, could not run.
 #[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct Pause {
     /// When it began.
     pub start_ns: u64,
@@ -99,6 +101,7 @@ impl Pause {
 
 /// How long some things took. The percentiles are exact, by nearest rank.
 #[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct Lengths {
     /// What they are.
     pub name: String,
@@ -137,6 +140,7 @@ impl Lengths {
 
 /// Pauses against a goal.
 #[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct GoalReport {
     /// The goal.
     #[serde(flatten)]
@@ -160,6 +164,7 @@ pub struct GoalReport {
 
 /// The slice that ends with a pause.
 #[derive(Clone, Copy, Debug, Serialize)]
+#[non_exhaustive]
 pub struct Slice {
     /// The pause's collection.
     pub gc_id: Option<u64>,
@@ -176,6 +181,7 @@ pub struct Slice {
 
 /// G1's account of a slice.
 #[derive(Clone, Copy, Debug, Serialize)]
+#[non_exhaustive]
 pub struct OwnFigure {
     /// The pause time that it saw, cut to whole milliseconds.
     pub gc_time_ns: u64,
@@ -188,6 +194,7 @@ pub struct OwnFigure {
 /// Why G1's figure is not the true one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Difference {
     /// The slice has a Full GC, or another pause that G1 does not count.
     UncountedPauses,

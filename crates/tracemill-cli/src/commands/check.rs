@@ -5,8 +5,8 @@ use std::path::PathBuf;
 
 use clap::{ArgGroup, Args};
 use tracemill::sched::{Check, CheckOptions, Limit, Status};
+use tracemill::words::counted;
 use tracemill::{Result, printable};
-use tracemill_model::words::counted;
 
 use crate::flags::{Selection, Traces};
 use crate::outcome::{Outcome, say};

@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum};
 use tracemill::convert::{self, Conversion};
+use tracemill::words::counted;
 use tracemill::{Error, Result};
 use tracemill_arrow::{DataSet, Labels};
-use tracemill_model::words::counted;
 
 use crate::flags::{Events, Kallsyms, Selection, Traces};
 use crate::outcome::{Outcome, say};

@@ -4,8 +4,8 @@ use std::io::{self, Write};
 
 use clap::Args;
 use tracemill::sched::explain::{Cause, Explanation, Share, Stall, Victim};
+use tracemill::words::{counted, duration, grouped, percent};
 use tracemill::{Result, printable};
-use tracemill_model::words::{counted, duration, grouped, percent};
 
 use crate::flags::Question;
 use crate::outcome::Outcome;

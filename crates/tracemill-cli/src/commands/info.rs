@@ -3,8 +3,8 @@
 use std::io::{self, Write};
 
 use clap::Args;
+use tracemill::words::{counted, duration, grouped, seconds};
 use tracemill::{Result, Summary, printable};
-use tracemill_model::words::{counted, duration, grouped, seconds};
 
 use crate::flags::Traces;
 use crate::outcome::Outcome;

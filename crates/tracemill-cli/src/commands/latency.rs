@@ -6,8 +6,8 @@ use clap::{Args, ValueEnum};
 use tracemill::sched::{
     CutWait, Edge, GroupBy, Latency, LatencyOptions, LatencyOrder, LatencyRow, WaitKind,
 };
+use tracemill::words::{counted, duration, grouped, seconds};
 use tracemill::{Bucket, Result};
-use tracemill_model::words::{counted, duration, grouped, seconds};
 
 use crate::flags::{By, Rows, Selection, Traces};
 use crate::outcome::Outcome;

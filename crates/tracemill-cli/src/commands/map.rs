@@ -3,9 +3,9 @@
 use std::ops::Range;
 
 use clap::Args;
+use tracemill::output::Text;
 use tracemill::sched::{self, Moment, Switch, Thread};
 use tracemill::{Result, filter, printable};
-use tracemill_model::Text;
 
 use crate::flags::{Selection, Traces};
 use crate::outcome::Outcome;

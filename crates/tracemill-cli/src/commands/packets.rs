@@ -3,8 +3,8 @@
 use std::io::{self, BufWriter, Write};
 
 use serde::Serialize;
+use tracemill::words::seconds;
 use tracemill::{Error, Packet, Result, Summary, Trace, printable};
-use tracemill_model::words::seconds;
 
 use crate::show::json;
 

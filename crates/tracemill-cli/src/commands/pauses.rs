@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use clap::Args;
 use tracemill::pauses::{Goal, Pauses, PausesOptions, Slice};
+use tracemill::words::{duration, percent, seconds};
 use tracemill::{Error, Result};
-use tracemill_model::words::{duration, percent, seconds};
 
 use crate::flags::amounts::length;
 use crate::flags::{Selection, Traces, limit};

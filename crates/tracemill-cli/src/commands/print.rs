@@ -3,7 +3,7 @@
 use clap::{Args, ValueEnum};
 use tracemill::Result;
 use tracemill::listing::{self, Listing};
-use tracemill_model::words::counted;
+use tracemill::words::counted;
 
 use crate::flags::{Events, Kallsyms, Selection, Traces};
 use crate::outcome::{Outcome, say};

@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use tracemill::filter::{Selection, Time};
+use tracemill::output::{Destination, OutputKind};
 use tracemill::pauses::{Pauses, PausesOptions};
 use tracemill::sched::explain::Explanation;
 use tracemill::sched::{Top, TopOptions};
 use tracemill::{Activity, Error, Result, Trace, View};
-use tracemill_formats::convert::{Destination, OutputKind};
 
 use crate::flags::Question;
 use crate::html::{self, Findings};

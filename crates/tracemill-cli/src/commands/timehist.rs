@@ -4,9 +4,9 @@ use std::io::{self, Write};
 
 use clap::Args;
 use serde::Serialize;
+use tracemill::output::Text;
 use tracemill::sched::{self, Coverage, Moment, RunRow, RunSummary, Switch, Thread};
 use tracemill::{Error, Result, printable};
-use tracemill_model::Text;
 
 use crate::flags::{Selection, Traces};
 use crate::outcome::Outcome;

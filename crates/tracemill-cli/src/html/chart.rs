@@ -3,8 +3,8 @@
 
 use maud::{Markup, html};
 use tracemill::filter::Window;
+use tracemill::words::{counted, duration, seconds};
 use tracemill::{Gap, Losses};
-use tracemill_model::words::{counted, duration, seconds};
 
 use super::markup::Coord;
 
@@ -218,7 +218,7 @@ pub fn round_duration(ns: u64) -> String {
 /// A round number, with no more decimals than it needs.
 pub fn round_number(number: f64) -> String {
     match number {
-        1000.0.. => tracemill_model::words::grouped(number.round() as u64),
+        1000.0.. => tracemill::words::grouped(number.round() as u64),
         _ => format!("{number:.9}").trim_end_matches('0').trim_end_matches('.').into(),
     }
 }

@@ -4,7 +4,7 @@ use maud::{Markup, html};
 use tracemill::filter::Window;
 use tracemill::pauses::{Pause, Pauses};
 use tracemill::sched::explain::{Gc, GcCause};
-use tracemill_model::words::{counted, grouped, percent, seconds};
+use tracemill::words::{counted, grouped, percent, seconds};
 
 use super::Findings;
 use super::chart::{Axis, Chart, round_duration};

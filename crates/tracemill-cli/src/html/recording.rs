@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use maud::{Markup, html};
+use tracemill::words::{counted, duration, grouped, percent, seconds};
 use tracemill::{Activity, printable};
-use tracemill_model::words::{counted, duration, grouped, percent, seconds};
 
 use super::Findings;
 use super::chart::{Axis, Chart, round_number};

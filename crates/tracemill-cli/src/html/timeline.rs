@@ -10,7 +10,7 @@ use tracemill::filter::Window;
 use tracemill::pauses::Pauses;
 use tracemill::printable;
 use tracemill::sched::explain::{Cause, Holder, Lane, Slice, Stall};
-use tracemill_model::words::duration;
+use tracemill::words::duration;
 
 use super::chart::lost;
 use super::waits::Waits;
@@ -171,7 +171,7 @@ pub fn section(waits: &Waits<'_>, pauses: Option<&Pauses>) -> Option<Markup> {
 /// number, and the percentages that the holder had and that were idle.
 fn packed(slices: &[Slice]) -> Vec<i64> {
     let mut numbers = Vec::new();
-    for &Slice { length_ns, runs, holder, held_ns, idle_ns } in slices {
+    for &Slice { length_ns, runs, holder, held_ns, idle_ns, .. } in slices {
         let part = |ns: u64| (100.0 * ns as f64 / length_ns as f64).round() as i64;
         let (length, holder) = (length_ns.min(i64::MAX as u64) as i64, holder as i64);
         match runs {

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 
 use maud::{Markup, html};
 use tracemill::sched::explain::{Cause, Exhibits, Explanation, Profile, Share, Stall, Victim};
+use tracemill::words::{counted, duration, grouped, percent, seconds};
 use tracemill::{Gap, printable};
-use tracemill_model::words::{counted, duration, grouped, percent, seconds};
 
 use super::chart::{Axis, Chart, round_duration, round_number};
 use super::markup::{Coord, bar, framed, legend, message, paragraphs, table, tiles};

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use tracemill::sched::Coverage;
-use tracemill_model::words::{counted, duration, grouped, percent};
+use tracemill::words::{counted, duration, grouped, percent};
 
 use crate::progress::say;
 

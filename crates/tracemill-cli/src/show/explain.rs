@@ -5,8 +5,8 @@ use tracemill::sched::explain::{
     Verdict, Victim,
 };
 use tracemill::sched::{Coverage, GroupBy};
+use tracemill::words::{counted, duration, seconds};
 use tracemill::{Clock, printable};
-use tracemill_model::words::{counted, duration, seconds};
 
 use crate::flags::Question;
 use crate::show::{self, Table};

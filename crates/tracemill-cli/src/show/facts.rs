@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use tracemill::words::{counted, grouped};
 use tracemill::{TraceInfo, View};
-use tracemill_model::words::{counted, grouped};
 
 /// More damaged places than this are only counted.
 const MAX_DAMAGE_SHOWN: usize = 5;

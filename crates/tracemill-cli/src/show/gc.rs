@@ -6,7 +6,7 @@ use tracemill::printable;
 use tracemill::sched::explain::{
     Cause, Explanation, Gc, GcCause, GcChange, GcShare, MeanPause, SplitPause,
 };
-use tracemill_model::words::{counted, duration, grouped, percent};
+use tracemill::words::{counted, duration, grouped, percent};
 
 use super::explain::blamed;
 use super::{Table, cgroup, first, more};
@@ -123,7 +123,7 @@ pub fn idle_elsewhere(gc: &Gc) -> Option<String> {
 }
 
 pub fn split_pause(
-    SplitPause { pause, causes }: &SplitPause,
+    SplitPause { pause, causes, .. }: &SplitPause,
     time: impl Fn(u64) -> String,
 ) -> String {
     let parts = causes.iter().filter(|cause| cause.ns >= pause.duration_ns / 50).take(3);
@@ -146,7 +146,10 @@ fn like(mean: &MeanPause, other: &GcShare) -> u64 {
     part(&mean.causes, |cause| (cause.cause, &cause.by) == (other.cause, &other.by))
 }
 
-fn growth(GcChange { at_ns, before, after }: &GcChange, time: impl Fn(u64) -> String) -> String {
+fn growth(
+    GcChange { at_ns, before, after, .. }: &GcChange,
+    time: impl Fn(u64) -> String,
+) -> String {
     let growth = |cause: &GcShare| cause.ns.saturating_sub(like(before, cause));
     let most = after.causes.iter().max_by_key(|cause| growth(cause));
     let [work_before, work_after] =

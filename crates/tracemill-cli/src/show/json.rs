@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use serde::Serialize;
-use tracemill_model::Text;
+use tracemill::output::Text;
 
 /// Writes `report` as a line.
 pub fn write(report: &impl Serialize, out: &mut impl Write) -> io::Result<()> {

@@ -13,7 +13,7 @@ pub mod top;
 use serde::Serialize;
 use tracemill::printable;
 use tracemill::sched::{Group, GroupBy, short_cgroup};
-use tracemill_model::words::{counted, duration, grouped};
+use tracemill::words::{counted, duration, grouped};
 
 pub use coverage::{absences, coverage, stream_notes};
 pub use explain::Wording;
@@ -73,10 +73,10 @@ pub fn group_columns<R>(table: &mut Table<'_, R>, by: GroupBy, group: fn(&R) -> 
     match by {
         GroupBy::Thread => table.left("THREAD", named).right("TID", |row| id(group(row).tid)),
         GroupBy::Process => table.left("PROCESS", named).right("PID", |row| id(group(row).pid)),
-        GroupBy::Name => table.left("NAME", named),
         GroupBy::Cgroup => table
             .left("CGROUP", |row| name(group(row).cgroup.as_deref().map(short_cgroup).as_deref())),
         GroupBy::Cpu => table.right("CPU", |row| id(group(row).cpu)),
+        _ => table.left("NAME", named),
     };
     if by != GroupBy::Cgroup {
         table.left("CGROUP", in_cgroup);

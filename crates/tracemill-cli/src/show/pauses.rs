@@ -2,7 +2,7 @@
 
 use tracemill::pauses::{Difference, Lengths, Pause, Pauses};
 use tracemill::printable;
-use tracemill_model::words::{counted, duration, grouped, percent};
+use tracemill::words::{counted, duration, grouped, percent};
 
 use crate::show::{self, Table};
 

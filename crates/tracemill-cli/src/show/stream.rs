@@ -3,10 +3,10 @@
 use std::io::{self, Write};
 
 use serde::Serialize;
+use tracemill::output::{Literal, Text};
 use tracemill::sched::{Coverage, Thread};
+use tracemill::words::seconds;
 use tracemill::{Error, Loss, Result};
-use tracemill_model::words::seconds;
-use tracemill_model::{Literal, Text};
 
 use super::json;
 

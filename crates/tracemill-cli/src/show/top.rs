@@ -1,7 +1,7 @@
 //! Who used the CPUs, for the terminal and for the HTML page alike.
 
 use tracemill::sched::{Top, TopRow};
-use tracemill_model::words::{duration, grouped, percent};
+use tracemill::words::{duration, grouped, percent};
 
 use crate::show::{self, Table};
 

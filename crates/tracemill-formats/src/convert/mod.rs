@@ -17,6 +17,7 @@ use crate::{Sieve, ctf};
 
 /// What a conversion wrote.
 #[derive(Clone, Debug, Default)]
+#[non_exhaustive]
 pub struct Converted {
     /// How many events, not counting a recorder's own records.
     pub events: u64,

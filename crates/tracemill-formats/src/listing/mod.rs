@@ -20,6 +20,7 @@ use tracemill_model::{
 
 /// The layout of a line.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Format {
     /// Time to the nanosecond, CPU, thread, event and payload. Losses have lines too.
     #[default]
@@ -48,6 +49,7 @@ pub struct Listing {
 
 /// What a listing covered.
 #[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
 pub struct Listed {
     /// How many events were written.
     pub events: u64,

@@ -13,6 +13,7 @@ const BIAS: u128 = 1 << 30;
 
 /// What the times of RTEMS records count.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Timebase {
     /// `CLOCK_MONOTONIC`, from the uptime that each CPU records now and then.
     #[default]

@@ -207,7 +207,9 @@ mod tests {
         let server = MetricsServer::start(([127, 0, 0, 1], 0).into()).unwrap();
         // An answer that is too long for a socket's buffers.
         let rows = (0..2000).map(|n| (format!("/{n:0300}"), CgroupFigures::default()));
-        server.publish(Figures { cgroups: rows.collect(), ..Figures::default() });
+        let mut figures = Figures::default();
+        figures.cgroups = rows.collect();
+        server.publish(figures.clone());
         let requests: [&[u8]; 3] = [b"", b"GET /met", b"GET /metrics HTTP/1.1\r\n\r\n"];
         let connect = |request: &&[u8]| {
             let mut socket = TcpStream::connect(server.address()).unwrap();
@@ -215,8 +217,8 @@ mod tests {
         };
         let _stuck: Vec<_> = requests.iter().cycle().take(MAX_CLIENTS + 10).map(connect).collect();
 
-        let cgroups = [("/a\"b\\c\n".into(), CgroupFigures::default())].into();
-        server.publish(Figures { cgroups, ..Figures::default() });
+        figures.cgroups = [("/a\"b\\c\n".into(), CgroupFigures::default())].into();
+        server.publish(figures);
         let answer = ask(&server, b"GET /metrics?x=1 HTTP/1.1\r\nHost: a\r\n\r\n");
         assert!(
             answer.contains("\ntracemill_cgroup_run_seconds_total{id=\"/a\\\"b\\\\c\\n\"} 0\n"),

@@ -57,6 +57,7 @@ pub struct Recorder {
 
 /// What a recording came to.
 #[derive(Debug)]
+#[non_exhaustive]
 pub struct Recorded {
     /// Why it ended.
     pub ending: Ending,
@@ -72,6 +73,7 @@ pub struct Recorded {
 
 /// Why a recording ended.
 #[derive(Debug)]
+#[non_exhaustive]
 pub enum Ending {
     /// Its time was up, its subject ended, or it was stopped.
     Finished,

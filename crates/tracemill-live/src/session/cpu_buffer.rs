@@ -27,6 +27,7 @@ pub struct Drain {
 
 /// What some rounds hold.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Counts {
     /// The events.
     pub events: u64,

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 /// Whose events to capture.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Target {
     /// Everyone's, on every CPU.
     #[default]

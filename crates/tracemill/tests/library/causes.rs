@@ -6,7 +6,7 @@ use std::ops::Range;
 use proptest::prelude::*;
 use tracemill::Symbols;
 use tracemill::filter::{Selection, Subject};
-use tracemill::sched::explain::{Cause, Explanation, Part, Share, TimeSplit, Victim, Waits};
+use tracemill::sched::explain::{Cause, Explanation, Share, TimeSplit, Victim, Waits};
 use tracemill_testkit::{
     InterruptKind, Options, Recording, Simulation, State, Thread, Truth, Wait,
 };
@@ -89,11 +89,9 @@ impl Twin<'_> {
             let later = waits.iter().map(|wait| wait.start_ns).find(|&start_ns| start_ns >= ns);
             later.unwrap_or(u64::MAX)
         };
-        let mut time = TimeSplit {
-            unknown_ns: self.length(thread.forked_ns.unwrap_or(0), next_wait(0)),
-            waiting_ns: waits.iter().map(|wait| self.length(wait.start_ns, wait.end_ns)).sum(),
-            ..TimeSplit::default()
-        };
+        let mut time = TimeSplit::default();
+        time.unknown_ns = self.length(thread.forked_ns.unwrap_or(0), next_wait(0));
+        time.waiting_ns = waits.iter().map(|wait| self.length(wait.start_ns, wait.end_ns)).sum();
         for slice in self.truth.slices.iter().filter(|s| (s.tid, s.incarnation) == life) {
             time.running_ns += self.length(slice.start_ns, slice.end_ns);
             let off_ns = self.length(slice.end_ns, next_wait(slice.end_ns));
@@ -124,10 +122,14 @@ fn name(kind: InterruptKind) -> String {
 
 /// A simulated CPU is idle until its first event, which no reader can know.
 fn found(shares: &[Share]) -> Causes {
+    summed(shares.iter().map(|share| (share.cause, share.by.as_deref(), share.ns)))
+}
+
+fn summed<'a>(parts: impl Iterator<Item = (Cause, Option<&'a str>, u64)>) -> Causes {
     let mut causes = Causes::new();
-    for share in shares {
-        let cause = if share.cause == Cause::Unknown { Cause::Idle } else { share.cause };
-        *causes.entry((cause, share.by.clone())).or_default() += share.ns;
+    for (cause, by, ns) in parts {
+        let cause = if cause == Cause::Unknown { Cause::Idle } else { cause };
+        *causes.entry((cause, by.map(String::from))).or_default() += ns;
     }
     causes
 }
@@ -238,9 +240,8 @@ proptest! {
         let waits = Waits::of(&mut trace, &everyone, &Symbols::default()).unwrap();
         let (mut listed, mut unplaced) = (Vec::new(), Vec::new());
         waits.each(|wait| {
-            let share = |&Part { cause, by, ns }| Share { cause, by: by.map(String::from), ns, names: Vec::new() };
-            let shares: Vec<_> = wait.causes.iter().map(share).collect();
-            let row = (wait.thread.tid.unwrap(), wait.start_ns, found(&shares));
+            let parts = wait.causes.iter().map(|part| (part.cause, part.by, part.ns));
+            let row = (wait.thread.tid.unwrap(), wait.start_ns, summed(parts));
             // The cgroup of a thread that never ran is unknown, and so is who its own are.
             unplaced.extend(wait.thread.cgroup.is_none().then_some((row.0, row.1)));
             listed.extend((wait.wait_ns > 0).then_some(row));

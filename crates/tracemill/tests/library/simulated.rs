@@ -37,6 +37,7 @@ fn shown(group: &Group, by: GroupBy) -> String {
         GroupBy::Name => format!("{name:?}"),
         GroupBy::Cgroup => format!("{cgroup:?}"),
         GroupBy::Cpu => format!("{cpu:?}"),
+        _ => unreachable!("{by:?}"),
     }
 }
 
@@ -53,15 +54,9 @@ fn true_rows(truth: &Truth, by: GroupBy) -> impl Iterator<Item = (String, TrueRo
         truth.threads.iter().map(|t| ((t.tid, t.incarnation), t)).collect();
     let key = |tid, incarnation, cpu| {
         let thread = threads[&(tid, incarnation)].clone();
-        let (name, cgroup) = (Some(thread.name), Some(thread.cgroup));
-        let group = Group {
-            tid: Some(tid),
-            pid: Some(thread.pid),
-            name,
-            cgroup,
-            cpu: Some(cpu),
-            threads: 1,
-        };
+        let mut group = Group::default();
+        (group.tid, group.pid, group.cpu) = (Some(tid), Some(thread.pid), Some(cpu));
+        (group.name, group.cgroup) = (Some(thread.name), Some(thread.cgroup));
         (shown(&group, by), if by == GroupBy::Thread { incarnation } else { 0 })
     };
     let mut rows = BTreeMap::<_, TrueRow>::new();

@@ -18,6 +18,7 @@ const MAX_STALLS: usize = 15;
 
 /// The figures behind an [`Explanation`](super::Explanation).
 #[derive(Clone, Debug, Default)]
+#[non_exhaustive]
 pub struct Exhibits {
     /// One for each victim, in order.
     pub profiles: Vec<Profile>,
@@ -31,6 +32,7 @@ pub struct Exhibits {
 
 /// One victim's waits.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Profile {
     /// By time, in equal stretches from the start of the report to its end.
     pub stretches: Vec<Stretch>,
@@ -40,6 +42,7 @@ pub struct Profile {
 
 /// The waiting in one stretch of time.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Stretch {
     /// Its start.
     pub start_ns: u64,

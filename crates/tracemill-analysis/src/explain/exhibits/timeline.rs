@@ -24,6 +24,7 @@ const MAX_STOPS: usize = 10_000;
 
 /// Who held each CPU from the start of a report to its end.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Timeline {
     /// What the slices refer to.
     pub holders: Vec<Holder>,
@@ -57,6 +58,7 @@ pub enum Holder {
 
 /// One CPU.
 #[derive(Clone, Debug, Default)]
+#[non_exhaustive]
 pub struct Lane {
     /// Its number.
     pub cpu: u32,
@@ -68,6 +70,7 @@ pub struct Lane {
 
 /// One run, or several in sum.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Slice {
     /// Its length.
     pub length_ns: u64,
@@ -83,6 +86,7 @@ pub struct Slice {
 
 /// A stretch in which a cgroup had used up its quota.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Stop {
     /// When.
     pub span: Window,

@@ -8,6 +8,7 @@ use crate::sched::causes::cause::{Cause, Share};
 
 /// A JVM's pauses as the kernel saw them.
 #[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct Gc {
     /// The JVM's process, as the kernel's trace numbers it.
     pub pid: Option<u32>,
@@ -44,6 +45,7 @@ pub struct Gc {
 /// How a JVM's threads were found among the kernel's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Match {
     /// By their ids, in the JVM's pid namespace if the trace has those.
     Ids,
@@ -66,6 +68,7 @@ pub enum GcCause {
 
 /// The pause time that one cause and culprit account for.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
 pub struct GcShare {
     /// The cause.
     pub cause: GcCause,
@@ -79,6 +82,7 @@ pub struct GcShare {
 
 /// One pause by cause.
 #[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct SplitPause {
     /// The pause.
     #[serde(flatten)]
@@ -89,6 +93,7 @@ pub struct SplitPause {
 
 /// A lasting rise in the length of pauses.
 #[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct GcChange {
     /// The start of the first of the longer pauses.
     pub at_ns: u64,
@@ -100,6 +105,7 @@ pub struct GcChange {
 
 /// The mean of some pauses.
 #[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct MeanPause {
     /// How many there are.
     pub pauses: u64,

@@ -8,6 +8,7 @@ use crate::sched::stats::cgroup_names::short_cgroup;
 /// Why a thread is not on the CPU that it is queued for. The first that applies counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Cause {
     /// The trace does not show which CPU that is, or what it was doing.
     Unknown,
@@ -41,6 +42,7 @@ impl std::fmt::Display for Cause {
 
 /// The waiting that one culprit accounts for.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
 pub struct Share {
     /// The cause.
     pub cause: Cause,

@@ -10,6 +10,7 @@ use crate::sched::timeline::builder::TimeSplit;
 
 /// Some threads, their waits for a CPU, and the causes of those. Times are summed over threads.
 #[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct Victim {
     /// A short name for them.
     pub subject: String,
@@ -58,6 +59,7 @@ pub struct Victim {
 
 /// The main cause of a subject's waiting.
 #[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct Verdict {
     /// The cause.
     pub cause: Cause,
@@ -77,6 +79,7 @@ pub struct Verdict {
 
 /// Where one thread's time went.
 #[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct ThreadTime {
     /// The thread.
     #[serde(flatten)]
@@ -88,6 +91,7 @@ pub struct ThreadTime {
 
 /// Those of one name who woke the subject's threads.
 #[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct Waker {
     /// Their name; `None` for an interrupt, such as a timer's or a device's.
     pub name: Option<String>,
@@ -99,6 +103,7 @@ pub struct Waker {
 
 /// One long wait.
 #[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct Stall {
     /// The thread, and the CPU on which the wait ended.
     #[serde(flatten)]
@@ -117,6 +122,7 @@ pub struct Stall {
 
 /// A rise in waiting during the trace.
 #[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct Change {
     /// When it began.
     pub at_ns: u64,
@@ -129,6 +135,7 @@ pub struct Change {
 
 /// Waiting before and after, in nanoseconds a second, and the cause that grew most.
 #[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct Rise {
     /// All waiting before.
     pub before_ns_per_s: u64,
@@ -144,6 +151,7 @@ pub struct Rise {
 
 /// One cause before and after.
 #[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct Growth {
     /// The cause.
     pub cause: Cause,
@@ -157,6 +165,7 @@ pub struct Growth {
 
 /// The same threads in a good recording, matched by cgroup and name.
 #[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct Comparison {
     /// Why there is no comparison, if there is none.
     pub reason: Option<String>,

@@ -37,6 +37,7 @@ impl Default for MeterOptions {
 
 /// Totals from the start of a stream.
 #[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
 pub struct Figures {
     /// The start, on the stream's clock.
     pub from_ns: u64,
@@ -57,6 +58,7 @@ pub struct Figures {
 
 /// The totals of one cgroup, without those below it that have their own.
 #[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
 pub struct CgroupFigures {
     /// Its threads' time on CPUs.
     pub run_ns: u64,
@@ -80,6 +82,7 @@ pub struct CgroupFigures {
 
 /// A neighbour, a quota or an interrupt that makes a cgroup wait.
 #[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct Culprit {
     /// Which of the three it is; `Unknown` in [`CgroupFigures::held_by`].
     pub cause: Cause,

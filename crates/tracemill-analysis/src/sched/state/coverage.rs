@@ -16,6 +16,7 @@ const PATCHY: (u64, f64) = (10, 0.1);
 
 /// The stretch that a report is about, and what is missing from it.
 #[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct Coverage {
     /// The start of the stretch.
     pub from_ns: u64,
@@ -58,6 +59,7 @@ pub struct Coverage {
 
 /// For each figure that a trace cannot support, the reason.
 #[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
 pub struct Absent {
     /// Why run times are unknown.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -26,6 +26,7 @@ const STARVED_NS: u64 = 100_000_000;
 /// A figure about a set of waits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Metric {
     /// The median.
     P50,
@@ -114,6 +115,7 @@ pub enum Status {
 
 /// The outcome of all the checks on a trace.
 #[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct Check {
     /// The worst of them.
     pub status: Status,
@@ -135,6 +137,7 @@ pub struct Check {
 
 /// One figure against its limit.
 #[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct Finding {
     /// The figure.
     pub metric: Metric,

@@ -12,6 +12,7 @@ use crate::sched::state::tracker::{Machine, ThreadId};
 /// What one row of a table stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum GroupBy {
     /// A thread. One that reuses a tid has a row of its own.
     Thread,
@@ -27,6 +28,7 @@ pub enum GroupBy {
 
 /// Who or what a row is about. A member is `None` if it is unknown, or if the row mixes several.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
 pub struct Group {
     /// The thread.
     pub tid: Option<u32>,

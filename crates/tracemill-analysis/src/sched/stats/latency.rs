@@ -47,6 +47,7 @@ impl Default for LatencyOptions {
 
 /// The figure that rows are sorted by, the greatest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum LatencyOrder {
     /// The sum of the waits.
     Wait,
@@ -68,6 +69,7 @@ pub enum LatencyOrder {
 
 /// Waits for a CPU. A wait runs from a wakeup, or a switch-out while runnable, to the switch-in.
 #[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct Latency {
     /// What a row stands for.
     pub by: GroupBy,
@@ -90,6 +92,7 @@ pub struct Latency {
 /// The waits of one group. A figure is `None` if there is no wait to take it from, if missing
 /// events hide all that it would count, or for the reason in [`Coverage::absent`].
 #[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct LatencyRow {
     /// Who waited.
     #[serde(flatten)]
@@ -127,6 +130,7 @@ pub struct LatencyRow {
 
 /// A wait that is longer than the trace shows.
 #[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct CutWait {
     /// The thread, and the CPU that it was queued on.
     #[serde(flatten)]

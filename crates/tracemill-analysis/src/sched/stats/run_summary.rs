@@ -8,6 +8,7 @@ use crate::slot;
 
 /// Sums of the runs that end in the switches that it is given.
 #[derive(Clone, Debug, Default)]
+#[non_exhaustive]
 pub struct RunSummary {
     /// By the thread's serial number.
     threads: Vec<Option<Sums>>,
@@ -24,6 +25,7 @@ struct Sums {
 
 /// The whole runs of one thread.
 #[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
 pub struct RunRow {
     /// The thread.
     #[serde(flatten)]

@@ -13,6 +13,7 @@ const SWEEP_NS: u64 = 50_000_000;
 
 /// A wait that reached a limit.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Stall {
     /// Who waited.
     pub thread: Group,

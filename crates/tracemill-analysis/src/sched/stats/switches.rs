@@ -20,6 +20,7 @@ pub enum Moment<'a> {
 }
 
 /// A context switch. Its durations are about `prev`, and are `None` where the trace cannot tell.
+#[non_exhaustive]
 pub struct Switch<'a> {
     /// When it happened.
     pub time_ns: u64,
@@ -60,6 +61,7 @@ impl<'a> Switch<'a> {
 
 /// A thread, as it is known at one moment.
 #[derive(Clone, Copy)]
+#[non_exhaustive]
 pub struct Thread<'a> {
     machine: &'a Machine,
     id: ThreadId,

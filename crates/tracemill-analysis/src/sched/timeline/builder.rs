@@ -199,6 +199,7 @@ impl Observer for TimelineBuilder<'_> {
 
 /// Where threads' time went while they were alive and in the subject. The parts sum to the whole.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
 pub struct TimeSplit {
     /// On a CPU.
     pub running_ns: u64,

@@ -12,8 +12,8 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use tracemill::live::{MetricsServer, Monitor};
 use tracemill::sched::explain::Cause;
 use tracemill::sched::{CgroupFigures, Figures, MeterOptions, short_cgroup};
+use tracemill::words::{counted, duration, grouped, percent};
 use tracemill::{Input, Result, printable};
-use tracemill_model::words::{counted, duration, grouped, percent};
 
 use super::Caught;
 use crate::flags::Rows;

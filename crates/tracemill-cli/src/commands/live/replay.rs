@@ -10,8 +10,8 @@ use serde::Serialize;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use tracemill::live::{Replay, ReplayOptions, ReplayRow};
 use tracemill::sched::{Coverage, GroupBy, Script};
+use tracemill::words::{counted, duration, grouped};
 use tracemill::{Error, Result};
-use tracemill_model::words::{counted, duration, grouped};
 
 use super::Caught;
 use crate::flags::amounts::length;

@@ -6,8 +6,8 @@ use std::process::Command;
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGUSR2, SIGXFSZ};
 use tracemill::live::{CaptureOptions, Ending, Flight, RecordOptions, Recorded, Recorder, Target};
+use tracemill::words::{counted, duration, grouped, seconds};
 use tracemill::{Error, Result};
-use tracemill_model::words::{counted, duration, grouped, seconds};
 
 use super::{Flags, say_next};
 use crate::commands::live::Caught;
@@ -100,7 +100,6 @@ fn report(recorded: &Recorded, output: &Path) {
         say(format!("the command ended with {status}"));
     }
     match &recorded.ending {
-        Ending::Finished => {}
         Ending::Full => say("stopped at --max-size"),
         Ending::Triggered(stall) => say(format!(
             "triggered: {} ({}) waited {} or more from {}",
@@ -109,6 +108,7 @@ fn report(recorded: &Recorded, output: &Path) {
             duration(stall.wait_ns),
             seconds(stall.start_ns)
         )),
+        _ => {}
     }
     if recorded.is_short {
         say("less than --keep is kept, as more would pass --max-size");

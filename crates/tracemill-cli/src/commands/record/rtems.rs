@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
+use tracemill::output::Output;
 use tracemill::rtems::{Target, Until};
+use tracemill::words::counted;
 use tracemill::{Damage, Result, Summary, TraceInfo};
-use tracemill_formats::Output;
-use tracemill_model::words::counted;
 
 use super::{Flags, say_next};
 use crate::outcome::{Outcome, say};

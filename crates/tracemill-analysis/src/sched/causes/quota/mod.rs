@@ -198,6 +198,7 @@ pub enum Basis {
 
 /// A quota that ran out.
 #[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct QuotaFinding {
     /// The cgroup that has it.
     pub cgroup: String,

@@ -35,6 +35,7 @@ impl Default for TopOptions {
 
 /// The figure that rows are sorted by, the greatest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum TopOrder {
     /// Time on a CPU.
     Run,
@@ -50,6 +51,7 @@ pub enum TopOrder {
 
 /// Time on the CPUs. A figure is `None` for the reason in [`Coverage::absent`].
 #[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct Top {
     /// What a row stands for.
     pub by: GroupBy,
@@ -68,6 +70,7 @@ pub struct Top {
 
 /// The use that one group made of the CPUs.
 #[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct TopRow {
     /// Who ran.
     #[serde(flatten)]
