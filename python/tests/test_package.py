@@ -122,7 +122,7 @@ class Tables(Case):
         self.assertNotIn("neighbour", explained.to_polars()["cause"])
         self.assertEqual(waits.to_polars()["neighbour_ns"].count(), 0)
         held = duckdb.from_arrow(waits).select("unnest(held_by, recursive := true)")
-        most = held.aggregate("holder, sum(ns) AS ns").order("ns DESC").fetchone()
+        most = held.aggregate("holder, sum(ns) AS ns").order("ns DESC").fetchall()[0]
         self.assertEqual(most, explained.to_polars()["holder", "ns"].row(0))
 
     def test_explain_and_waits(self) -> None:

@@ -1,4 +1,4 @@
-"""The Parquet files, as DuckDB, PyArrow and Polars read them."""
+"""The Parquet files, as DuckDB, PyArrow, Polars and fastparquet read them."""
 
 import itertools
 import math
@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import duckdb
+import fastparquet
 import polars
 import pyarrow.parquet
 import tracemill
@@ -57,7 +58,7 @@ def is_same(cell: Any, value: Any) -> bool:
 
 
 class Files(Case):
-    def test_three_readers_find_every_event(self) -> None:
+    def test_four_readers_find_every_event(self) -> None:
         for index, trace in enumerate(readable(self.folder)):
             with self.subTest(trace):
                 trace.to_parquet(out := self.folder / str(index))
@@ -65,6 +66,7 @@ class Files(Case):
                 counts = {name: count for name, (count, _) in tables.items()}
                 self.assertEqual(counts, trace.info()["counts"])
                 if (waits := out / "waits.parquet").exists():
+                    self.compare_fastparquet(waits)
                     whole = polars.read_parquet(waits).filter(is_cut=False)["wait_ns"]
                     total = trace.latency().report["total"]
                     self.assertEqual((len(whole), whole.sum()), (total["waits"], total["wait_ns"]))
@@ -80,7 +82,19 @@ class Files(Case):
         for other in (duckdb.read_parquet(str(file)), polars.read_parquet(file)):
             other = pyarrow.table(other)
             self.assertEqual((len(other), repr(other[:ROWS].to_pylist())), (len(table), repr(rows)))
+        self.compare_fastparquet(file)
         return rows[0]["event"], (len(table), rows)
+
+    def compare_fastparquet(self, file: Path) -> None:
+        """Checks each column of integers or text. It reads lists and structures in its own way."""
+        table = pyarrow.parquet.read_table(file)
+        kinds = (pyarrow.int64(), pyarrow.uint64(), pyarrow.string())
+        fields = [field for field in table.schema if field.type in kinds]
+        with file.open("rb") as stream:
+            frame = fastparquet.ParquetFile(stream).to_pandas([field.name for field in fields])
+        for field in fields:
+            theirs = pyarrow.chunked_array([pyarrow.array(frame[field.name], field.type)])
+            self.assertTrue(theirs.equals(table[field.name]), (file.name, field.name))
 
     def compare(self, row: dict[str, Any], event: tracemill.Event) -> None:
         self.assertEqual(
@@ -115,4 +129,6 @@ class Files(Case):
         run(PROGRAM, "convert", recording(), "-f", "parquet", "-o", self.folder, "--host", "app-1")
         table, printed = self.folder / "pauses.parquet", report("pauses", recording())
         sums = duckdb.read_parquet(str(table)).aggregate("host, count(*), sum(duration_ns)")
-        self.assertEqual(sums.fetchall(), [("app-1", len(printed["pauses"]), printed["pause_ns"])])
+        self.assertEqual(
+            sums.fetchall(), [("app-1", len(printed["pauses"]), printed["gc_pause_ns"])]
+        )

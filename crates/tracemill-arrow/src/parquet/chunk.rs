@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use parquet::basic::{Compression, Encoding, ZstdLevel};
+use parquet::basic::{Compression, Encoding, EncodingMask, ZstdLevel};
 use parquet::column::page::{self, CompressedPage, PageWriter};
 use parquet::data_type::ByteArray;
 use parquet::errors::Result;
@@ -12,7 +12,6 @@ use parquet::file::writer::{SerializedPageWriter, TrackedWrite};
 use parquet::schema::types::ColumnDescPtr;
 
 use super::pages::{Page, hull};
-use super::schema;
 use crate::table::{Column, Kind};
 
 /// Packed numbers gain little from zstd. Only a chunk with this much text is worth the time.
@@ -23,7 +22,7 @@ const LONGEST_BOUND: usize = 128;
 
 /// What the footer needs to know of a chunk that has been written.
 pub struct Chunk {
-    encoding: Encoding,
+    encodings: EncodingMask,
     is_compressed: bool,
     dictionary_offset: Option<i64>,
     data_offset: i64,
@@ -41,7 +40,11 @@ impl Chunk {
         out: &mut TrackedWrite<impl Write + Send>,
         base: u64,
     ) -> Result<Self> {
-        let (encoding, entries) = (schema::encoding(leaf.kind), &leaf.dictionary.entries);
+        let entries = &leaf.dictionary.entries;
+        // The levels are in RLE, and a dictionary is plain.
+        let others = [Encoding::RLE].iter().chain(leaf.kind.is_coded().then_some(&Encoding::PLAIN));
+        let encodings =
+            EncodingMask::new_from_encodings(others.chain(pages.iter().map(|page| &page.encoding)));
         let is_compressed = leaf.dictionary.text_bytes() >= COMPRESSED_FROM;
         let (slots, statistics) =
             (pages.iter().map(|page| page.slots as i64).sum(), statistics(leaf, &pages));
@@ -58,11 +61,12 @@ impl Chunk {
 
         let dictionary = |bytes: Vec<u8>| page::Page::DictionaryPage {
             buf: bytes.into(),
-            num_values: entries.len() as u32,
+            num_values: entries.len().max(1) as u32,
             encoding: Encoding::PLAIN,
             is_sorted: false,
         };
-        let mut texts = Vec::new();
+        // fastparquet fails on an empty page, so a column of nulls gets one unused, empty entry.
+        let mut texts = vec![0; if entries.is_empty() { 4 } else { 0 }];
         for entry in entries {
             texts.extend((entry.len() as u32).to_le_bytes());
             texts.extend_from_slice(entry);
@@ -70,7 +74,7 @@ impl Chunk {
         let dictionary_offset =
             leaf.kind.is_coded().then(|| write(texts, &dictionary)).transpose()?;
         let mut data_offset = i64::MAX;
-        for Page { bytes, slots, .. } in pages {
+        for Page { bytes, encoding, slots, .. } in pages {
             let data = |bytes: Vec<u8>| page::Page::DataPage {
                 buf: bytes.into(),
                 num_values: slots as u32,
@@ -82,7 +86,7 @@ impl Chunk {
             data_offset = data_offset.min(write(bytes, &data)?);
         }
         Ok(Self {
-            encoding,
+            encodings,
             is_compressed,
             dictionary_offset,
             data_offset,
@@ -94,10 +98,8 @@ impl Chunk {
     }
 
     pub fn into_metadata(self, column: ColumnDescPtr) -> Result<ColumnChunkMetaData> {
-        let mut encodings = vec![Encoding::RLE, self.encoding];
-        encodings.extend(self.dictionary_offset.map(|_| Encoding::PLAIN));
         let builder = ColumnChunkMetaData::builder(column)
-            .set_encodings(encodings)
+            .set_encodings_mask(self.encodings)
             .set_compression(match self.is_compressed {
                 true => Compression::ZSTD(ZstdLevel::try_new(LEVEL)?),
                 false => Compression::UNCOMPRESSED,

@@ -1,13 +1,15 @@
 //! Parquet's encodings of numbers.
 //!
-//! The `parquet` crate's column writers hash, compare and count each value, which takes several
-//! times as long as reading its event. These work on whole slices of words that are ready.
+//! The `parquet` crate's column writers are slower (see docs/performance.md). These work on whole
+//! slices of words.
 
 use std::array::from_fn;
 
 /// `DELTA_BINARY_PACKED` has blocks of this many values, and a width for each part of a block.
 const BLOCK: usize = 128;
 const PART: usize = 32;
+/// The format allows 64, but fastparquet silently misreads deltas that are wider than this.
+const MAX_DELTA_BITS: u32 = 28;
 
 /// The bits that `value` needs.
 pub fn width(value: u64) -> u32 {
@@ -32,8 +34,9 @@ pub fn hybrid<T: Copy + Into<i64>>(values: &[T], width: u32, out: &mut Vec<u8>) 
     }
 }
 
-/// `DELTA_BINARY_PACKED`.
-pub fn delta(values: &[i64], out: &mut Vec<u8>) {
+/// `DELTA_BINARY_PACKED`. If the deltas are too wide, it appends nothing and returns false.
+pub fn delta(values: &[i64], out: &mut Vec<u8>) -> bool {
+    let start = out.len();
     [BLOCK, BLOCK / PART, values.len()].into_iter().for_each(|count| varint(count as u64, out));
     zigzag(values.first().copied().unwrap_or(0), out);
     let later = values.get(1..).unwrap_or_default();
@@ -52,10 +55,15 @@ pub fn delta(values: &[i64], out: &mut Vec<u8>) {
         for (index, part) in deltas.as_chunks::<PART>().0[..parts].iter().enumerate() {
             let excesses = part.map(|delta| delta.wrapping_sub(least) as u64);
             let width = width(excesses.iter().fold(0, |all, excess| all | excess));
+            if width > MAX_DELTA_BITS {
+                out.truncate(start);
+                return false;
+            }
             out[widths + index] = width as u8;
             pack_part(&excesses, width, out);
         }
     }
+    true
 }
 
 /// In several lanes, so that no comparison waits for the one before.
@@ -75,15 +83,14 @@ pub fn pack<T: Copy + Into<i64>>(values: &[T], width: u32, out: &mut Vec<u8>) {
     out.truncate(end);
 }
 
-/// Narrow values are first joined, so that there are fewer to pack.
+/// Values have at most 32 bits. They are first joined, so that there are fewer to pack.
 #[inline(always)]
 fn pack_part(values: &[u64; PART], width: u32, out: &mut Vec<u8>) {
     match width {
         0 => {}
         1..=8 => pack_by::<8>(values, width, out),
         9..=16 => pack_by::<4>(values, width, out),
-        17..=32 => pack_by::<2>(values, width, out),
-        _ => pack_by::<1>(values, width, out),
+        _ => pack_by::<2>(values, width, out),
     }
 }
 

@@ -4,12 +4,15 @@
 //! ancestors that are neither null nor empty, and a repetition level, which says in which of the
 //! lists around it a new element begins.
 
+use parquet::basic::Encoding;
+
 use super::encode;
 use crate::table::{Column, Kind};
 
 /// The body of a data page of version 1.
 pub struct Page {
     pub bytes: Vec<u8>,
+    pub encoding: Encoding,
     /// How many values it has, nulls included, and how many of those are null.
     pub slots: usize,
     pub nulls: usize,
@@ -125,21 +128,31 @@ fn descend(column: &Column, mut slots: Slots, pages: &mut Vec<Page>) {
 
 /// The page that has `values` after the levels in `bytes`.
 fn page(leaf: &Column, values: &[i64], slots: usize, mut bytes: Vec<u8>) -> Page {
-    match leaf.kind {
-        Kind::Bool => encode::pack(values, 1, &mut bytes),
-        Kind::Float => bytes.extend(values.iter().flat_map(|value| value.to_le_bytes())),
-        Kind::Int | Kind::Unsigned => encode::delta(values, &mut bytes),
+    let encoding = match leaf.kind {
+        Kind::Int | Kind::Unsigned if encode::delta(values, &mut bytes) => {
+            Encoding::DELTA_BINARY_PACKED
+        }
+        Kind::Int | Kind::Unsigned | Kind::Float => {
+            bytes.extend(values.iter().flat_map(|value| value.to_le_bytes()));
+            Encoding::PLAIN
+        }
+        Kind::Bool => {
+            encode::pack(values, 1, &mut bytes);
+            Encoding::PLAIN
+        }
         _ => {
             let last = leaf.dictionary.entries.len().saturating_sub(1);
             let width = encode::width(last as u64).max(1);
             bytes.push(width as u8);
             encode::hybrid(values, width, &mut bytes);
+            Encoding::RLE_DICTIONARY
         }
-    }
+    };
     bytes.shrink_to_fit();
     let is_time = leaf.kind == Kind::Int && matches!(&*leaf.name, "time_ns" | "start_ns");
     let range = || values.iter().map(|&value| (value, value)).reduce(hull);
-    Page { bytes, slots, nulls: slots - values.len(), range: is_time.then(range).flatten() }
+    let (nulls, range) = (slots - values.len(), is_time.then(range).flatten());
+    Page { bytes, encoding, slots, nulls, range }
 }
 
 pub fn hull(a: (i64, i64), b: (i64, i64)) -> (i64, i64) {

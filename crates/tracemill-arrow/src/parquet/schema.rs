@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use parquet::basic::{Encoding, LogicalType, Repetition, Type as Physical};
+use parquet::basic::{LogicalType, Repetition, Type as Physical};
 use parquet::errors::Result;
 use parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
 
@@ -21,15 +21,6 @@ pub fn leaves(columns: &[Column]) -> Vec<&Column> {
 
 fn is_leaf(column: &Column) -> bool {
     column.children.is_empty()
-}
-
-/// How the values in a leaf's pages are written.
-pub fn encoding(kind: Kind) -> Encoding {
-    match kind {
-        Kind::Int | Kind::Unsigned => Encoding::DELTA_BINARY_PACKED,
-        _ if kind.is_coded() => Encoding::RLE_DICTIONARY,
-        _ => Encoding::PLAIN,
-    }
 }
 
 fn fields(columns: &[Column]) -> Result<Vec<TypePtr>> {
