@@ -10,25 +10,39 @@ import tempfile
 import time
 import unittest
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 CGROUPS = Path("/sys/fs/cgroup")
-# A file for each test that has passed, which outlasts the guest.
-PASSED = Path("/out/passed")
-LONGEST_TEST_S = 300
+# A file for each test with that result, which outlasts the guest.
+PASSED, FAILED = Path("/out/passed"), Path("/out/failed")
+# This only ends a test that hangs. No test has a deadline, since a busy host would miss it.
+MAX_TEST_S = 900
 NOBODY = "setpriv --reuid 65534 --regid 65534 --clear-groups"
 
 if not Path("/run/guest").exists():
     raise SystemExit("these tests change cgroups and kernel settings: run tests/guest/run")
 
 
-def until(holds, seconds=30):
-    deadline = time.monotonic() + seconds
+def until(holds):
     while not (result := holds()):
-        assert time.monotonic() < deadline, "it never came to hold"
         time.sleep(0.05)
     return result
+
+
+def run_for(seconds):
+    """Sleeps until the guest has run that long. A CPU that the host holds back stops the count."""
+
+    def sleep_on_each_cpu():
+        cpus = os.sched_getaffinity(0)
+        for _ in range(round(seconds / 0.01 / len(cpus))):
+            for cpu in cpus:
+                os.sched_setaffinity(0, [cpu])
+                time.sleep(0.01)
+
+    with ThreadPoolExecutor() as pool:
+        pool.submit(sleep_on_each_cpu).result()
 
 
 def remove_cgroups():
@@ -44,24 +58,29 @@ class GuestTest(unittest.TestCase):
 
     def run(self, result):
         before = len(result.failures + result.errors)
+        self.has_failed = lambda: len(result.failures + result.errors) > before
         with tempfile.TemporaryDirectory(dir="/run") as folder:
             os.chdir(folder)
             os.chmod(".", 0o777)
             super().run(result)
-            if len(result.failures + result.errors) == before:
-                (PASSED / self.id()).touch()
-            else:
+            ((FAILED if self.has_failed() else PASSED) / self.id()).touch()
+            if self.has_failed() and os.listdir():
                 subprocess.call(["tar", "-czf", f"/out/{self.id()}.tar.gz", "."])
 
     def setUp(self):
+        self.assertFalse((FAILED / self.id()).exists(), "it failed in an earlier guest")
         if (PASSED / self.id()).exists():
             self.skipTest("passed in an earlier guest")
         signal.signal(signal.SIGALRM, lambda *_: self.fail("it is stuck"))
-        signal.alarm(LONGEST_TEST_S)
+        signal.alarm(MAX_TEST_S)
         self.started = time.monotonic()
         self.addCleanup(remove_cgroups)
 
     def tearDown(self):
+        # The guest may die in the cleanups, which must not earn a failure another try.
+        if self.has_failed():
+            (FAILED / self.id()).touch()
+        signal.alarm(MAX_TEST_S)
         print(f"{time.monotonic() - self.started:.0f} s ", end="", flush=True)
 
     def sh(self, script, status=0):
@@ -102,7 +121,10 @@ class GuestTest(unittest.TestCase):
     def member(self, cgroup, command):
         """Starts a command in a cgroup, which is made if need be."""
         (CGROUPS / cgroup).mkdir(exist_ok=True)
-        return self.start(f"sh -c 'echo $$ >{CGROUPS / cgroup}/cgroup.procs; exec {command}'")
+        members = CGROUPS / cgroup / "cgroup.procs"
+        process = self.start(f"sh -c 'echo $$ >{members}; exec {command}'")
+        until(lambda: str(process.pid) in members.read_text().split())
+        return process
 
     def monitor(self, prefix=""):
         """Starts a monitor on a free port. Returns it, its address, and what it has said."""
@@ -111,7 +133,7 @@ class GuestTest(unittest.TestCase):
 
 
 def scrape(address):
-    with urllib.request.urlopen(address, timeout=20) as answer:
+    with urllib.request.urlopen(address) as answer:
         return answer.read().decode()
 
 

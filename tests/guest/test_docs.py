@@ -3,7 +3,7 @@
 import re
 import signal
 
-from support import CGROUPS, ROOT, GuestTest
+from support import CGROUPS, ROOT, GuestTest, run_for
 
 SPIN = 'taskset -c 1 sh -c "while :; do :; done"'
 
@@ -24,7 +24,7 @@ class Docs(GuestTest):
         for flags in {*recordings("README.md"), *recordings("docs/tutorial.md")}:
             recorder = self.recorder(flags)
             if "--keep" in flags:
-                self.sh("sleep 2")
+                run_for(2)
                 recorder.send_signal(signal.SIGUSR1)
             self.assertEqual(recorder.wait(), 0)
             self.assertIn("/shop/web", self.sh("tracemill explain").stdout)

@@ -5,5 +5,5 @@ from support import GuestTest
 
 class Library(GuestTest):
     def test_capture(self):
-        output = self.sh("timeout 120 library-tests --ignored --test-threads 1").stdout
+        output = self.sh("library-tests --ignored --test-threads 1").stdout
         self.assertRegex(output, r"ok\. [1-9]\d* passed")

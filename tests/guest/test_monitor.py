@@ -2,43 +2,47 @@
 
 import re
 import socket
-import time
-from itertools import pairwise
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from support import CGROUPS, NOBODY, ROOT, GuestTest, samples, scrape, until
+from support import CGROUPS, NOBODY, ROOT, GuestTest, run_for, samples, scrape, until
+
+# Cgroups. Their 5,000 threads fill the table of tasks to the size at which it is renewed.
+BURST = 1000
 
 
 class Monitor(GuestTest):
-    def test_memory_is_flat_while_cgroups_come_and_go_and_a_client_is_stuck(self):
-        monitor, address, _ = self.monitor()
+    def test_memory_is_flat_while_cgroups_and_threads_come_and_go_and_a_client_is_stuck(self):
+        # The threads' caches of freed blocks would count as in use.
+        preload = "env LD_PRELOAD=/run/kit/heap.so GLIBC_TUNABLES=glibc.malloc.tcache_count=0"
+        _, address, _ = self.monitor(preload)
         stuck = self.enterContext(socket.create_connection(("127.0.0.1", urlsplit(address).port)))
         stuck.send(b"GET /met")
         (CGROUPS / "churn").mkdir()
         (CGROUPS / "churn/cgroup.subtree_control").write_text("+cpu")
 
-        def resident_kib():
-            return int(
-                re.search(r"RssAnon:\s+(\d+)", Path(f"/proc/{monitor.pid}/status").read_text())[1]
-            )
+        def heap_after(bursts):
+            for _ in range(bursts):
+                self.sh(f"demo churn {CGROUPS}/churn {BURST}")
+                text = until(lambda: "/churn/" in (text := scrape(address)) and text)
+                Path("/out/metrics").write_text(text)
+                self.assertIn("tracemill_lost_events_total 0\n", text)
+                while "/churn/" in scrape(address):
+                    run_for(0.5)
+            # A removed cgroup is held for up to two seconds longer than it is shown.
+            run_for(3)
+            return min(map(int, Path("heap").read_text().split("\n")[-10:-1]))
 
-        sizes = []
-        for _ in range(10):
-            began = time.monotonic()
-            self.sh(f"demo churn {CGROUPS}/churn 2000")
-            # A removed cgroup is kept for up to seven seconds, so the pace sets how many are held.
-            time.sleep(max(0, began + 2 - time.monotonic()))
-            sizes.append(resident_kib())
-        text = scrape(address)
-        self.assertTrue(10 < text.count('run_seconds_total{id="/churn/') <= 1000)
-        Path("/out/metrics").write_text(text)
-        self.assertIn("tracemill_lost_events_total 0\n", text)
-        print(f"{sizes} KiB ", end="")
-        # A leak grows in every round. A faster pace only raises the peak now and then.
-        self.assertLess(min(after - before for before, after in pairwise(sizes[3:])), 32, sizes)
-        self.assertLess(sizes[-1] - sizes[4], 1024, sizes)
-        until(lambda: "/churn/" not in scrape(address))
+        # Each phase has as many cgroups as all before it. So a leak grows in every phase, even in
+        # a table that doubles, while a buffer that a slow host has enlarged grows in one.
+        before, growth = heap_after(1), []
+        for bursts in 1, 2, 4:
+            after = heap_after(bursts)
+            growth.append((after - before) / (bursts * BURST))
+            before = after
+        print(f"{growth} bytes a cgroup ", end="")
+        # Keeping as little as its id would cost eight bytes for each cgroup.
+        self.assertLess(min(growth), 4, growth)
 
     def test_it_works_with_the_rights_and_mounts_of_the_deployment_files(self):
         self.member("service", 'sh -c "while sleep 0.1; do :; done"')
@@ -59,7 +63,7 @@ class Monitor(GuestTest):
             until(lambda a=address: samples(scrape(a), "/service").get(("run_seconds_total",)))
 
     def test_without_a_port_it_prints_tables(self):
-        self.member("busy", 'timeout 20 sh -c "while :; do :; done"')
+        self.member("busy", 'sh -c "while :; do :; done"')
         printed = self.sh("tracemill monitor --interval 1s -d 1.5s --cgroup busy").stdout
         self.assertEqual(len(re.findall("^/busy ", printed, re.MULTILINE)), 2, printed)
 
@@ -68,13 +72,18 @@ class Monitor(GuestTest):
         (CGROUPS / "brief").mkdir()
         (CGROUPS / "brief/cpu.max").write_text("10000 100000")
         spin = f"echo $$ >{CGROUPS}/brief/cgroup.procs; while :; do :; done"
-        self.sh(f"timeout 1.9 sh -c '{spin}'; rmdir {CGROUPS}/brief")
-        # The next reading of the counters is within a second, and the row stays for four more.
-        time.sleep(2.5)
-        series = samples(scrape(address), "/brief")
-        throttled, unknown, idle = (
-            series["waiting_seconds_total", cause] for cause in ("throttled", "unknown", "idle")
+        stat = self.sh(
+            f"timeout 1.9 sh -c '{spin}'; echo \"$(<{CGROUPS}/brief/cpu.stat)\"; rmdir {CGROUPS}/brief"
+        ).stdout
+        kernel = int(re.search(r"throttled_usec (\d+)", stat)[1]) / 1e6
+        # The last scrape that has the row gives its final figures.
+        series = until(lambda: samples(scrape(address), "/brief"))
+        while latest := samples(scrape(address), "/brief"):
+            series = latest
+            run_for(0.1)
+        throttled, unknown = (
+            series["waiting_seconds_total", cause] for cause in ("throttled", "unknown")
         )
-        print(f"{throttled=:.2f} {unknown=:.2f} {idle=:.2f} ", end="")
-        self.assertGreater(throttled + unknown, 1.2)
-        self.assertLess(idle, 0.1)
+        print(f"{throttled=:.2f} {unknown=:.2f} {kernel=:.2f} ", end="")
+        self.assertGreater(kernel, 0)
+        self.assertGreater(throttled + unknown, 0.95 * kernel)

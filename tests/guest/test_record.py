@@ -7,7 +7,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from support import CGROUPS, NOBODY, GuestTest, until
+from support import CGROUPS, NOBODY, GuestTest, run_for, until
 
 PINGPONG = "demo pingpong ball 1"
 SPIN = 'taskset -c 1 sh -c "while :; do :; done"'
@@ -31,7 +31,8 @@ class Files(GuestTest):
 
     def test_a_killed_recorder_leaves_all_but_the_last_moment(self):
         recorder = self.recorder("-z")
-        self.sh("/bin/echo; sleep 0.5")
+        self.sh("/bin/echo")
+        run_for(0.5)
         recorder.kill()
         printed = self.sh("tracemill print -e sched_process_exec", status=3).stdout
         self.assertIn("filename=/bin/echo", printed)
@@ -41,7 +42,8 @@ class Files(GuestTest):
         self.assertTrue(self.json("info")["complete"])
         recorder, _ = self.start_saying("nohup tracemill record", "tracemill: recording")
         recorder.send_signal(signal.SIGHUP)
-        self.sh("sleep 0.5; /bin/echo")
+        run_for(0.5)
+        self.sh("/bin/echo")
         self.finish(recorder)
         self.assertIn("filename=/bin/echo", self.sh("tracemill print").stdout)
 
@@ -63,7 +65,8 @@ class Files(GuestTest):
     def test_a_full_disk_or_the_size_limit_ends_it(self):
         self.sh("mkdir small; mount -t tmpfs -o size=1m none small")
         self.addCleanup(self.sh, "umount small")
-        endless = f"-m 256K -- timeout 20 {PINGPONG} 1000000"
+        # timeout passes the recorder's signal on to both players.
+        endless = f"-m 256K -- timeout 900 {PINGPONG} 1000000"
         said = self.sh(f"tracemill record -o small/a {endless}", status=1).stderr
         self.assertIn("No space left", said)
         self.assertGreater(
@@ -85,7 +88,7 @@ class Files(GuestTest):
         shell = self.start("sh -c '(read line <go; /bin/true); /bin/true'")
         recorder = self.recorder(f"-e sched:sched_process_exec -p {shell.pid}")
         self.sh("/bin/false; echo >go")
-        self.assertEqual((recorder.wait(30), self.json("info")["events"]), (0, 2))
+        self.assertEqual((recorder.wait(), self.json("info")["events"]), (0, 2))
 
     def test_ones_own_process_needs_no_privilege(self):
         self.set("/proc/sys/kernel/perf_event_paranoid", 2)
@@ -97,16 +100,21 @@ class Files(GuestTest):
 
 class Flight(GuestTest):
     def test_a_stall_triggers_it(self):
-        self.member("victim", SPIN)
+        victim = self.member("victim", SPIN)
         recorder = self.recorder("--cgroup victim --keep 1s --trigger wait>700ms")
-        time.sleep(2.5)
-        self.assertEqual((recorder.poll(), list(Path().iterdir())), (None, []))
+        run_for(2.5)
+        is_quiet = (recorder.poll(), list(Path().iterdir())) == (None, [])
+        # Only a host that stalls the guest can have made the victim wait so far.
+        waited_ns = int(Path(f"/proc/{victim.pid}/schedstat").read_text().split()[1])
+        self.assertTrue(is_quiet or waited_ns > 700e6, waited_ns)
+        limited_ns = time.monotonic_ns()
         # The wait must be noticed before it ends.
         (CGROUPS / "victim/cpu.max").write_text("1000 1000000")
-        self.assertEqual(recorder.wait(30), 0)
+        self.assertEqual(recorder.wait(), 0)
         self.assertIn("triggered: sh", recorder.stderr.read())
         latency = self.json("sched latency --cgroup /victim")
-        self.assertTrue(1e9 <= latency["to_ns"] - latency["from_ns"] < 2.4e9, latency)
+        self.assertGreaterEqual(latency["to_ns"] - latency["from_ns"], 1e9, latency)
+        self.assertTrue(latency["from_ns"] > limited_ns - 1.7e9 or not is_quiet, latency)
 
     def test_a_signal_triggers_it_and_nothing_else_does(self):
         self.finish(self.recorder("--keep 1s --trigger wait>1h"), signal.SIGUSR2)
@@ -130,7 +138,7 @@ class Machines(GuestTest):
         for states in "1", "01":
             for state in states:
                 online.write_text(state)
-            time.sleep(0.6)
+            run_for(0.6)
             self.sh("taskset -c 1 /bin/echo")
         self.finish(recorder)
         lines = self.sh("tracemill print --format json").stdout.splitlines()
@@ -146,12 +154,14 @@ class Machines(GuestTest):
         folders = sorted(Path("/sys/devices/system/cpu").glob("cpu[1-9]*"))
         for folder in folders:
             self.set(folder / "online", 0)
-        late = "until taskset -pc 1 $$ >/dev/null 2>&1; do sleep 0.1; done; sleep 0.6"
-        Path("work").write_text(f"{late}; {PINGPONG} 100")
+        self.sh("mkfifo -m 666 go")
+        Path("work").write_text(f"read line <go; taskset -c 1 {PINGPONG} 100")
         record = f"ulimit -l 0; exec {NOBODY} tracemill record --own-only -m 64K -- sh work"
         recorder = self.start_saying(f"bash -c '{record}'", "tracemill: recording")[0]
         (folders[0] / "online").write_text("1")
-        self.assertEqual(recorder.wait(60), 0)
+        run_for(0.6)
+        Path("go").write_text("\n")
+        self.assertEqual(recorder.wait(), 0)
         (row,) = (row for row in self.json("sched top")["rows"] if row["name"] == "ball")
         self.assertGreaterEqual(row["switches"], 100)
         lines = self.sh("tracemill print --format json").stdout.splitlines()

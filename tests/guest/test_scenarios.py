@@ -1,12 +1,17 @@
 """Planted causes: `record` then `explain` finds them, and `monitor` agrees with the kernel."""
 
 import json
+import math
 import os
 import re
 import shutil
+import statistics
 import subprocess
-from collections import Counter
-from pathlib import Path
+import time
+import unittest
+from collections import Counter, defaultdict
+from itertools import pairwise
+from pathlib import Path, PurePosixPath
 
 from support import ROOT, GuestTest, samples
 
@@ -16,14 +21,16 @@ QUICK = [
     *("interrupt-storm", "quota-and-neighbour"),
     *("noisy-neighbour", "throttled", "throttled-busy", "two-quotas", "limits-everywhere"),
 ]
+MAX_JITTER_S = 0.002
+# Each planted cause with its culprit.
 CORPUS_CAUSES = {
-    "noisy-neighbour": ("neighbour", "/batch"),
-    "limits-everywhere": ("neighbour", "/batch"),
-    "partial-views": ("neighbour", "/batch"),
-    "throttled": ("throttled", "/shop/api"),
-    "throttled-busy": ("throttled", "/shop/api"),
-    "two-quotas": ("throttled", "/shop/api"),
-    "jvm": ("neighbour", "/shop/batch"),
+    "noisy-neighbour": [("neighbour", "/batch")],
+    "limits-everywhere": [("neighbour", "/batch")],
+    "partial-views": [("neighbour", "/batch")],
+    "throttled": [("throttled", "/shop/api")],
+    "throttled-busy": [("throttled", "/shop/api")],
+    "two-quotas": [("throttled", "/shop/api")],
+    "jvm": [("neighbour", "/shop/batch"), ("self", None)],
 }
 
 
@@ -40,15 +47,28 @@ def kernel_counts(file, victim):
     return counts
 
 
+def timer_jitter(lines):
+    """The mean distance in seconds by which the quotas' timers missed their period."""
+    expiries, misses = defaultdict(list), []
+    for event in map(json.loads, lines):
+        if event.get("name") == "timer:hrtimer_expire_entry":
+            expiries[event["fields"]["hrtimer"]].append(event["time_ns"] / 1e9)
+    for times in expiries.values():
+        gaps = [after - before for before, after in pairwise(times)]
+        misses += (abs(math.remainder(gap, statistics.median(gaps))) for gap in gaps)
+    return statistics.fmean(misses or [0])
+
+
 class Scenario(GuestTest):
     def play(self, folder, addition="", **variables):
-        """Runs a scenario here. Returns its victim, and the planted cause with its culprit."""
+        """Runs a scenario here. Returns its victim, and each planted cause with its culprit."""
         truth = json.loads((folder / "truth.json").read_text())
         rig, demo = CORPUS / "_rig", "corpus-demo"
         planted = CORPUS_CAUSES.get(folder.name)
         if "planted" in truth and folder.parent != CORPUS:
             rig, demo = ROOT / "tools/rig", "demo"
-            planted = truth["planted"]["cause"] or "none", truth["planted"]["by"]
+            causes = filter(None, [truth["planted"], truth["also"]])
+            planted = [(one["cause"] or "none", one["by"]) for one in causes]
         shutil.copy(f"/run/kit/{demo}", "demo")
         for file in [folder / "record.sh", *rig.glob("*.jfc"), *Path("/run/kit").glob("classes/*")]:
             shutil.copy(file, ".")
@@ -64,41 +84,76 @@ class Scenario(GuestTest):
 
 def for_each_scenario(tests):
     """Gives a class a test for each scenario that fits this guest, which calls its `check`."""
-    ours = (ROOT / "tests/scenarios").iterdir()
-    for folder in [*ours, *(CORPUS / name for name in CORPUS_CAUSES)]:
-        script = folder / "record.sh"
-        if script.exists() and (folder.name in QUICK or os.environ["ALL"]):
-            cpus = int(re.match(r"# (\d+) CPU", script.read_text())[1])
+    ours = filter(Path.is_dir, (ROOT / "tests/scenarios").iterdir())
+    folders = [*ours, *(CORPUS / name for name in CORPUS_CAUSES)]
+    assert {folder.name for folder in folders} >= set(QUICK)
+    for folder in folders:
+        if folder.name in QUICK or os.environ["ALL"]:
+            name = f"test_{folder.name.replace('-', '_')}"
+            if folder.parent == CORPUS and not Path(os.environ["SHARED"]).exists():
+                setattr(tests, name, unittest.skip(f"there is no {folder}")(lambda self: None))
+                continue
+            cpus = int(re.match(r"# (\d+) CPU", (folder / "record.sh").read_text())[1])
             if max(cpus, 2) == os.cpu_count():
-                name = f"test_{folder.name.replace('-', '_')}"
                 setattr(tests, name, lambda self, folder=folder: self.check(folder))
     return tests
+
+
+def possible_verdicts(planted, counts, victim, threads):
+    """The planted causes, with throttling ruled in or out by the kernel's counters of this run.
+
+    The host can add to it or hide it, since the time that it takes counts against a quota.
+    """
+    paths = [victim, *map(str, PurePosixPath(victim).parents)]
+    quota = max(paths, key=lambda path: counts[path, "throttled_usec"])
+    # The counter has the time on each CPU, in which any number of the threads may have waited.
+    if counts[victim, "throttled_usec"] > 0.55 * counts["wait"]:
+        return [("throttled", victim)]
+    if threads * counts[quota, "throttled_usec"] > 0.45 * counts["wait"]:
+        return [*planted, ("throttled", quota)]
+    return [one for one in planted if one[0] != "throttled"]
 
 
 @for_each_scenario
 class Scenarios(Scenario):
     def check(self, folder):
+        launched = time.monotonic()
         _, address, _ = self.monitor("taskset -c 0")
-        # The counters of the kernel and of the monitor are read while the workloads rest.
-        read = f"sleep 1.4; busybox wget -q {address} -O"
-        wrapper = f'perf() {{ {read} res/before; command perf "$@"; {read} res/after; }}'
+        # The counters are read while the workloads rest, once the monitor has followed the rest
+        # for over a second, in which it reads cpu.stat.
+        wrapper = f"""
+            scrape() {{
+                local goal=$(awk '{{print $1 - {launched} + 1.2}}' /proc/uptime)
+                until sleep 0.4; busybox wget -q {address} -O $1 || exit
+                    awk "/^tracemill_observed_seconds_total/ {{exit \\$2 < $goal}}" $1
+                do :; done
+            }}
+            perf() {{ scrape res/before; command perf "$@"; scrape res/after; }}"""
         victim, planted = self.play(folder, wrapper)
         theirs = kernel_counts("res/after.txt", victim)
         theirs.subtract(kernel_counts("res/before.txt", victim))
-        # Which of two planted causes is the larger depends on the kernel's scheduler.
-        is_quota_minor = theirs[victim, "throttled_usec"] < theirs["wait"] / 2
-        if folder.name == "quota-and-neighbour" and is_quota_minor:
-            planted = "neighbour", "/batch"
 
         explained = self.json(f"explain res/perf.data --cgroup {victim}")
         self.sh("tracemill convert res/perf.data -o copy")
         of_copy = self.json(f"explain copy --cgroup {victim}")
         self.assertEqual(of_copy["quotas"], explained["quotas"])
-        verdict = explained["verdict"]
-        self.assertTrue(verdict, explained["reason"])
-        if folder.name == "jvm":
-            verdict = next(share for share in explained["causes"] if share["cause"] != "self")
-        self.assertEqual((verdict["cause"], planted[1] and verdict["by"]), planted)
+        # explain finds throttling by the timers' rhythm, which a busy host breaks. It may then give
+        # no verdict, but never a wrong one. The monitor is held to the kernel's counters regardless.
+        jitter = timer_jitter(
+            self.sh("tracemill print res/perf.data --format json").stdout.splitlines()
+        )
+        verdict, is_steady = explained["verdict"], jitter < MAX_JITTER_S
+        self.assertTrue(verdict or not is_steady, explained["reason"])
+        possible = possible_verdicts(planted, theirs, victim, explained["threads"])
+        if verdict:
+            cause, by = verdict["cause"], verdict["by"]
+            self.assertTrue(
+                {(cause, by), (cause, None)} & set(possible), (verdict, possible, theirs)
+            )
+        if is_steady:
+            for one in filter(all, planted):
+                shares = ((share["cause"], share["by"]) for share in explained["causes"])
+                self.assertEqual(next((it for it in shares if it[0] == one[0]), None), one)
 
         ours = Counter(samples(Path("res/after").read_text(), victim))
         ours.subtract(samples(Path("res/before").read_text(), victim))
@@ -110,19 +165,21 @@ class Scenarios(Scenario):
             "wait": (ours["wait_seconds_sum",], theirs["wait"]),
             "causes": (sum(causes.values()), theirs["wait"]),
         }
-        if planted[0] == "throttled":
+        if ("throttled", victim) in possible and explained["threads"] == 1:
+            pairs["throttled"] = causes["throttled"], theirs[victim, "throttled_usec"]
+        if is_steady and verdict["cause"] == "throttled":
             shares = (share["ns"] for share in explained["causes"] if share["cause"] == "throttled")
             pairs["explain"] = causes["throttled"], sum(shares) / 1e9
-            if planted[1] == victim and explained["threads"] == 1:
-                pairs["throttled"] = causes["throttled"], theirs[victim, "throttled_usec"]
-        print(*(f"{name} {a / b - 1:+.1%}" for name, (a, b) in pairs.items()), end=" ")
+        errors = (f"{name} {a / b - 1:+.1%}" for name, (a, b) in pairs.items())
+        print(f"jitter {jitter * 1e3:.1f} ms", *errors, end=" ")
+        is_healthy = ("none", None) in planted
         # In an emulator the kernel's clock for waits starts tens of microseconds later.
-        late = 1e-4 * theirs["waits"] if planted[0] == "none" else 0
+        late = 1e-4 * theirs["waits"] if is_healthy else 0
         for name, (a, b) in pairs.items():
             # When the host delays a refill's wakeup, explain sees idle and the monitor throttling.
             share = 0.1 if name == "explain" else 0.03
             self.assertAlmostEqual(a, b, delta=share * b + late, msg=name)
-        if planted[0] != "none" and folder.name != "jvm":
-            self.assertEqual(max(causes, key=causes.get), planted[0])
-        if planted[1]:
-            self.assertGreater(ours["culprit_seconds_total", planted[1], planted[0]], 0)
+        if not is_healthy:
+            self.assertIn(max(causes, key=causes.get), [one[0] for one in possible])
+        for one in filter(all, planted):
+            self.assertGreater(ours["culprit_seconds_total", one[1], one[0]], 0)

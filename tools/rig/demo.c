@@ -18,7 +18,8 @@
  * Not gated:
  *
  *   demo pingpong NAME PAIRS ROUNDS     pairs of processes pass a byte through pipes
- *   demo churn FOLDER COUNT             makes and removes cgroups; every 25th has a quota, and is run in
+ *   demo churn FOLDER COUNT             makes and removes cgroups, and five threads for each; every 25th
+ *                                       cgroup has a quota, and is run in
  *   demo mix                            short-lived threads and processes with awkward names
  */
 #define _GNU_SOURCE
@@ -194,6 +195,8 @@ static void put(const char *folder, const char *leaf, const char *text) {
     need(write(fd, text, strlen(text)) > 0 && !close(fd), path);
 }
 
+static void *nothing(void *unused) { return unused; }
+
 static void churn(const char *parent, long count) {
     char folder[PATH_MAX / 2];
     for (long i = 0; i < count; i++) {
@@ -206,6 +209,10 @@ static void churn(const char *parent, long count) {
             put("/sys/fs/cgroup", "cgroup.procs", "0");
         }
         need(!rmdir(folder), "rmdir");
+        for (int j = 0; j < 5; j++) {
+            pthread_t thread;
+            need(!pthread_create(&thread, NULL, nothing, NULL) && !pthread_join(thread, NULL), "thread");
+        }
     }
 }
 
