@@ -152,9 +152,10 @@ impl Thread {
         }
     }
 
-    /// Whether it is known to be waiting, which an early wakeup leaves open.
+    /// Whether it is known to be waiting, which an early wakeup leaves open until it migrates.
     #[inline(always)]
     pub fn is_waiting(&self) -> bool {
-        matches!(self.wait(), Some((kind, _)) if kind == WaitKind::Preemption || self.wake != Wake::Early)
+        let is_sure = self.wake != Wake::Early || self.moved_ns > self.since_ns;
+        matches!(self.wait(), Some((kind, _)) if kind == WaitKind::Preemption || is_sure)
     }
 }
