@@ -3,7 +3,7 @@
 use tracemill_model::Context;
 use tracemill_model::filter::Window;
 
-use super::pattern::{MAX, Pattern, median};
+use super::pattern::{MIN_SHARE, Pattern, median};
 use super::periods::{OpenStall, Period, Record, TICK_NS};
 use super::{Basis, QuotaFinding};
 
@@ -19,6 +19,8 @@ pub(super) struct Fit {
     pub stops: Vec<(u32, u64, u64)>,
     /// Greater for the better of two timers.
     pub strength: f64,
+    /// The throttled time in its `cpu.stat`, if that has any.
+    counted_ns: Option<u64>,
     /// The firings that ended its throttled periods.
     refills_ns: Vec<u64>,
     /// The share of its stalls at those that began only when the quota was spent, and ended with the refill.
@@ -34,15 +36,29 @@ pub(super) struct Fit {
 impl Fit {
     pub fn new(path: &str, record: &Record, context: &Context, window: Window) -> Option<Self> {
         let pattern = Pattern::of(record);
-        let is_recorded = context
-            .throttling(path)
-            .is_some_and(|(first, last)| last.throttled_periods > first.throttled_periods);
-        let is_quota = is_recorded || (pattern.is_steady() && pattern.chance < COINCIDENCE);
+        let counted = context.throttling(path).map_or(0, |(first, last)| {
+            last.throttled_periods.saturating_sub(first.throttled_periods)
+        });
+        let is_recorded = counted > 0;
+        let (period_ns, cpu_max) = (mean_period(record), context.quota(path).flatten());
+        let limit = cpu_max.filter(|it| it.period_ns.abs_diff(period_ns) < it.period_ns / 10);
+        let used_ns = mean(record.periods.iter().map(|period| period.used_ns)) as u64;
+        let is_at_limit = limit.is_some_and(|it| it.quota_ns.abs_diff(used_ns) < it.quota_ns / 10)
+            && mean(record.periods.iter().map(|it| it.stopped_ns.is_some().into())) >= MIN_SHARE;
+        let is_quota = match is_recorded {
+            // A pattern that has far more throttled periods than `cpu.stat` has some other cause.
+            true => pattern.spent().filter(|&is_spent| is_spent).count() as u64 / 4 <= counted,
+            false => pattern.is_steady() && (pattern.chance < COINCIDENCE || is_at_limit),
+        };
 
         let (mut stops, mut throttled, mut apart) = (Vec::new(), Vec::new(), 0);
         for (period, is_spent) in record.periods.iter().zip(pattern.spent()) {
-            let is_stopped =
-                |stall: &&OpenStall| (is_quota && is_spent) || period.is_surely_stopped(stall);
+            // An overshoot of a whole quota is repaid with the next period, through which it waits.
+            let is_in_debt = limit.is_some_and(|it| period.used_ns >= it.quota_ns * 3 / 2);
+            let is_stopped = |stall: &&OpenStall| {
+                let repays = is_in_debt && stall.end_ns - period.end_ns >= period_ns;
+                (is_quota && (is_spent || repays)) || period.is_surely_stopped(stall)
+            };
             let before = stops.len();
             for stall in period.stalls.iter().filter(is_stopped) {
                 apart += usize::from(
@@ -56,24 +72,29 @@ impl Fit {
             return None;
         }
 
-        let period_ns = mean_period(record);
-        let limit = context
-            .quota(path)
-            .flatten()
-            .filter(|limit| limit.period_ns.abs_diff(period_ns) < limit.period_ns / 10);
         // Overshoot and repayment cancel out in a mean, which a burst or a change must not spoil.
+        // The margin is wide, since a kernel with 100 ticks a second overshoots by up to 10 ms.
         let usual_ns = median(throttled.iter().map(|period| period.used_ns));
-        let usual = throttled
-            .iter()
-            .filter(|period| period.used_ns.abs_diff(usual_ns) <= period.tolerance_ns(usual_ns));
+        let usual = throttled.iter().filter(|period| {
+            period.used_ns.abs_diff(usual_ns) <= 3 * period.tolerance_ns(usual_ns)
+        });
         // A quota that is smaller than the overshoot is repaid over whole periods with no use.
         let quota_ns = match usual_ns {
-            0 => mean(record.periods.iter().map(|period| period.used_ns)),
-            _ => mean(usual.clone().map(|period| period.used_ns)),
-        } as u64;
+            0 => used_ns,
+            _ => mean(usual.clone().map(|period| period.used_ns)) as u64,
+        };
+        // A recorded limit that the cgroup stays well below is not what stopped it.
+        let is_reached =
+            |limit_ns| throttled.iter().any(|it| quota_ns + it.tolerance_ns(limit_ns) >= limit_ns);
+        if !is_recorded && cpu_max.is_some() && !limit.is_some_and(|it| is_reached(it.quota_ns)) {
+            return None;
+        }
         let is_shown = |period: &&Period| period.end_ns >= window.from_ns;
         let stopped_ns: f64 =
             stops.iter().map(|&(_, from_ns, to_ns)| (to_ns - from_ns) as f64).sum();
+        // A timer that accounts for more than `cpu.stat` has is as poor as one that falls short.
+        let counted_ns = context.throttled_ns(path).filter(|_| is_recorded);
+        let true_ns = counted_ns.map_or(stopped_ns, |ns| ns as f64);
         Some(Self {
             finding: QuotaFinding {
                 cgroup: path.into(),
@@ -84,7 +105,9 @@ impl Fit {
                 throttled_periods: throttled.iter().copied().filter(is_shown).count() as u64,
                 basis: if limit.is_some() { Basis::Measured } else { Basis::Inferred },
             },
-            strength: stopped_ns * if limit.is_some() { 100.0 } else { 1.0 },
+            strength: stopped_ns.min(true_ns * true_ns / stopped_ns)
+                * if limit.is_some() { 100.0 } else { 1.0 },
+            counted_ns,
             refills_ns: throttled.iter().map(|period| period.end_ns).collect(),
             stopped_together: 1.0 - apart as f64 / stops.len() as f64,
             queued: mean(throttled.iter().map(|period| period.queued.into())),
@@ -104,26 +127,29 @@ impl Fit {
             other.refills_ns.get(place).is_some_and(|&other_ns| other_ns <= refill_ns + TICK_NS)
         };
         self.refills_ns.iter().filter(is_shared).count() as f64
-            >= MAX * self.refills_ns.len().min(other.refills_ns.len()) as f64
+            >= MIN_SHARE * self.refills_ns.len().min(other.refills_ns.len()) as f64
     }
 
     /// Whether the stops that this cgroup shares with `child` come from a quota of its own. If
     /// they do, its other members are stopped too, and all together.
     pub fn outranks_child(&self, child: &Self) -> bool {
         let (own, its) = (&self.finding, &child.finding);
+        if let Some((counted_ns, childs_ns)) = self.counted_ns.zip(child.counted_ns) {
+            return counted_ns > childs_ns;
+        }
         if own.basis != its.basis {
             return own.basis == Basis::Measured;
         }
         let (Some(scatter_ns), Some(childs_scatter_ns)) = (self.scatter_ns, child.scatter_ns)
         else {
             // A sibling that runs on where the child is stopped is under no such quota.
-            return self.scatter_ns.is_some() && self.covers(child) >= MAX;
+            return self.scatter_ns.is_some() && self.covers(child) >= MIN_SHARE;
         };
         // Where timers fire together each member may have one of its own, and then the members'
         // overshoots add up. Under one quota, what one takes is what another lacks.
         let is_shared = self.stops_along_with(child) && scatter_ns < childs_scatter_ns;
         // A quota that stops the child has run out in the periods in which it does.
-        let is_as_often = self.refills_ns.len() as f64 >= MAX * child.refills_ns.len() as f64;
+        let is_as_often = self.refills_ns.len() as f64 >= MIN_SHARE * child.refills_ns.len() as f64;
         is_shared || (self.stops_others(child) && is_as_often && !child.has_many_timers)
     }
 

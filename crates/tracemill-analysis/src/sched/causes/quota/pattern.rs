@@ -4,7 +4,7 @@
 use super::periods::{OpenStall, PROMPT_NS, Period, Record, TICK_NS, length_class};
 
 /// The least share of stalls or periods that must follow a pattern.
-pub(super) const MAX: f64 = 0.6;
+pub(super) const MIN_SHARE: f64 = 0.6;
 /// The quota at one time is the median of the use in this many nearby periods, since it can change.
 const NEIGHBOURS: usize = 5;
 
@@ -50,7 +50,7 @@ impl<'a> Pattern<'a> {
             between.filter(|period| self.is_refuted_by(period)).count(),
         );
         let typical = self.typical.len() as f64;
-        usual as f64 >= MAX * typical && (refuting as f64) < (1.0 - MAX) * typical
+        usual as f64 >= MIN_SHARE * typical && (refuting as f64) < (1.0 - MIN_SHARE) * typical
     }
 
     /// For each period, whether the quota was spent in it, if there is one. That takes a typical
@@ -113,7 +113,7 @@ fn best_rule(record: &Record) -> Option<(f64, Rule)> {
             (stalls, prompt) =
                 (stalls + endings.stalls as f64, prompt + endings.prompt[index] as f64);
             let share = prompt / stalls;
-            if share >= MAX.max((1.0 + odds) / 2.0) {
+            if share >= MIN_SHARE.max((1.0 + odds) / 2.0) {
                 // Chernoff's bound on the tail of the binomial distribution.
                 let surprise = |p: f64, q: f64| if p > 0.0 { p * (p / q).ln() } else { 0.0 };
                 let chance =
