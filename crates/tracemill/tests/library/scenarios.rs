@@ -6,9 +6,11 @@ use serde_json::Value;
 use tracemill::filter::Selection;
 use tracemill::sched::explain::{Cause, Victim, Waits};
 use tracemill::sched::{Latency, LatencyOptions, WaitKind};
-use tracemill::{Symbols, Trace};
+use tracemill::{Item, Symbols, Trace};
 
-use crate::support::{MS, caused_ns, committed, explain, in_cgroup, open, row, time, verdict};
+use crate::support::{
+    MS, caused_ns, collect, committed, explain, in_cgroup, open, row, time, verdict,
+};
 
 struct Scenario {
     name: String,
@@ -58,11 +60,32 @@ fn has_verdict(victim: &Victim, planted: &Value) -> bool {
     verdict(victim).is_some_and(|(cause, by)| is(planted, cause, by.or(other)))
 }
 
-/// How far a sum of waits may be from schedstat's. The kernel reads its clock a little before each
-/// tracepoint fires, and under emulation a little is tens of microseconds. On a busy host
-/// the guest may be stopped between the two.
-fn slack_ns(scenario: &str, delay_ns: u64, slices: u64) -> u64 {
-    delay_ns / 200 + 40_000 * slices + if scenario == "many-threads" { 20 * MS } else { 0 }
+/// By tid, the time from each switch-in to the next switch-out, read from the events alone.
+fn run_times(trace: &mut Trace) -> BTreeMap<u64, u64> {
+    let switches = collect(trace, |item| {
+        let Item::Event(event) = item else { return None };
+        let tid = |name| event.get(name)?.as_u64();
+        Some((event.time_ns()?, tid("prev_pid")?, tid("next_pid")?))
+    });
+    let (mut since, mut sums) = (BTreeMap::new(), BTreeMap::new());
+    for (time_ns, prev, next) in switches {
+        *sums.entry(prev).or_default() += since.remove(&prev).map_or(0, |ns| time_ns - ns);
+        since.insert(next, time_ns);
+    }
+    sums
+}
+
+/// The sums of waits that agree with the schedstat of one thread.
+///
+/// The kernel reads its clock a little before each tracepoint fires, which under emulation is tens
+/// of microseconds. A busy host may stop the guest between the two for far longer. At a switch-in the
+/// kernel counts that as running and the trace as waiting, so the run times show how much it was.
+fn allowed_wait_ns(tid: &str, kernel: &Value, run_times: &BTreeMap<u64, u64>) -> [u64; 2] {
+    let [run_ns, delay_ns, slices] =
+        ["run_ns", "run_delay_ns", "timeslices"].map(|key| kernel[key].as_u64().unwrap());
+    let traced_run_ns = run_times.get(&tid.parse().unwrap()).copied().unwrap_or(0);
+    let slack_ns = delay_ns / 200 + 40_000 * slices;
+    [delay_ns.saturating_sub(slack_ns), delay_ns + slack_ns + run_ns.saturating_sub(traced_run_ns)]
 }
 
 #[test]
@@ -70,9 +93,9 @@ fn waits_agree_with_schedstat() {
     let mut compared = 0;
     for Scenario { name, mut trace, truth, .. } in Scenario::all() {
         let report = Latency::of(&mut trace, &LatencyOptions::default()).unwrap();
+        let run_times = run_times(&mut trace);
         for (tid, kernel) in truth["threads"].as_object().unwrap() {
-            let [slices, delay_ns] =
-                ["timeslices", "run_delay_ns"].map(|key| kernel[key].as_u64().unwrap());
+            let slices = kernel["timeslices"].as_u64().unwrap();
             if slices == 0 {
                 continue;
             }
@@ -80,13 +103,9 @@ fn waits_agree_with_schedstat() {
             let about = format!("{name}: {kernel} but {row:?}");
             assert_eq!(row.waits, Some(slices), "{about}");
             assert_eq!(row.group.cgroup.as_deref(), kernel["cgroup"].as_str(), "{about}");
-            if delay_ns > 5 * MS {
-                assert!(
-                    row.wait_ns.unwrap().abs_diff(delay_ns) <= slack_ns(&name, delay_ns, slices),
-                    "{about}"
-                );
-                compared += 1;
-            }
+            let [least_ns, most_ns] = allowed_wait_ns(tid, kernel, &run_times);
+            assert!((least_ns..=most_ns).contains(&row.wait_ns.unwrap()), "{about}");
+            compared += 1;
         }
     }
     assert!(compared >= 20, "{compared}");
@@ -96,7 +115,7 @@ fn waits_agree_with_schedstat() {
 fn each_victim_has_its_planted_cause_and_the_kernels_figures() {
     let mut throttled = 0;
     for mut scenario in Scenario::all() {
-        let truth = scenario.truth.clone();
+        let (truth, run_times) = (scenario.truth.clone(), run_times(&mut scenario.trace));
         for (path, planted) in truth["victims"].as_object().unwrap() {
             let victim = scenario.explain(in_cgroup(path));
             let about =
@@ -104,13 +123,9 @@ fn each_victim_has_its_planted_cause_and_the_kernels_figures() {
             assert!(has_verdict(&victim, planted), "{about}");
 
             let threads = truth["groups"][path]["threads"].as_object().unwrap();
-            let [delay_ns, slices] = ["run_delay_ns", "timeslices"]
-                .map(|key| threads.values().map(|thread| thread[key].as_u64().unwrap()).sum());
-            let error_ns = victim.wait_ns.unwrap().abs_diff(delay_ns);
-            assert!(
-                delay_ns < 5 * MS || error_ns <= slack_ns(&scenario.name, delay_ns, slices),
-                "{about}"
-            );
+            let each = threads.iter().map(|(tid, kernel)| allowed_wait_ns(tid, kernel, &run_times));
+            let [least_ns, most_ns] = each.fold([0, 0], |sum, it| [sum[0] + it[0], sum[1] + it[1]]);
+            assert!((least_ns..=most_ns).contains(&victim.wait_ns.unwrap()), "{about}");
 
             let holder = planted["by"].as_str().filter(|_| planted["cause"] == "throttled");
             let group = &truth["groups"][holder.unwrap_or(path)];
@@ -119,7 +134,11 @@ fn each_victim_has_its_planted_cause_and_the_kernels_figures() {
             assert_eq!(victim.quotas.len(), usize::from(periods > 0), "{about}");
             let Some(quota) = victim.quotas.first() else { continue };
             if quota.or_ancestor.is_some() {
-                assert_eq!(scenario.name, "pod-in-step");
+                // The owner may be left open only between two cgroups that both have a limit.
+                for owner in quota.or_ancestor.iter().chain([&quota.cgroup]) {
+                    let limit = truth["groups"][owner]["settings"]["cpu.max"].as_str().unwrap();
+                    assert!(!limit.starts_with("max"), "{about}");
+                }
                 continue;
             }
             assert!(quota.throttled_periods.abs_diff(periods) <= 1 + periods / 20, "{about}");
