@@ -5,6 +5,7 @@ import json
 import os
 import re
 import signal
+import struct
 import subprocess
 import sys
 import threading
@@ -173,6 +174,17 @@ class Trouble(Case):
         with self.assertWarns(tracemill.LossWarning):
             self.assertGreater(len(trace.losses()), 0)
         self.assertFalse(trace.events().report["complete"])
+
+    def test_undecoded_records_are_a_warning(self) -> None:
+        # A perf.data in pipe mode: its header, an ATTR record, and a record of no known type.
+        attr = struct.pack("<IHHII56xQ", 64, 0, 80, 1, 64, 1)
+        unknown = struct.pack("<IHH8x", 200, 0, 16)
+        path = self.folder / "perf.data"
+        path.write_bytes(b"PERFILE2" + struct.pack("<Q", 16) + attr + unknown)
+        trace = tracemill.open(path)
+        for read in (trace.info, lambda: list(trace)):
+            with self.assertWarnsRegex(tracemill.TraceWarning, "1 type 200 record not decoded"):
+                read()
 
     def test_waits_that_are_left_out_are_a_warning(self) -> None:
         some_switches = "next_pid != 0 or cpu != 0 or prev_state != 1"

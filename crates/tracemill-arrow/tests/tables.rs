@@ -274,6 +274,26 @@ fn a_row_of_traces_says_what_is_wrong_with_its_pauses() {
 }
 
 #[test]
+fn undecoded_records_and_missing_switches_are_problems() {
+    let problems = |spoil: fn(&mut tracemill_testkit::Recording)| {
+        let mut t = Options::new().cpus(1).record();
+        t.at(1_000).wakeup(10).switch(0, Runnable, 10);
+        spoil(&mut t);
+        t.at(9_000).switch(10, Sleeping, 0);
+        let row = Written::new(&mut open(&t.bytes())).rows("traces").remove(0);
+        assert_eq!(row["complete"], true);
+        row["problems"].clone()
+    };
+    assert_eq!(problems(|_| {}), json!([]));
+    assert_eq!(
+        problems(|t| t.raw_record(200, 0, &[0; 8])),
+        json!(["1 type 200 record not decoded"])
+    );
+    let missing = problems(|t| _ = t.at(5_000).switch(11, Sleeping, 10));
+    assert!(missing.to_string().contains("missing though no loss"), "{missing}");
+}
+
+#[test]
 fn a_loss_of_unknown_size_is_not_zero_events() {
     let simulation = Simulation { events: 2_000, ..Simulation::default() };
     let bytes = simulation.record(Options::new().pipe()).0;

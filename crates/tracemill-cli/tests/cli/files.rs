@@ -111,6 +111,35 @@ fn an_interrupted_output_leaves_nothing() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+fn a_hang_up_leaves_nothing_unless_it_is_ignored() {
+    use std::process::{Command, Stdio};
+
+    let (bytes, _) = Simulation::default().record(Options::new().pipe());
+    let hang_up = |disposition: &str| {
+        let scratch = Scratch::empty();
+        // The tests may run under `nohup` themselves, so neither case is left to what is inherited.
+        let mut command = Command::new("env");
+        command.args([disposition, env!("CARGO_BIN_EXE_tracemill"), "convert", "-", "-o", "out"]);
+        command.current_dir(scratch.path("")).stdin(Stdio::piped()).stderr(Stdio::null());
+        let mut child = command.spawn().unwrap();
+        let mut input = child.stdin.take().unwrap();
+        input.write_all(&bytes).unwrap();
+        while scratch.names().is_empty() {
+            assert!(child.try_wait().unwrap().is_none());
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        scratch.shell(&format!("kill -HUP {}", child.id())).ok();
+        let open_input = disposition.contains("default").then_some(input);
+        let status = child.wait().unwrap();
+        drop(open_input);
+        (status.signal(), status.code(), scratch.names())
+    };
+    assert_eq!(hang_up("--default-signal=HUP"), (Some(1), None, vec![]));
+    assert_eq!(hang_up("--ignore-signal=HUP"), (None, Some(0), vec!["out".into()]));
+}
+
+#[test]
 fn a_report_that_waits_on_a_full_pipe_can_be_ended() {
     let simulation = Simulation { events: 100_000, ..Simulation::default() };
     let scratch = Scratch::new(&simulation.record(Options::new()).0);

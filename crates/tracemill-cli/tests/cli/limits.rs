@@ -1,9 +1,11 @@
-//! Input past a limit is refused with the limit's name, and in 256 MiB.
+//! Input past a limit is refused with the limit's name, and in 256 MiB. Other input fits there.
 #![cfg(target_os = "linux")]
 
 use std::fs;
+use std::io::Read;
+use std::process::{Command, Stdio};
 
-use tracemill_testkit::Options;
+use tracemill_testkit::{Options, Simulation};
 
 use crate::support::{Run, Scratch, confined, shop};
 
@@ -54,4 +56,38 @@ fn a_condition_that_is_too_deep() {
     let flag = format!("--where={}", "(".repeat(100_000));
     let run = confined(vec!["print".into(), scratch.path("perf.data").into(), flag.into()]);
     run.ends(2, &["100"]);
+}
+
+#[test]
+fn commands_give_the_same_result_under_ulimit_v() {
+    let simulation = Simulation { events: 200_000, ..Simulation::default() };
+    let scratch = Scratch::new(&simulation.record(Options::new()).0);
+    let limited = |command: &str| scratch.shell(&format!("ulimit -v 262144; tracemill {command}"));
+    for command in ["print", "sched latency", "explain", "report -o -"] {
+        assert!(limited(command).ok() == scratch.run(command).ok(), "{command}");
+    }
+    for format in ["ctf", "perfetto", "parquet"] {
+        limited(&format!("convert -f {format} -o {format}")).ends(0, &["written"]);
+    }
+}
+
+/// This limit counts addresses, of which glibc would set 64 MiB aside for each thread.
+#[test]
+fn under_ulimit_v_no_thread_reserves_a_heap() {
+    let simulation = Simulation { events: 100_000, ..Simulation::default() };
+    let scratch = Scratch::new(&simulation.record(Options::new()).0);
+    let mut shell = Command::new("sh");
+    shell.args(["-c", r#"ulimit -v 4000000; exec "$0" print"#, env!("CARGO_BIN_EXE_tracemill")]);
+    let mut child = shell.current_dir(scratch.path("")).stdout(Stdio::piped()).spawn().unwrap();
+    // Its threads have now done some work, and it waits for the pipe to be read.
+    let mut output = child.stdout.take().unwrap();
+    output.read_exact(&mut vec![0; 1 << 20]).unwrap();
+    let maps = fs::read_to_string(format!("/proc/{}/maps", child.id())).unwrap();
+    drop(output);
+    assert!(child.wait().unwrap().success());
+
+    let address = |text| u64::from_str_radix(text, 16).unwrap();
+    let reserved = maps.lines().filter_map(|line| line.split_once(" ---p ")?.0.split_once('-'));
+    let reserved: u64 = reserved.map(|(start, end)| address(end) - address(start)).sum();
+    assert!(reserved < 32 << 20, "{maps}");
 }

@@ -141,6 +141,19 @@ fn a_tracepoint_is_described_once_and_keeps_a_name_that_is_not_ascii() {
 }
 
 #[test]
+fn a_call_chain_is_a_field_of_its_tracepoint() {
+    let mut t = Options::new().cpus(1).call_chains().record();
+    t.at(MS).call_chain(&[0xabc1, 0xabc2]).stat_runtime(10, 5);
+    let file = convert(&Scratch::new(&t.bytes()), "");
+    let bundles = Message(&file).all(1).flat_map(|packet| packet.all(1));
+    let described = bundles.flat_map(|bundle| bundle.all(11)).next().unwrap();
+    let mut fields = described.all(2).flat_map(|descriptor| descriptor.all(2));
+    let number = fields.find(|field| field.text(1) == "call_chain").unwrap().int(3);
+    let (_, _, event) = kernel_events(&file, described.int(1))[0];
+    assert_eq!(event.text(number), "[0xabc1,0xabc2]");
+}
+
+#[test]
 fn pauses_have_a_track_and_events_that_overlap_get_another_lane() {
     let mut chunk = Chunk::new(0);
     chunk.thread(101, "VM Thread");

@@ -67,6 +67,25 @@ fn it_has_the_sections_that_the_traces_support() {
 }
 
 #[test]
+fn chosen_cpus_leave_out_other_cpus_and_no_pause() {
+    let scratch = Scratch::new(&shop(Options::new()));
+    for (flags, cpus, switches) in
+        [("", &[0, 1][..], 5), ("--cpu 0", &[0], 4), ("--cpu 1", &[1], 1)]
+    {
+        let page = scratch.run(&format!("report -o - {flags}")).ok();
+        let data = data(&page);
+        let lanes =
+            data["lanes"].as_array().unwrap().iter().map(|lane| lane["cpu"].as_u64().unwrap());
+        assert_eq!(lanes.collect::<Vec<_>>(), cpus);
+        assert!(words(&page).contains(&format!("sched:sched_switch {switches} ")), "{flags}");
+    }
+    // A JVM's events are on no CPU.
+    let page = recordings("G1New", None).run("report -o - perf.data app.jfr --cpu 0").ok();
+    assert_eq!(data(&page)["pauses"].as_array().unwrap().len(), 12);
+    assert!(words(&page).contains("jdk.GCPhasePause 12 "));
+}
+
+#[test]
 fn a_loss_is_drawn_where_it_happened() {
     let mut t = Options::new().cpus(1).record();
     t.thread(10, "a");

@@ -2,7 +2,7 @@
 
 use tracemill::Symbols;
 use tracemill::filter::Selection;
-use tracemill::sched::explain::{Cause, ExplainOptions, Explanation, Victim};
+use tracemill::sched::explain::{Basis, Cause, ExplainOptions, Explanation, Victim};
 use tracemill_testkit::State::*;
 use tracemill_testkit::{Options, Recording, Simulation, Tracepoint};
 
@@ -130,6 +130,24 @@ fn small_waits_acquit_the_scheduler_unless_a_loss_hides_one() {
     assert!(healthy.cause == Cause::None && healthy.summary.contains("asleep"), "{healthy:?}");
     let hidden = record(true);
     assert_eq!((&*hidden.subject, verdict(&hidden)), ("/db", None));
+}
+
+#[test]
+fn a_cpu_is_called_idle_only_if_its_interrupts_are_recorded() {
+    let judge = |options: Options| {
+        let mut t = options.record();
+        t.thread(10, "web").cgroup("/web");
+        t.at(MS).local_timer_entry().local_timer_exit();
+        (1..50).for_each(|round| wait_and_run(&mut t, 10, round * 50 * MS, 30 * MS));
+        let verdict = victim(&t.bytes(), "web", &symbols()).verdict.unwrap();
+        assert_eq!(verdict.cause, Cause::Idle);
+        (verdict.summary.split_once(':').unwrap().0.to_owned(), verdict.basis)
+    };
+    let idle = "web waits for an idle CPU to start running it";
+    assert_eq!(judge(Options::new()), (idle.into(), Basis::Measured));
+    let no_interrupts = [Tracepoint::Switch, Tracepoint::Wakeup, Tracepoint::HrtimerExpire];
+    let either = "web waits for a CPU that is idle, or in interrupts that were not recorded";
+    assert_eq!(judge(Options::new().tracepoints(&no_interrupts)), (either.into(), Basis::Inferred));
 }
 
 #[test]

@@ -93,6 +93,20 @@ fn a_slow_safepoint_misses_a_goal_that_its_gc_pause_meets() {
 }
 
 #[test]
+fn a_safepoint_is_not_closed_by_another_after_a_missing_chunk() {
+    let mut before = quiet(START, 0);
+    safepoint(&mut before, 1, 7, 950, 1);
+    let mut after = quiet(START + 9 * SECOND, 2);
+    operation(&mut after, true, 40, 9_010, 5);
+    after.event("jdk.SafepointEnd", START + 9_016 * MS, |fields| fields.int(MS).int(40));
+
+    let report = report(&[before.bytes(), after.bytes()].concat(), PausesOptions::default());
+    let others = report.counted().iter().filter(|stop| stop.gc_id.is_none());
+    let others: Vec<_> = others.map(|stop| (&*stop.name, stop.duration_ns / MS)).collect();
+    assert_eq!(others, [("time to safepoint", 1), ("VM operation", 5)]);
+}
+
+#[test]
 fn missing_data_can_miss_a_goal_but_never_meet_it() {
     let met = |bytes: &[u8]| {
         ["50ms/100ms", "0.5ms/100ms"].map(|goal| report(bytes, with_goal(goal)).goal.unwrap().met)
