@@ -47,7 +47,7 @@ pub enum Holder {
     Thread {
         /// Who it is.
         group: Group,
-        /// What it is called as a culprit, as in [`Share::by`](crate::sched::explain::Share::by).
+        /// What it is called as a culprit, as in [`Share::by`](crate::explain::Share::by).
         culprit: String,
         /// The index of the victim that it is part of.
         victim: Option<u32>,
