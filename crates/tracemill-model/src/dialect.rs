@@ -61,20 +61,6 @@ pub enum State {
     Dead,
 }
 
-impl State {
-    /// In the order of their numbers.
-    pub const ALL: [Self; 8] = [
-        Self::Unknown,
-        Self::New,
-        Self::Running,
-        Self::Runnable,
-        Self::Preempted,
-        Self::Sleeping,
-        Self::Uninterruptible,
-        Self::Dead,
-    ];
-}
-
 /// The state in which a thread leaves its CPU, and the producer's letter for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PrevState {

@@ -43,6 +43,10 @@ impl Feed {
         Some(self.home.as_ref()?.part(offset, length as u64))
     }
 
+    pub fn is_file(&self) -> bool {
+        self.home.is_some()
+    }
+
     /// Whether the reader has no more. Bytes that were given back may remain.
     pub fn has_ended(&self) -> bool {
         self.has_ended

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! header ─▶ metadata ─┐
-//! feed (─▶ inflate) ─▶ scan ─▶ decode ─▶ sorter (◀─▶ parking) ─▶ batches
+//! feed (─▶ inflate) ─▶ scan ─▶ chunks ─▶ sorter (◀─▶ parking) ─▶ batches
 //!                       ├─▶ progress (◀─ overwrite): rounds and losses ─┤
 //!                       └─▶ deferred: user frames ──────────────────────┘
 //! ```
@@ -29,9 +29,11 @@ pub mod write;
 use std::io::Read;
 
 use tracemill_model::dialect::Tool;
-use tracemill_model::{Batch, ByteOrder, Decode, Error, Registry, Result, Source, TraceInfo};
+use tracemill_model::{
+    Batch, ByteOrder, Decode, Error, Helper, Registry, Result, Source, TraceInfo, Types,
+};
 
-use self::chunks::ChunkMaker;
+use self::chunks::{Chunks, Scanned};
 use self::decode::{Decoder, Items};
 use self::deferred::Chains;
 use self::feed::Feed;
@@ -41,8 +43,8 @@ pub(crate) use self::open::recognises;
 use self::parking::Parking;
 use self::record::{Frame, Record, is_skipped, kind_name};
 use self::scan::Scanner;
-use self::sorter::{MAX_OPEN_BYTES, Sorter};
-use crate::input::{FileSlice, Input};
+use self::sorter::{Chunk, MAX_OPEN_BYTES, Sorter};
+use crate::input::Input;
 
 const FORMAT: &str = "perf";
 /// The most that is held of one record or one section of metadata. All the tracepoint formats of
@@ -56,23 +58,18 @@ pub(crate) struct Reader {
     /// What its input says.
     info: TraceInfo,
     mode: &'static str,
-    scanner: Scanner,
+    chunks: Chunks,
     sorter: Sorter,
     parking: Parking,
-    chunks: ChunkMaker,
     /// The deferred parts of call chains, once all have been read.
     chains: Option<Chains>,
-    /// Chunks that are not yet with the sorter. Those read while opening wait here for a decoder.
-    unqueued: Vec<Scanned>,
-    /// The time of the last record read, in file order.
-    latest_ns: u64,
-}
-
-struct Scanned {
-    bytes: Vec<u8>,
-    items: Items,
-    /// Where the bytes can be read again.
-    home: Option<FileSlice>,
+    /// The first chunk with events, which is read while opening and waits here for a decoder.
+    unqueued: Option<Scanned>,
+    /// These four are as of the latest chunk that was queued. The scanner may be further on.
+    types: Types,
+    settled_ns: Option<u64>,
+    defers: bool,
+    has_ended: bool,
 }
 
 impl Reader {
@@ -102,132 +99,136 @@ impl Reader {
         mode: &'static str,
         registry: &Registry,
     ) -> Result<Self> {
+        let chunks = Chunks::new(scanner, registry.clone());
+        let (sorter, parking, chains, unqueued, types, settled_ns, defers, has_ended) =
+            Default::default();
         let mut reader = Self {
             info,
             mode,
-            scanner,
-            sorter: Sorter::default(),
-            parking: Parking::default(),
-            chunks: ChunkMaker::new(registry.clone()),
-            chains: None,
-            unqueued: Vec::new(),
-            latest_ns: 0,
+            chunks,
+            sorter,
+            parking,
+            chains,
+            unqueued,
+            types,
+            settled_ns,
+            defers,
+            has_ended,
         };
-        let has_events = |chunk: &Scanned| chunk.items.entries.len() > chunk.items.sidebands.len();
-        while !reader.scanner.is_past_metadata() && !reader.unqueued.iter().any(has_events) {
-            // Until there are events there is nothing to decode, and the chunks need not wait.
-            reader.queue_chunks()?;
-            reader.read_chunk()?;
+        while reader.unqueued.is_none() {
+            let scanned = reader.chunks.next(false)?;
+            if reader.chunks.own.scanner().is_past_metadata()
+                || scanned.batch.events().next().is_some()
+            {
+                reader.unqueued = Some(scanned);
+            } else {
+                reader.queue(scanned)?;
+            }
         }
-        if reader.scanner.metadata.events.is_empty() {
-            let cause = reader.scanner.damage.first().map(|damage| format!(": {}", damage.problem));
+        let scanner = reader.chunks.own.scanner();
+        if scanner.metadata.events.is_empty() {
+            let cause = scanner.damage.first().map(|damage| format!(": {}", damage.problem));
             let problem = format!("it describes no events{}", cause.unwrap_or_default());
             return Err(Error::invalid(&reader.info.path, problem));
         }
-        if let Some((formats, _)) = &reader.scanner.borrowed {
-            formats.check_useful(&reader.info.path, &reader.scanner.metadata)?;
+        if let Some((formats, _)) = &scanner.borrowed {
+            formats.check_useful(&reader.info.path, &scanner.metadata)?;
         }
+        drop(scanner);
         Ok(reader)
     }
 
-    fn read_chunk(&mut self) -> Result<()> {
-        // About two chunks a CPU are open at once, so more CPUs need smaller ones.
-        let cpus = self.scanner.metadata.cpus.len().max(self.scanner.progress.cpus_seen());
-        let length = ((4 << 20) / cpus.next_power_of_two()).clamp(16 << 10, 128 << 10);
-        let (mut bytes, prior_ns) = (self.chunks.buffer(), self.latest_ns);
-        let mut items =
-            Items { entries: Vec::with_capacity(length / 96), prior_ns, ..Items::default() };
-        let home = self.scanner.scan(&mut bytes, length, &mut items)?;
-        self.latest_ns = items.latest_ns();
-        self.unqueued.push(Scanned { bytes, items, home });
-        let items = std::mem::take(&mut self.scanner.progress.losses);
-        self.unqueued.push(Scanned { bytes: Vec::new(), items, home: None });
-        Ok(())
+    /// Samples get their deferred frames when they are decoded again, so those are parked too.
+    fn is_parking(&self) -> bool {
+        (self.defers || self.sorter.is_full()) && self.mode != LIVE
     }
 
-    fn queue_chunks(&mut self) -> Result<()> {
-        // Samples get their deferred frames when they are decoded again.
-        let defers = self.scanner.metadata.has(|attr| attr.defer_callchain);
-        for Scanned { bytes, items, home } in self.unqueued.drain(..) {
-            let can_be_parked =
-                (defers || self.sorter.is_full()) && !bytes.is_empty() && self.mode != LIVE;
-            let times = items.entries.iter().map(|entry| entry.time_ns);
-            match can_be_parked.then(|| times.min()).flatten() {
-                Some(first_ns) => {
-                    self.sorter
-                        .add_parked(first_ns, self.parking.park(&bytes, home, items.prior_ns)?);
-                    self.chunks.recycle(bytes);
-                }
-                None if items.entries.is_empty() => self.chunks.recycle(bytes),
-                None => self.sorter.add(self.chunks.make(bytes, items)),
+    fn queue(&mut self, scanned: Scanned) -> Result<()> {
+        let Scanned { batch, is_decoded, home, prior_ns, losses, .. } = scanned;
+        (self.types, self.settled_ns) = (batch.types().clone(), scanned.settled_ns);
+        (self.defers, self.has_ended) = (scanned.defers, scanned.is_last);
+        let times = batch.items_with_entries().map(|(entry, _)| entry.time_ns);
+        match self.is_parking().then(|| times.min()).flatten() {
+            Some(first_ns) => {
+                let parked = self.parking.park(&batch.block(0).1.bytes, home, prior_ns)?;
+                self.sorter.add_parked(first_ns, parked);
             }
+            None if is_decoded => self.sorter.add(Chunk::new(batch)),
+            None => self.sorter.add(chunk(&mut self.chunks, batch)),
+        }
+        if !losses.entries.is_empty() {
+            let batch = self.chunks.own.batch(Vec::new(), losses, self.types.clone());
+            self.sorter.add(Chunk::new(batch));
+        }
+        if self.has_ended {
+            self.chains = self.chunks.own.scanner().chain_log.finish()?;
         }
         Ok(())
-    }
-
-    /// The time up to which all records are in hand.
-    fn settled_ns(&mut self) -> Result<Option<u64>> {
-        let Scanner { feeds, metadata, progress, chain_log, .. } = &mut self.scanner;
-        if feeds.is_empty() {
-            if let Some(chains) = chain_log.finish()? {
-                self.chains = Some(chains);
-            }
-            return Ok(Some(u64::MAX));
-        }
-        // Any later round may have a snapshot of the past, or the user frames of an old sample.
-        let follows_rounds = !metadata.has(|attr| attr.write_backward || attr.defer_callchain);
-        Ok(progress.settled_ns().filter(|_| follows_rounds))
     }
 
     fn release(&mut self, settled_ns: u64) -> Result<Batch> {
-        let order = self.scanner.metadata.order;
-        let (blocks, entries) = self.sorter.release(settled_ns, |parked| {
+        let runs = self.sorter.release(settled_ns, |parked| {
             let mut items = Items { prior_ns: parked.prior_ns, ..Items::default() };
-            let mut bytes = self.chunks.buffer();
+            let mut bytes = self.chunks.own.buffers.take();
             self.parking
                 .fetch(parked, &mut bytes)
                 .map_err(|cause| Error::io(&self.info.path, cause))?;
-            decode_again(&mut self.scanner.decoder, &bytes, order, &mut items);
+            let mut scanner = self.chunks.own.scanner();
+            let order = scanner.metadata.order;
+            decode_again(&mut scanner.decoder, &bytes, order, &mut items);
             if let Some(chains) = &self.chains {
-                chains.join(&self.scanner.decoder, order, &mut bytes, &mut items.entries)?;
+                chains.join(&scanner.decoder, order, &mut bytes, &mut items.entries)?;
             }
-            Ok::<_, Error>(self.chunks.make(bytes, items))
+            drop(scanner);
+            let batch = self.chunks.own.batch(bytes, items, self.types.clone());
+            Ok::<_, Error>(chunk(&mut self.chunks, batch))
         })?;
         if self.sorter.open_bytes() > MAX_OPEN_BYTES {
             let problem =
                 format!("its records are too far out of order to sort in {MAX_OPEN_BYTES} bytes");
             return Err(Error::invalid(&self.info.path, problem));
         }
-        Ok(Batch::unsorted(self.chunks.registry.types(), blocks, entries))
+        Ok(Batch::unsorted(self.types.clone(), runs))
     }
+}
+
+/// `batch` as the sorter takes it: decoded, if there is a decoder.
+fn chunk(chunks: &mut Chunks, batch: Batch) -> Chunk {
+    Chunk::new(chunks.own.decoder.as_mut().map(|decoder| decoder.decode(&batch)).unwrap_or(batch))
 }
 
 impl Source for Reader {
     fn next_batch(&mut self) -> Result<Option<Batch>> {
         loop {
-            self.queue_chunks()?;
-            let has_ended = self.scanner.feeds.is_empty();
-            match self.settled_ns()? {
+            if let Some(scanned) = self.unqueued.take() {
+                self.queue(scanned)?;
+            }
+            match self.settled_ns {
                 Some(settled_ns) if self.sorter.is_due(settled_ns) => {
                     return self.release(settled_ns).map(Some);
                 }
-                _ if has_ended => return Ok(None),
+                _ if self.has_ended => return Ok(None),
                 _ if self.mode == LIVE
-                    && std::mem::take(&mut self.scanner.progress.has_advanced) =>
+                    && std::mem::take(&mut self.chunks.own.scanner().progress.has_advanced) =>
                 {
                     return Ok(Some(Batch::default()));
                 }
-                _ => self.read_chunk()?,
+                _ => self.unqueued = Some(self.chunks.next(self.is_parking())?),
             }
         }
     }
 
     fn decode_with(&mut self, decoder: Box<dyn Decode>) -> Option<Box<dyn Decode>> {
-        self.chunks.decoder.replace(decoder)
+        self.chunks.own.decoder.replace(decoder)
+    }
+
+    fn helper(&self) -> Option<Helper> {
+        self.chunks.helper()
     }
 
     fn info(&self) -> TraceInfo {
-        let Scanner { metadata, counts, decoder, damage, is_compressed, .. } = &self.scanner;
+        let Scanner { metadata, counts, decoder, damage, is_compressed, .. } =
+            &*self.chunks.own.scanner();
         let named = |(&kind, &count): (&u32, &u64)| {
             (kind_name(kind).map_or_else(|| format!("type {kind}"), String::from), count)
         };

@@ -32,9 +32,9 @@ impl Formats {
                 "it is not a perf.data, so it has no tracepoint formats to lend",
             ));
         }
-        let super::Reader { info: TraceInfo { path: name, .. }, scanner, .. } =
+        let super::Reader { info: TraceInfo { path: name, .. }, chunks, .. } =
             super::Reader::open(input, &Registry::default(), None)?;
-        match scanner.metadata.catalog {
+        match chunks.own.scanner().metadata.catalog.take() {
             Some(catalog) => Ok(Self { name, catalog }),
             None => Err(Error::invalid(name, "it has no tracepoint formats to lend")),
         }

@@ -35,6 +35,8 @@ pub(super) struct Scanner {
     pub borrowed: Option<(Formats, Vec<bool>)>,
     /// In a folder, the number that one more data file would have, and the damage if it is missing.
     pub after_last_file: Option<(u32, Damage)>,
+    /// The time of the last record read, in file order.
+    pub latest_ns: u64,
     /// Whether the decoder has yet to see some of the metadata.
     is_stale: bool,
     has_overwrite_rings: bool,
@@ -65,6 +67,7 @@ impl Scanner {
             feeds: VecDeque::new(),
             borrowed: None,
             after_last_file: None,
+            latest_ns: 0,
             is_stale: true,
             has_overwrite_rings: false,
             is_in_round: false,

@@ -9,9 +9,10 @@
 //! So about two chunks a CPU are open at once, however long a round is. Ties keep file order.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
-use tracemill_model::{Block, Entry, sort_by_time};
+use tracemill_model::{Batch, Block, Entry, sort_by_time};
 
 use super::parking::Parked;
 
@@ -28,18 +29,24 @@ type Turn = (u64, u64);
 /// Some records, with their entries in time order.
 pub(super) struct Chunk {
     block: Arc<Block>,
-    entries: Vec<Entry>,
     released: usize,
 }
 
 impl Chunk {
-    pub fn new(block: Arc<Block>, mut entries: Vec<Entry>) -> Self {
+    /// `batch` must be the only holder of its one block.
+    pub fn new(batch: Batch) -> Self {
+        let (mut blocks, mut entries) = batch.into_parts();
         sort_by_time(&mut entries);
-        Self { block, entries, released: 0 }
+        Arc::get_mut(&mut blocks[0]).expect("the block is new").entries = entries;
+        Self { block: blocks.remove(0), released: 0 }
+    }
+
+    fn rest(&self) -> &[Entry] {
+        &self.block.entries[self.released..]
     }
 
     fn size(&self) -> usize {
-        self.block.bytes.capacity() + self.entries.capacity() * size_of::<Entry>()
+        self.block.bytes.capacity() + self.block.entries.capacity() * size_of::<Entry>()
     }
 }
 
@@ -65,7 +72,7 @@ impl Sorter {
 
     /// Adds the next chunk of the file.
     pub fn add(&mut self, chunk: Chunk) {
-        if let Some(first) = chunk.entries.first() {
+        if let Some(first) = chunk.rest().first() {
             self.waiting_bytes += chunk.size();
             self.wait(first.time_ns, Waiting::InMemory(chunk));
         }
@@ -88,16 +95,16 @@ impl Sorter {
     /// Whether any record is no newer than `settled_ns`.
     pub fn is_due(&self, settled_ns: u64) -> bool {
         let waiting = self.waiting.keys().next().map(|&(time_ns, _)| time_ns);
-        let open = self.open.iter().map(|(_, chunk)| chunk.entries[chunk.released].time_ns);
+        let open = self.open.iter().map(|(_, chunk)| chunk.rest()[0].time_ns);
         waiting.into_iter().chain(open).any(|time_ns| time_ns <= settled_ns)
     }
 
-    /// The next entries up to `settled_ns`, still to be sorted, and the blocks that they refer to.
+    /// The next entries up to `settled_ns`, as runs that are still to be merged.
     pub fn release<E>(
         &mut self,
         settled_ns: u64,
         mut fetch: impl FnMut(Parked) -> Result<Chunk, E>,
-    ) -> Result<(Vec<Arc<Block>>, Vec<Entry>), E> {
+    ) -> Result<Vec<(Arc<Block>, Range<usize>)>, E> {
         // Each open chunk costs a visit, so with many CPUs a batch takes more of each.
         let (mut opened, wanted) = (0, BATCH_ENTRIES.max(24 * self.open.len()));
         while let Some(next) = self.waiting.first_entry().filter(|next| next.key().0 <= settled_ns)
@@ -111,27 +118,27 @@ impl Sorter {
                 }
                 Waiting::Parked(parked) => fetch(parked)?,
             };
-            opened += chunk.entries.len();
+            opened += chunk.rest().len();
             let place = self.open.partition_point(|&(other, _)| other < number);
             self.open.insert(place, (number, chunk));
         }
 
         let settled = (settled_ns, u64::MAX);
         let limit = self.waiting.keys().next().map_or(settled, |&next| next.min(settled));
-        let (mut blocks, mut entries) = (Vec::new(), Vec::with_capacity(opened + opened / 4));
+        let mut runs = Vec::with_capacity(self.open.len());
         self.open.retain_mut(|(number, chunk)| {
-            // What is due is about to be copied, so a binary search would only add cache misses.
-            let rest = &chunk.entries[chunk.released..];
-            let due =
-                &rest[..rest.iter().take_while(|entry| (entry.time_ns, *number) < limit).count()];
-            if !due.is_empty() {
-                let block = blocks.len() as u32;
-                entries.extend(due.iter().map(|&entry| Entry { block, ..entry }));
-                blocks.push(chunk.block.clone());
-                chunk.released += due.len();
+            let (rest, is_due) = (chunk.rest(), |entry: &&Entry| (entry.time_ns, *number) < limit);
+            let due = match rest.last().filter(is_due) {
+                Some(_) => rest.len(),
+                // With many CPUs few are due, and a binary search would only add cache misses.
+                None => rest.iter().take_while(is_due).count(),
+            };
+            if due > 0 {
+                runs.push((chunk.block.clone(), chunk.released..chunk.released + due));
+                chunk.released += due;
             }
-            chunk.released < chunk.entries.len()
+            !chunk.rest().is_empty()
         });
-        Ok((blocks, entries))
+        Ok(runs)
     }
 }

@@ -8,9 +8,11 @@
 
 use std::any::Any;
 use std::fmt;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::mpsc::SyncSender;
 
+use super::tournament::merge_runs;
 use crate::{Event, Loss, LossUnit, Pools, Stream, Types, Update};
 
 /// One thing that happened, in a stream ordered by time.
@@ -52,6 +54,8 @@ pub struct Block {
     pub bytes: Vec<u8>,
     /// In place of the bytes, a `Vec` of what an analysis has [decoded](crate::Decode) from them.
     pub decoded: Option<Arc<dyn Any + Send + Sync>>,
+    /// Its entries in time order, if it is for [`Batch::unsorted`].
+    pub entries: Vec<Entry>,
     /// The other items.
     pub sidebands: Vec<SidebandRecord>,
     /// The pools that the events refer to.
@@ -141,7 +145,8 @@ pub struct Batch {
     pub(crate) types: Types,
     pub(crate) blocks: Vec<Held>,
     pub(crate) entries: Vec<Entry>,
-    pub(crate) needs_sorting: bool,
+    /// Until it is sorted, in place of `entries`: which of each block's own entries it has.
+    pub(crate) runs: Vec<Range<usize>>,
 }
 
 impl Batch {
@@ -199,6 +204,11 @@ impl Batch {
         if let Some(event_type) = self.types.get(entry.type_index as usize) {
             return Item::Event(Event { entry, held, event_type });
         }
+        Self::sideband(held, entry)
+    }
+
+    #[inline(always)]
+    pub(crate) fn sideband<'a>(held: &'a Held, entry: &Entry) -> Item<'a> {
         match held.block.sidebands[entry.record as usize] {
             SidebandRecord::Update(ref update) => Item::Update { trace: held.trace, update },
             SidebandRecord::Loss { duration_ns, unit, count } => {
@@ -215,21 +225,37 @@ impl Batch {
     /// A batch of `entries`, whose indices must be valid for `types` and `blocks`.
     pub fn new(types: Types, blocks: Vec<Arc<Block>>, entries: Vec<Entry>) -> Self {
         let blocks = blocks.into_iter().map(|block| Held { block, trace: 0 }).collect();
-        Self { types, blocks, entries, needs_sorting: false }
+        Self { types, blocks, entries, runs: Vec::new() }
     }
 
-    /// The same for entries that are still to be sorted by time, ties in their present order. A
+    /// A batch of some of each block's own entries, which are still to be merged by time. A
     /// [`Trace`](crate::Trace) does that on whichever of its threads has time for it.
-    pub fn unsorted(types: Types, blocks: Vec<Arc<Block>>, entries: Vec<Entry>) -> Self {
-        Self { needs_sorting: true, ..Self::new(types, blocks, entries) }
+    pub fn unsorted(types: Types, runs: Vec<(Arc<Block>, Range<usize>)>) -> Self {
+        let (blocks, runs) = runs.into_iter().unzip();
+        Self { runs, ..Self::new(types, blocks, Vec::new()) }
     }
 
     /// The batch with its entries in order, as a [`Trace`](crate::Trace) yields it.
     pub fn sorted(mut self) -> Self {
-        if std::mem::take(&mut self.needs_sorting) {
-            crate::sort_by_time(&mut self.entries);
+        if !self.runs.is_empty() {
+            let mut entries = Vec::with_capacity(self.runs.iter().map(Range::len).sum());
+            merge_runs(self.runs())
+                .for_each(|(block, entry)| entries.push(Entry { block: block as u32, ..*entry }));
+            (self.entries, self.runs) = (entries, Vec::new());
         }
         self
+    }
+
+    /// Its entries, as one run if it is sorted. An entry's block counts from the index of its run.
+    pub(crate) fn runs(&self) -> Vec<&[Entry]> {
+        if self.runs.is_empty() {
+            return vec![&self.entries];
+        }
+        self.blocks
+            .iter()
+            .zip(&self.runs)
+            .map(|(held, run)| &held.block.entries[run.clone()])
+            .collect()
     }
 
     /// What [`Batch::new`] was given, apart from the types.

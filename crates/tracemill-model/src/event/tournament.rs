@@ -71,22 +71,31 @@ impl Tournament {
     }
 }
 
-/// Sorts by time, ties in their present order. It is quickest for a few runs that are in order.
-pub fn sort_by_time(entries: &mut Vec<Entry>) {
-    let mut runs: Vec<_> = entries.chunk_by(|a, b| a.time_ns <= b.time_ns).collect();
-    if runs.len() < 2 {
-        return;
-    }
+/// The entries of `runs`, which are each in order, by time. Each comes with the index of its run,
+/// and ties go to the earlier run.
+#[inline(always)]
+pub(crate) fn merge_runs(mut runs: Vec<&[Entry]>) -> impl Iterator<Item = (usize, &Entry)> {
     let head = |run: &[Entry]| Some(run.first()?.time_ns);
     let mut tournament = Tournament::new(&runs.iter().map(|run| head(run)).collect::<Vec<_>>());
-    let mut sorted = Vec::with_capacity(entries.len());
-    while let Some(index) = tournament.winner() {
-        let run = &mut runs[index];
-        sorted.push(run[0]);
-        *run = &run[1..];
-        tournament.advance(head(run));
+    std::iter::from_fn(
+        #[inline(always)]
+        move || {
+            let index = tournament.winner()?;
+            let entry = runs[index].split_off_first()?;
+            tournament.advance(head(runs[index]));
+            Some((index, entry))
+        },
+    )
+}
+
+/// Sorts by time, ties in their present order. It is quickest for a few runs that are in order.
+pub fn sort_by_time(entries: &mut Vec<Entry>) {
+    let runs: Vec<_> = entries.chunk_by(|a, b| a.time_ns <= b.time_ns).collect();
+    if runs.len() > 1 {
+        let mut sorted = Vec::with_capacity(entries.len());
+        merge_runs(runs).for_each(|(_, entry)| sorted.push(*entry));
+        *entries = sorted;
     }
-    *entries = sorted;
 }
 
 #[test]

@@ -8,12 +8,20 @@ use std::any::Any;
 use std::sync::Arc;
 
 use crate::event::batch::Held;
+use crate::event::tournament::merge_runs;
 use crate::{Batch, Block, Entry, Event, Item};
 
 /// Decodes the batches of one trace for an analysis. They may come in any order.
 pub trait Decode: Send {
     /// What [`Batch::decode`] makes of `batch`.
     fn decode(&mut self, batch: &Batch) -> Batch;
+
+    /// The same while earlier batches may be undecoded; or `None` if the result could then differ
+    /// from that of decoding in order.
+    fn decode_ahead(&mut self, batch: &Batch) -> Option<Batch>;
+
+    /// A decoder of the same trace, for another thread.
+    fn duplicate(&self) -> Box<dyn Decode>;
 }
 
 /// One item of a decoded batch.
@@ -36,7 +44,7 @@ pub enum Decoded<'a, T> {
 
 #[doc(hidden)]
 impl Batch {
-    /// The batch with what `decode` makes of each event, and without those of which it makes
+    /// The batch with what `decode` pushes for each event, and without those for which it pushes
     /// nothing. It is also shown the event's entry and the next one.
     ///
     /// `is_needless` is asked first about each entry but the first, the last and those after a
@@ -46,7 +54,7 @@ impl Batch {
     pub fn decode<T: Any + Send + Sync>(
         &self,
         is_needless: impl Fn(&Entry, &Entry) -> bool,
-        mut decode: impl FnMut(Event<'_>, &Entry, Option<&Entry>) -> Option<T>,
+        mut decode: impl FnMut(Event<'_>, &Entry, Option<&Entry>, &mut Vec<T>),
     ) -> Self {
         let (mut needed, mut count, mut is_first) = (vec![0; self.entries.len()], 0, true);
         for (index, [entry, next]) in self.entries.array_windows().enumerate() {
@@ -65,9 +73,10 @@ impl Batch {
                 entries.push(*entry);
                 continue;
             };
-            if let Some(event) = decode(event, entry, self.entries.get(index + 1)) {
-                entries.push(Entry { record: events.len() as u32, ..*entry });
-                events.push(event);
+            let record = events.len();
+            decode(event, entry, self.entries.get(index + 1), &mut events);
+            if events.len() > record {
+                entries.push(Entry { record: record as u32, ..*entry });
             }
         }
         let events = Arc::new(events);
@@ -76,10 +85,11 @@ impl Batch {
             block.decoded = Some(events.clone());
             Held { block: Arc::new(block), ..*held }
         });
-        Self { types: self.types.clone(), blocks: blocks.collect(), entries, ..*self }
+        Self { types: self.types.clone(), blocks: blocks.collect(), entries, runs: Vec::new() }
     }
 
-    /// The items in time order, of a batch whose events were decoded into `T`.
+    /// The items in time order, of a batch whose events were decoded into `T`. It need not have been
+    /// sorted: merging waits on each comparison, so it costs less between other work.
     #[inline(always)]
     pub fn decoded<T: Any>(&self) -> impl Iterator<Item = Decoded<'_, T>> {
         let blocks = self.blocks.iter().map(|held| {
@@ -88,13 +98,17 @@ impl Batch {
             (events.map_or(&[][..], Vec::as_slice), held.trace)
         });
         let blocks: Vec<_> = blocks.collect();
-        self.entries.iter().map(
+        merge_runs(self.runs()).map(
             #[inline(always)]
-            move |entry| {
+            move |(run, entry)| {
+                let block = run + entry.block as usize;
                 if entry.type_index == Entry::SIDEBAND {
-                    return Decoded::Sideband(entry.time_ns, self.item(entry));
+                    return Decoded::Sideband(
+                        entry.time_ns,
+                        Self::sideband(&self.blocks[block], entry),
+                    );
                 }
-                let (events, trace) = blocks[entry.block as usize];
+                let (events, trace) = blocks[block];
                 let event = &events[entry.record as usize];
                 Decoded::Event { time_ns: entry.time_ns, cpu: entry.cpu(), trace, event }
             },

@@ -2,7 +2,9 @@
 
 use crate::event::batch::Held;
 use crate::window::Window;
-use crate::{Batch, Decode, Entry, Error, Packet, Registry, Result, Source, TraceInfo, Wanted};
+use crate::{
+    Batch, Decode, Entry, Error, Helper, Packet, Registry, Result, Source, TraceInfo, Wanted,
+};
 
 /// Merges traces by time. Order within a trace never changes, and ties go to the earlier trace.
 pub struct Merge {
@@ -27,7 +29,7 @@ impl Input {
 
     fn read(&mut self) -> Result<Option<Batch>> {
         Ok(self.source.next_batch()?.map(|batch| match &mut self.decoder {
-            Some(decoder) => decoder.decode(&batch),
+            Some(decoder) => decoder.decode(&batch.sorted()),
             None => batch,
         }))
     }
@@ -100,6 +102,11 @@ impl Merge {
         for (input, decoder) in self.inputs.iter_mut().zip(decoders) {
             input.decoder = input.source.decode_with(decoder);
         }
+    }
+
+    pub(super) fn helper(&self) -> Option<Helper> {
+        // Several sources add types to one registry, in an order that must not depend on timing.
+        if let [only] = &self.inputs[..] { only.source.helper() } else { None }
     }
 
     pub(super) fn each_packet(

@@ -18,6 +18,10 @@ use crate::{Batch, Error, EventType, Packet, Result, TraceInfo};
 /// Says whether the events of a type are wanted.
 pub type Wanted = Arc<dyn Fn(&EventType) -> bool + Send + Sync>;
 
+/// Does a little of a source's reading on the calling thread, and says whether there was any to do.
+/// It never waits for input, and changes no item.
+pub type Helper = Box<dyn FnMut() -> bool + Send>;
+
 /// A reader of one trace.
 pub trait Source: Send {
     /// The next items in time order, or `None` at the end. Do not call it again after an error.
@@ -28,6 +32,11 @@ pub trait Source: Send {
     /// it back.
     fn decode_with(&mut self, decoder: Box<dyn Decode>) -> Option<Box<dyn Decode>> {
         Some(decoder)
+    }
+
+    /// A way for another thread to share the work, once the source has kept a decoder.
+    fn helper(&self) -> Option<Helper> {
+        None
     }
 
     /// Says, before the first batch, that waits will be measured from the events, so times that the

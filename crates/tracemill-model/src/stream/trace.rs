@@ -2,15 +2,17 @@
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, TrySendError, sync_channel};
+use std::sync::mpsc::{
+    Receiver, RecvTimeoutError, SyncSender, TryRecvError, TrySendError, sync_channel,
+};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
 use crate::window::Window;
 use crate::{
-    Batch, Decode, Entry, Error, EventType, InputFile, Merge, Packet, Registry, Result, TraceInfo,
-    Types, joined,
+    Batch, Decode, Entry, Error, EventType, Helper, InputFile, Merge, Packet, Registry, Result,
+    TraceInfo, Types, joined,
 };
 
 /// Batches that the reader may get ahead by, whole and decoded. A round of perf's is read in one
@@ -36,6 +38,8 @@ pub struct Trace {
     reading: Reading,
     /// Whether the batches are decoded, so that the iterator must not hand them out.
     is_decoded: bool,
+    /// What this thread does while no batch is ready.
+    helper: Option<Helper>,
     corrects_times: bool,
     can_skip: bool,
     has_skipped: bool,
@@ -89,6 +93,7 @@ impl Trace {
             registry,
             reading: Reading::Unstarted(merge),
             is_decoded: false,
+            helper: None,
             corrects_times: false,
             can_skip,
             has_skipped: false,
@@ -107,6 +112,7 @@ impl Trace {
         {
             (self.reading, self.is_decoded, self.start_ns) = (Reading::Ended, false, None);
             self.peeked.clear();
+            self.helper = None;
             let merge = start(&self.open)?;
             (self.registry, self.reading) = (merge.registry.clone(), Reading::Unstarted(merge));
         }
@@ -201,27 +207,38 @@ impl Trace {
             }
         };
         let received = loop {
-            match batches.recv_timeout(PATIENCE) {
+            let received = match batches.try_recv() {
+                Ok(delivery) => Ok(delivery),
+                Err(TryRecvError::Empty) if self.helper.as_mut().is_some_and(|help| help()) => {
+                    Err(RecvTimeoutError::Timeout)
+                }
+                Err(_) => batches.recv_timeout(PATIENCE),
+            };
+            match received {
                 _ if self.watch.stop.load(Ordering::Relaxed) => return Some(Err(Error::Stopped)),
                 Err(RecvTimeoutError::Timeout) => {}
                 received => break received,
             }
         };
         let Ok((batch, infos)) = received else {
-            self.infos = joined(reader.join()).infos();
+            (self.infos, self.helper) = (joined(reader.join()).infos(), None);
             return None;
         };
         self.reading = Reading::Ahead(batches, reader);
         if let Some(infos) = infos {
             self.infos = infos;
         }
-        let batch = batch.map(Batch::sorted);
+        let batch = if self.is_decoded && self.start_ns.is_some() {
+            batch
+        } else {
+            batch.map(Batch::sorted)
+        };
         if let (None, Ok(batch)) = (self.start_ns, &batch) {
             let first = batch.entries.iter().find(|entry| entry.type_index != Entry::SIDEBAND);
             self.start_ns = first.map(|entry| entry.time_ns);
         }
         if let (Some(start_ns), Ok(Some(last))) =
-            (self.start_ns, batch.as_ref().map(|batch| batch.entries.last()))
+            (self.start_ns, batch.as_ref().map(|batch| batch.runs().last()?.last()))
         {
             self.watch.read_ns.store(last.time_ns.saturating_sub(start_ns), Ordering::Relaxed);
         }
@@ -256,13 +273,20 @@ impl Trace {
 
     /// Reads from the start with one of `decoders` for each trace, and gives the time of the first
     /// event that they keep. The batches then come from [`Trace::next_batch`].
+    ///
+    /// If `reads_all`, the calling thread helps to read whenever it would wait. What is known of
+    /// the trace before its end then depends on timing.
     pub fn decode_with(
         &mut self,
         decoders: impl Iterator<Item = Box<dyn Decode>>,
+        reads_all: bool,
     ) -> Result<Option<u64>> {
         self.rewind()?;
         if let Reading::Unstarted(merge) = &mut self.reading {
             merge.decode_with(decoders);
+            let has_cores =
+                || std::thread::available_parallelism().is_ok_and(|cores| cores.get() > 1);
+            self.helper = merge.helper().filter(|_| reads_all && has_cores());
         }
         self.is_decoded = true;
         self.peek_start()

@@ -3,20 +3,24 @@
 use rustc_hash::FxHashMap;
 use tracemill_model::Event;
 
-use super::interner::{Interner, SharedInterner};
-use super::tables::{TaskId, padded};
+use super::interner::{Interner, SharedInterner, Turn};
+use super::tables::TaskId;
 
 /// The table grows with the number of threads, between these sizes.
 const SLOTS: (usize, usize) = (1 << 10, 1 << 17);
+
+/// A name as it is stored, with anything after its NUL. An array would be compared through memory,
+/// which stalls for longer than all the rest of the decoding takes.
+pub(super) type NameKey = (u128, u128);
 
 /// What the latest events said of a thread, as they stored it, and the ids that came of it.
 #[derive(Clone, Copy, Default)]
 #[repr(align(64))]
 struct Slot {
-    name: [u128; 2],
+    name: NameKey,
     tid: u32,
     /// The ids and the cgroup that go with `placed`.
-    place: (u64, u64),
+    place: (u32, u32, u64),
     named: Option<TaskId>,
     placed: Option<TaskId>,
 }
@@ -32,12 +36,13 @@ pub(super) struct Cache {
     interrupts: FxHashMap<(usize, i64), u32>,
     /// Set whenever the tables may have grown.
     pub has_missed: bool,
+    pub turn: Turn,
 }
 
 impl Cache {
     pub fn new(interner: SharedInterner) -> Self {
-        let (generation, slots, evictions, interrupts, has_missed) = Default::default();
-        Self { interner, generation, slots, evictions, interrupts, has_missed }
+        let (generation, slots, evictions, interrupts, has_missed, turn) = Default::default();
+        Self { interner, generation, slots, evictions, interrupts, has_missed, turn }
     }
 
     /// Comes before each batch, and drops the ids that the interner has forgotten.
@@ -48,40 +53,45 @@ impl Cache {
         }
     }
 
-    /// The id for a thread of this name, and for its place if `running` is an event of its own.
+    /// The id for a thread, and for its place if `running` is an event of its own, if it is cached.
     #[inline(always)]
-    pub fn task(
-        &mut self,
-        (tid, name): (u32, &[u8]),
-        is_idle: fn(u32) -> bool,
+    pub fn find(
+        &self,
+        tid: u32,
+        name: Option<NameKey>,
         running: Option<&Event<'_>>,
-    ) -> TaskId {
-        let (slot, key) = (&self.slots[self.index(tid, name)], name_key(name));
+    ) -> Option<TaskId> {
+        let slot = self.slots.get(self.index(tid, name))?;
         // The idle tasks share a tid but not a name, which does not matter.
-        let is_same = (slot.tid == tid) & ((slot.name == key) | (tid == 0));
-        let known = match running {
-            Some(event) => slot.placed.filter(|_| slot.place == place_key(event)),
+        if slot.tid != tid || (slot.name != name.unwrap_or((0, 0)) && tid != 0) {
+            return None;
+        }
+        match running {
+            Some(event) if slot.place == place_key(event) => slot.placed,
+            Some(_) => None,
             None => slot.named,
-        };
-        known.filter(|_| is_same).unwrap_or_else(|| self.miss((tid, name), is_idle, running))
+        }
     }
 
-    #[cold]
+    /// The same from the interner, which is then cached.
     #[inline(never)]
-    fn miss(
+    pub fn add(
         &mut self,
-        (tid, name): (u32, &[u8]),
-        is_idle: fn(u32) -> bool,
+        (tid, is_idle): (u32, bool),
+        name: Option<NameKey>,
         running: Option<&Event<'_>>,
     ) -> TaskId {
-        let id = self.interner().task(if is_idle(tid) { 0 } else { tid }, name, running);
         self.evictions += usize::from(![0, tid].contains(&self.slots[self.index(tid, name)].tid));
         if self.evictions > self.slots.len() / 2 && self.slots.len() < SLOTS.1 {
             // Each half gets a copy. A slot in the wrong half is never found, and is soon replaced.
             self.slots.extend_from_within(..);
             self.evictions = 0;
         }
-        let (index, name) = (self.index(tid, name), name_key(name));
+        let (index, name) = (self.index(tid, name), name.unwrap_or((0, 0)));
+        let bytes = [name.0.to_le_bytes(), name.1.to_le_bytes()];
+        let id = self.intern(|interner, _| {
+            interner.task(if is_idle { 0 } else { tid }, bytes.as_flattened(), running)
+        });
         let slot = &mut self.slots[index];
         if slot.tid != tid || (slot.name != name && tid != 0) {
             *slot = Slot { tid, name, ..Slot::default() };
@@ -94,10 +104,10 @@ impl Cache {
     }
 
     #[inline(always)]
-    fn index(&self, tid: u32, name: &[u8]) -> usize {
+    fn index(&self, tid: u32, name: Option<NameKey>) -> usize {
         // Some systems number each kind of thread from 1, and have the kind in the top byte. And
         // events that give no name must not take the slot of those that do.
-        (tid ^ (tid >> 24 << 8) ^ (u32::from(name.is_empty()) << 9)) as usize
+        (tid ^ (tid >> 24 << 8) ^ (u32::from(name.is_none()) << 9)) as usize
             & (self.slots.len() - 1)
     }
 
@@ -108,37 +118,26 @@ impl Cache {
         event: &Event<'_>,
         number: i64,
         name: fn(&Event<'_>) -> String,
-    ) -> u32 {
+    ) -> Option<u32> {
         let key = (event.type_index(), number);
-        self.interrupts.get(&key).copied().unwrap_or_else(|| {
-            let index = self.interner().interrupt(key, || name(event));
+        self.interrupts.get(&key).copied().or_else(|| {
+            let index =
+                self.intern(|interner, turn| interner.interrupt(key, || name(event), turn))?;
             self.interrupts.insert(key, index);
-            index
+            Some(index)
         })
     }
 
-    /// For what is not cached.
-    pub fn interner(&mut self) -> std::sync::MutexGuard<'_, Interner> {
+    /// Asks the interner itself.
+    #[inline(never)]
+    pub fn intern<T>(&mut self, ask: impl FnOnce(&mut Interner, &mut Turn) -> T) -> T {
         self.has_missed = true;
-        self.interner.lock()
-    }
-}
-
-/// A name as it is stored, which may have anything after its NUL.
-#[inline(always)]
-fn name_key(name: &[u8]) -> [u128; 2] {
-    let half = |half: &[u8]| half.first_chunk().map_or(0, |&half| u128::from_le_bytes(half));
-    let halves = |name: &[u8]| [half(name), half(&name[16..])];
-    match name.len() {
-        16 => [half(name), 0],
-        0 => [0; 2],
-        32 => halves(name),
-        _ => halves(&padded(name)),
+        ask(&mut self.interner.lock(), &mut self.turn)
     }
 }
 
 #[inline(always)]
-fn place_key(event: &Event<'_>) -> (u64, u64) {
-    let id = |id: Option<u32>| u64::from(id.unwrap_or(u32::MAX));
-    (id(event.tid()) << 32 | id(event.pid()), event.cgroup_id().unwrap_or(0))
+fn place_key(event: &Event<'_>) -> (u32, u32, u64) {
+    let (tid, pid) = (event.tid().unwrap_or(u32::MAX), event.pid().unwrap_or(u32::MAX));
+    (tid, pid, event.cgroup_id().unwrap_or(0))
 }

@@ -73,7 +73,7 @@ pub struct Prio(NonZeroU8);
 
 impl Prio {
     #[inline(always)]
-    pub fn new(prio: i64) -> Option<Self> {
+    pub fn new(prio: i32) -> Option<Self> {
         NonZeroU8::new(if (-1..140).contains(&prio) { (prio + 2) as u8 } else { 0 }).map(Self)
     }
 }

@@ -29,6 +29,26 @@ pub(crate) struct Interner {
     frames: Vec<u64>,
 }
 
+/// Whether a batch is decoded in its turn. Interrupts, timers and stacks are added only then, since
+/// their numbers, and the name that an interrupt is first seen with, can show in a result.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Turn {
+    #[default]
+    InOrder,
+    Ahead,
+    /// It is ahead, and has something to add.
+    TooEarly,
+}
+
+impl Turn {
+    fn add<T>(&mut self, add: impl FnOnce() -> T) -> Option<T> {
+        if *self != Self::InOrder {
+            *self = Self::TooEarly;
+        }
+        (*self == Self::InOrder).then(add)
+    }
+}
+
 impl SharedInterner {
     pub fn new(tables: SharedTables) -> Self {
         Self(Arc::new(Mutex::new(Interner { tables, ..Interner::default() })))
@@ -67,23 +87,32 @@ impl Interner {
         })
     }
 
-    pub fn interrupt(&mut self, key: (usize, i64), name: impl FnOnce() -> String) -> u32 {
-        *self.interrupts.entry(key).or_insert_with(|| self.tables.interrupt(name()))
+    pub(super) fn interrupt(
+        &mut self,
+        key: (usize, i64),
+        name: impl FnOnce() -> String,
+        turn: &mut Turn,
+    ) -> Option<u32> {
+        self.interrupts.get(&key).copied().or_else(|| {
+            turn.add(|| *self.interrupts.entry(key).or_insert(self.tables.interrupt(name())))
+        })
     }
 
-    pub fn timer(&mut self, timer: Timer) -> u32 {
-        *self.timers.entry(timer).or_insert_with(|| self.tables.timer(timer))
+    pub(super) fn timer(&mut self, timer: Timer, turn: &mut Turn) -> Option<u32> {
+        self.timers
+            .get(&timer)
+            .copied()
+            .or_else(|| turn.add(|| *self.timers.entry(timer).or_insert(self.tables.timer(timer))))
     }
 
     /// The id of the call chain of `event`, if that has any frame.
-    #[inline(never)]
-    pub fn stack(&mut self, event: &Event<'_>) -> Option<StackId> {
+    pub(super) fn stack(&mut self, event: &Event<'_>, turn: &mut Turn) -> Option<StackId> {
         self.frames.clear();
         self.frames.extend(event.call_chain()?);
-        if self.frames.is_empty() || self.stacks.contains_key(&*self.frames) {
-            return self.stacks.get(&*self.frames).copied();
-        }
-        let frames: Arc<[u64]> = self.frames.as_slice().into();
-        Some(*self.stacks.entry(frames.clone()).or_insert(self.tables.stack(frames)))
+        self.frames.first()?;
+        self.stacks.get(&*self.frames).copied().or_else(|| {
+            let frames: Arc<[u64]> = self.frames.as_slice().into();
+            turn.add(|| *self.stacks.entry(frames.clone()).or_insert(self.tables.stack(frames)))
+        })
     }
 }

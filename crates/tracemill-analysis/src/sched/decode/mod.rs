@@ -5,5 +5,6 @@ mod cache;
 pub mod decoder;
 pub mod dialect;
 pub mod event;
+mod fields;
 pub mod interner;
 pub mod tables;

@@ -6,8 +6,8 @@
 
 use tracemill_model::filter::{Selection, Window};
 use tracemill_model::{
-    Batch, Decoded, Error, Event, Item, Loss, LossUnit, Losses, Result, Trace, TraceInfo, Types,
-    Update, View,
+    Batch, Decode, Decoded, Error, Event, Item, Loss, LossUnit, Losses, Result, Trace, TraceInfo,
+    Types, Update, View,
 };
 
 use super::coverage::Coverage;
@@ -67,7 +67,8 @@ impl Driver {
     ) -> Result<(O, Machine, Coverage)> {
         let extras = Extras { wakers: O::SHOWS_WAKERS, stacks: O::SHOWS_STACKS };
         let mut driver = Self::new(trace.infos(), extras);
-        let start_ns = trace.decode_with(driver.decoders.iter().map(Decoder::duplicate))?;
+        let decoders = driver.decoders.iter().map(Decoder::duplicate);
+        let start_ns = trace.decode_with(decoders, selection.to.is_none())?;
         driver.window = selection.window(start_ns, &driver.infos)?;
         driver.tracker.gaps.start_at(driver.window.from_ns);
         let mut observer = make(driver.window);
@@ -101,7 +102,7 @@ impl Driver {
         }
     }
 
-    /// Takes a batch from a [duplicate](Decoder::duplicate) of one of the decoders.
+    /// Takes a batch from a [duplicate](Decode::duplicate) of one of the decoders.
     pub fn feed(&mut self, batch: &Batch, observer: &mut impl Observer) -> Result<()> {
         self.tracker.machine.extend_tables(&self.shared_tables);
         self.learn(batch.types());
@@ -147,11 +148,15 @@ impl Driver {
         let is_told = current.is_some_and(|current| machine[current].is_identified);
         if is_told && matches!(rule.decoder, EventDecoder::Nothing) {
             self.tracker.advance(time_ns, cpu);
-        } else if let Some(decoded) = decoder.event(event, is_told) {
+            return Ok(true);
+        }
+        let mut decoded = None;
+        decoder.event(event, is_told, |event| decoded = Some(event));
+        if let Some(decoded) = &decoded {
             if decoder.has_interned() {
                 machine.extend_tables(&self.shared_tables);
             }
-            self.take(time_ns, event.cpu(), event.trace(), &decoded, observer)?;
+            self.take(time_ns, event.cpu(), event.trace(), decoded, observer)?;
         }
         Ok(true)
     }

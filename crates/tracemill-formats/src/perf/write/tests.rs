@@ -159,7 +159,7 @@ fn a_follower_releases_what_is_settled_without_waiting_for_more() {
     let mut source = follow("test", &description(), rounds, &Registry::default()).unwrap();
     let mut ticks = 0;
     while ticks < 10_001 {
-        ticks += source.next_batch().unwrap().unwrap().events().count();
+        ticks += source.next_batch().unwrap().unwrap().sorted().events().count();
     }
     assert_eq!(ticks, 10_001);
 }

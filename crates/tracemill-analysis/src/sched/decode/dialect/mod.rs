@@ -38,6 +38,16 @@ impl ThreadFields {
         Self { tid, name, prio: None, is_idle: |_| false }
     }
 
+    /// Empty if there is no name.
+    #[inline(always)]
+    pub fn name_in_payload(&self) -> Option<Range<usize>> {
+        match &self.name {
+            Name::InPayload(range) => Some(range.clone()),
+            Name::Absent => Some(0..0),
+            Name::Elsewhere(_) => None,
+        }
+    }
+
     /// The name, with whatever follows its NUL; empty if the event has none.
     #[inline(always)]
     pub fn name<'a>(&self, event: &Event<'a>, payload: &'a [u8]) -> &'a [u8] {
