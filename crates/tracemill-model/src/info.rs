@@ -41,10 +41,10 @@ pub struct TraceInfo {
     /// Whether no CPU's events can be left out unnoticed, so that a CPU with none had none.
     #[serde(skip)]
     pub has_every_cpu: bool,
-    /// If each CPU has streams of its own: when its last packet ended, or `u64::MAX` if that is
-    /// yet to be read or is no sign of missing data.
+    /// If each CPU has streams of its own: when they begin and end. An end that is known to be
+    /// whole is that of [`Window::ALL`].
     #[serde(skip)]
-    pub stream_ends_ns: BTreeMap<u32, u64>,
+    pub stream_spans: BTreeMap<u32, Window>,
     /// How many records of each kind there are besides events.
     pub records: BTreeMap<String, u64>,
     /// Those of `records` that hold data which is not decoded.

@@ -27,6 +27,9 @@ use crate::sched::stats::table::{ThreadStats, Totals};
 use crate::sched::timeline::Exit;
 use crate::sched::timeline::builder::{TimeSplit, TimelineBuilder};
 
+/// Time that is not covered looks like time with no waiting.
+const MIN_COVERED_FOR_A_CHANGE: f64 = 0.95;
+
 pub(crate) struct Analysis<'a> {
     pub builder: TimelineBuilder<'a>,
     pub machine: Machine,
@@ -155,8 +158,9 @@ impl<'a> Analysis<'a> {
             },
             wakers: self.wakers(breakdown),
             worst: worst.collect(),
-            change: change::find(&breakdown.bins, cycle_ns, blockers)
-                .filter(|_| !severity.is_harmless()),
+            change: change::find(&breakdown.bins, cycle_ns, blockers).filter(|_| {
+                !severity.is_harmless() && self.coverage.covered > MIN_COVERED_FOR_A_CHANGE
+            }),
             baseline: None,
         };
         let waiters =

@@ -162,13 +162,20 @@ impl Explanation {
 fn named(analysis: &Analysis<'_>, subject: &Subject) -> Result<ThreadGroup> {
     let (machine, all) = (&analysis.machine, &analysis.builder.stats.entities);
     let entities = grouping::choose(machine, all, subject, &analysis.coverage)?;
-    let subject = machine.resolve(subject)?;
+    let mut subject = machine.resolve(subject)?;
+    // A value that another criterion rules out is no part of the name.
+    let chosen = || entities.iter().map(|&entity| machine.identity(all[entity].key.thread));
+    if !entities.is_empty() {
+        subject.tids.retain(|&tid| chosen().any(|who| who.tid == Some(tid)));
+        subject.pids.retain(|&pid| chosen().any(|who| who.pid == Some(pid)));
+        subject.names.retain(|name| {
+            Subject { names: vec![name.clone()], ..Subject::default() }.matches_any(chosen())
+        });
+    }
     let called =
         |id: &u32, name: Option<&[u8]>| format!("{} ({id})", grouping::text(name.unwrap_or(b"?")));
-    let thread_name = |tid: u32| {
-        let active = entities.iter().rev().map(|&entity| machine.identity(all[entity].key.thread));
-        active.chain(machine.listed()).find(|who| who.tid == Some(tid))?.name
-    };
+    let thread_name =
+        |tid: u32| chosen().rev().chain(machine.listed()).find(|who| who.tid == Some(tid))?.name;
     // The narrowest criterion says the most.
     let names: [Vec<_>; 4] = [
         subject.tids.iter().map(|tid| called(tid, thread_name(*tid))).collect(),

@@ -208,6 +208,10 @@ fn show_summary(summary: &Summary, coverage: &Coverage, out: &mut impl Write) ->
         .summary
         .iter()
         .fold((0, 0u64), |(runs, ns), row| (runs + row.runs, ns.saturating_add(row.run_ns)));
+    if runs == 0 && (coverage.absent.run_time.is_some() || !coverage.is_whole()) {
+        writeln!(out, "No whole run is known.")?;
+        return out.flush();
+    }
     writeln!(out, "\n    Total number of unique tasks: {}", summary.summary.len())?;
     writeln!(
         out,

@@ -69,8 +69,6 @@ pub(crate) struct Reader {
     decoder: Option<Box<dyn Decode>>,
     /// Whether early events name the threads of later ones, so that they cannot be passed over.
     needs_history: bool,
-    /// Whether the streams' lengths are listed, so that one which ends early is noticed.
-    lists_lengths: bool,
 }
 
 impl Reader {
@@ -146,6 +144,10 @@ impl Reader {
             clock,
             view: environment::view(main),
             may_step_back: true,
+            stream_spans: stream::spans(
+                &cursors,
+                environment::is_kernel(main) && Lengths::of(main).streams.is_empty(),
+            ),
             ..input.info("ctf")
         };
         Ok(Self {
@@ -158,7 +160,6 @@ impl Reader {
             notes,
             decoder: None,
             needs_history,
-            lists_lengths: !Lengths::of(main).streams.is_empty(),
         })
     }
 }
@@ -213,12 +214,6 @@ impl Source for Reader {
     }
 
     fn info(&self) -> TraceInfo {
-        let mut info = self.shared.damage.added_to(self.info.clone());
-        for (cpu, end_ns) in self.cursors.iter().filter_map(Cursor::end) {
-            let end_ns = end_ns.filter(|_| !self.lists_lengths).unwrap_or(u64::MAX);
-            let latest_ns = info.stream_ends_ns.entry(cpu).or_default();
-            *latest_ns = end_ns.max(*latest_ns);
-        }
-        info
+        self.shared.damage.added_to(self.info.clone())
     }
 }

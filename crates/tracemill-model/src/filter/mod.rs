@@ -71,7 +71,7 @@ impl Selection {
     /// no events may have been idle, and so is refused only if the machine has no such CPU.
     pub fn check_cpus(&self, highest: Option<u32>, infos: &[TraceInfo]) -> Result<()> {
         let online = infos.iter().filter_map(|info| info.machine.cpus?.checked_sub(1));
-        let streams = infos.iter().flat_map(|info| info.stream_ends_ns.keys().copied());
+        let streams = infos.iter().flat_map(|info| info.stream_spans.keys().copied());
         let highest = online.chain(streams).chain(highest).max();
         let is_recorded = |cpu: &u32| {
             let has_it =

@@ -81,8 +81,9 @@ impl Merge {
         let info = |input: &Input| {
             let mut info = input.source.info();
             let shifted = |ns| (i128::from(ns) + input.shift_ns).clamp(0, u64::MAX.into()) as u64;
-            if let Some(Window { from_ns, to_ns }) = &mut info.passed_over.span {
-                (*from_ns, *to_ns) = (shifted(*from_ns), shifted(*to_ns));
+            for span in info.passed_over.span.iter_mut().chain(info.stream_spans.values_mut()) {
+                span.from_ns = if span.from_ns > 0 { shifted(span.from_ns) } else { 0 };
+                span.to_ns = if span.to_ns < u64::MAX { shifted(span.to_ns) } else { u64::MAX };
             }
             info
         };

@@ -226,3 +226,34 @@ fn the_time_before_a_late_cpus_first_event_is_nobodys_run() {
     let report = latency(&t.bytes());
     assert_eq!((row(&report, 40).run_ns, report.coverage.covered), (None, 0.5));
 }
+
+/// CTF with no index, of CPU 0 busy for two seconds, and what `second` does on CPU 1 meanwhile.
+fn with_a_short_stream(packet: [u8; 2], second: [u8; 4]) -> Latency {
+    let ctf = crate::ctf::support::Folder::new(
+        r#"typealias integer { size = 8; } := u8; trace { byte_order = le; };
+        env { domain = "kernel"; }; clock { name = c; freq = 100; };
+        typealias integer { size = 8; map = clock.c.value; } := time;
+        stream { packet.context := struct { time timestamp_begin; time timestamp_end; u8 packet_size; u8 cpu_id; };
+                 event.header := struct { time timestamp; }; };
+        event { name = sched_switch; fields := struct { u8 prev_tid; u8 prev_state; u8 next_tid; }; };"#,
+    );
+    let first = [0, 200, 128, 0, 1, 10, 0, 11, 150, 11, 0, 30, 190, 30, 0, 10];
+    let ctf = ctf.with("cpu0", first).with("cpu1", [&packet[..], &[64, 1], &second].concat());
+    Latency::of(&mut ctf.open(), &LatencyOptions::default()).unwrap()
+}
+
+#[test]
+fn a_thread_that_turns_up_after_a_stream_has_ended_has_not_waited_from_the_start() {
+    let from_start =
+        |report: &Latency| report.cut_waits.iter().any(|cut| cut.group.tid == Some(30));
+    assert!(from_start(&with_a_short_stream([0, 200], [1, 20, 0, 21])));
+    let report = with_a_short_stream([0, 100], [1, 20, 0, 21]);
+    assert!(!from_start(&report) && report.coverage.covered < 0.6 && report.total.waits.is_none());
+}
+
+#[test]
+fn a_stream_that_begins_late_has_no_run_before_that() {
+    let report = with_a_short_stream([100, 200], [100, 20, 0, 21]);
+    assert_eq!(row(&report, 20).run_ns, None);
+    assert!(report.coverage.covered < 0.6);
+}

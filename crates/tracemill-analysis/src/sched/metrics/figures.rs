@@ -49,6 +49,8 @@ pub struct Figures {
     pub missed_switches: u64,
     /// Waits of any cgroup that are left out, since their length is unknown.
     pub discarded_waits: u64,
+    /// The time in which some CPU's events are missing, whether or not a loss is recorded.
+    pub uncovered_ns: u64,
     /// What the stream says was lost.
     #[serde(flatten)]
     pub losses: Losses,
@@ -212,6 +214,7 @@ impl Figures {
         }
         (self.to_ns, self.switches) = (machine.now_ns, tracker.seen.switches);
         self.missed_switches = tracker.seen.missed_switches;
+        self.uncovered_ns = tracker.uncovered_ns();
     }
 
     /// The row in which the cgroup `label` counts, if it is among those chosen.
@@ -256,6 +259,7 @@ impl Figures {
             switches: self.switches - earlier.switches,
             missed_switches: self.missed_switches - earlier.missed_switches,
             discarded_waits: self.discarded_waits - earlier.discarded_waits,
+            uncovered_ns: self.uncovered_ns.saturating_sub(earlier.uncovered_ns),
             losses: self.losses.since(&earlier.losses),
             cgroups: self.cgroups.iter().map(row).collect(),
         }

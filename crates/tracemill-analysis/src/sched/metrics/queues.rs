@@ -4,7 +4,7 @@
 //! change charges the time since the last that many times over. So a wait counts while it lasts,
 //! and a thread that starves shows at once.
 
-use tracemill_model::{Loss, Update};
+use tracemill_model::Update;
 
 use super::figures::{Sums, Tally};
 use super::quotas::{Quotas, Stall};
@@ -101,8 +101,6 @@ pub(super) struct Queues {
     sums: Sums,
     quotas: Quotas,
     has_round: bool,
-    /// The tracker will discard a wait that begins before this.
-    blind_ns: u64,
 }
 
 impl Queues {
@@ -275,7 +273,7 @@ impl Observer for Queues {
         };
         // A charge cannot be taken back, so a wait on a CPU that is only a guess has no cause.
         let is_guessed = !machine.tables.has_migrations && thread.is_on_former_cpu();
-        if is_waiting && !is_guessed && now_ns >= self.blind_ns {
+        if is_waiting && !is_guessed && now_ns >= machine.blind_ns() {
             let unsure = CgroupKey(CgroupKey::THREAD | CgroupKey::UNSURE | u64::from(id.0));
             let key = if thread.is_waiting() { CgroupKey::of(machine, id) } else { unsure };
             self.join(id, key, thread.cpu, now_ns);
@@ -336,8 +334,7 @@ impl Observer for Queues {
         }
     }
 
-    fn lost(&mut self, loss: &Loss) {
-        self.blind_ns = self.blind_ns.max(loss.to_ns);
+    fn went_blind(&mut self, _: &Machine) {
         // Any waiting thread may run unseen, so none is charged beyond its CPU's latest change.
         if self.cpus.iter().any(|cpu| !cpu.queues.is_empty()) {
             (0..self.places.len() as u32).for_each(|thread| _ = self.leave(ThreadId(thread), 0));

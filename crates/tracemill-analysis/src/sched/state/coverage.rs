@@ -227,7 +227,12 @@ impl Coverage {
         match self.whole_from_ns {
             _ if !self.complete => "Use a whole copy of the trace, or record again".into(),
             Some(from_ns) => format!("Only its start is missing: add --from {from_ns}ns"),
-            None if self.losses.is_empty() => self.tool.for_partial_view(),
+            None if self.losses.is_empty() => {
+                format!(
+                    "If its files were cut, use a whole copy. {}",
+                    self.tool.for_partial_view().replace("Record", "Otherwise record")
+                )
+            }
             None => self.tool.for_lost_events(),
         }
     }

@@ -43,7 +43,12 @@ impl Driver {
         let shared_tables = SharedTables::default();
         let decoder =
             |info: &TraceInfo| Decoder::new(info.view.clone(), extras, shared_tables.clone());
-        let (tracker, losses, traces, latest, between_ns, is_past_window) = Default::default();
+        let (losses, traces, latest, between_ns, is_past_window) = Default::default();
+        let mut tracker = Tracker::default();
+        let kernels: Vec<_> = infos.iter().filter(|info| info.view != View::Program).collect();
+        if let [only] = kernels[..] {
+            tracker.expect_streams(&only.stream_spans);
+        }
         Self {
             tracker,
             decoders: infos.iter().map(decoder).collect(),
@@ -147,7 +152,7 @@ impl Driver {
         let current = machine.cpus.get(cpu as usize).and_then(|cpu| cpu.current);
         let is_told = current.is_some_and(|current| machine[current].is_identified);
         if is_told && matches!(rule.decoder, EventDecoder::Nothing) {
-            self.tracker.advance(time_ns, cpu);
+            self.tracker.advance(time_ns, cpu, observer);
             return Ok(true);
         }
         let mut decoded = None;
@@ -308,11 +313,6 @@ impl Driver {
         let Some(info) = self.traces.first().map(|&first| &trace.infos()[first]) else {
             return Err(super::coverage::no_switches(trace.infos(), self.window, &self.tracker));
         };
-        for (&cpu, &end_ns) in
-            self.traces.last().iter().flat_map(|&&last| &trace.infos()[last].stream_ends_ns)
-        {
-            self.tracker.end_stream(cpu, end_ns, observer);
-        }
         self.tracker.finish(if self.is_past_window { self.window.to_ns } else { 0 }, observer);
         self.window.check_reached(self.tracker.machine.now_ns)?;
         let from_ns = self.tracker.start_ns.unwrap_or(0).max(self.window.from_ns);

@@ -133,8 +133,9 @@ fn announce(server: &MetricsServer) {
 fn show(Report { figures, hidden_rows }: &Report, out: &mut dyn Write) -> io::Result<()> {
     let (length_ns, losses) = (figures.to_ns - figures.from_ns, figures.losses);
     write!(out, "{}, {} switches, {losses}", duration(length_ns), grouped(figures.switches))?;
-    if losses.lost_ns > 0 {
-        let covered = 1.0 - losses.lost_ns as f64 / length_ns.max(losses.lost_ns) as f64;
+    if figures.uncovered_ns > 0 {
+        let covered =
+            1.0 - figures.uncovered_ns as f64 / length_ns.max(figures.uncovered_ns) as f64;
         write!(out, ", {} of the time covered", percent(covered, 1))?;
     }
     if figures.discarded_waits > 0 {

@@ -1,11 +1,14 @@
 //! When a trace ends. A stream that is cut short may have gone on until then.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
+
+use tracemill_model::filter::Window as Span;
 
 use super::packet::HeaderReader;
 use super::seek::timed;
 use super::window::{DataFile, Window};
-use super::{Cursor, Shared};
+use super::{Cursor, Shared, index};
 use crate::ctf::plan::TracePlan;
 
 /// It is looked for only when it is needed, since that takes a look at every packet's header.
@@ -45,13 +48,6 @@ impl Ending {
 }
 
 impl Cursor {
-    /// Its CPU, and when its last packet ended if it has been read to its end.
-    pub fn end(&self) -> Option<(u32, Option<u64>)> {
-        let end = self.before.and_then(|last| last.end).filter(|_| self.files.is_empty());
-        let cpu = self.cpu.or_else(|| self.files.front()?.cpu)?;
-        Some((cpu, end.map(|end| self.time_ns(end.max(self.clock)))))
-    }
-
     /// Until when events are missing, if the stream's last file breaks off and its writer has not
     /// said how it should go on.
     pub(super) fn end_of_cut(&self, shared: &mut Shared) -> Option<u64> {
@@ -60,4 +56,23 @@ impl Cursor {
             self.plan.class.clock.as_ref().filter(|_| is_unknown && self.before.is_some())?;
         Some(counter.ticks(shared.ending.time_ns()))
     }
+}
+
+/// When each CPU's streams begin and end. That is looked for only if a stream `may_be_partial`
+/// with no other sign, and its end only if it has no index.
+pub fn spans(cursors: &[Cursor], may_be_partial: bool) -> BTreeMap<u32, Span> {
+    let mut spans = BTreeMap::new();
+    for cursor in cursors {
+        let (Some(cpu), Some(last)) = (cursor.files[0].cpu, cursor.files.back()) else { continue };
+        let mut span = Span::ALL;
+        if may_be_partial {
+            span.from_ns = cursor.start_ns().unwrap_or(0);
+            if !index::path_of(&last.path).is_file() {
+                let end_ns = Ending::new(std::slice::from_ref(cursor)).time_ns();
+                span.to_ns = if end_ns > span.from_ns { end_ns } else { u64::MAX };
+            }
+        }
+        spans.entry(cpu).and_modify(|known| *known = span.hull(*known)).or_insert(span);
+    }
+    spans
 }

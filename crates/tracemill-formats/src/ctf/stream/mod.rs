@@ -19,6 +19,7 @@ use std::sync::Arc;
 use tracemill_model::{Entry, LossUnit, SidebandRecord, Stream};
 
 use self::ending::Ending;
+pub use self::ending::spans;
 use self::losses::{Gap, PreviousPacket};
 use self::packet::{HEAD, HeaderReader, Packet};
 use self::run::RunBuilder;

@@ -20,7 +20,7 @@ pub fn mark_starts(cursors: &mut [Cursor], tracer: &Tracer) {
 }
 
 impl Cursor {
-    fn start_ns(&self) -> Option<u64> {
+    pub(super) fn start_ns(&self) -> Option<u64> {
         let file = &self.files[0];
         let ticks = if file.length == 0 { file.missing?.first } else { file.resume.1 };
         Some(self.plan.class.clock.as_ref()?.time_ns(ticks))

@@ -42,6 +42,8 @@ pub struct Cpu {
     pub(super) has_run_unseen: bool,
     /// Whether its events are known to be missing now. `latest_ns` is `None` meanwhile.
     pub(super) is_silent: bool,
+    /// Whether its stream has ended, long before the others.
+    pub(super) has_ended: bool,
     pub(super) heard_before_silence_ns: Option<u64>,
 }
 

@@ -60,6 +60,9 @@ pub struct Tracker {
     pub is_watched: bool,
     /// The time that losses and missing switches hide.
     pub gaps: Gaps,
+    /// Times, each with its CPU: the streams' starts, and the early ends to come, the next last.
+    stream_starts: Vec<(u64, u32)>,
+    early_ends: Vec<(u64, u32)>,
     /// When the last CPU to do so began recording.
     all_recording_ns: u64,
     /// The end of the latest loss that may have been any CPU's.
@@ -76,7 +79,7 @@ impl Tracker {
         event: &SchedEvent,
         observer: &mut impl Observer,
     ) {
-        self.advance(time_ns, cpu);
+        self.advance(time_ns, cpu, observer);
         if let Some(running) = event.running {
             self.running(cpu, running, observer);
         }
@@ -103,7 +106,7 @@ impl Tracker {
     }
 
     #[inline(always)]
-    pub(crate) fn advance(&mut self, time_ns: u64, cpu: u32) {
+    pub(crate) fn advance(&mut self, time_ns: u64, cpu: u32, observer: &mut impl Observer) {
         if time_ns < self.machine.now_ns {
             // The event should have come earlier, so what is open now was judged without it.
             self.seen.out_of_order += 1;
@@ -114,7 +117,10 @@ impl Tracker {
         }
         match self.machine.cpus.get_mut(cpu as usize).and_then(|cpu| cpu.latest_ns.as_mut()) {
             Some(latest_ns) => *latest_ns = time_ns,
-            None => self.hear(cpu),
+            None => self.hear(cpu, observer),
+        }
+        if self.early_ends.last().is_some_and(|&(end_ns, _)| end_ns < time_ns) {
+            self.end_streams(observer);
         }
     }
 
@@ -136,6 +142,7 @@ impl Tracker {
             self.end_run(cpu, loss.from_ns, observer);
             self.forget_current(cpu, loss.to_ns, observer);
         }
+        observer.went_blind(&self.machine);
     }
 
     /// Ends everything that is still open at `end_ns`, or at the last event if that is later.

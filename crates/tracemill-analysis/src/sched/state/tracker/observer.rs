@@ -103,7 +103,10 @@ pub trait Observer {
     /// The trace with this index is about to have its first switch.
     fn entered(&mut self, machine: &Machine, trace: usize) {}
 
-    /// Events are missing from now on.
+    /// Any waiting thread may run unseen, until [`Machine::blind_ns`].
+    fn went_blind(&mut self, machine: &Machine) {}
+
+    /// The trace records that events are missing from now on.
     fn lost(&mut self, loss: &Loss) {}
 
     /// Whether the rest of the trace need not be read.

@@ -63,16 +63,18 @@ impl Tracker {
         let thread = &mut self.machine[id];
         let cpu = cpu.unwrap_or(thread.cpu);
         (thread.wake, thread.cpu, thread.is_in_doubt) = (wake, cpu, false);
-        self.enqueue(cpu, !is_waking);
+        self.enqueue(cpu, !is_waking, observer);
         observer.queued(&self.machine, id);
     }
 
     /// Makes room for `cpu`, on which a thread is queued, or may be if not `is_sure`.
     #[inline(always)]
-    fn enqueue(&mut self, cpu: u32, is_sure: bool) {
-        let (now_ns, cpu) = (self.machine.now_ns, self.cpu(cpu));
-        if cpu.latest_ns.is_none() && is_sure {
-            cpu.first_queued_ns.get_or_insert(now_ns);
+    fn enqueue(&mut self, cpu: u32, is_sure: bool, observer: &mut impl Observer) {
+        let (now_ns, state) = (self.machine.now_ns, self.cpu(cpu));
+        if state.latest_ns.is_none() && is_sure {
+            state.first_queued_ns.get_or_insert(now_ns);
+        } else if state.has_ended && is_sure {
+            self.go_silent(cpu, observer);
         }
     }
 
@@ -117,7 +119,7 @@ impl Tracker {
         self.machine[id].is_in_doubt =
             start_ns.is_some_and(|start_ns| self.is_in_doubt(id, start_ns));
         self.machine[id].cpu = cpu;
-        self.enqueue(cpu, true);
+        self.enqueue(cpu, true, observer);
         if start_ns.is_some() {
             observer.moved(&self.machine, id);
         }
