@@ -9,14 +9,14 @@ use tracemill_model::{Result, Symbols, Trace, side_by_side};
 use super::exhibits::Exhibits;
 use crate::sched::causes::blockers::BlockerTable;
 use crate::sched::causes::breakdown::WaitBreakdown;
+use crate::sched::causes::classifier::Blocker;
 use crate::sched::causes::context::AttributionContext;
-use crate::sched::causes::quota::Throttles;
 use crate::sched::causes::unseen_quota::UnseenQuota;
+use crate::sched::findings::change;
 use crate::sched::findings::change::Rates;
 use crate::sched::findings::report::{Stall, ThreadTime, Victim, Waker};
 use crate::sched::findings::verdict::Case;
 use crate::sched::findings::victims::{Severity, ThreadGroup};
-use crate::sched::findings::{change, victims};
 use crate::sched::state::coverage::Coverage;
 use crate::sched::state::driver::Driver;
 use crate::sched::state::tracker::{Machine, ThreadId};
@@ -24,8 +24,8 @@ use crate::sched::stats::grouping;
 use crate::sched::stats::grouping::{Group, identity, text};
 use crate::sched::stats::latency::{LatencyOptions, LatencyRow};
 use crate::sched::stats::table::{ThreadStats, Totals};
-use crate::sched::timeline::Exit;
 use crate::sched::timeline::builder::{TimeSplit, TimelineBuilder};
+use crate::sched::timeline::replay::Exit;
 
 /// Time that is not covered looks like time with no waiting.
 const MIN_COVERED_FOR_A_CHANGE: f64 = 0.95;
@@ -56,20 +56,31 @@ impl<'a> Analysis<'a> {
         self.coverage.window()
     }
 
-    /// Explains each of `groups`, which must have no entity in common, and fills `exhibits`.
+    /// What it takes to give causes to the waits of `groups`, which must have no entity in common.
+    pub fn context<'b>(
+        &'b self,
+        blockers: BlockerTable<'b>,
+        groups: &[ThreadGroup],
+        symbols: &Symbols,
+    ) -> Result<AttributionContext<'b>> {
+        let mut subjects = vec![None; blockers.len()];
+        for (index, group) in (0..).zip(groups) {
+            group.entities.iter().for_each(|&entity| subjects[entity] = Some(index));
+        }
+        AttributionContext::new(blockers, &self.builder.timeline, subjects, symbols, self.window())
+    }
+
+    /// Explains each of `groups`, and fills `exhibits`.
     pub fn explain(
         &self,
-        mut blockers: BlockerTable<'_>,
+        blockers: BlockerTable<'_>,
         groups: &[ThreadGroup],
         symbols: &Symbols,
         exhibits: Option<&mut Exhibits>,
     ) -> Result<Vec<(Victim, Rates)>> {
-        let subjects = victims::by_entity(groups, blockers.who.len());
-        let (timeline, window) = (&self.builder.timeline, self.window());
-        let throttles = Throttles::find(&mut blockers, timeline, &subjects, symbols, window)?;
-        let context = AttributionContext::new(&blockers, timeline, &throttles, &subjects, window);
+        let context = self.context(blockers, groups, symbols)?;
         let breakdowns = match self.coverage.absent.waits() {
-            None => context.sweep_subjects(groups.len())?,
+            None => context.by_subject(groups.len())?,
             Some(_) => vec![WaitBreakdown::default(); groups.len()],
         };
         let severities = Severity::of_each(groups, &self.builder, &self.coverage);
@@ -109,7 +120,7 @@ impl<'a> Analysis<'a> {
         severity: &Severity,
     ) -> Victim {
         let (blockers, stats, absent) =
-            (context.blockers, &self.builder.stats, &self.coverage.absent);
+            (&context.blockers, &self.builder.stats, &self.coverage.absent);
         let who = |holder| identity(&self.machine, holder);
         let common = grouping::common(&stats.entities, &group.entities, who);
         let totals = Totals { histogram: breakdown.lengths.clone(), ..stats.sum(&group.entities) };
@@ -120,7 +131,7 @@ impl<'a> Analysis<'a> {
         let worst = breakdown.stalls.iter().map(|stall| Stall {
             group: Group {
                 cpu: Some(stall.cpu).filter(|&cpu| cpu != context.timeline.nowhere()),
-                ..Group::of_thread(blockers.who[stall.entity as usize])
+                ..Group::of_thread(blockers.who(stall.entity as usize))
             },
             start_ns: stall.start_ns.max(context.window.from_ns),
             wait_ns: stall.length_ns,
@@ -128,8 +139,14 @@ impl<'a> Analysis<'a> {
             run_end_ns: stall.run_end_ns,
             causes: Vec::new(),
         });
-        let quotas = context.throttles.findings.iter().filter_map(|(quota, finding)| {
-            Some((*breakdown.caused_ns.get(context.kind(*quota)).filter(|&&ns| ns > 0)?, finding))
+        let quotas = (0..).zip(&context.throttles.findings).filter_map(|(quota, finding)| {
+            Some((
+                *breakdown
+                    .caused_ns
+                    .get(context.kind(Blocker::Quota(quota)))
+                    .filter(|&&ns| ns > 0)?,
+                finding,
+            ))
         });
         let mut quotas: Vec<_> = quotas.collect();
         quotas.sort_by_key(|&(ns, _)| Reverse(ns));
@@ -166,12 +183,12 @@ impl<'a> Analysis<'a> {
         let waiters =
             group.entities.iter().filter(|&&entity| self.builder.times[entity].time.waiting_ns > 0);
         let cgroups = blockers.has_cgroups.then(|| {
-            waiters.filter_map(|&entity| blockers.who[entity].cgroup).collect::<BTreeSet<_>>()
+            waiters.filter_map(|&entity| blockers.who(entity).cgroup).collect::<BTreeSet<_>>()
         });
         let cgroups = cgroups.filter(|cgroups| !cgroups.is_empty());
+        let unseen_quota = UnseenQuota::over(context, &group.entities);
         let (throttles, context, coverage) =
-            (context.throttles, &self.machine.context, &self.coverage);
-        let unseen_quota = UnseenQuota::over(blockers, throttles, &group.entities);
+            (&context.throttles, &self.machine.context, &self.coverage);
         let has_all_cpus = stats.selection.cpus.is_empty();
         let case = Case {
             victim: &victim,
@@ -224,7 +241,7 @@ impl<'a> Analysis<'a> {
     }
 }
 
-/// Gives the worst stalls of all the victims their causes, in one sweep.
+/// Gives the worst stalls of all the victims their causes, in one replay.
 fn split_stalls(
     context: &AttributionContext<'_>,
     breakdowns: &[WaitBreakdown],
@@ -234,7 +251,7 @@ fn split_stalls(
     if waits.is_empty() {
         return Ok(());
     }
-    let mut splits = context.sweep_waits(&waits)?.into_iter();
+    let mut splits = context.by_wait(&waits)?.into_iter();
     for (subject, (victim, _)) in (0..).zip(victims) {
         for (stall, split) in victim.worst.iter_mut().zip(&mut splits) {
             stall.causes = context.shares(&split.caused_ns, subject);

@@ -1,15 +1,10 @@
-//! Why threads were not running.
-//!
-//! ```text
-//! trace ─▶ recorder ─▶ table ──▶ victims ─┐
-//!              └─────▶ timeline ─▶ quota ───┴─▶ sweep ─▶ change, verdict
-//!                                └──────────▶ waits
-//! ```
+//! Why threads were not running: the stages of [`sched`](crate::sched), put together for one
+//! question.
 
 mod analysis;
 mod exhibits;
 mod gc;
-pub(crate) mod waits;
+mod waits;
 
 use serde::Serialize;
 use tracemill_model::filter::{Selection, Subject};
@@ -125,9 +120,10 @@ impl Explanation {
         } else {
             (vec![group.map_or_else(|| named(&analysis, subject), Ok)?], 0)
         };
+        let everyone: Vec<_> = blockers.everyone().take_while(|_| baseline.is_some()).collect();
         let compared = groups.iter().filter(|_| baseline.is_some());
         let counterparts: Vec<_> =
-            compared.map(|group| Counterparts::of(&group.entities, &blockers.who)).collect();
+            compared.map(|group| Counterparts::of(&group.entities, &everyone)).collect();
         let explain = |exhibits| analysis.explain(blockers, &groups, &options.symbols, exhibits);
         let mut victims = match exhibits {
             // The timeline is replayed mostly on one core, so a second reading costs least now.
@@ -203,10 +199,10 @@ fn compare(
     let everything = Selection::default();
     let analysis = Analysis::read(baseline, &everything, false)?;
     let blockers = analysis.blockers();
-    let mut is_taken = vec![false; blockers.who.len()];
-    blockers.idle.into_iter().for_each(|idle| is_taken[idle] = true);
+    let everyone: Vec<_> = blockers.everyone().collect();
+    let mut is_taken: Vec<_> = (0..blockers.len()).map(|entity| blockers.is_idle(entity)).collect();
     let group = |counterparts: &Counterparts<'_>| {
-        let found = counterparts.among(&blockers.who).into_iter();
+        let found = counterparts.among(&everyone).into_iter();
         ThreadGroup {
             label: String::new(),
             entities: found

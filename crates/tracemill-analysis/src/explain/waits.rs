@@ -1,46 +1,34 @@
 //! Every wait, each with its causes.
 
-use std::collections::HashMap;
-
 use serde::Serialize;
 use tracemill_model::filter::Selection;
 use tracemill_model::{Error, Result, Symbols, Trace};
 
 use super::analysis::Analysis;
 use super::named;
-use crate::sched::causes::blockers::BlockerTable;
 use crate::sched::causes::cause::Cause;
-use crate::sched::causes::each_wait::{Queues, Role};
-use crate::sched::causes::quota::Throttles;
+use crate::sched::causes::each_wait::WaitCauses;
 use crate::sched::causes::unseen_quota::UnseenQuota;
 use crate::sched::findings::victims;
 use crate::sched::state::coverage::Coverage;
 use crate::sched::state::tracker::WaitKind;
 use crate::sched::stats::grouping::Group;
-use crate::sched::timeline::{Exit, Transition};
+use crate::sched::timeline::replay::{Exit, Queued};
 
 /// A wait names this many culprits at most. The others' time follows, by cause alone.
 const MAX_CULPRITS: usize = 32;
-/// The index of [`Cause::Own`] among the blames.
-pub(crate) const OWN: u32 = 0;
 
 /// The waits of a trace, ready to be listed. Their causes are those of an
 /// [`Explanation`](super::Explanation) with the same selection: with no subject, a thread's own
 /// are those of its cgroup, or of its name if it is in none. But time that may be throttling which
 /// the trace does not show is [`Cause::Unknown`], and [`Wait::held_by`] says who held the CPU.
 pub struct Waits<'a> {
-    pub(crate) analysis: Analysis<'a>,
-    pub(crate) throttles: Throttles,
+    analysis: Analysis<'a>,
+    causes: WaitCauses,
     /// By entity.
-    pub(crate) threads: Vec<Group>,
-    pub(crate) groups: Vec<Option<u32>>,
-    /// By group.
+    threads: Vec<Group>,
+    /// By subject.
     unseen_quotas: Vec<Option<UnseenQuota>>,
-    /// By blocker.
-    pub(crate) roles: Vec<Role>,
-    pub(crate) unknown: usize,
-    /// Each cause with each of its culprits.
-    pub(crate) blames: Vec<(Cause, Option<String>)>,
 }
 
 /// One wait for a CPU, or the part of it that is within the chosen times.
@@ -110,22 +98,17 @@ impl<'a> Waits<'a> {
         if let Some(reason) = analysis.coverage.absent.waits() {
             return Err(Error::Unanswerable(format!("waits cannot be measured: {reason}")));
         }
-        let mut blockers = analysis.blockers();
+        let blockers = analysis.blockers();
         let chosen = match selection.subject.is_everyone() {
             true => victims::everyone(&blockers),
             false => vec![named(&analysis, &selection.subject)?],
         };
-        let groups = victims::by_entity(&chosen, blockers.who.len());
-        let (timeline, window) = (&analysis.builder.timeline, analysis.window());
-        let throttles = Throttles::find(&mut blockers, timeline, &groups, symbols, window)?;
-        let unseen = |group: &victims::ThreadGroup| {
-            UnseenQuota::over(&blockers, &throttles, &group.entities)
-        };
-        let unseen_quotas = chosen.iter().map(unseen).collect();
-        let (roles, blames) = roles(&blockers, &groups);
-        let threads = blockers.who.iter().map(|&who| Group::of_thread(who)).collect();
-        let unknown = blockers.unknown();
-        Ok(Self { analysis, throttles, threads, groups, unseen_quotas, roles, unknown, blames })
+        let context = analysis.context(blockers, &chosen, symbols)?;
+        let unseen_quotas =
+            chosen.iter().map(|of| UnseenQuota::over(&context, &of.entities)).collect();
+        let threads = context.blockers.everyone().map(Group::of_thread).collect();
+        let causes = WaitCauses::new(context);
+        Ok(Self { analysis, causes, threads, unseen_quotas })
     }
 
     /// What the waits cover.
@@ -135,13 +118,13 @@ impl<'a> Waits<'a> {
 
     /// The same, with what else they leave out.
     pub fn scope(&self) -> WaitsScope {
-        let entities = self.analysis.builder.stats.entities.iter().zip(&self.groups);
+        let entities = self.analysis.builder.stats.entities.iter().zip(&self.causes.subjects);
         let chosen = entities.filter(|(_, group)| group.is_some());
         WaitsScope {
             discarded_waits: chosen.map(|(entity, _)| entity.totals.discarded).sum(),
-            why_no_quotas: (self.throttles.blind_spot.is_some()
+            why_no_quotas: (self.causes.throttles.blind_spot.is_some()
                 || self.unseen_quotas.iter().any(Option::is_some))
-            .then(|| UnseenQuota::reason(&self.throttles, self.coverage().tool)),
+            .then(|| UnseenQuota::reason(&self.causes.throttles, self.coverage().tool)),
             coverage: self.analysis.coverage.clone(),
         }
     }
@@ -149,53 +132,31 @@ impl<'a> Waits<'a> {
     /// Calls `take` with each wait, in the order of their ends, until it fails.
     pub fn each<'w>(&'w self, mut take: impl FnMut(&Wait<'w>) -> Result<()>) -> Result<()> {
         let (builder, from_ns) = (&self.analysis.builder, self.coverage().from_ns);
-        let mut queues = Queues::new(self);
         let (mut spare, mut result) = (Default::default(), Ok(()));
-        builder.timeline.replay(
-            |entity| self.groups[entity].is_some(),
-            |time_ns, transition| match transition {
-                Transition::Held { cpu, entity } => {
-                    queues.block(time_ns, cpu, entity.map_or(self.unknown, |held| held as usize));
-                }
-                Transition::Interrupted { cpu, source } => {
-                    queues.block(time_ns, cpu, self.threads.len() + source as usize);
-                }
-                Transition::Joined { cpu, entity, .. } => queues.join(time_ns, cpu, entity),
-                Transition::Left { cpu, entity, start_ns, kind, exit } => {
-                    queues.leave(time_ns, cpu, entity);
-                    if exit == Exit::Moved {
-                        return;
-                    }
-                    let (mut causes, mut held_by) = std::mem::take(&mut spare);
-                    let group = self.groups[entity as usize];
-                    let unseen =
-                        group.and_then(|group| self.unseen_quotas[group as usize].as_ref());
-                    self.name(queues.end(cpu, entity), unseen, &mut causes, &mut held_by);
-                    let later = builder.traces.iter().skip(1).rfind(|&&(ns, _)| ns < time_ns);
-                    let wait = Wait {
-                        trace: later.or(builder.traces.first()).map_or(0, |&(_, trace)| trace),
-                        thread: &self.threads[entity as usize],
-                        cpu: if cpu == builder.timeline.nowhere() {
-                            self.last_cpu(entity)
-                        } else {
-                            cpu
-                        },
-                        start_ns: start_ns.max(from_ns),
-                        wait_ns: causes.iter().map(|part| part.ns).sum(),
-                        kind,
-                        is_cut: start_ns < from_ns || kind.is_none() || exit == Exit::Cut,
-                        causes,
-                        may_be_throttled: unseen.is_some(),
-                        held_by,
-                    };
-                    if result.is_ok() && (wait.wait_ns > 0 || !wait.is_cut) {
-                        result = take(&wait);
-                    }
-                    spare = (wait.causes, wait.held_by);
-                }
-                _ => {}
-            },
-        )?;
+        self.causes.each(&builder.timeline, |queued, exit, end_ns, times| {
+            let (Queued { entity, cpu, start_ns, kind }, (mut causes, mut held_by)) =
+                (queued, std::mem::take(&mut spare));
+            let subject = self.causes.subjects[entity as usize];
+            let unseen = subject.and_then(|subject| self.unseen_quotas[subject as usize].as_ref());
+            self.name(times, unseen, &mut causes, &mut held_by);
+            let later = builder.traces.iter().skip(1).rfind(|&&(ns, _)| ns < end_ns);
+            let wait = Wait {
+                trace: later.or(builder.traces.first()).map_or(0, |&(_, trace)| trace),
+                thread: &self.threads[entity as usize],
+                cpu: if cpu == builder.timeline.nowhere() { self.last_cpu(entity) } else { cpu },
+                start_ns: start_ns.max(from_ns),
+                wait_ns: causes.iter().map(|part| part.ns).sum(),
+                kind,
+                is_cut: start_ns < from_ns || kind.is_none() || exit == Exit::Cut,
+                causes,
+                may_be_throttled: unseen.is_some(),
+                held_by,
+            };
+            if result.is_ok() && (wait.wait_ns > 0 || !wait.is_cut) {
+                result = take(&wait);
+            }
+            spare = (wait.causes, wait.held_by);
+        })?;
         result
     }
 
@@ -214,7 +175,7 @@ impl<'a> Waits<'a> {
         causes.clear();
         held_by.clear();
         for &(blame, ns) in times {
-            let (cause, by) = &self.blames[blame as usize];
+            let (cause, by) = &self.causes.blames[blame as usize];
             let part = Part { cause: *cause, by: by.as_deref(), ns };
             if unseen.is_some_and(|quota| quota.may_explain(part.cause, part.by)) {
                 held_by.push(part);
@@ -247,21 +208,4 @@ fn rank(parts: &mut Vec<Part<'_>>) {
         parts.split_off(named).into_iter().for_each(|rest| add(parts, named, rest.cause, rest.ns));
     }
     parts[..named].sort_by_key(order);
-}
-
-/// The role of each blocker, and the blames that those refer to.
-fn roles(
-    blockers: &BlockerTable<'_>,
-    groups: &[Option<u32>],
-) -> (Vec<Role>, Vec<(Cause, Option<String>)>) {
-    let (mut blames, mut indices) = (vec![(Cause::Own, None)], HashMap::new());
-    let role = |blocker| {
-        let (cause, by) = blockers.blame(blocker, |_| false);
-        let blame = *indices.entry((cause, by)).or_insert_with(|| {
-            blames.push((cause, blockers.culprit(by)));
-            blames.len() as u32 - 1
-        });
-        Role { group: groups.get(blocker).copied().flatten(), blame }
-    };
-    ((0..blockers.blockers()).map(role).collect(), blames)
 }

@@ -48,7 +48,7 @@ pub struct Stretch {
     pub start_ns: u64,
     /// Its end.
     pub end_ns: u64,
-    by_cause: [u64; Cause::None as usize],
+    by_cause: [u64; Cause::ALL.len()],
 }
 
 impl Stretch {

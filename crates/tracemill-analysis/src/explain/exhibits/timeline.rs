@@ -10,12 +10,11 @@ use tracemill_model::Result;
 use tracemill_model::filter::{Selection, Window};
 
 use super::zones::{MAX_SLICES, Zones};
-use crate::sched::causes::blockers::Blocker;
 use crate::sched::causes::breakdown::LongWait;
-use crate::sched::causes::cause::Cause;
+use crate::sched::causes::classifier::{Blocker, Classifier, Sink};
 use crate::sched::causes::context::AttributionContext;
 use crate::sched::stats::grouping::Group;
-use crate::sched::timeline::Transition;
+use crate::sched::timeline::index::{Interval, ThreadIndex, ThreadState};
 
 /// Beyond this many threads and interrupts, those that ran least have no name.
 const MAX_HOLDERS: usize = 10_000;
@@ -98,6 +97,8 @@ pub struct Stop {
 #[derive(Default)]
 struct Builder {
     slices: Vec<Slice>,
+    /// The holder of each.
+    holders: Vec<Blocker>,
     /// The short runs since the last slice: their length and number, and each holder's part.
     length_ns: u64,
     runs: u64,
@@ -128,20 +129,22 @@ impl Timeline {
         };
         let grains: Vec<_> = counts.iter().zip(&cpus).map(grains).collect();
 
-        let idle = context.blockers.idle;
         let mut builders: Vec<_> = cpus.iter().map(|_| Builder::default()).collect();
         each_run(context, &zones, &lane_of, |lane, zone, length_ns, blocker| {
-            builders[lane].add(length_ns, blocker, grains[lane][zone], idle)
+            builders[lane].add(length_ns, blocker, grains[lane][zone])
         })?;
-        let lane = |(mut builder, &cpu): (Builder, &u32)| {
-            builder.close(idle);
-            Lane { cpu, slices: builder.slices, stops: Vec::new() }
+        builders.iter_mut().for_each(Builder::close);
+        let holders = name_holders(context, &zones, &mut builders);
+        let lane = |(builder, &cpu): (Builder, &u32)| Lane {
+            cpu,
+            slices: builder.slices,
+            stops: Vec::new(),
         };
         let mut lanes: Vec<_> = builders.into_iter().zip(&cpus).map(lane).collect();
         for (cpu, stop) in stops(context, &zones) {
             lane_of[cpu as usize].into_iter().for_each(|lane| lanes[lane].stops.push(stop.clone()));
         }
-        Ok(Self { holders: name_holders(context, &zones, &mut lanes), lanes, queuings })
+        Ok(Self { holders, lanes, queuings })
     }
 }
 
@@ -150,83 +153,95 @@ fn queuings(
     context: &AttributionContext<'_>,
     stalls: &[LongWait],
 ) -> Result<Vec<Vec<(u32, Window)>>> {
-    let (window, mut all) = (context.window, vec![Vec::<(u32, Window)>::new(); stalls.len()]);
+    let span = |stall: &LongWait| {
+        let from_ns = stall.start_ns.max(context.window.from_ns);
+        Window { from_ns, to_ns: from_ns + stall.length_ns }
+    };
+    let is_in_a_stall = |entity, Interval { span: own, .. }: &Interval| {
+        stalls
+            .iter()
+            .any(|stall| stall.entity == entity && span(stall).overlap(own.from_ns, own.to_ns) > 0)
+    };
     let is_followed = |entity| stalls.iter().any(|stall| stall.entity as usize == entity);
-    context.timeline.replay(is_followed, |time_ns, transition| {
-        let Transition::Left { cpu, entity, start_ns, .. } = transition else { return };
-        let is_it = |stall: &LongWait| (stall.entity, stall.start_ns) == (entity, start_ns);
-        if let Some(index) = stalls.iter().position(is_it).filter(|_| time_ns > window.from_ns) {
-            let first_ns = start_ns.max(window.from_ns);
-            let from_ns = all[index].last().map_or(first_ns, |(_, span)| span.to_ns);
-            if all[index].len() < MAX_QUEUINGS {
-                all[index].push((cpu, Window { from_ns, to_ns: time_ns }));
+    let index = ThreadIndex::new(context.timeline, is_followed, is_in_a_stall)?;
+    let of_stall = |stall: &LongWait| {
+        let queuing = |Interval { span: own, state }| match state {
+            ThreadState::Runnable { cpu } if cpu != context.timeline.nowhere() => {
+                Some((cpu, Window { from_ns: own.from_ns.max(span(stall).from_ns), ..own }))
             }
-        }
-    })?;
-    all.iter_mut()
-        .for_each(|queuings| queuings.retain(|&(cpu, _)| cpu != context.timeline.nowhere()));
-    Ok(all)
+            _ => None,
+        };
+        let all = index.during(stall.entity, span(stall))?.into_iter();
+        Ok(all.filter_map(queuing).take(MAX_QUEUINGS).collect())
+    };
+    stalls.iter().map(of_stall).collect()
 }
 
-/// Calls `take` with each run that is within the report, in order: its lane, the zone that it
-/// starts in, its length and its holder.
+/// Hands on each run that is within the report.
+struct RunSink<'a, F> {
+    zones: &'a Zones,
+    lane_of: &'a [Option<usize>],
+    /// By CPU, when and in which zone its run began.
+    starts: Vec<(u64, usize)>,
+    take: F,
+}
+
+impl<F: FnMut(usize, usize, u64, Blocker)> RunSink<'_, F> {
+    #[inline(always)]
+    fn end_run(&mut self, classifier: &Classifier<'_>, cpu: usize) {
+        let ((from_ns, zone), now_ns) = (self.starts[cpu], classifier.now_ns);
+        if let Some(lane) = self.lane_of[cpu].filter(|_| now_ns > from_ns) {
+            (self.take)(lane, zone, now_ns - from_ns, classifier.cpus[cpu].on_cpu);
+            self.starts[cpu] = (now_ns, self.zones.at(now_ns, zone));
+        }
+    }
+}
+
+impl<F: FnMut(usize, usize, u64, Blocker)> Sink for RunSink<'_, F> {
+    #[inline(always)]
+    fn switch(&mut self, classifier: &Classifier<'_>, cpu: u32, next: Blocker) {
+        if next != classifier.cpus[cpu as usize].on_cpu {
+            self.end_run(classifier, cpu as usize);
+        }
+    }
+}
+
+/// Calls `take` with each run in order: its lane, the zone that it starts in, its length and holder.
 fn each_run(
     context: &AttributionContext<'_>,
     zones: &Zones,
     lane_of: &[Option<usize>],
-    mut take: impl FnMut(usize, usize, u64, Blocker),
+    take: impl FnMut(usize, usize, u64, Blocker),
 ) -> Result<()> {
-    let (blockers, window) = (context.blockers, context.window);
-    let mut open = vec![(window.from_ns, 0, blockers.unknown()); lane_of.len()];
-    let mut change = |time_ns: u64, cpu: usize, next: Option<Blocker>| {
-        let (from_ns, zone, blocker) = open[cpu];
-        if let Some(lane) = lane_of[cpu].filter(|_| next != Some(blocker)) {
-            let to_ns = time_ns.clamp(from_ns, window.to_ns);
-            if to_ns > from_ns {
-                take(lane, zone, to_ns - from_ns, blocker);
-            }
-            open[cpu] = (to_ns, zones.at(to_ns, zone), next.unwrap_or(blocker));
-        }
-    };
-    context.timeline.replay(
-        |_| false,
-        #[inline(always)]
-        |time_ns, transition| {
-            let (cpu, blocker) = match transition {
-                Transition::Held { cpu, entity } => {
-                    (cpu, entity.map_or(blockers.unknown(), |entity| entity as usize))
-                }
-                Transition::Interrupted { cpu, source } => (cpu, blockers.interrupt(source)),
-                _ => return,
-            };
-            change(time_ns, cpu as usize, Some(blocker));
-        },
-    )?;
-    (0..lane_of.len()).for_each(|cpu| change(window.to_ns, cpu, None));
+    let starts = vec![(context.window.from_ns, 0); lane_of.len()];
+    let mut sink = RunSink { zones, lane_of, starts, take };
+    let classifier = context.classify(|_| false, &mut sink)?;
+    (0..lane_of.len()).for_each(|cpu| sink.end_run(&classifier, cpu));
     Ok(())
 }
 
 impl Builder {
     #[inline]
-    fn add(&mut self, length_ns: u64, holder: Blocker, grain_ns: u64, idle: Option<Blocker>) {
+    fn add(&mut self, length_ns: u64, holder: Blocker, grain_ns: u64) {
         if length_ns >= grain_ns {
-            self.close(idle);
+            self.close();
         }
         *self.parts.entry(holder).or_default() += length_ns;
         (self.length_ns, self.runs) = (self.length_ns + length_ns, self.runs + 1);
         if self.length_ns >= grain_ns {
-            self.close(idle);
+            self.close();
         }
     }
 
-    fn close(&mut self, idle: Option<Blocker>) {
-        let idle_ns = idle.and_then(|idle| self.parts.get(&idle)).copied().unwrap_or(0);
+    fn close(&mut self) {
+        let idle_ns = self.parts.get(&Blocker::Idle).copied().unwrap_or(0);
         let most =
-            self.parts.drain().max_by_key(|&(holder, ns)| (Some(holder) != idle, ns, holder));
+            self.parts.drain().max_by_key(|&(holder, ns)| (holder != Blocker::Idle, ns, holder));
         if let Some((holder, held_ns)) = most {
             let (length_ns, runs) =
                 (std::mem::take(&mut self.length_ns), std::mem::take(&mut self.runs));
-            self.slices.push(Slice { length_ns, runs, holder, held_ns, idle_ns });
+            self.slices.push(Slice { length_ns, runs, holder: 0, held_ns, idle_ns });
+            self.holders.push(holder);
         }
     }
 }
@@ -234,12 +249,12 @@ impl Builder {
 /// The stops with their CPUs: those near a stall, and then the longest.
 fn stops(context: &AttributionContext<'_>, zones: &Zones) -> Vec<(u32, Stop)> {
     let (mut open, mut found) = (FxHashMap::default(), Vec::new());
-    for turn in &context.throttles.turns {
-        let key = (turn.cpu, turn.quota);
-        if turn.is_stop {
-            open.entry(key).or_insert(turn.time_ns);
+    for change in &context.throttles.changes {
+        let key = (change.cpu, change.quota);
+        if change.is_throttled {
+            open.entry(key).or_insert(change.time_ns);
         } else if let Some(from_ns) = open.remove(&key) {
-            found.push((key, from_ns, turn.time_ns));
+            found.push((key, from_ns, change.time_ns));
         }
     }
     found.extend(open.into_iter().map(|(key, from_ns)| (key, from_ns, u64::MAX)));
@@ -252,52 +267,48 @@ fn stops(context: &AttributionContext<'_>, zones: &Zones) -> Vec<(u32, Stop)> {
     found.sort_by_cached_key(|&(key, span)| {
         (Reverse((zones.is_near_stall(span), span.to_ns - span.from_ns)), span.from_ns, key)
     });
-    let stop = |((cpu, quota), span)| {
-        let cgroup = context
-            .blockers
-            .culprit(context.blockers.blame(quota, |_| false).1)
-            .unwrap_or_default();
-        (cpu, Stop { span, cgroup })
+    let stop = |((cpu, quota), span): ((u32, u32), _)| {
+        (cpu, Stop { span, cgroup: context.throttles.findings[quota as usize].cgroup.clone() })
     };
     found.into_iter().take(MAX_STOPS).map(stop).collect()
 }
 
-/// Lists the holders of the slices, which until then are known as blockers.
+/// Lists the holders of the slices, and makes each slice refer to its own.
 fn name_holders(
     context: &AttributionContext<'_>,
     zones: &Zones,
-    lanes: &mut [Lane],
+    lanes: &mut [Builder],
 ) -> Vec<Holder> {
-    let blockers = context.blockers;
     // Whether each is seen near a stall, and for how long in all.
-    let mut weights = vec![(false, 0u64); blockers.blockers()];
+    let mut weights = FxHashMap::<Blocker, (bool, u64)>::default();
     for lane in &*lanes {
         let mut to_ns = context.window.from_ns;
-        for slice in &lane.slices {
+        for (slice, &holder) in lane.slices.iter().zip(&lane.holders) {
             let span = Window { from_ns: to_ns, to_ns: to_ns + slice.length_ns };
-            let (is_near, ns) = &mut weights[slice.holder];
-            *is_near = *is_near || zones.is_near_stall(span) || blockers.idle == Some(slice.holder);
+            let (is_near, ns) = weights.entry(holder).or_default();
+            *is_near = *is_near || zones.is_near_stall(span) || holder == Blocker::Idle;
             (*ns, to_ns) = (ns.saturating_add(slice.held_ns), span.to_ns);
         }
     }
-    let mut used: Vec<_> = (0..weights.len()).filter(|&blocker| weights[blocker].1 > 0).collect();
-    used.sort_by_key(|&blocker| Reverse((blocker == blockers.unknown(), weights[blocker])));
+    let mut used: Vec<_> = weights.into_iter().collect();
+    used.sort_by_key(|&(holder, weight)| (Reverse((holder == Blocker::Unknown, weight)), holder));
     used.truncate(MAX_HOLDERS);
-    let mut indices = vec![used.len(); weights.len()];
-    used.iter().enumerate().for_each(|(index, &blocker)| indices[blocker] = index);
-    for slice in lanes.iter_mut().flat_map(|lane| &mut lane.slices) {
-        slice.holder = indices[slice.holder];
+    let indices: FxHashMap<_, _> = used.iter().map(|&(holder, _)| holder).zip(0..).collect();
+    for (slice, holder) in
+        lanes.iter_mut().flat_map(|lane| lane.slices.iter_mut().zip(&lane.holders))
+    {
+        slice.holder = indices.get(holder).copied().unwrap_or(used.len());
     }
-    let holder = |blocker: Blocker| {
-        let (cause, by) = blockers.blame(blocker, |_| false);
-        let culprit = blockers.culprit(by).unwrap_or_default();
-        match cause {
-            Cause::Idle => Holder::Idle,
-            Cause::Interrupt => Holder::Interrupt(culprit),
-            Cause::Neighbour => Holder::Thread {
-                group: Group::of_thread(blockers.who[blocker]),
+    let holder = |(blocker, _)| {
+        let blockers = &context.blockers;
+        let culprit = blockers.culprit(blockers.blame(blocker, |_| false).1).unwrap_or_default();
+        match blocker {
+            Blocker::Idle => Holder::Idle,
+            Blocker::Interrupt(_) => Holder::Interrupt(culprit),
+            Blocker::Thread(entity) => Holder::Thread {
+                group: Group::of_thread(blockers.who(entity as usize)),
                 culprit,
-                victim: context.subjects[blocker],
+                victim: context.subjects[entity as usize],
             },
             _ => Holder::Unknown,
         }

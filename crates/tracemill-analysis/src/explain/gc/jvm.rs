@@ -7,12 +7,13 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use tracemill_model::Result;
+use tracemill_model::filter::Window;
 
 use super::report::Match;
 use crate::explain::analysis::Analysis;
 use crate::pauses::{Log, Pause, is_worker};
 use crate::sched::state::tracker::{Machine, ThreadId};
-use crate::sched::timeline::Transition;
+use crate::sched::timeline::index::{Interval, ThreadIndex, ThreadState};
 
 /// The kernel keeps this much of a thread's name.
 const KEPT: usize = 15;
@@ -130,41 +131,34 @@ impl Jvm {
     }
 }
 
-/// For each candidate, the times at which it got and left a CPU, in turn.
+/// For each candidate, its runs in order.
 fn runs(
     analysis: &Analysis<'_>,
     candidates: &[(ThreadId, Match)],
-) -> Result<HashMap<ThreadId, Vec<u64>>> {
-    let entities = &analysis.builder.stats.entities;
-    let of_entity: Vec<_> = entities
-        .iter()
-        .map(|entity| candidates.iter().position(|one| one.0 == entity.key.thread))
-        .collect();
-    let (mut turns, mut holders) =
-        (vec![Vec::new(); candidates.len()], vec![None; analysis.machine.cpus.len()]);
-    analysis.builder.timeline.replay(
-        |_| false,
-        |time_ns, transition| {
-            if let Transition::Held { cpu, entity } = transition {
-                let next = entity.and_then(|entity| of_entity[entity as usize]);
-                let previous = std::mem::replace(&mut holders[cpu as usize], next);
-                [previous, next]
-                    .into_iter()
-                    .flatten()
-                    .for_each(|candidate: usize| turns[candidate].push(time_ns));
-            }
-        },
-    )?;
-    Ok(candidates.iter().map(|one| one.0).zip(turns).collect())
+) -> Result<HashMap<ThreadId, Vec<Window>>> {
+    let (entities, timeline) = (&analysis.builder.stats.entities, &analysis.builder.timeline);
+    let mut runs: HashMap<_, _> = candidates.iter().map(|one| (one.0, Vec::new())).collect();
+    let is_run = |_, interval: &Interval| matches!(interval.state, ThreadState::Running { .. });
+    let index =
+        ThreadIndex::new(timeline, |one| runs.contains_key(&entities[one].key.thread), is_run)?;
+    for (number, entity) in (0..).zip(entities) {
+        if let Some(runs) = runs.get_mut(&entity.key.thread) {
+            runs.extend(index.during(number, Window::ALL)?.iter().map(|run| run.span));
+            runs.sort_by_key(|run| run.from_ns);
+        }
+    }
+    Ok(runs)
 }
 
 /// The share of the ends of `pauses` that lie in a run, and the shift that this takes.
-fn fit(turns: &[u64], pauses: &[&Pause]) -> (f64, i64) {
+fn fit(runs: &[Window], pauses: &[&Pause]) -> (f64, i64) {
     let sample = pauses.iter().step_by(pauses.len() / PAUSES_FOR_A_SHIFT.1 + 1);
     let ends: Vec<_> = sample.flat_map(|pause| [pause.start_ns, pause.end_ns()]).collect();
     let agreement = |shift_ns| {
         let is_running = |end: &&u64| {
-            turns.partition_point(|&turn| turn <= end.saturating_add_signed(shift_ns)) % 2 == 1
+            let time_ns = end.saturating_add_signed(shift_ns);
+            runs.get(runs.partition_point(|run| run.to_ns <= time_ns))
+                .is_some_and(|run| run.from_ns <= time_ns)
         };
         if ends.is_empty() {
             1.0

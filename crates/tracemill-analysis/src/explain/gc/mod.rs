@@ -15,9 +15,10 @@ pub use self::report::*;
 use super::analysis::Analysis;
 use crate::pauses::{Log, Pause, curve, stops};
 use crate::sched::causes::cause::Share;
-use crate::sched::causes::pauses::{self as split, Split};
-use crate::sched::causes::quota::Throttles;
+use crate::sched::causes::classifier::Blocker;
+use crate::sched::causes::pauses::Split;
 use crate::sched::causes::unseen_quota::UnseenQuota;
+use crate::sched::findings::victims::ThreadGroup;
 
 const WORST: usize = 5;
 /// A rise needs this many pauses on each side, this ratio of means, and this many standard errors.
@@ -98,9 +99,10 @@ fn report(
     window: Window,
     symbols: &Symbols,
 ) -> Result<Gc> {
-    let (mut blockers, timeline) = (analysis.blockers(), &analysis.builder.timeline);
-    let workers: Vec<_> = jvm.is_worker.iter().map(|works| works.then_some(0)).collect();
-    let throttles = Throttles::find(&mut blockers, timeline, &workers, symbols, window)?;
+    let entities = (0..jvm.is_worker.len()).filter(|&entity| jvm.is_worker[entity]).collect();
+    let workers = [ThreadGroup { label: String::new(), entities }];
+    let context = analysis.context(analysis.blockers(), &workers, symbols)?;
+    let blockers = &context.blockers;
     let mut latest_ns = 0;
     let apart = |pause: &&Pause| {
         let start_ns = pause.start_ns.saturating_add_signed(jvm.shift_ns).max(latest_ns);
@@ -109,8 +111,7 @@ fn report(
     };
     let times: Vec<_> = pauses.iter().map(apart).collect();
     let lengths: Vec<_> = times.iter().map(|(start_ns, end_ns)| end_ns - start_ns).collect();
-    let entities: Vec<_> = (0..workers.len()).filter(|&entity| jvm.is_worker[entity]).collect();
-    let unseen = UnseenQuota::over(&blockers, &throttles, &entities);
+    let unseen = UnseenQuota::over(&context, &workers[0].entities);
     let is_own = |entity: usize| jvm.is_member[entity];
     // The blockers that are not known to be causes, since a quota may have stopped the workers.
     let is_doubtful = |blocker| {
@@ -118,20 +119,13 @@ fn report(
         let by = by.map(|by| &*blockers.culprits[by as usize]);
         unseen.as_ref().is_some_and(|quota| quota.may_explain(cause, by))
     };
-    let splits = split::split(
-        &blockers,
-        timeline,
-        &throttles,
-        &jvm.is_worker,
-        &is_doubtful,
-        &times,
-        window.to_ns,
-    )?;
+    let splits = context.by_pause(&times, &is_doubtful)?;
 
-    let known =
-        |(blocker, ns)| (if is_doubtful(blocker) { blockers.unknown() } else { blocker }, ns);
+    let known = |(blocker, ns)| (if is_doubtful(blocker) { Blocker::Unknown } else { blocker }, ns);
     let lost_in = |range: Range<usize>| {
-        splits.pauses[range].iter().flat_map(|split| split.lost_ns.iter().copied())
+        splits.pauses[range]
+            .iter()
+            .flat_map(|split| split.lost_ns.iter().map(|(&by, &ns)| (by, ns)))
     };
     let causes = |range: Range<usize>| {
         causes(&splits.pauses[range.clone()], blockers.shares(lost_in(range).map(known), is_own))
@@ -169,7 +163,7 @@ fn report(
     if unseen.is_some() {
         caveats.push(format!(
             "the trace cannot tell a CPU quota from contention: {}",
-            UnseenQuota::reason(&throttles, analysis.coverage.tool).trim_end_matches('.')
+            UnseenQuota::reason(&context.throttles, analysis.coverage.tool).trim_end_matches('.')
         ));
     }
     if log.may_lack_pauses(window) {
@@ -200,7 +194,7 @@ fn report(
         held_by: blockers
             .shares(lost_in(0..pauses.len()).filter(|lost| is_doubtful(lost.0)), is_own),
         worker_waits: blockers
-            .shares(splits.waits_ns.iter().copied().enumerate().map(known), is_own),
+            .shares(splits.waits_ns.iter().map(|(&by, &ns)| (by, ns)).map(known), is_own),
         idle_elsewhere_ns: splits.idle_elsewhere_ns,
         change,
         worst: longest.into_iter().take(WORST).map(split_pause).collect(),

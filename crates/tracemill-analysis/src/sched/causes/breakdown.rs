@@ -1,4 +1,4 @@
-//! Gives each moment of some waits to what blocked them.
+//! Adds up the waits of each subject by what blocked them.
 //!
 //! A CPU does not keep its waiting threads, only how many there are for each breakdown. Whenever
 //! anything about it changes, the time since the last change is charged that many times over. So
@@ -9,11 +9,13 @@ use std::cmp::Reverse;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tracemill_model::Result;
 
-use super::blockers::{Blame, Blocker};
+use super::blockers::Blame;
 use super::cause::Cause;
+use super::classifier::{Blocker, Classifier, Sink};
 use super::context::{AttributionContext, Kind};
 use crate::histogram::Histogram;
-use crate::sched::timeline::{Exit, Transition};
+use crate::sched::timeline::replay::{Exit, Queued};
+use crate::sched::timeline::{Current, Sleep};
 
 /// Into how many stretches the trace is cut, to see when waiting changed.
 const BINS: u64 = 200;
@@ -54,7 +56,7 @@ pub(crate) struct Bin {
     /// The largest.
     pub causes: Vec<(Blame, u64)>,
     /// All of `wait_ns`.
-    pub by_cause: [u64; Cause::None as usize],
+    pub by_cause: [u64; Cause::ALL.len()],
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -69,216 +71,154 @@ pub(crate) struct LongWait {
     pub run_end_ns: Option<u64>,
 }
 
-/// The threads of one breakdown that are queued on one CPU and are under the same quotas.
+/// The threads of one breakdown and one class that are queued on one CPU.
 #[derive(Clone, Copy)]
-struct Queued {
+struct Waiters {
     breakdown: usize,
     class: u32,
     count: u64,
-    stopped_by: Option<Kind>,
 }
 
 #[derive(Clone, Default)]
-struct Cpu {
-    /// What is on it.
-    blocker: Kind,
-    is_idle: bool,
-    /// Whether that is a thread.
-    is_busy: bool,
-    /// Who holds it, even in an interrupt, and their subject.
-    holder: Option<u32>,
-    subject: Option<u32>,
+struct RunQueue {
+    /// The breakdown that gets the run time of the CPU's current thread.
+    owner: Option<u32>,
     charged_ns: u64,
-    /// [`Sweep::any_idle_ns`] at that time.
+    /// [`Classifier::any_idle_ns`] at that time.
     any_idle_ns: u64,
-    queued: Vec<Queued>,
-    /// The quotas that have run out here.
-    exhausted: Vec<Blocker>,
+    waiters: Vec<Waiters>,
 }
 
-struct Sweep<'a> {
+struct BreakdownSink<'a, F> {
     context: &'a AttributionContext<'a>,
+    /// The breakdown, if any, that gets a wait; and by entity, that which gets runs and sleeps.
+    breakdown_of: F,
+    owners: &'a [Option<u32>],
     breakdowns: Vec<WaitBreakdown>,
-    cpus: Vec<Cpu>,
-    now_ns: u64,
-    /// How many CPUs are idle, and for how long so far at least one has been.
-    idle_cpus: u32,
-    any_idle_ns: u64,
-    /// The next bin's end and the next turn of a throttle, and the earlier of the two.
+    queues: Vec<RunQueue>,
+    bins: u64,
     bin_end_ns: u64,
-    turns: usize,
-    next_mark_ns: u64,
 }
 
 impl AttributionContext<'_> {
     /// A breakdown for each subject, of which there are `count`.
-    pub fn sweep_subjects(&self, count: usize) -> Result<Vec<WaitBreakdown>> {
+    pub fn by_subject(&self, count: usize) -> Result<Vec<WaitBreakdown>> {
         let subject = |entity: usize| self.subjects[entity].map(|subject| subject as usize);
-        self.sweep(
-            count,
-            self.subjects,
-            |entity| subject(entity).is_some(),
-            |entity, _| subject(entity),
-        )
+        let of_wait = |wait: Queued| subject(wait.entity as usize);
+        self.break_down(count, &self.subjects, |entity| subject(entity).is_some(), of_wait)
     }
 
     /// A breakdown for each of `waits`. It has no run times and no wakers.
-    pub fn sweep_waits(&self, waits: &[&LongWait]) -> Result<Vec<WaitBreakdown>> {
-        let keys = waits.iter().map(|wait| (wait.entity as usize, wait.start_ns));
+    pub fn by_wait(&self, waits: &[&LongWait]) -> Result<Vec<WaitBreakdown>> {
+        let keys = waits.iter().map(|wait| (wait.entity, wait.start_ns));
         let places: FxHashMap<_, _> = keys.clone().zip(0..).collect();
-        let entities: FxHashSet<_> = keys.map(|(entity, _)| entity).collect();
-        let place = |entity, start_ns| places.get(&(entity, start_ns)).copied();
-        self.sweep(waits.len(), &[], |entity| entities.contains(&entity), place)
+        let entities: FxHashSet<_> = keys.map(|(entity, _)| entity as usize).collect();
+        let place = |wait: Queued| places.get(&(wait.entity, wait.start_ns)).copied();
+        self.break_down(waits.len(), &[], |entity| entities.contains(&entity), place)
     }
 
-    /// `breakdown_of` says which breakdown, if any, the wait of an entity from a time goes to, and
-    /// `owners` which gets the runs and the sleeps of each entity.
-    fn sweep(
+    fn break_down(
         &self,
-        breakdowns: usize,
+        count: usize,
         owners: &[Option<u32>],
         is_followed: impl Fn(usize) -> bool,
-        breakdown_of: impl Fn(usize, u64) -> Option<usize>,
+        breakdown_of: impl Fn(Queued) -> Option<usize>,
     ) -> Result<Vec<WaitBreakdown>> {
-        let zeros = || vec![0; self.examples.len()];
-        let breakdown = |_| WaitBreakdown {
-            caused_ns: zeros(),
-            held_ns: zeros(),
-            fresh_ns: zeros(),
-            ..WaitBreakdown::default()
-        };
-        let (blocker, charged_ns) = (self.kind(self.blockers.unknown()), self.window.from_ns);
-        let mut sweep = Sweep {
+        let [caused_ns, held_ns, fresh_ns] = [(); 3].map(|()| vec![0; self.examples.len()]);
+        let empty = WaitBreakdown { caused_ns, held_ns, fresh_ns, ..WaitBreakdown::default() };
+        let queue = RunQueue { charged_ns: self.window.from_ns, ..RunQueue::default() };
+        let mut sink = BreakdownSink {
             context: self,
-            breakdowns: (0..breakdowns).map(breakdown).collect(),
-            cpus: vec![Cpu { blocker, charged_ns, ..Cpu::default() }; self.timeline.queues()],
-            now_ns: self.window.from_ns,
-            idle_cpus: 0,
-            any_idle_ns: 0,
+            breakdown_of,
+            owners,
+            breakdowns: vec![empty; count],
+            queues: vec![queue; self.timeline.queues()],
+            bins: 0,
             bin_end_ns: self.bin_end(0),
-            turns: 0,
-            next_mark_ns: 0,
         };
-        self.timeline.replay(
-            is_followed,
-            #[inline(always)]
-            |time_ns, transition| match transition {
-                Transition::Held { cpu, entity } => {
-                    let holder = entity.map(|entity| entity as usize);
-                    let cpu = sweep.change(time_ns, cpu, holder.unwrap_or(self.blockers.unknown()));
-                    let subject = holder.and_then(|holder| *owners.get(holder)?);
-                    let left = std::mem::replace(&mut cpu.holder, entity);
-                    if let Some(subject) = std::mem::replace(&mut cpu.subject, subject)
-                        && let Some(left) = left.filter(|_| left != entity)
-                    {
-                        sweep.breakdowns[subject as usize].end_run(left, time_ns);
-                    }
-                }
-                Transition::Interrupted { cpu, source } => {
-                    _ = sweep.change(time_ns, cpu, self.blockers.interrupt(source))
-                }
-                Transition::Joined { cpu, entity, start_ns } => {
-                    if let Some(breakdown) = breakdown_of(entity as usize, start_ns) {
-                        sweep.count(time_ns, cpu, breakdown, entity, 1);
-                    }
-                }
-                Transition::Left { cpu, entity, start_ns, kind, exit } => {
-                    let Some(breakdown) = breakdown_of(entity as usize, start_ns) else { return };
-                    sweep.count(time_ns, cpu, breakdown, entity, -1);
-                    let breakdown = &mut sweep.breakdowns[breakdown];
-                    if exit == Exit::Ran && kind.is_some() && time_ns >= self.window.from_ns {
-                        breakdown.lengths.add(time_ns - start_ns);
-                    }
-                    if exit != Exit::Moved {
-                        let (length_ns, run_end_ns) =
-                            (self.window.overlap(start_ns, time_ns), None);
-                        breakdown.consider(LongWait {
-                            entity,
-                            cpu,
-                            start_ns,
-                            exit,
-                            length_ns,
-                            run_end_ns,
-                        });
-                    }
-                }
-                Transition::Slept { entity, waker, length_ns } => {
-                    if let Some(&Some(subject)) = owners.get(entity as usize) {
-                        let breakdown = &mut sweep.breakdowns[subject as usize];
-                        let (wakeups, slept_ns) = breakdown.wakers.entry(waker).or_default();
-                        (*wakeups, *slept_ns) = (*wakeups + 1, slept_ns.saturating_add(length_ns));
-                    }
-                }
-                Transition::Fired { .. } => {}
-            },
-        )?;
-        sweep.advance(self.window.to_ns);
-        sweep.end_bin();
-        Ok(sweep.breakdowns)
+        let classifier = self.classify(is_followed, &mut sink)?;
+        sink.end_bin(&classifier, classifier.now_ns);
+        Ok(sink.breakdowns)
     }
 
-    /// The one of `exhausted` that stops the entities of `class`, if any does.
-    #[inline(always)]
-    fn stopped_by(&self, class: u32, exhausted: &[Blocker]) -> Option<Kind> {
-        self.throttles.stopped_by(class, exhausted).map(|quota| self.kind(quota))
-    }
-
-    fn bin_end(&self, bin: usize) -> u64 {
+    fn bin_end(&self, bin: u64) -> u64 {
         let length = u128::from(self.window.to_ns - self.window.from_ns);
-        match bin as u64 + 1 {
+        match bin + 1 {
             BINS.. => u64::MAX,
             ended => self.window.from_ns + (length * u128::from(ended) / u128::from(BINS)) as u64,
         }
     }
 }
 
-impl Sweep<'_> {
+impl<F: Fn(Queued) -> Option<usize>> Sink for BreakdownSink<'_, F> {
     #[inline(always)]
-    fn advance(&mut self, time_ns: u64) {
-        if time_ns >= self.next_mark_ns {
-            self.pass_marks(time_ns);
+    fn elapse(&mut self, classifier: &Classifier<'_>, time_ns: u64) {
+        while self.bin_end_ns <= time_ns && self.bins + 1 < BINS {
+            self.end_bin(classifier, self.bin_end_ns);
         }
-        self.set_clock(time_ns);
     }
 
-    /// Nothing before the window is charged, since the clock starts there and never goes back.
     #[inline(always)]
-    fn set_clock(&mut self, time_ns: u64) {
-        let elapsed_ns = time_ns.saturating_sub(self.now_ns);
-        self.any_idle_ns += elapsed_ns * u64::from(self.idle_cpus > 0);
-        self.now_ns += elapsed_ns;
+    fn switch(&mut self, classifier: &Classifier<'_>, cpu: u32, next: Blocker) {
+        self.charge(classifier, cpu, classifier.now_ns);
+        let owner = match next {
+            Blocker::Interrupt(_) => return,
+            Blocker::Thread(entity) => self.owners.get(entity as usize).copied().flatten(),
+            _ => None,
+        };
+        if let Some(before) = std::mem::replace(&mut self.queues[cpu as usize].owner, owner)
+            && let Current::Thread(entity) = classifier.cpus[cpu as usize].current
+            && next != Blocker::Thread(entity)
+        {
+            self.breakdowns[before as usize].end_run(entity, classifier.now_ns);
+        }
     }
 
-    #[cold]
-    fn pass_marks(&mut self, time_ns: u64) {
-        loop {
-            let turn = self
-                .context
-                .throttles
-                .turns
-                .get(self.turns)
-                .filter(|turn| turn.time_ns < self.bin_end_ns);
-            self.next_mark_ns = turn.map_or(self.bin_end_ns, |turn| turn.time_ns);
-            if self.next_mark_ns > time_ns || self.next_mark_ns == u64::MAX {
-                return;
-            }
-            self.set_clock(self.next_mark_ns);
-            let Some(turn) = turn else {
-                self.end_bin();
-                continue;
-            };
-            self.turns += 1;
-            self.charge(turn.cpu);
-            let Cpu { queued, exhausted, .. } = &mut self.cpus[turn.cpu as usize];
-            turn.apply(exhausted);
-            queued.iter_mut().for_each(|queued| {
-                queued.stopped_by = self.context.stopped_by(queued.class, exhausted)
+    fn throttle(&mut self, classifier: &Classifier<'_>, cpu: u32) {
+        self.charge(classifier, cpu, classifier.now_ns);
+    }
+
+    #[inline(always)]
+    fn enqueue(&mut self, classifier: &Classifier<'_>, queued: Queued) {
+        self.count(classifier, queued, 1);
+    }
+
+    #[inline(always)]
+    fn dequeue(&mut self, classifier: &Classifier<'_>, queued: Queued, exit: Exit, time_ns: u64) {
+        let (Queued { entity, cpu, start_ns, kind }, window) = (queued, self.context.window);
+        let Some(breakdown) = self.count(classifier, queued, -1) else { return };
+        if exit == Exit::Ran && kind.is_some() && time_ns >= window.from_ns {
+            breakdown.lengths.add(time_ns - start_ns);
+        }
+        if exit != Exit::Migrated {
+            let length_ns = window.overlap(start_ns, time_ns);
+            breakdown.consider(LongWait {
+                entity,
+                cpu,
+                start_ns,
+                exit,
+                length_ns,
+                run_end_ns: None,
             });
         }
     }
 
-    fn end_bin(&mut self) {
-        (0..self.cpus.len() as u32).for_each(|cpu| self.charge(cpu));
+    fn slept(&mut self, entity: u32, sleep: Sleep) {
+        let window = self.context.window;
+        if let Some(&Some(owner)) = self.owners.get(entity as usize)
+            && let Some(waker) = sleep.waker.filter(|_| window.contains(sleep.end_ns))
+        {
+            let (wakeups, ns) = self.breakdowns[owner as usize].wakers.entry(waker.0).or_default();
+            *wakeups += 1;
+            *ns = ns.saturating_add(window.overlap(sleep.start_ns, sleep.end_ns));
+        }
+    }
+}
+
+impl<F: Fn(Queued) -> Option<usize>> BreakdownSink<'_, F> {
+    #[cold]
+    fn end_bin(&mut self, classifier: &Classifier<'_>, time_ns: u64) {
+        (0..self.queues.len() as u32).for_each(|cpu| self.charge(classifier, cpu, time_ns));
         let AttributionContext { blockers, subjects, window, examples, .. } = self.context;
         for (index, breakdown) in self.breakdowns.iter_mut().enumerate() {
             let mut causes = FxHashMap::<Blame, u64>::default();
@@ -291,7 +231,7 @@ impl Sweep<'_> {
             }
             let mut causes: Vec<_> = causes.into_iter().collect();
             let wait_ns = causes.iter().fold(0u64, |sum, &(_, ns)| sum.saturating_add(ns));
-            let mut by_cause = [0u64; Cause::None as usize];
+            let mut by_cause = [0u64; Cause::ALL.len()];
             for &((cause, _), ns) in &causes {
                 by_cause[cause as usize] = by_cause[cause as usize].saturating_add(ns);
             }
@@ -300,82 +240,71 @@ impl Sweep<'_> {
             let start_ns = breakdown.bins.last().map_or(window.from_ns, |bin| bin.end_ns);
             breakdown.bins.push(Bin {
                 start_ns,
-                end_ns: self.now_ns,
+                end_ns: time_ns,
                 run_ns: std::mem::take(&mut breakdown.run_ns),
                 wait_ns,
                 causes,
                 by_cause,
             });
         }
-        self.bin_end_ns = self.context.bin_end(
-            self.breakdowns.first().map_or(usize::MAX - 1, |breakdown| breakdown.bins.len()),
-        );
+        self.bins += 1;
+        self.bin_end_ns = self.context.bin_end(self.bins);
     }
 
-    /// Charges the time since `cpu` was last charged to what has held it since.
+    /// Charges the time since `cpu` was last charged, in which nothing has changed there.
     #[inline(always)]
-    fn charge(&mut self, cpu: u32) {
-        let cpu = &mut self.cpus[cpu as usize];
-        let elapsed_ns = self.now_ns - std::mem::replace(&mut cpu.charged_ns, self.now_ns);
+    fn charge(&mut self, classifier: &Classifier<'_>, cpu: u32, time_ns: u64) {
+        let queue = &mut self.queues[cpu as usize];
+        let elapsed_ns = time_ns - std::mem::replace(&mut queue.charged_ns, time_ns);
         if elapsed_ns == 0 {
             return;
         }
-        let idle_ns = self.any_idle_ns - std::mem::replace(&mut cpu.any_idle_ns, self.any_idle_ns);
-        if let Some(breakdown) =
-            cpu.subject.and_then(|subject| self.breakdowns.get_mut(subject as usize))
-        {
-            breakdown.run_ns = breakdown.run_ns.saturating_add(elapsed_ns);
+        let any_idle_ns = classifier.any_idle_ns(time_ns);
+        let idle_ns = any_idle_ns - std::mem::replace(&mut queue.any_idle_ns, any_idle_ns);
+        if let Some(owner) = queue.owner {
+            let run_ns = &mut self.breakdowns[owner as usize].run_ns;
+            *run_ns = run_ns.saturating_add(elapsed_ns);
         }
-        for &Queued { breakdown, count, stopped_by, .. } in &cpu.queued {
+        for &Waiters { breakdown, class, count } in &queue.waiters {
             let (breakdown, ns) =
                 (&mut self.breakdowns[breakdown], elapsed_ns.saturating_mul(count));
-            let blocker = stopped_by.unwrap_or(cpu.blocker);
-            if breakdown.fresh_ns[blocker] == 0 {
-                breakdown.fresh.push(blocker);
+            let (on_cpu, limit) =
+                (classifier.cpus[cpu as usize].on_cpu, classifier.limit(cpu, class));
+            let held = self.context.kind(on_cpu);
+            let caused = limit.map_or(held, |limit| self.context.kind(limit));
+            if breakdown.fresh_ns[caused] == 0 {
+                breakdown.fresh.push(caused);
             }
-            breakdown.fresh_ns[blocker] = breakdown.fresh_ns[blocker].saturating_add(ns);
-            breakdown.held_ns[cpu.blocker] = breakdown.held_ns[cpu.blocker].saturating_add(ns);
-            let counts = count * u64::from(cpu.is_busy & stopped_by.is_none());
+            breakdown.fresh_ns[caused] = breakdown.fresh_ns[caused].saturating_add(ns);
+            breakdown.held_ns[held] = breakdown.held_ns[held].saturating_add(ns);
+            let behind_threads =
+                count * u64::from(matches!(on_cpu, Blocker::Thread(_)) & limit.is_none());
             breakdown.idle_elsewhere_ns =
-                breakdown.idle_elsewhere_ns.saturating_add(idle_ns.saturating_mul(counts));
+                breakdown.idle_elsewhere_ns.saturating_add(idle_ns.saturating_mul(behind_threads));
         }
     }
 
+    /// Changes the count that a wait belongs in, and returns its breakdown if it has one.
     #[inline(always)]
-    fn change(&mut self, time_ns: u64, cpu: u32, blocker: Blocker) -> &mut Cpu {
-        self.advance(time_ns);
-        self.charge(cpu);
-        let (cpu, blockers) = (&mut self.cpus[cpu as usize], self.context.blockers);
-        let is_idle = Some(blocker) == blockers.idle;
-        self.idle_cpus = self.idle_cpus + u32::from(is_idle) - u32::from(cpu.is_idle);
-        (cpu.is_idle, cpu.is_busy) = (is_idle, (blocker < blockers.who.len()) & !is_idle);
-        cpu.blocker = self.context.kind(blocker);
-        cpu
-    }
-
-    /// Changes the count that a wait of `entity` belongs in.
-    #[inline(always)]
-    fn count(&mut self, time_ns: u64, cpu: u32, breakdown: usize, entity: u32, change: i64) {
-        self.advance(time_ns);
-        self.charge(cpu);
-        let Cpu { queued, exhausted, .. } = &mut self.cpus[cpu as usize];
-        let class = self.context.throttles.class(entity);
-        let index = queued
-            .iter()
-            .position(|queued| (queued.breakdown, queued.class) == (breakdown, class))
-            .unwrap_or_else(|| {
-                queued.push(Queued {
-                    breakdown,
-                    class,
-                    count: 0,
-                    stopped_by: self.context.stopped_by(class, exhausted),
-                });
-                queued.len() - 1
-            });
-        queued[index].count = queued[index].count.wrapping_add_signed(change);
-        if queued[index].count == 0 {
-            queued.swap_remove(index);
+    fn count(
+        &mut self,
+        classifier: &Classifier<'_>,
+        queued: Queued,
+        change: i64,
+    ) -> Option<&mut WaitBreakdown> {
+        let (breakdown, class) = ((self.breakdown_of)(queued)?, classifier.class(queued.entity));
+        self.charge(classifier, queued.cpu, classifier.now_ns);
+        let waiters = &mut self.queues[queued.cpu as usize].waiters;
+        let known = waiters.iter().position(|of| (of.breakdown, of.class) == (breakdown, class));
+        let index = known.unwrap_or_else(|| {
+            waiters.push(Waiters { breakdown, class, count: 0 });
+            waiters.len() - 1
+        });
+        waiters[index].count = waiters[index].count.wrapping_add_signed(change);
+        if waiters[index].count == 0 {
+            waiters.swap_remove(index);
         }
+        Some(&mut self.breakdowns[breakdown])
     }
 }
 

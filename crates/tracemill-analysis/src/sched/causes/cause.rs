@@ -28,9 +28,32 @@ pub enum Cause {
 }
 
 impl Cause {
+    /// Every cause that a moment can have.
+    pub const ALL: [Self; 6] =
+        [Self::Unknown, Self::Throttled, Self::Interrupt, Self::Own, Self::Neighbour, Self::Idle];
+
     /// Its name, as in JSON.
     pub fn name(self) -> &'static str {
-        ["unknown", "throttled", "interrupt", "self", "neighbour", "idle", "none"][self as usize]
+        match self {
+            Self::Unknown => "unknown",
+            Self::Throttled => "throttled",
+            Self::Interrupt => "interrupt",
+            Self::Own => "self",
+            Self::Neighbour => "neighbour",
+            Self::Idle => "idle",
+            Self::None => "none",
+        }
+    }
+
+    pub(crate) fn has_culprit(self) -> bool {
+        matches!(self, Self::Throttled | Self::Interrupt | Self::Neighbour)
+    }
+
+    /// Whether a throttled thread would seem to have this cause, where the trace does not show
+    /// throttling. It would not behind a thread that `shares_its_quotas`, since those would stop
+    /// that one too; and an interrupt delays it either way.
+    pub fn may_be_throttling(self, shares_its_quotas: bool) -> bool {
+        self == Self::Idle || (matches!(self, Self::Own | Self::Neighbour) && !shares_its_quotas)
     }
 }
 

@@ -2,9 +2,11 @@
 
 use rustc_hash::FxHashMap;
 use tracemill_model::filter::Window;
+use tracemill_model::{Result, Symbols};
 
-use super::blockers::{Blocker, BlockerTable};
+use super::blockers::{BlockerTable, ByBlocker};
 use super::cause::Share;
+use super::classifier::{Blocker, Classifier, Sink};
 use super::quota::Throttles;
 use crate::sched::timeline::Timeline;
 
@@ -13,38 +15,51 @@ use crate::sched::timeline::Timeline;
 pub(crate) type Kind = usize;
 
 pub(crate) struct AttributionContext<'a> {
-    pub blockers: &'a BlockerTable<'a>,
+    pub blockers: BlockerTable<'a>,
     pub timeline: &'a Timeline,
-    pub throttles: &'a Throttles,
+    pub throttles: Throttles,
     /// The subject of each entity, if it has one.
-    pub subjects: &'a [Option<u32>],
+    pub subjects: Vec<Option<u32>>,
     /// From the start of the report to its end.
     pub window: Window,
     /// By kind, one of its blockers.
     pub examples: Vec<Blocker>,
-    /// By blocker.
-    kinds: Vec<u32>,
+    kinds: ByBlocker<u32>,
 }
 
 impl<'a> AttributionContext<'a> {
+    /// Finds the quotas over the entities that have a subject.
     pub fn new(
-        blockers: &'a BlockerTable<'a>,
+        mut blockers: BlockerTable<'a>,
         timeline: &'a Timeline,
-        throttles: &'a Throttles,
-        subjects: &'a [Option<u32>],
+        subjects: Vec<Option<u32>>,
+        symbols: &Symbols,
         window: Window,
-    ) -> Self {
+    ) -> Result<Self> {
+        let throttles = Throttles::find(&blockers, timeline, &subjects, symbols, window)?;
+        throttles.findings.iter().for_each(|quota| blockers.add_quota(&quota.cgroup));
         let (mut examples, mut known) = (Vec::new(), FxHashMap::default());
-        let kind = |blocker| {
-            let key =
-                (blockers.blame(blocker, |_| false), blockers.name(blocker), subjects.get(blocker));
+        let kinds = blockers.map(|blocker| {
+            let subject =
+                if let Blocker::Thread(one) = blocker { subjects[one as usize] } else { None };
+            let key = (blockers.blame(blocker, |_| false), blockers.name(blocker), subject);
             *known.entry(key).or_insert_with(|| {
                 examples.push(blocker);
                 examples.len() as u32 - 1
             })
-        };
-        let kinds = (0..blockers.blockers()).map(kind).collect();
-        Self { blockers, timeline, throttles, subjects, window, examples, kinds }
+        });
+        Ok(Self { blockers, timeline, throttles, subjects, window, examples, kinds })
+    }
+
+    /// Tells `sink` of the waits of the entities for which `is_followed`.
+    #[inline(always)]
+    pub fn classify(
+        &self,
+        is_followed: impl Fn(usize) -> bool,
+        sink: &mut impl Sink,
+    ) -> Result<Classifier<'_>> {
+        let mut classifier = Classifier::new(self.timeline, &self.throttles, self.window.from_ns);
+        classifier.run(self.timeline, self.window.to_ns, is_followed, sink).map(|()| classifier)
     }
 
     #[inline(always)]

@@ -1,38 +1,51 @@
-//! What blocked each waiting thread, apart from all the others.
+//! Gives each wait its own causes.
 //!
-//! A CPU logs who has blocked it since its oldest wait began, and a thread reads its stretch of
-//! that log once, when it leaves. So a switch costs the same however many threads are queued.
+//! A CPU logs what has had it since its oldest wait began, and a thread reads its stretch of that
+//! log once, when it leaves. So a switch costs the same however many threads are queued.
 
-use super::blockers::Blocker;
-use super::quota::ThrottleChange;
-use crate::explain::waits::{OWN, Waits};
+use rustc_hash::FxHashMap;
+use tracemill_model::Result;
+use tracemill_model::filter::Window;
+
+use super::blockers::ByBlocker;
+use super::cause::Cause;
+use super::classifier::{Blocker, Classifier, Sink};
+use super::context::AttributionContext;
+use super::quota::Throttles;
+use crate::sched::timeline::Timeline;
+use crate::sched::timeline::replay::{Exit, Queued};
 
 /// When a log is this long, all its readers catch up and it starts afresh.
-const LONGEST_LOG: usize = 4096;
-/// Between waits, a thread keeps room for this many blames.
-const KEPT_ROOM: usize = 8;
+const MAX_LOG: usize = 4096;
 
-/// What a blocker is to those who wait for it: one of their own, or else this blame.
+/// A blocker's subject, and its index in [`WaitCauses::blames`] for that subject and for others.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Role {
-    pub group: Option<u32>,
-    pub blame: u32,
+struct Role {
+    subject: Option<u32>,
+    blames: [u32; 2],
 }
 
-#[derive(Clone)]
-struct Cpu {
-    /// Each blocker that came before the present one, and when it stopped.
-    log: Vec<(Role, u64)>,
-    present: Role,
-    queued: Vec<u32>,
-    /// The quotas that have run out here.
-    exhausted: Vec<Blocker>,
+/// What is kept of an [`AttributionContext`] to list waits, as often as is wanted.
+pub(crate) struct WaitCauses {
+    pub throttles: Throttles,
+    /// By entity.
+    pub subjects: Vec<Option<u32>>,
+    /// Each cause with each of its culprits.
+    pub blames: Vec<(Cause, Option<String>)>,
+    roles: ByBlocker<Role>,
+    window: Window,
 }
 
 #[derive(Clone, Default)]
+struct RunQueue {
+    /// Each blocker that came before the present one, and when it stopped.
+    log: Vec<(Role, u64)>,
+    waiters: Vec<Waiter>,
+}
+
+#[derive(Clone)]
 struct Waiter {
-    /// Its index in its CPU's queue.
-    place: usize,
+    entity: u32,
     /// How far it has read its CPU's log, by index and by time.
     read: usize,
     read_ns: u64,
@@ -40,109 +53,131 @@ struct Waiter {
     times: Vec<(u32, u64)>,
 }
 
-pub(crate) struct Queues<'a> {
-    waits: &'a Waits<'a>,
-    cpus: Vec<Cpu>,
-    /// By entity.
-    waiters: Vec<Waiter>,
+struct WaitSink<'a, F> {
+    causes: &'a WaitCauses,
+    queues: Vec<RunQueue>,
+    /// By entity: its index in its CPU's queue.
+    indices: Vec<u32>,
     /// By blame: where it may be in the `times` that are being added to.
     places: Vec<usize>,
-    ended: Vec<(u32, u64)>,
-    turns: &'a [ThrottleChange],
-    /// Nothing before the chosen times is counted, since this starts there and never goes back.
-    now_ns: u64,
+    /// Lists of times for the next waiters. The last has the wait so far of one that is migrating.
+    spare: Vec<Vec<(u32, u64)>>,
+    take: F,
 }
 
-impl<'a> Queues<'a> {
-    pub fn new(waits: &'a Waits<'a>) -> Self {
-        let (log, queued, exhausted) = Default::default();
-        let cpu = Cpu { log, present: waits.roles[waits.unknown], queued, exhausted };
-        Self {
-            waits,
-            cpus: vec![cpu; waits.analysis.builder.timeline.queues()],
-            waiters: vec![Waiter::default(); waits.threads.len()],
-            places: vec![0; waits.blames.len()],
-            ended: Vec::new(),
-            turns: &waits.throttles.turns,
-            now_ns: waits.coverage().from_ns,
-        }
+impl WaitCauses {
+    pub fn new(context: AttributionContext<'_>) -> Self {
+        let AttributionContext { blockers, throttles, subjects, window, .. } = context;
+        let (mut blames, mut indices) = (Vec::new(), FxHashMap::default());
+        let mut index = |(cause, by)| {
+            *indices.entry((cause, by)).or_insert_with(|| {
+                blames.push((cause, blockers.culprit(by)));
+                blames.len() as u32 - 1
+            })
+        };
+        let roles = blockers.map(|blocker| Role {
+            subject: if let Blocker::Thread(one) = blocker { subjects[one as usize] } else { None },
+            blames: [false, true].map(|is_own| index(blockers.blame(blocker, |_| is_own))),
+        });
+        Self { throttles, subjects, blames, roles, window }
     }
 
+    /// Calls `take` at the end of each wait of a subject, with its time and its parts by blame.
+    pub fn each(
+        &self,
+        timeline: &Timeline,
+        take: impl FnMut(Queued, Exit, u64, &[(u32, u64)]),
+    ) -> Result<()> {
+        let mut sink = WaitSink {
+            causes: self,
+            queues: vec![RunQueue::default(); timeline.queues()],
+            indices: vec![0; self.subjects.len()],
+            places: vec![0; self.blames.len()],
+            spare: Vec::new(),
+            take,
+        };
+        let mut classifier = Classifier::new(timeline, &self.throttles, self.window.from_ns);
+        classifier.run(timeline, self.window.to_ns, |one| self.subjects[one].is_some(), &mut sink)
+    }
+
+    /// What each role is to `entity`, for as long as no quota on `cpu` runs out or is refilled.
+    #[inline(always)]
+    fn blamer(
+        &self,
+        classifier: &Classifier<'_>,
+        cpu: u32,
+        entity: u32,
+    ) -> impl Fn(Role) -> u32 + use<> {
+        let limit = classifier.limit(cpu, classifier.class(entity)).map(|limit| self.roles[limit]);
+        let subject = self.subjects[entity as usize];
+        move |role| {
+            let role = limit.unwrap_or(role);
+            role.blames[usize::from(role.subject == subject)]
+        }
+    }
+}
+
+impl<F: FnMut(Queued, Exit, u64, &[(u32, u64)])> Sink for WaitSink<'_, F> {
     #[inline]
-    pub fn block(&mut self, time_ns: u64, cpu: u32, blocker: Blocker) {
-        self.advance(time_ns);
-        let (state, role) = (&mut self.cpus[cpu as usize], self.waits.roles[blocker]);
-        let before = std::mem::replace(&mut state.present, role);
-        if before != role && !state.queued.is_empty() {
-            state.log.push((before, self.now_ns));
-            if state.log.len() >= LONGEST_LOG {
-                self.restart_log(cpu);
+    fn switch(&mut self, classifier: &Classifier<'_>, cpu: u32, next: Blocker) {
+        let (queue, roles) = (&mut self.queues[cpu as usize], &self.causes.roles);
+        let before = roles[classifier.cpus[cpu as usize].on_cpu];
+        if !queue.waiters.is_empty() && before != roles[next] {
+            queue.log.push((before, classifier.now_ns));
+            if queue.log.len() >= MAX_LOG {
+                self.throttle(classifier, cpu);
             }
         }
     }
 
-    #[inline]
-    pub fn join(&mut self, time_ns: u64, cpu: u32, entity: u32) {
-        self.advance(time_ns);
-        let (cpu, waiter) = (&mut self.cpus[cpu as usize], &mut self.waiters[entity as usize]);
-        (waiter.place, waiter.read, waiter.read_ns) =
-            (cpu.queued.len(), cpu.log.len(), self.now_ns);
-        cpu.queued.push(entity);
-    }
-
-    #[inline]
-    pub fn leave(&mut self, time_ns: u64, cpu: u32, entity: u32) {
-        self.advance(time_ns);
-        self.catch_up(cpu, entity);
-        let (cpu, place) = (&mut self.cpus[cpu as usize], self.waiters[entity as usize].place);
-        cpu.queued.swap_remove(place);
-        if let Some(&moved) = cpu.queued.get(place) {
-            self.waiters[moved as usize].place = place;
-        } else if cpu.queued.is_empty() {
-            cpu.log.clear();
-        }
-    }
-
-    /// The wait of a thread that has left `cpu`, by blame. One of no length has what blocks it now.
-    #[inline]
-    pub fn end(&mut self, cpu: u32, entity: u32) -> &[(u32, u64)] {
-        let (cpu, times) = (&self.cpus[cpu as usize], &mut self.waiters[entity as usize].times);
-        self.ended.clear();
-        self.ended.append(times);
-        times.shrink_to(KEPT_ROOM);
-        if self.ended.is_empty() {
-            self.ended.push((blamer(self.waits, cpu, entity)(cpu.present), 0));
-        }
-        &self.ended
-    }
-
-    #[inline(always)]
-    fn advance(&mut self, time_ns: u64) {
-        while let Some((turn, later)) = self.turns.split_first()
-            && turn.time_ns <= time_ns
-        {
-            (self.turns, self.now_ns) = (later, self.now_ns.max(turn.time_ns));
-            self.restart_log(turn.cpu);
-            turn.apply(&mut self.cpus[turn.cpu as usize].exhausted);
-        }
-        self.now_ns = self.now_ns.max(time_ns);
-    }
-
+    /// Has every waiter catch up, and starts the log afresh.
     #[cold]
-    fn restart_log(&mut self, cpu: u32) {
-        for place in 0..self.cpus[cpu as usize].queued.len() {
-            let entity = self.cpus[cpu as usize].queued[place];
-            self.catch_up(cpu, entity);
-            self.waiters[entity as usize].read = 0;
+    fn throttle(&mut self, classifier: &Classifier<'_>, cpu: u32) {
+        for index in 0..self.queues[cpu as usize].waiters.len() {
+            self.catch_up(classifier, cpu, index);
         }
-        self.cpus[cpu as usize].log.clear();
+        self.queues[cpu as usize].log.clear();
     }
 
     #[inline]
-    fn catch_up(&mut self, cpu: u32, entity: u32) {
-        let cpu = &self.cpus[cpu as usize];
-        let blame_for = blamer(self.waits, cpu, entity);
-        let Waiter { read, read_ns, times, .. } = &mut self.waiters[entity as usize];
+    fn enqueue(&mut self, classifier: &Classifier<'_>, Queued { entity, cpu, .. }: Queued) {
+        let RunQueue { log, waiters } = &mut self.queues[cpu as usize];
+        self.indices[entity as usize] = waiters.len() as u32;
+        let times = self.spare.pop().unwrap_or_default();
+        waiters.push(Waiter { entity, read: log.len(), read_ns: classifier.now_ns, times });
+    }
+
+    #[inline]
+    fn dequeue(&mut self, classifier: &Classifier<'_>, queued: Queued, exit: Exit, time_ns: u64) {
+        let (cpu, index) = (queued.cpu, self.indices[queued.entity as usize] as usize);
+        self.catch_up(classifier, cpu, index);
+        let RunQueue { log, waiters } = &mut self.queues[cpu as usize];
+        let mut times = waiters.swap_remove(index).times;
+        if let Some(moved) = waiters.get(index) {
+            self.indices[moved.entity as usize] = index as u32;
+        } else if waiters.is_empty() {
+            log.clear();
+        }
+        if exit != Exit::Migrated {
+            // A wait of no length has what blocks it now.
+            if times.is_empty() {
+                let role = self.causes.roles[classifier.cpus[cpu as usize].on_cpu];
+                times.push((self.causes.blamer(classifier, cpu, queued.entity)(role), 0));
+            }
+            (self.take)(queued, exit, time_ns, &times);
+            times.clear();
+        }
+        self.spare.push(times);
+    }
+}
+
+impl<F> WaitSink<'_, F> {
+    /// Adds all of the log of `cpu` to the times of its waiter at `index`, for the last time.
+    #[inline]
+    fn catch_up(&mut self, classifier: &Classifier<'_>, cpu: u32, index: usize) {
+        let RunQueue { log, waiters } = &mut self.queues[cpu as usize];
+        let Waiter { entity, read, read_ns, times } = &mut waiters[index];
+        let blame_for = self.causes.blamer(classifier, cpu, *entity);
         for (place, &(blame, _)) in times.iter().enumerate() {
             self.places[blame as usize] = place;
         }
@@ -158,16 +193,7 @@ impl<'a> Queues<'a> {
                 }
             }
         };
-        cpu.log[*read..].iter().copied().for_each(&mut add);
-        add((cpu.present, self.now_ns));
+        log[std::mem::take(read)..].iter().copied().for_each(&mut add);
+        add((self.causes.roles[classifier.cpus[cpu as usize].on_cpu], classifier.now_ns));
     }
-}
-
-/// What each role is to `entity`, for as long as no quota on `cpu` runs out or is refilled.
-#[inline(always)]
-fn blamer(waits: &Waits<'_>, cpu: &Cpu, entity: u32) -> impl Fn(Role) -> u32 + use<> {
-    let quota = waits.throttles.stopped_by(waits.throttles.class(entity), &cpu.exhausted);
-    let (quota, group) =
-        (quota.map(|quota| waits.roles[quota].blame), waits.groups[entity as usize]);
-    move |role| quota.unwrap_or(if role.group == group { OWN } else { role.blame })
 }

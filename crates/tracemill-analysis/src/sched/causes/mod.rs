@@ -3,6 +3,7 @@
 pub mod blockers;
 pub mod breakdown;
 pub mod cause;
+pub mod classifier;
 pub mod context;
 pub mod each_wait;
 pub mod pauses;

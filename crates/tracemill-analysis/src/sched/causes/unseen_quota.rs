@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 
 use tracemill_model::filter::{ancestors, is_within};
 
-use super::blockers::BlockerTable;
 use super::cause::Cause;
+use super::context::AttributionContext;
 use super::quota::Throttles;
 use crate::sched::state::tool::Remedies;
 
@@ -18,12 +18,9 @@ pub(crate) struct UnseenQuota {
 
 impl UnseenQuota {
     /// `None` if the trace shows when quotas stopped `entities`, or that none did.
-    pub fn over(
-        blockers: &BlockerTable<'_>,
-        throttles: &Throttles,
-        entities: &[usize],
-    ) -> Option<Self> {
-        let cgroups = entities.iter().filter_map(|&entity| blockers.who[entity].cgroup);
+    pub fn over(context: &AttributionContext<'_>, entities: &[usize]) -> Option<Self> {
+        let AttributionContext { blockers, throttles, .. } = context;
+        let cgroups = entities.iter().filter_map(|&entity| blockers.who(entity).cgroup);
         let cgroups: BTreeSet<_> = cgroups.filter(|_| blockers.has_cgroups).collect();
         let counters = |path: &str| -> Vec<_> {
             let limited = ancestors(path).filter(|&path| path != "/");
@@ -53,27 +50,23 @@ impl UnseenQuota {
         throttles.blind_spot.map_or_else(unfitted, |blind_spot| blind_spot.reason(tool))
     }
 
-    /// Whether time with this cause and culprit may really be throttling. A cgroup is not
-    /// throttled on a CPU that it holds, and an interrupt delays a thread either way.
+    /// Whether time with this cause and culprit may really be throttling.
     pub fn may_explain(&self, cause: Cause, by: Option<&str>) -> bool {
-        let is_under_the_same_quotas = |by| self.cgroups.iter().all(|own| is_within(by, own));
-        match cause {
-            Cause::Idle => true,
-            Cause::Own => self.cgroups.len() > 1,
-            Cause::Neighbour => {
-                self.cgroups.is_empty() || !by.is_some_and(is_under_the_same_quotas)
-            }
-            _ => false,
-        }
+        let is_inside =
+            |by| !self.cgroups.is_empty() && self.cgroups.iter().all(|own| is_within(by, own));
+        cause.may_be_throttling(match cause {
+            Cause::Own => self.cgroups.len() <= 1,
+            _ => by.is_some_and(is_inside),
+        })
     }
 }
 
 /// The time, summed over CPUs, for which the quotas that were found stopped the cgroup `path`.
 fn placed_ns(throttles: &Throttles, path: &str) -> u64 {
-    let over = throttles.findings.iter().filter(|(_, quota)| is_within(path, &quota.cgroup));
-    let turns = over.flat_map(|(quota, _)| throttles.turns.iter().filter(|of| of.quota == *quota));
-    turns.fold(0, |sum, turn| match turn.is_stop {
-        true => sum.wrapping_sub(turn.time_ns),
-        false => sum.wrapping_add(turn.time_ns),
+    let is_over = |quota: u32| is_within(path, &throttles.findings[quota as usize].cgroup);
+    let changes = throttles.changes.iter().filter(|change| is_over(change.quota));
+    changes.fold(0, |sum, change| match change.is_throttled {
+        true => sum.wrapping_sub(change.time_ns),
+        false => sum.wrapping_add(change.time_ns),
     })
 }

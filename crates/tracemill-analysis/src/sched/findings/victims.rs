@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::sched::causes::blockers::BlockerTable;
 use crate::sched::state::coverage::Coverage;
+use crate::sched::stats::cgroup_names::short_cgroup;
 use crate::sched::stats::grouping::text;
 use crate::sched::timeline::builder::{TimeSplit, TimelineBuilder};
 
@@ -83,7 +84,7 @@ impl Severity {
     }
 
     /// Greater is worse. A batch job waits whenever it has company, so it counts for little.
-    fn severity(&self) -> impl Ord + use<> {
+    fn rank(&self) -> impl Ord + use<> {
         let batch_wait_ns = self.time.waiting_ns - self.service_wait_ns;
         let is_starved = self.service_wait_ns as f64
             > LARGE_SHARE_OF_TRACE * self.duration_ns as f64
@@ -101,26 +102,16 @@ impl Severity {
 /// Every group on the machine: each cgroup, and by name what is in the root cgroup or has none.
 pub(crate) fn everyone(blockers: &BlockerTable<'_>) -> Vec<ThreadGroup> {
     let mut groups = BTreeMap::<_, Vec<usize>>::new();
-    for (entity, who) in
-        blockers.who.iter().enumerate().filter(|&(entity, _)| Some(entity) != blockers.idle)
+    for (entity, who) in blockers.everyone().enumerate().filter(|&(one, _)| !blockers.is_idle(one))
     {
         let key = who.cgroup.filter(|&path| path != "/").ok_or(who.name.unwrap_or(b"(unknown)"));
         groups.entry(key).or_default().push(entity);
     }
     let group = |(key, entities): (Result<&str, &[u8]>, _)| ThreadGroup {
-        label: key.map_or_else(text, crate::sched::short_cgroup),
+        label: key.map_or_else(text, short_cgroup),
         entities,
     };
     groups.into_iter().map(group).collect()
-}
-
-/// For each of `entities` entities, the index of its group if it has one.
-pub(crate) fn by_entity(groups: &[ThreadGroup], entities: usize) -> Vec<Option<u32>> {
-    let mut indices = vec![None; entities];
-    for (index, group) in (0..).zip(groups) {
-        group.entities.iter().for_each(|&entity| indices[entity] = Some(index));
-    }
-    indices
 }
 
 /// Everyone, the worst off first, and how many of them are not harmless.
@@ -132,7 +123,7 @@ pub(crate) fn ranked(
     let groups = everyone(blockers);
     let mut ranked: Vec<_> =
         Severity::of_each(&groups, builder, coverage).into_iter().zip(groups).collect();
-    ranked.sort_by_cached_key(|(severity, _)| std::cmp::Reverse(severity.severity()));
+    ranked.sort_by_cached_key(|(severity, _)| std::cmp::Reverse(severity.rank()));
     let harmed = ranked.partition_point(|(severity, _)| !severity.is_harmless());
     (ranked.into_iter().map(|(_, group)| group).collect(), harmed)
 }

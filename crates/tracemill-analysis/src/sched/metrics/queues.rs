@@ -8,8 +8,10 @@ use tracemill_model::Update;
 
 use super::figures::{Sums, Tally};
 use super::quotas::{Quotas, Stall};
+use crate::sched::causes::classifier::{self, CpuState};
 use crate::sched::decode::event::State;
 use crate::sched::state::tracker::{Machine, Observer, Run, ThreadId, Tracker, Wait};
+use crate::sched::timeline::Current;
 use crate::slot;
 
 /// A stall that has lasted this long is longer than any quota's period, and is told in parts.
@@ -42,17 +44,8 @@ impl CgroupKey {
     }
 }
 
-/// What keeps a thread from its CPU at one moment.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub(super) enum Blocker {
-    #[default]
-    Unknown,
-    /// The quota of the cgroup with this index in [`Sums::quotas`].
-    Quota(u32),
-    Interrupt(u32),
-    Thread(CgroupKey),
-    Idle,
-}
+/// A quota is known by its index in [`Sums::quotas`].
+pub(super) type Blocker = classifier::Blocker<CgroupKey>;
 
 /// The part of a stall that one blocker accounts for.
 #[derive(Clone, Copy, Debug)]
@@ -73,8 +66,7 @@ struct Queue {
 
 #[derive(Default)]
 struct Cpu {
-    blocker: Blocker,
-    holder: Option<CgroupKey>,
+    state: CpuState<CgroupKey>,
     charged_ns: u64,
     /// The holder's run has been counted up to here.
     counted_ns: u64,
@@ -115,7 +107,7 @@ impl Queues {
                 self.count_run(machine, thread, cpu, state.since_ns, machine.now_ns);
             }
             self.charge(cpu, machine.now_ns);
-            let holder = self.cpus[cpu as usize].holder;
+            let holder = self.cpus[cpu as usize].state.current.thread();
             self.restart(cpu, |queue| {
                 end == RoundEnd::Last
                     || Some(queue.cgroup) == holder
@@ -150,14 +142,15 @@ impl Queues {
         let cpu = self.cpu(cpu);
         let wall_ns = now_ns.saturating_sub(cpu.charged_ns);
         cpu.charged_ns += wall_ns;
+        let blocker = cpu.state.on_cpu;
         for Queue { threads, charges, .. } in cpu.queues.iter_mut().filter(|_| wall_ns > 0) {
             let wait_ns = wall_ns.saturating_mul(*threads);
-            match charges.iter_mut().rfind(|charge| charge.blocker == cpu.blocker) {
+            match charges.iter_mut().rfind(|charge| charge.blocker == blocker) {
                 Some(charge) => {
                     (charge.wall_ns, charge.wait_ns) =
                         (charge.wall_ns + wall_ns, charge.wait_ns.saturating_add(wait_ns))
                 }
-                None => charges.push(Charge { blocker: cpu.blocker, wall_ns, wait_ns }),
+                None => charges.push(Charge { blocker, wall_ns, wait_ns }),
             }
         }
         cpu
@@ -166,7 +159,7 @@ impl Queues {
     /// Books the charges of the chosen queues of `cpu`, which has just been charged.
     #[inline(always)]
     fn restart(&mut self, cpu: u32, is_chosen: impl Fn(&Queue) -> bool) {
-        let Cpu { queues, charged_ns, holder, .. } = &mut self.cpus[cpu as usize];
+        let Cpu { queues, charged_ns, state, .. } = &mut self.cpus[cpu as usize];
         for queue in queues.iter_mut().filter(|queue| is_chosen(queue)) {
             let (cgroup, start_ns) =
                 (queue.cgroup, std::mem::replace(&mut queue.since_ns, *charged_ns));
@@ -175,7 +168,7 @@ impl Queues {
                 continue;
             }
             // No quota has stopped a cgroup on a CPU that it holds.
-            if Some(cgroup) != *holder && self.quotas.wants(*charged_ns - start_ns) {
+            if Some(cgroup) != state.current.thread() && self.quotas.wants(*charged_ns - start_ns) {
                 self.quotas.add(Stall::new(
                     cgroup,
                     cpu,
@@ -309,22 +302,14 @@ impl Observer for Queues {
     #[inline(always)]
     fn changed(&mut self, machine: &Machine, cpu: u32) {
         let state = &machine.cpus[cpu as usize];
-        let thread = state.current.filter(|&holder| holder != ThreadId::IDLE);
         // A thread can turn out to be running though it seemed to be queued.
-        thread.into_iter().for_each(|thread| _ = self.leave(thread, machine.now_ns));
-        let holder = thread.map(|thread| CgroupKey::of(machine, thread));
-        let before = self.charge(cpu, machine.now_ns).holder;
-        if before != holder {
-            self.restart(cpu, |queue| Some(queue.cgroup) == before || Some(queue.cgroup) == holder);
+        state.current.into_iter().for_each(|thread| _ = self.leave(thread, machine.now_ns));
+        let current = Current::of(state.current, |thread| CgroupKey::of(machine, thread));
+        let cgroups = [self.charge(cpu, machine.now_ns).state.current.thread(), current.thread()];
+        if cgroups[0] != cgroups[1] {
+            self.restart(cpu, |queue| cgroups.contains(&Some(queue.cgroup)));
         }
-        let cpu = &mut self.cpus[cpu as usize];
-        cpu.holder = holder;
-        cpu.blocker = match (state.interrupts.last(), holder, state.current) {
-            (Some(&source), ..) => Blocker::Interrupt(source),
-            (None, Some(cgroup), _) => Blocker::Thread(cgroup),
-            (None, None, Some(_)) => Blocker::Idle,
-            (None, None, None) => Blocker::Unknown,
-        };
+        self.cpus[cpu as usize].state.set(current, state.interrupts.last().copied());
     }
 
     fn updated(&mut self, machine: &Machine, update: &Update) {

@@ -1,10 +1,10 @@
-//! The one pass through the trace: it keeps the table, the timeline, and where each thread's time
-//! went.
+//! The observer that fills a timeline, with each thread's totals and where its time went.
 
 use serde::Serialize;
 use tracemill_model::Result;
 
-use super::{Record, Timeline};
+use super::log::{CERTAIN, CHOSEN, MISPLACED};
+use super::{Current, Sleep, Timeline};
 use crate::sched::decode::event::State;
 use crate::sched::state::tracker::{Machine, Observer, Run, Switch, ThreadId, Wait, WaitKind};
 use crate::sched::stats::table::ThreadStats;
@@ -35,15 +35,15 @@ pub(crate) struct TimelineBuilder<'a> {
     /// By thread.
     progress: Vec<Progress>,
     start_ns: Option<u64>,
-    records_wakers: bool,
+    keeps_sleeps: bool,
 }
 
 impl<'a> TimelineBuilder<'a> {
-    pub fn new(mut stats: ThreadStats<'a>, records_wakers: bool) -> Self {
+    pub fn new(mut stats: ThreadStats<'a>, keeps_sleeps: bool) -> Self {
         // The timeline has them.
         stats.keeps_lengths = false;
         let (timeline, times, traces, progress, start_ns) = Default::default();
-        Self { stats, timeline, times, traces, progress, start_ns, records_wakers }
+        Self { stats, timeline, times, traces, progress, start_ns, keeps_sleeps }
     }
 
     #[inline(always)]
@@ -112,16 +112,16 @@ impl Observer for TimelineBuilder<'_> {
         let entity = self.entity(machine, thread) as u32;
         let kind = machine[thread].wait().map_or(WaitKind::Wakeup, |(kind, _)| kind);
         self.progress[thread.index()].wait =
-            self.timeline.queue(machine.now_ns, machine[thread].cpu, entity, kind);
+            self.timeline.enqueue(machine.now_ns, machine[thread].cpu, entity, kind);
     }
 
     fn misplaced(&mut self, thread: ThreadId) {
-        self.timeline.misplace(self.progress[thread.index()].wait);
+        self.timeline.flag(self.progress[thread.index()].wait, MISPLACED);
     }
 
     fn moved(&mut self, machine: &Machine, thread: ThreadId) {
         let entity = self.entity(machine, thread) as u32;
-        self.timeline.write(machine.now_ns, machine[thread].cpu, Record::Moved(entity));
+        self.timeline.migrate(machine.now_ns, machine[thread].cpu, entity);
     }
 
     #[inline(always)]
@@ -135,9 +135,10 @@ impl Observer for TimelineBuilder<'_> {
             }),
             false => self.entity(machine, wait.thread),
         };
+        let flags = CERTAIN | (CHOSEN * u64::from(is_chosen));
         match wait.kind {
-            Some(_) => self.timeline.confirm(self.progress[wait.thread.index()].wait, is_chosen),
-            None => self.timeline.confirm_unannounced(wait.start_ns, cpu, entity as u32, is_chosen),
+            Some(_) => self.timeline.flag(self.progress[wait.thread.index()].wait, flags),
+            None => self.timeline.early_waits.push((wait.start_ns, cpu, entity as u32, flags)),
         }
     }
 
@@ -161,26 +162,24 @@ impl Observer for TimelineBuilder<'_> {
             _ => self.spend(machine, thread, (start_ns, end_ns), |time| &mut time.sleeping_ns),
         };
         self.times[entity].sleeps += u64::from(state == State::Sleeping);
-        if self.records_wakers
-            && self.stats.window.contains(end_ns)
-            && let Some(waker) = machine[thread].waker()
-        {
-            self.timeline.write(
-                self.stats.window.overlap(start_ns, end_ns),
-                waker.0,
-                Record::Slept(entity as u32),
-            );
+        if self.keeps_sleeps {
+            let (is_uninterruptible, waker) =
+                (state == State::Uninterruptible, machine[thread].waker());
+            let sleep = Sleep { start_ns, end_ns, is_uninterruptible, waker, stack: None };
+            self.timeline.sleep(entity as u32, sleep);
         }
     }
 
     #[inline(always)]
     fn changed(&mut self, machine: &Machine, cpu: u32) {
         let state = &machine.cpus[cpu as usize];
-        let record = match state.interrupts.last() {
-            Some(&source) => Record::Interrupted { source },
-            None => Record::Held(state.current.map(|holder| self.entity(machine, holder) as u32)),
-        };
-        self.timeline.write(machine.now_ns, cpu, record);
+        match state.interrupts.last() {
+            Some(&source) => self.timeline.interrupt(machine.now_ns, cpu, source),
+            None => {
+                let current = Current::of(state.current, |id| self.entity(machine, id) as u32);
+                self.timeline.run(machine.now_ns, cpu, current);
+            }
+        }
     }
 
     #[inline(always)]
@@ -193,7 +192,7 @@ impl Observer for TimelineBuilder<'_> {
     }
 
     fn timer(&mut self, machine: &Machine, cpu: u32, timer: u32) {
-        self.timeline.write(machine.now_ns, cpu, Record::Fired { timer });
+        self.timeline.fire(machine.now_ns, cpu, timer);
     }
 }
 

@@ -24,32 +24,27 @@ use tracemill_model::{Error, Result, Symbols};
 use self::fit::Fit;
 use self::stalls::Groups;
 pub(crate) use self::timers::{QuotaBlindSpot, Signs};
-use super::blockers::{Blocker, BlockerTable};
+use super::blockers::BlockerTable;
 use crate::sched::timeline::Timeline;
+
+/// An index in [`Throttles::findings`].
+pub(crate) type QuotaId = u32;
 
 /// A moment at which a quota stops its cgroup on a CPU, or lets it go on.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct ThrottleChange {
     pub time_ns: u64,
     pub cpu: u32,
-    pub quota: Blocker,
-    pub is_stop: bool,
-}
-
-impl ThrottleChange {
-    /// Brings up to date the quotas that have run out on its CPU.
-    pub fn apply(&self, exhausted: &mut Vec<Blocker>) {
-        exhausted.retain(|&quota| quota != self.quota);
-        exhausted.extend(self.is_stop.then_some(self.quota));
-    }
+    pub quota: QuotaId,
+    pub is_throttled: bool,
 }
 
 /// All that is known of quotas.
 #[derive(Default)]
 pub(crate) struct Throttles {
     /// In order of time.
-    pub turns: Vec<ThrottleChange>,
-    pub findings: Vec<(Blocker, QuotaFinding)>,
+    pub changes: Vec<ThrottleChange>,
+    pub findings: Vec<QuotaFinding>,
     /// Why throttling cannot be seen in this trace, if it cannot.
     pub blind_spot: Option<QuotaBlindSpot>,
     /// How many quota timers fired.
@@ -57,14 +52,14 @@ pub(crate) struct Throttles {
     /// By cgroup, how much its stalls look like throttling, whether or not a quota fits them.
     pub signs: BTreeMap<String, Signs>,
     /// The quotas over the entities of each class, the innermost first. Class 0 has none.
-    classes: Vec<Vec<Blocker>>,
+    classes: Vec<Vec<QuotaId>>,
     class_of_entity: Vec<u32>,
 }
 
 impl Throttles {
     /// Finds the quotas that stopped the cgroups of the entities that have a subject.
     pub fn find(
-        blockers: &mut BlockerTable<'_>,
+        blockers: &BlockerTable<'_>,
         timeline: &Timeline,
         subjects: &[Option<u32>],
         symbols: &Symbols,
@@ -100,41 +95,29 @@ impl Throttles {
         if with_members.paths.len() > of_subjects.paths.len() {
             (fits, _) = fit_all(&with_members)?;
         }
-        owners(fits).into_iter().for_each(|fit| throttles.add(fit, blockers));
-        throttles.turns.sort_by_key(|turn| (turn.time_ns, turn.is_stop));
+        owners(fits).into_iter().for_each(|fit| throttles.add(fit));
+        throttles.changes.sort_by_key(|change| (change.time_ns, change.is_throttled));
         throttles.classify(blockers);
         Ok(throttles)
     }
 
-    fn add(&mut self, fit: Fit, blockers: &mut BlockerTable<'_>) {
-        let quota = blockers.add_quota(&fit.finding.cgroup);
-        for (cpu, stop_ns, go_ns) in
-            fit.stops.into_iter().filter(|&(_, stop_ns, go_ns)| stop_ns < go_ns)
-        {
-            self.turns.extend(
-                [(stop_ns, true), (go_ns, false)].map(|(time_ns, is_stop)| ThrottleChange {
-                    time_ns,
-                    cpu,
-                    quota,
-                    is_stop,
-                }),
-            );
+    fn add(&mut self, fit: Fit) {
+        let quota = self.findings.len() as QuotaId;
+        for (cpu, from_ns, to_ns) in fit.stops.into_iter().filter(|(_, from, to)| from < to) {
+            let change =
+                |(time_ns, is_throttled)| ThrottleChange { time_ns, cpu, quota, is_throttled };
+            self.changes.extend([(from_ns, true), (to_ns, false)].map(change));
         }
-        self.findings.push((quota, fit.finding));
+        self.findings.push(fit.finding);
     }
 
     fn classify(&mut self, blockers: &BlockerTable<'_>) {
-        let quotas: BTreeMap<_, _> = self
-            .findings
-            .iter()
-            .map(|(quota, finding)| (finding.cgroup.as_str(), *quota))
-            .collect();
+        let quotas: BTreeMap<_, _> =
+            self.findings.iter().map(|quota| &*quota.cgroup).zip(0..).collect();
         let mut classes = BTreeMap::from([(Vec::new(), 0)]);
-        for who in &blockers.who {
-            let over: Vec<_> = ancestors(who.cgroup.unwrap_or("/"))
-                .rev()
-                .filter_map(|path| quotas.get(path).copied())
-                .collect();
+        for who in blockers.everyone() {
+            let above = ancestors(who.cgroup.unwrap_or("/")).rev();
+            let over: Vec<_> = above.filter_map(|path| quotas.get(path).copied()).collect();
             let next = classes.len() as u32;
             self.class_of_entity.push(*classes.entry(over).or_insert(next));
         }
@@ -148,10 +131,10 @@ impl Throttles {
         self.class_of_entity.get(entity as usize).copied().unwrap_or(0)
     }
 
-    /// The one of `exhausted` that stops the entities of `class`, if any does.
+    /// The quotas over the entities of `class`, the innermost first.
     #[inline]
-    pub fn stopped_by(&self, class: u32, exhausted: &[Blocker]) -> Option<Blocker> {
-        self.classes.get(class as usize)?.iter().copied().find(|quota| exhausted.contains(quota))
+    pub fn over(&self, class: u32) -> &[QuotaId] {
+        &self.classes[class as usize]
     }
 }
 

@@ -9,7 +9,8 @@ use tracemill_model::Result;
 use tracemill_model::filter::ancestors;
 
 use crate::sched::causes::blockers::BlockerTable;
-use crate::sched::timeline::{Timeline, Transition};
+use crate::sched::timeline::replay::{Cpus, Queued, Transition};
+use crate::sched::timeline::{Current, Timeline};
 
 /// The cgroups that may have a quota over a subject, each taken with its descendants.
 pub(super) struct Groups<'a> {
@@ -17,7 +18,6 @@ pub(super) struct Groups<'a> {
     /// For each entity, the index in `lineages` of the groups that it is in.
     over: Vec<u32>,
     lineages: Vec<Vec<usize>>,
-    idle: Option<usize>,
 }
 
 impl<'a> Groups<'a> {
@@ -34,8 +34,7 @@ impl<'a> Groups<'a> {
             *path != "/" && !never && (has_been || context.quota(path) != Some(None))
         };
         let wanted = blockers
-            .who
-            .iter()
+            .everyone()
             .enumerate()
             .filter_map(|(entity, who)| who.cgroup.filter(|path| is_wanted(entity, path)));
         let wanted: FxHashSet<_> = wanted.collect();
@@ -54,8 +53,8 @@ impl<'a> Groups<'a> {
                 lineages.len() as u32 - 1
             })
         };
-        let over = blockers.who.iter().map(|who| who.cgroup).map(over).collect();
-        Self { paths: indices.into_keys().collect(), over, lineages, idle: blockers.idle }
+        let over = blockers.everyone().map(|who| who.cgroup).map(over).collect();
+        Self { paths: indices.into_keys().collect(), over, lineages }
     }
 
     fn over(&self, entity: usize) -> &[usize] {
@@ -69,7 +68,7 @@ impl<'a> Groups<'a> {
             groups: vec![Group::default(); self.paths.len()],
             idle_since_ns: vec![None; timeline.queues()],
         };
-        let mut holders = vec![None; timeline.queues()];
+        let mut holders = vec![Current::Unknown; timeline.queues()];
         let mut presence = FxHashMap::<(usize, u32), Presence>::default();
         let mut update = |state: &mut State,
                           watcher: &mut _,
@@ -83,33 +82,36 @@ impl<'a> Groups<'a> {
                 state.change(group, cpu, before, *presence, watcher);
             }
         };
-        timeline.replay_everywhere(
+        timeline.replay(
+            Cpus::All,
             |entity| !self.over(entity).is_empty(),
             |time_ns, transition| {
                 state.now_ns = state.now_ns.max(time_ns);
                 match transition {
-                    Transition::Held { cpu, entity } if holders[cpu as usize] != entity => {
+                    Transition::Run { cpu, current } if holders[cpu as usize] != current => {
                         // The newcomer first, so that a switch within a cgroup is no stall.
-                        entity.into_iter().for_each(|entity| {
-                            update(&mut state, watcher, entity, cpu, |here| here.running += 1)
-                        });
-                        let before = std::mem::replace(&mut holders[cpu as usize], entity);
-                        before.into_iter().for_each(|entity| {
-                            update(&mut state, watcher, entity, cpu, |here| here.running -= 1)
-                        });
-                        let is_idle =
-                            entity.is_some_and(|entity| Some(entity as usize) == self.idle);
-                        state.idle_since_ns[cpu as usize] = is_idle.then_some(time_ns);
+                        if let Current::Thread(entity) = current {
+                            update(&mut state, watcher, entity, cpu, |here| here.running += 1);
+                        }
+                        if let Current::Thread(entity) =
+                            std::mem::replace(&mut holders[cpu as usize], current)
+                        {
+                            update(&mut state, watcher, entity, cpu, |here| here.running -= 1);
+                        }
+                        state.idle_since_ns[cpu as usize] =
+                            (current == Current::Idle).then_some(time_ns);
                     }
-                    Transition::Joined { cpu, .. } | Transition::Left { cpu, .. }
-                        if cpu == timeline.nowhere() => {}
-                    Transition::Joined { cpu, entity, .. } => {
+                    Transition::Enqueue(Queued { cpu, entity, .. })
+                        if cpu != timeline.nowhere() =>
+                    {
                         update(&mut state, watcher, entity, cpu, |here| here.queued += 1)
                     }
-                    Transition::Left { cpu, entity, .. } => {
+                    Transition::Dequeue(Queued { cpu, entity, .. }, _)
+                        if cpu != timeline.nowhere() =>
+                    {
                         update(&mut state, watcher, entity, cpu, |here| here.queued -= 1)
                     }
-                    Transition::Fired { timer } => watcher.fired(&state, timer),
+                    Transition::Timer(timer) => watcher.fired(&state, timer),
                     _ => {}
                 }
             },

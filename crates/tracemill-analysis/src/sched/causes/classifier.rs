@@ -1,0 +1,216 @@
+//! The one rule that gives a moment of a wait its cause, and the replay that applies it.
+//!
+//! The tables of `explain`, the list of waits and GC pauses are [`Sink`]s of a replay. The monitor
+//! keeps a [`CpuState`] as events arrive, and asks the same questions of it.
+
+use tracemill_model::Result;
+
+use super::cause::Cause;
+use super::quota::{QuotaId, ThrottleChange, Throttles};
+use crate::sched::timeline::replay::{Cpus, Exit, Queued, Transition};
+use crate::sched::timeline::{Current, Sleep, Timeline};
+
+/// What keeps a runnable thread from its CPU at one moment. `T` names another thread.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Blocker<T = u32> {
+    Thread(T),
+    /// By the index of its source.
+    Interrupt(u32),
+    Idle,
+    #[default]
+    Unknown,
+    Quota(QuotaId),
+}
+
+impl<T> Blocker<T> {
+    /// `is_own` says whether a thread is of the same subject as the one that waits.
+    #[inline(always)]
+    pub fn cause(self, is_own: impl FnOnce(T) -> bool) -> Cause {
+        match self {
+            Self::Quota(_) => Cause::Throttled,
+            Self::Unknown => Cause::Unknown,
+            Self::Interrupt(_) => Cause::Interrupt,
+            Self::Thread(thread) => {
+                if is_own(thread) {
+                    Cause::Own
+                } else {
+                    Cause::Neighbour
+                }
+            }
+            Self::Idle => Cause::Idle,
+        }
+    }
+}
+
+/// What a CPU is doing, as far as it bears on those who wait for it.
+#[derive(Clone, Debug)]
+pub(crate) struct CpuState<T = u32> {
+    /// It stays the same during an interrupt.
+    pub current: Current<T>,
+    /// What has the CPU: that, or the innermost interrupt.
+    pub on_cpu: Blocker<T>,
+    /// The quotas that have run out here.
+    throttled: Vec<QuotaId>,
+}
+
+impl<T> Default for CpuState<T> {
+    fn default() -> Self {
+        Self { current: Current::Unknown, on_cpu: Blocker::Unknown, throttled: Vec::new() }
+    }
+}
+
+impl<T: Copy> CpuState<T> {
+    #[inline(always)]
+    pub fn set(&mut self, current: Current<T>, interrupt: Option<u32>) {
+        (self.current, self.on_cpu) = (current, on_cpu(current, interrupt));
+    }
+
+    /// The innermost of `quotas` that has run out. It comes before whatever has the CPU.
+    #[inline(always)]
+    fn quota<'a>(&self, quotas: impl FnOnce() -> &'a [QuotaId]) -> Option<Blocker<T>> {
+        (!self.throttled.is_empty()).then_some(())?;
+        quotas().iter().copied().find(|quota| self.throttled.contains(quota)).map(Blocker::Quota)
+    }
+}
+
+#[inline(always)]
+fn on_cpu<T>(current: Current<T>, interrupt: Option<u32>) -> Blocker<T> {
+    match (interrupt, current) {
+        (Some(source), _) => Blocker::Interrupt(source),
+        (None, Current::Unknown) => Blocker::Unknown,
+        (None, Current::Idle) => Blocker::Idle,
+        (None, Current::Thread(thread)) => Blocker::Thread(thread),
+    }
+}
+
+/// Adds up time by what blocked it. Each call is about the moment [`Classifier::now_ns`].
+#[allow(unused_variables)]
+pub(crate) trait Sink {
+    /// Nothing changes from now until `time_ns`.
+    fn elapse(&mut self, classifier: &Classifier<'_>, time_ns: u64) {}
+
+    /// `next` is about to have `cpu`.
+    fn switch(&mut self, classifier: &Classifier<'_>, cpu: u32, next: Blocker) {}
+
+    /// A quota is about to run out on `cpu`, or to be refilled.
+    fn throttle(&mut self, classifier: &Classifier<'_>, cpu: u32) {}
+
+    fn enqueue(&mut self, classifier: &Classifier<'_>, queued: Queued) {}
+
+    /// `time_ns` is earlier than now if it is before the chosen times.
+    fn dequeue(&mut self, classifier: &Classifier<'_>, queued: Queued, exit: Exit, time_ns: u64) {}
+
+    fn slept(&mut self, entity: u32, sleep: Sleep) {}
+}
+
+/// The state of every CPU, at one moment of a timeline.
+pub(crate) struct Classifier<'a> {
+    /// It starts at the chosen times and never goes back, so nothing before them is counted.
+    pub now_ns: u64,
+    pub cpus: Vec<CpuState>,
+    pub idle_cpus: u32,
+    /// For how long so far at least one CPU has been idle.
+    any_idle_ns: u64,
+    throttles: &'a Throttles,
+    changes: &'a [ThrottleChange],
+}
+
+impl<'a> Classifier<'a> {
+    pub fn new(timeline: &Timeline, throttles: &'a Throttles, now_ns: u64) -> Self {
+        let (cpus, changes) = (vec![CpuState::default(); timeline.queues()], &throttles.changes);
+        Self { now_ns, cpus, idle_cpus: 0, any_idle_ns: 0, throttles, changes }
+    }
+
+    /// Threads of one class are blocked by the same thing whenever they wait for the same CPU.
+    #[inline(always)]
+    pub fn class(&self, entity: u32) -> u32 {
+        self.throttles.class(entity)
+    }
+
+    /// What blocks the threads of `class` on `cpu` whoever has that, if anything does.
+    #[inline(always)]
+    pub fn limit(&self, cpu: u32, class: u32) -> Option<Blocker> {
+        self.cpus[cpu as usize].quota(|| self.throttles.over(class))
+    }
+
+    /// What blocks them there now.
+    #[inline(always)]
+    pub fn blocker(&self, cpu: u32, class: u32) -> Blocker {
+        self.limit(cpu, class).unwrap_or(self.cpus[cpu as usize].on_cpu)
+    }
+
+    /// For how long at least one CPU will have been idle at `time_ns`, if nothing changes.
+    #[inline(always)]
+    pub fn any_idle_ns(&self, time_ns: u64) -> u64 {
+        self.any_idle_ns + (time_ns - self.now_ns) * u64::from(self.idle_cpus > 0)
+    }
+
+    /// Replays `timeline` up to `end_ns`, with the waits of the entities for which `is_followed`.
+    #[inline(always)]
+    pub fn run(
+        &mut self,
+        timeline: &Timeline,
+        end_ns: u64,
+        is_followed: impl Fn(usize) -> bool,
+        sink: &mut impl Sink,
+    ) -> Result<()> {
+        timeline.replay(
+            Cpus::Chosen,
+            is_followed,
+            #[inline(always)]
+            |time_ns, transition| {
+                self.advance(time_ns, sink);
+                match transition {
+                    Transition::Run { cpu, current } => self.switch(cpu, current, None, sink),
+                    Transition::Interrupt { cpu, source } => {
+                        self.switch(cpu, self.cpus[cpu as usize].current, Some(source), sink)
+                    }
+                    Transition::Enqueue(queued) => sink.enqueue(self, queued),
+                    Transition::Dequeue(queued, exit) => sink.dequeue(self, queued, exit, time_ns),
+                    Transition::Sleep { entity, sleep } => sink.slept(entity, sleep),
+                    Transition::Timer(_) => {}
+                }
+            },
+        )?;
+        self.advance(end_ns, sink);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn switch(&mut self, cpu: u32, current: Current, interrupt: Option<u32>, sink: &mut impl Sink) {
+        sink.switch(self, cpu, on_cpu(current, interrupt));
+        let state = &mut self.cpus[cpu as usize];
+        self.idle_cpus -= u32::from(state.on_cpu == Blocker::Idle);
+        state.set(current, interrupt);
+        self.idle_cpus += u32::from(state.on_cpu == Blocker::Idle);
+    }
+
+    #[inline(always)]
+    fn advance(&mut self, time_ns: u64, sink: &mut impl Sink) {
+        if self.changes.first().is_some_and(|change| change.time_ns <= time_ns) {
+            self.apply_changes(time_ns, sink);
+        }
+        self.set_clock(time_ns, sink);
+    }
+
+    #[cold]
+    fn apply_changes(&mut self, time_ns: u64, sink: &mut impl Sink) {
+        while let Some((change, later)) = self.changes.split_first()
+            && change.time_ns <= time_ns
+        {
+            self.changes = later;
+            self.set_clock(change.time_ns, sink);
+            sink.throttle(self, change.cpu);
+            let throttled = &mut self.cpus[change.cpu as usize].throttled;
+            throttled.retain(|&quota| quota != change.quota);
+            throttled.extend(change.is_throttled.then_some(change.quota));
+        }
+    }
+
+    #[inline(always)]
+    fn set_clock(&mut self, time_ns: u64, sink: &mut impl Sink) {
+        let time_ns = time_ns.max(self.now_ns);
+        sink.elapse(self, time_ns);
+        (self.any_idle_ns, self.now_ns) = (self.any_idle_ns(time_ns), time_ns);
+    }
+}
