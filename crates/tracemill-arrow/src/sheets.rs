@@ -39,7 +39,8 @@ pub fn waits<'a, S: Sink>(
         (Cause::Idle, true),
         (Cause::Unknown, true),
     ] {
-        let needs_quotas = matches!(cause, Cause::Throttled | Cause::Neighbour | Cause::Idle);
+        let needs_quotas =
+            cause == Cause::Throttled || cause.may_be_throttling(cause == Cause::Own);
         // A column that is given no values is null.
         sheet = sheet.column(Column::new(format!("{cause}_ns"), Kind::Int), move |wait, column| {
             if is_visible {

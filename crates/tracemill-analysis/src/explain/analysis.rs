@@ -200,10 +200,10 @@ impl<'a> Analysis<'a> {
             unseen_quota,
             has_all_cpus,
         };
-        match case.judge() {
-            Ok(verdict) => victim.verdict = Some(verdict),
-            Err(reason) => victim.reason = Some(reason),
-        }
+        (victim.verdict, victim.reason) = match case.judge() {
+            Ok(finding) => (Some(finding.into()), None),
+            Err(reason) => (None, Some(reason.to_string())),
+        };
         victim
     }
 

@@ -2,13 +2,14 @@
 
 use serde::Serialize;
 use tracemill_model::filter::Selection;
-use tracemill_model::{Error, Result, Symbols, Trace};
+use tracemill_model::{Result, Symbols, Trace};
 
 use super::analysis::Analysis;
 use super::named;
 use crate::sched::causes::cause::Cause;
 use crate::sched::causes::each_wait::WaitCauses;
 use crate::sched::causes::unseen_quota::UnseenQuota;
+use crate::sched::findings::doubt::QuotaDoubt;
 use crate::sched::findings::victims;
 use crate::sched::state::coverage::Coverage;
 use crate::sched::state::tracker::WaitKind;
@@ -95,9 +96,7 @@ impl<'a> Waits<'a> {
     /// Reads `trace` from its start. It fails, with the reason, if the trace cannot show waits.
     pub fn of(trace: &mut Trace, selection: &'a Selection, symbols: &Symbols) -> Result<Self> {
         let analysis = Analysis::read(trace, selection, false)?;
-        if let Some(reason) = analysis.coverage.absent.waits() {
-            return Err(Error::Unanswerable(format!("waits cannot be measured: {reason}")));
-        }
+        analysis.coverage.absent.require_waits()?;
         let blockers = analysis.blockers();
         let chosen = match selection.subject.is_everyone() {
             true => victims::everyone(&blockers),
@@ -124,7 +123,7 @@ impl<'a> Waits<'a> {
             discarded_waits: chosen.map(|(entity, _)| entity.totals.discarded).sum(),
             why_no_quotas: (self.causes.throttles.blind_spot.is_some()
                 || self.unseen_quotas.iter().any(Option::is_some))
-            .then(|| UnseenQuota::reason(&self.causes.throttles, self.coverage().tool)),
+            .then(|| QuotaDoubt::unseen(&self.causes.throttles, self.coverage()).to_string()),
             coverage: self.analysis.coverage.clone(),
         }
     }

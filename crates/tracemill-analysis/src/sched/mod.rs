@@ -11,6 +11,7 @@ pub(crate) mod causes;
 pub(crate) mod decode;
 pub(crate) mod findings;
 pub(crate) mod metrics;
+mod render;
 pub(crate) mod state;
 pub(crate) mod stats;
 pub(crate) mod timeline;

@@ -92,7 +92,7 @@ impl Frame {
         let verdict = |(victim, _): &Row<'a>| victim.verdict.as_ref();
         let is_only_held = |&(victim, share): &Row<'a>| {
             let may_be_quota =
-                |share: &Share| matches!(share.cause, Cause::Neighbour | Cause::Idle);
+                |share: &Share| share.cause.may_be_throttling(share.cause == Cause::Own);
             victim.verdict.is_none() && share.is_some_and(may_be_quota)
         };
         let by = |&(_, share): &Row<'a>| share?.by.as_deref();

@@ -50,7 +50,7 @@ impl Page<'_> {
         } else if let Some(reason) = show::gc::reason(report) {
             writeln!(out, "{reason}\n")?;
         }
-        let headline = explain::headline(report);
+        let headline = explain::headline(report).to_string();
         let Some(victims) = &report.victims else {
             writeln!(out, "{headline}")?;
             writeln!(out, "{}", show::coverage(&report.coverage, report.victim.discarded_waits))?;
@@ -60,12 +60,8 @@ impl Page<'_> {
         let coverage = show::coverage(&report.coverage, 0);
         match &report.victim.verdict {
             Some(verdict) if verdict.cause == Cause::None => {
-                writeln!(
-                    out,
-                    "{headline}\n{coverage}\n\n{} waited most: {}.",
-                    printable(&report.victim.subject),
-                    verdict.evidence.join("; ").trim_start_matches("it waited ")
-                )?;
+                let most = report.victim.waited_most().unwrap_or_default();
+                writeln!(out, "{headline}\n{coverage}\n\n{most}")?;
                 return explain::comparison(&report.victim)
                     .map_or(Ok(()), |line| writeln!(out, "{line}"));
             }

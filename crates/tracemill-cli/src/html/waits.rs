@@ -50,13 +50,7 @@ impl<'a> Waits<'a> {
     /// The headline, and the rest of the first screen.
     pub fn opening(&self) -> (String, Markup) {
         let Explanation { victim, gc, coverage, .. } = self.report;
-        let (headline, rest) = match (explain::headline(self.report), &victim.verdict) {
-            (headline, Some(_)) => (headline, None),
-            (sentences, None) => match sentences.split_once(". ") {
-                Some((first, rest)) => (format!("{first}."), Some(rest.to_owned())),
-                None => (sentences, None),
-            },
-        };
+        let explain::Headline(headline, rest) = explain::headline(self.report);
         let gc = gc.as_ref().map(|gc| show::gc::headline(gc, |time_ns| self.words.time(time_ns)));
         // As in `explain`, what happened to the pauses comes first.
         let (headline, lead) = match gc {

@@ -18,29 +18,34 @@ pub struct Wording<'a> {
     pub coverage: &'a Coverage,
 }
 
-/// The verdict on the subject, or on the whole machine.
-pub fn headline(report: &Explanation) -> String {
-    let Explanation { victim, victims, .. } = report;
-    match &victim.verdict {
-        Some(verdict) if victims.is_some() && verdict.cause == Cause::None => {
-            "The scheduler is not the problem: no thread waited long for a CPU.".into()
-        }
-        None if victims.is_some() && victim.wait_ns.is_none() => {
-            format!("No verdict. {}", printable(victim.reason.as_deref().unwrap_or_default()))
-        }
-        _ => verdict(victim),
+/// A verdict, or the want of one and the reason.
+pub struct Headline(pub String, pub Option<String>);
+
+impl std::fmt::Display for Headline {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0)?;
+        self.1.iter().try_for_each(|reason| write!(f, " {reason}"))
     }
 }
 
-pub fn verdict(victim: &Victim) -> String {
-    match &victim.verdict {
-        Some(verdict) => verdict.summary.clone(),
-        None => format!(
-            "No verdict for {}. {}",
-            printable(&victim.subject),
-            printable(victim.reason.as_deref().unwrap_or_default())
-        ),
-    }
+/// The verdict on the subject, or on the whole machine.
+pub fn headline(report: &Explanation) -> Headline {
+    let Explanation { victim, victims, .. } = report;
+    let Headline(own, reason) = verdict(victim);
+    let headline = match &victim.verdict {
+        Some(verdict) if victims.is_some() && verdict.cause == Cause::None => {
+            "The scheduler is not the problem: no thread waited long for a CPU.".into()
+        }
+        None if victims.is_some() && victim.wait_ns.is_none() => "No verdict.".into(),
+        _ => own,
+    };
+    Headline(headline, reason)
+}
+
+pub fn verdict(victim: &Victim) -> Headline {
+    let none = || format!("No verdict for {}.", printable(&victim.subject));
+    let summary = victim.verdict.as_ref().map_or_else(none, |verdict| verdict.summary.clone());
+    Headline(summary, victim.reason.as_ref().map(printable))
 }
 
 /// The heading of the evidence.

@@ -5,7 +5,7 @@ mod server;
 
 use std::time::Duration;
 
-use tracemill_analysis::followers::Aggregator;
+use tracemill_analysis::followers::{Aggregator, TraceBackend};
 use tracemill_analysis::sched::{Figures, MeterOptions};
 use tracemill_formats::{Input, Options};
 use tracemill_model::{Error, Registry, Result, TraceInfo, View};
@@ -17,7 +17,7 @@ use crate::session::{CaptureOptions, Session, Setup, Stopper};
 /// Follows the whole machine's scheduling on the calling thread. Keep calling [`Monitor::advance`]:
 /// what does not fit in the rings meanwhile is lost, and counted.
 pub struct Monitor {
-    meter: Aggregator,
+    aggregator: Aggregator,
     stopper: Stopper,
     notices: Vec<String>,
 }
@@ -45,7 +45,11 @@ impl Monitor {
         let (session, _) = Session::start(&capture, Setup { is_whole: false, ..Setup::default() })?;
         let (stopper, notices) = (session.stopper(), session.notices.clone());
         let source = session.follow(&Registry::default(), |_, _| {})?;
-        Ok(Self { meter: Aggregator::new(source, options), stopper, notices })
+        Ok(Self {
+            aggregator: Aggregator::new(TraceBackend::new(source), options),
+            stopper,
+            notices,
+        })
     }
 
     /// Takes a recording in place of the running kernel, as fast as it can be read.
@@ -63,7 +67,7 @@ impl Monitor {
             ));
         }
         Ok(Self {
-            meter: Aggregator::new(source, options),
+            aggregator: Aggregator::new(TraceBackend::new(source), options),
             stopper: Stopper::default(),
             notices: Vec::new(),
         })
@@ -71,14 +75,14 @@ impl Monitor {
 
     /// Waits about a second for newer totals. `None` follows the last, once it has been stopped.
     pub fn advance(&mut self) -> Result<Option<&Figures>> {
-        self.meter.advance()
+        self.aggregator.advance()
     }
 
     /// Reads to the end, and gives the totals. It fails if what was read cannot show waits, or lacks
     /// a chosen cgroup.
     pub fn totals(&mut self) -> Result<Figures> {
         while self.advance()?.is_some() {}
-        self.meter.checked().cloned()
+        self.aggregator.checked().cloned()
     }
 
     /// A handle that stops the monitor from any thread.
@@ -93,6 +97,6 @@ impl Monitor {
 
     /// The machine and the clock, and for a recording any damage so far.
     pub fn info(&self) -> TraceInfo {
-        self.meter.info()
+        self.aggregator.info()
     }
 }

@@ -18,6 +18,7 @@ use crate::sched::causes::cause::Share;
 use crate::sched::causes::classifier::Blocker;
 use crate::sched::causes::pauses::Split;
 use crate::sched::causes::unseen_quota::UnseenQuota;
+use crate::sched::findings::doubt::QuotaDoubt;
 use crate::sched::findings::victims::ThreadGroup;
 
 const WORST: usize = 5;
@@ -163,7 +164,7 @@ fn report(
     if unseen.is_some() {
         caveats.push(format!(
             "the trace cannot tell a CPU quota from contention: {}",
-            UnseenQuota::reason(&context.throttles, analysis.coverage.tool).trim_end_matches('.')
+            QuotaDoubt::unseen(&context.throttles, &analysis.coverage).phrase()
         ));
     }
     if log.may_lack_pauses(window) {

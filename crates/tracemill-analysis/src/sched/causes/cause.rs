@@ -1,9 +1,6 @@
 //! Why a runnable thread is not running.
 
 use serde::Serialize;
-use tracemill_model::printable;
-
-use crate::sched::stats::cgroup_names::short_cgroup;
 
 /// Why a thread is not on the CPU that it is queued for. The first that applies counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
@@ -76,26 +73,4 @@ pub struct Share {
     pub ns: u64,
     /// The names of the threads that account for most of it.
     pub names: Vec<String>,
-}
-
-impl Share {
-    /// The culprit for people to read: `/batch (hog-0, hog-1)`.
-    pub fn culprit(&self) -> Option<String> {
-        // Kernel threads and much else are in the root cgroup, so it names nobody.
-        let by = self.by.as_deref().filter(|&by| by != "/" || self.names.is_empty());
-        let by = by.map(short_cgroup);
-        let names = self
-            .names
-            .iter()
-            .filter(|&name| Some(name) != by.as_ref())
-            .cloned()
-            .collect::<Vec<_>>()
-            .join(", ");
-        let culprit = match by {
-            Some(by) if names.is_empty() => by,
-            Some(by) => format!("{by} ({names})"),
-            None => Some(names).filter(|names| !names.is_empty())?,
-        };
-        Some(printable(culprit))
-    }
 }

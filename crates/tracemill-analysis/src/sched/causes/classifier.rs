@@ -12,17 +12,31 @@ use crate::sched::timeline::{Current, Sleep, Timeline};
 
 /// What keeps a runnable thread from its CPU at one moment. `T` names another thread.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) enum Blocker<T = u32> {
+pub enum Blocker<T = u32> {
+    /// Another thread has the CPU.
     Thread(T),
-    /// By the index of its source.
+    /// An interrupt has, by the index of its source.
     Interrupt(u32),
+    /// The CPU is idle.
     Idle,
+    /// The CPU, or what it is doing, is not shown.
     #[default]
     Unknown,
+    /// A quota has run out, by its index.
     Quota(QuotaId),
 }
 
 impl<T> Blocker<T> {
+    pub(crate) fn map<U>(self, name: impl FnOnce(T) -> U) -> Blocker<U> {
+        match self {
+            Self::Thread(thread) => Blocker::Thread(name(thread)),
+            Self::Interrupt(source) => Blocker::Interrupt(source),
+            Self::Idle => Blocker::Idle,
+            Self::Unknown => Blocker::Unknown,
+            Self::Quota(quota) => Blocker::Quota(quota),
+        }
+    }
+
     /// `is_own` says whether a thread is of the same subject as the one that waits.
     #[inline(always)]
     pub fn cause(self, is_own: impl FnOnce(T) -> bool) -> Cause {

@@ -8,7 +8,6 @@ use tracemill_model::filter::{ancestors, is_within};
 use super::cause::Cause;
 use super::context::AttributionContext;
 use super::quota::Throttles;
-use crate::sched::state::tool::Remedies;
 
 /// Some threads that a quota may have stopped unseen.
 pub(crate) struct UnseenQuota {
@@ -40,14 +39,6 @@ impl UnseenQuota {
             None => cgroups.iter().any(|path| !is_free(path) && is_suspect(path)),
         };
         is_doubtful.then(|| Self { cgroups: cgroups.into_iter().map(String::from).collect() })
-    }
-
-    /// Why the trace does not show when, and the remedy.
-    pub fn reason(throttles: &Throttles, tool: Remedies) -> String {
-        let unfitted = || {
-            "a cgroup seems throttled, but it does not show when. `tracemill monitor` counts throttling from cpu.stat.".into()
-        };
-        throttles.blind_spot.map_or_else(unfitted, |blind_spot| blind_spot.reason(tool))
     }
 
     /// Whether time with this cause and culprit may really be throttling.

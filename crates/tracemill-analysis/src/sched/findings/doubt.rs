@@ -6,29 +6,35 @@ use tracemill_model::filter::ancestors;
 
 use super::verdict::Case;
 use crate::sched::causes::cause::{Cause, Share};
-use crate::sched::causes::quota::QuotaBlindSpot;
-use crate::sched::causes::unseen_quota::UnseenQuota;
-use crate::sched::state::tool::Remedies;
+use crate::sched::causes::quota::{QuotaBlindSpot, Throttles};
+use crate::sched::state::absence::{Need, Remedy};
+use crate::sched::state::coverage::Coverage;
 
-const SYMBOLS: &str =
-    "copy /proc/kallsyms, as root, from the machine that recorded, and give it with --kallsyms";
 /// No idle CPU takes this long to wake.
-const LONGEST_WAKING_NS: u64 = 10_000_000;
+const MAX_WAKING_NS: u64 = 10_000_000;
 
-impl QuotaBlindSpot {
-    /// Why the trace cannot tell a quota from contention, and the remedy.
-    pub fn reason(self, tool: Remedies) -> String {
-        match self {
-            Self::NoTimers => format!("it has no timer events. {}", tool.for_no_timers()),
-            Self::NoSymbols => format!("its timers have no names. To name them, {SYMBOLS}."),
-            Self::WrongSymbols => {
-                format!("the symbols given do not name its timers. Instead, {SYMBOLS}.")
-            }
-            Self::NoCgroups => format!(
-                "a cgroup has a CPU quota, and the trace has no cgroups. {}",
-                tool.for_no_cgroups()
-            ),
-        }
+/// Why a trace cannot tell a quota from contention.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum QuotaDoubt {
+    /// What it lacks, and its tool's remedy for that.
+    Blind(QuotaBlindSpot, Remedy),
+    EndsMidWait,
+    FewRefills(Remedy),
+    /// `cpu.stat` counts throttling that no timer places.
+    OnlyCounted,
+    /// Some cgroup has a quota, and the waits were for an idle CPU.
+    LooksIdle(Remedy),
+    /// The stalls look like throttling, and no quota fits them.
+    Unfitted,
+}
+
+impl QuotaDoubt {
+    /// For threads under an [`UnseenQuota`](crate::sched::causes::unseen_quota::UnseenQuota).
+    pub fn unseen(throttles: &Throttles, coverage: &Coverage) -> Self {
+        throttles.blind_spot.map_or(Self::Unfitted, |spot| {
+            let need = if spot == QuotaBlindSpot::NoCgroups { Need::Cgroups } else { Need::Timers };
+            Self::Blind(spot, coverage.remedy_for(need))
+        })
     }
 }
 
@@ -55,7 +61,7 @@ impl Case<'_> {
     }
 
     /// Why `top` may really be throttling, and how to find out.
-    pub fn doubt(&self, top: &Share) -> Option<String> {
+    pub fn doubt(&self, top: &Share) -> Option<QuotaDoubt> {
         if !matches!(top.cause, Cause::Neighbour | Cause::Own | Cause::Idle)
             || self.is_surely_free()
         {
@@ -84,26 +90,27 @@ impl Case<'_> {
             return None;
         }
         let is_large = |ns: u64| ns / 2 > self.total(Cause::Throttled) && self.share(ns) > 0.3;
-        let tool = self.coverage.tool;
         let remedy = match self.coverage.is_whole() {
-            true => tool.for_few_periods(self.coverage.duration_ns()),
-            false => format!("Events are missing. {}.", self.coverage.remedy()),
+            true => self.coverage.remedy_for(Need::MorePeriods(self.coverage.duration_ns())),
+            false => self.coverage.remedy(),
         };
-        Some(match self.throttles.blind_spot {
-            Some(blind_spot) => blind_spot.reason(tool),
-            None if is_suspect && undecided > suspect / 2.0 => "it ends in the middle of the wait, before a quota would be refilled. Record for longer.".into(),
-            None if is_suspect => format!("its waits end when a quota is refilled, but too seldom or too unevenly to be sure. {remedy}"),
-            None if self.enclosing().filter_map(|path| self.recorded_ns(path)).any(is_large) => {
-                "cpu.stat says that it was throttled, but no timer shows when. Record for longer.".into()
-            }
-            None if top.cause == Cause::Idle && self.throttles.timers > 0 && self.severity.longest_ns > LONGEST_WAKING_NS => {
-                format!("a cgroup has a CPU quota, and throttling looks the same in this trace. {remedy}")
-            }
-            None if self.unseen_quota.as_ref().is_some_and(|quota| quota.may_explain(top.cause, top.by.as_deref())) => {
-                UnseenQuota::reason(self.throttles, tool)
-            }
-            None => return None,
-        })
+        let unseen = QuotaDoubt::unseen(self.throttles, self.coverage);
+        if self.throttles.blind_spot.is_some() {
+            Some(unseen)
+        } else if is_suspect && undecided > suspect / 2.0 {
+            Some(QuotaDoubt::EndsMidWait)
+        } else if is_suspect {
+            Some(QuotaDoubt::FewRefills(remedy))
+        } else if self.enclosing().filter_map(|path| self.recorded_ns(path)).any(is_large) {
+            Some(QuotaDoubt::OnlyCounted)
+        } else if top.cause == Cause::Idle
+            && self.throttles.timers > 0
+            && self.severity.longest_ns > MAX_WAKING_NS
+        {
+            Some(QuotaDoubt::LooksIdle(remedy))
+        } else {
+            self.unseen_quota.as_ref()?.may_explain(top.cause, top.by.as_deref()).then_some(unseen)
+        }
     }
 
     /// The share of its cgroups' stalls that lasted until a quota's timer fired, and little longer.

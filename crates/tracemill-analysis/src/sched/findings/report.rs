@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use super::finding::SmallWaits;
 use crate::sched::causes::cause::{Cause, Share};
 use crate::sched::causes::quota::{Basis, QuotaFinding};
 use crate::sched::state::coverage::Coverage;
@@ -75,6 +76,8 @@ pub struct Verdict {
     pub evidence: Vec<String>,
     /// What to try next.
     pub next: String,
+    #[serde(skip)]
+    pub(crate) small_waits: Option<SmallWaits>,
 }
 
 /// Where one thread's time went.

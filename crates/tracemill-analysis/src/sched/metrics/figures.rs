@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use rustc_hash::FxHashMap;
 use serde::Serialize;
-use tracemill_model::Losses;
 use tracemill_model::filter::{ancestors, is_within};
+use tracemill_model::{Context, Losses};
 
-use super::queues::{Blocker, CgroupKey};
+use super::backend::Round;
 use crate::sched::causes::cause::Cause;
-use crate::sched::state::tracker::{Machine, Tracker};
+use crate::sched::causes::classifier::Blocker;
 use crate::sched::stats::cgroup_names::whole_container;
 
 const BOUNDS: usize = Figures::BOUNDS_NS.len();
@@ -96,41 +96,22 @@ pub struct Culprit {
     weight: f64,
 }
 
-/// What one group did in a round.
+/// What one cgroup did in a round, as in [`CgroupFigures`].
 #[derive(Default)]
-pub(super) struct Tally {
+#[allow(missing_docs)]
+pub struct Tally {
     pub run_ns: u64,
     pub discarded_waits: u64,
-    wait_ns: u64,
-    buckets: [u64; BOUNDS + 1],
+    pub wait_ns: u64,
+    pub buckets: [u64; BOUNDS + 1],
 }
 
 impl Tally {
     #[inline(always)]
-    pub fn add_wait(&mut self, length_ns: u64) {
+    pub(super) fn add_wait(&mut self, length_ns: u64) {
         self.wait_ns = self.wait_ns.saturating_add(length_ns);
         self.buckets
             [Figures::BOUNDS_NS.iter().filter(|&&bound_ns| length_ns > bound_ns).count()] += 1;
-    }
-}
-
-/// What happened in a round.
-#[derive(Default)]
-pub(super) struct Sums {
-    pub tallies: FxHashMap<CgroupKey, Tally>,
-    /// The paths of the cgroups whose quotas ran out.
-    pub quotas: Vec<String>,
-    blamed: FxHashMap<(CgroupKey, Blocker), u64>,
-}
-
-impl Sums {
-    #[inline(always)]
-    pub fn blame(&mut self, victim: CgroupKey, blocker: Blocker, ns: u64) {
-        // Unlike `entry`, this is inlined.
-        match self.blamed.get_mut(&(victim, blocker)) {
-            Some(sum) => *sum = sum.saturating_add(ns),
-            None => _ = self.blamed.insert((victim, blocker), ns),
-        }
     }
 }
 
@@ -154,74 +135,67 @@ impl Figures {
     /// Stands for the threads whose cgroups the stream does not name.
     pub const UNKNOWN: &str = "(unknown)";
 
-    pub(super) fn add(&mut self, sums: Sums, tracker: &Tracker, options: &MeterOptions) {
-        let machine = &tracker.machine;
-        let paths = machine.context.cgroup_paths().map(|path| options.label(path));
+    pub(super) fn add(&mut self, round: Round<'_>, options: &MeterOptions) {
+        let Round { counters, context, tallies, blocked, interrupts, quotas } = round;
+        let paths = context.cgroup_paths().map(|path| options.label(path));
         let existing: HashSet<_> = paths.chain([Self::OTHER, Self::UNKNOWN]).collect();
         self.cgroups.retain(|path, _| existing.contains(path.as_str()));
-        self.from_ns = tracker.start_ns.unwrap_or(0);
 
+        let path = |id: u64| context.cgroup_path(id).map(|path| &**path);
         let mut labels = FxHashMap::default();
-        let mut label = |cgroup: CgroupKey| {
-            *labels.entry(cgroup).or_insert_with(|| {
-                cgroup.path(machine).map_or(Self::UNKNOWN, |path| options.label(path))
-            })
+        let mut label = |id: u64| {
+            let label = || path(id).map_or(Self::UNKNOWN, |path| options.label(path));
+            *labels.entry(id).or_insert_with(label)
         };
-        for (cgroup, tally) in sums.tallies {
+        for (cgroup, tally) in tallies {
             self.discarded_waits += tally.discarded_waits;
-            self.row(label(cgroup), machine, options).into_iter().for_each(|row| row.add(&tally));
+            self.row(label(cgroup), context, options).into_iter().for_each(|row| row.add(&tally));
         }
         // The root can have no quota. But with cgroup v1, every thread may seem to be there.
-        let has_cgroups = machine.context.cgroup_paths().any(|path| path != "/");
-        let knows_quotas = |cgroup: CgroupKey| {
-            cgroup.path(machine).is_some_and(|path| {
-                machine.context.quota(path).is_some() || (path == "/" && has_cgroups)
-            })
-        };
-        // A cgroup is not throttled on a CPU that it holds.
-        let is_inside = |holder: CgroupKey, victim: CgroupKey| {
-            let paths = holder.path(machine).zip(victim.path(machine)).filter(|_| has_cgroups);
-            paths.is_some_and(|(holder, victim)| is_within(holder, victim))
-        };
+        let has_cgroups = context.cgroup_paths().any(|path| path != "/");
+        let knows_quotas =
+            |path: &str| context.quota(path).is_some() || (path == "/" && has_cgroups);
         let mut blamed = HashMap::<_, u64>::new();
-        for ((victim, blocker), ns) in sums.blamed.into_iter().filter(|&(_, ns)| ns > 0) {
-            let (cause, by) = match blocker {
-                Blocker::Unknown => (Cause::Unknown, None),
-                Blocker::Quota(index) => (Cause::Throttled, Some(&*sums.quotas[index as usize])),
-                Blocker::Interrupt(source) => {
-                    (Cause::Interrupt, Some(&*machine.tables.interrupts[source as usize]))
+        for (victim, blocker, ns) in blocked.into_iter().filter(|&(.., ns)| ns > 0) {
+            let (own, mut is_inside) = (label(victim), false);
+            let by = match blocker {
+                Blocker::Quota(index) => Some(&*quotas[index as usize]),
+                Blocker::Interrupt(source) => Some(&*interrupts[source as usize]),
+                Blocker::Thread(holder) => {
+                    let paths = path(holder).zip(path(victim)).filter(|_| has_cgroups);
+                    is_inside = paths.is_some_and(|(holder, victim)| is_within(holder, victim));
+                    Some(label(holder))
                 }
-                Blocker::Idle if !knows_quotas(victim) => (Cause::Unknown, None),
-                Blocker::Idle => (Cause::Idle, None),
-                Blocker::Thread(holder) if !knows_quotas(victim) && !is_inside(holder, victim) => {
-                    (Cause::Unknown, Some(label(holder)))
-                }
-                Blocker::Thread(holder) => match label(holder) {
-                    Self::UNKNOWN => (Cause::Neighbour, Some(Self::UNKNOWN)),
-                    own if own == label(victim) => (Cause::Own, None),
-                    other => (Cause::Neighbour, Some(other)),
-                },
+                _ => None,
             };
-            let sum = blamed.entry((label(victim), cause, by)).or_default();
+            let (cause, by) = match blocker.cause(|_| by == Some(own) && own != Self::UNKNOWN) {
+                cause
+                    if cause.may_be_throttling(is_inside)
+                        && !path(victim).is_some_and(knows_quotas) =>
+                {
+                    (Cause::Unknown, by)
+                }
+                cause => (cause, by.filter(|_| cause.has_culprit())),
+            };
+            let sum = blamed.entry((own, cause, by)).or_default();
             *sum = sum.saturating_add(ns);
         }
         for ((victim, cause, by), ns) in blamed {
-            self.row(victim, machine, options).into_iter().for_each(|row| row.blame(cause, by, ns));
+            self.row(victim, context, options).into_iter().for_each(|row| row.blame(cause, by, ns));
         }
         for list in self.cgroups.values_mut().flat_map(|row| [&mut row.culprits, &mut row.held_by])
         {
             rank(list, |by| existing.contains(by));
         }
-        (self.to_ns, self.switches) = (machine.now_ns, tracker.seen.switches);
-        self.missed_switches = tracker.seen.missed_switches;
-        self.uncovered_ns = tracker.uncovered_ns();
+        let (cgroups, discarded_waits) = (std::mem::take(&mut self.cgroups), self.discarded_waits);
+        *self = Self { cgroups, discarded_waits, ..counters };
     }
 
     /// The row in which the cgroup `label` counts, if it is among those chosen.
     fn row(
         &mut self,
         label: &str,
-        machine: &Machine,
+        context: &Context,
         options: &MeterOptions,
     ) -> Option<&mut CgroupFigures> {
         let is_related = |top: &String| {
@@ -235,7 +209,7 @@ impl Figures {
         let label = if is_full { Self::OTHER } else { label };
         if !self.cgroups.contains_key(label) {
             let mut causes = vec![Cause::Unknown, Cause::Interrupt, Cause::Own];
-            if machine.context.quota(label).is_some() {
+            if context.quota(label).is_some() {
                 causes.extend([Cause::Throttled, Cause::Neighbour, Cause::Idle]);
             }
             let causes = causes.into_iter().map(|cause| (cause, 0)).collect();

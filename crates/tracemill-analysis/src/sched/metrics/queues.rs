@@ -4,9 +4,10 @@
 //! change charges the time since the last that many times over. So a wait counts while it lasts,
 //! and a thread that starves shows at once.
 
+use rustc_hash::FxHashMap;
 use tracemill_model::Update;
 
-use super::figures::{Sums, Tally};
+use super::figures::Tally;
 use super::quotas::{Quotas, Stall};
 use crate::sched::causes::classifier::{self, CpuState};
 use crate::sched::decode::event::State;
@@ -15,7 +16,7 @@ use crate::sched::timeline::Current;
 use crate::slot;
 
 /// A stall that has lasted this long is longer than any quota's period, and is told in parts.
-const LONGEST_STALL_NS: u64 = 1_200_000_000;
+const MAX_STALL_NS: u64 = 1_200_000_000;
 
 /// A cgroup by its id. A thread that has yet to show its cgroup by running stands for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -34,18 +35,37 @@ impl CgroupKey {
         }
     }
 
+    pub fn id(self, machine: &Machine) -> u64 {
+        if self.0 & Self::THREAD != 0 { machine[ThreadId(self.0 as u32)].cgroup } else { self.0 }
+    }
+
     pub fn path(self, machine: &Machine) -> Option<&str> {
-        let is_thread = self.0 & Self::THREAD != 0;
-        machine.cgroup_path(if is_thread {
-            machine[ThreadId(self.0 as u32)].cgroup
-        } else {
-            self.0
-        })
+        machine.cgroup_path(self.id(machine))
     }
 }
 
 /// A quota is known by its index in [`Sums::quotas`].
 pub(super) type Blocker = classifier::Blocker<CgroupKey>;
+
+/// What happened in a round.
+#[derive(Default)]
+pub(super) struct Sums {
+    pub tallies: FxHashMap<CgroupKey, Tally>,
+    /// The paths of the cgroups whose quotas ran out.
+    pub quotas: Vec<String>,
+    pub blamed: FxHashMap<(CgroupKey, Blocker), u64>,
+}
+
+impl Sums {
+    #[inline(always)]
+    pub fn blame(&mut self, victim: CgroupKey, blocker: Blocker, ns: u64) {
+        // Unlike `entry`, this is inlined.
+        match self.blamed.get_mut(&(victim, blocker)) {
+            Some(sum) => *sum = sum.saturating_add(ns),
+            None => _ = self.blamed.insert((victim, blocker), ns),
+        }
+    }
+}
 
 /// The part of a stall that one blocker accounts for.
 #[derive(Clone, Copy, Debug)]
@@ -111,7 +131,7 @@ impl Queues {
             self.restart(cpu, |queue| {
                 end == RoundEnd::Last
                     || Some(queue.cgroup) == holder
-                    || machine.now_ns - queue.since_ns > LONGEST_STALL_NS
+                    || machine.now_ns - queue.since_ns > MAX_STALL_NS
             });
         }
         if end != RoundEnd::Overdue {

@@ -15,8 +15,7 @@ use rustc_hash::FxHashMap;
 use tracemill_model::Update;
 use tracemill_model::filter::{ancestors, is_within};
 
-use super::figures::Sums;
-use super::queues::{Blocker, CgroupKey, Charge};
+use super::queues::{Blocker, CgroupKey, Charge, Sums};
 use crate::sched::state::tracker::Machine;
 
 /// Shorter stalls are many, and hold next to none of the throttling.

@@ -1,14 +1,12 @@
 //! How far a trace supports the figures that are worked out from it.
 
 use serde::Serialize;
+use tracemill_model::dialect::Tool;
 use tracemill_model::filter::Window;
-use tracemill_model::words::{counted, duration, grouped, percent};
 use tracemill_model::{Error, Losses, Result, TraceInfo, View};
 
-use super::tool::{Remedies, Tool};
+use super::absence::{Absence, Need, NoSwitches, Outside, Reason, Remedy};
 use super::tracker::Tracker;
-use crate::sched::decode::dialect::Limits;
-use crate::sched::stats::table::Totals;
 
 /// If this many switches, and this share of them, are missing with no loss recorded, the rest are
 /// a sample and not a record.
@@ -54,7 +52,7 @@ pub struct Coverage {
     #[serde(skip)]
     pub(crate) is_cut_by_window: bool,
     #[serde(skip)]
-    pub(crate) tool: Remedies,
+    tool: Tool,
 }
 
 /// For each figure that a trace cannot support, the reason.
@@ -84,68 +82,39 @@ impl Absent {
         self.wakeup_waits.as_ref().or(self.preemption_waits.as_ref())
     }
 
+    pub(crate) fn require_waits(&self) -> Result<()> {
+        let error = |reason| Error::Unanswerable(format!("waits cannot be measured: {reason}"));
+        self.waits().map(error).map_or(Ok(()), Err)
+    }
+
     pub(crate) fn new(tracker: &Tracker, info: &TraceInfo) -> Self {
-        let (seen, view, tool) = (&tracker.seen, &info.view, Remedies(info.tool));
-        let limits = tracker.machine.tables.limits;
-        let remedy = |problem: &str| Some(format!("{problem}. {}", tool.for_partial_view()));
-        let only = match view {
-            View::Cgroups => "only a cgroup was recorded",
-            _ => "only some threads were recorded",
-        };
+        let (seen, view, limits) = (&tracker.seen, &info.view, tracker.machine.tables.limits);
+        let needs = |absence, need| Some(Reason(absence, Some(Remedy(info.tool, need))));
+        let partial = |absence| needs(absence, Need::WholeMachine);
+        let others = |lacks| partial(Absence::Others { is_cgroup: *view == View::Cgroups, lacks });
         let missed = seen.missed_switches as f64 / seen.switches.max(1) as f64;
-        let mut absent = Self::default();
+        let [mut runs, mut waits, mut wakeups, mut idle] = [None; 4];
         if *view == View::Filtered {
-            let problem = "it holds only the events that met a condition, so any switch or wakeup \
-                           may be missing. Use the trace that it was converted from";
-            absent.run_time = Some(problem.into());
+            runs = Some(Reason(Absence::Filtered, None));
         } else if seen.switches == 0 {
-            absent.idle_time = remedy(only);
-            absent.wakeup_waits =
-                remedy(&format!("{only}, so the wakeups from outside are missing"));
-            if seen.switch_ins == 0 {
-                absent.run_time =
-                    remedy(&format!("{only}, so the switches in from outside are missing"));
-            }
+            (idle, wakeups) = (others(None), others(Some(Outside::Wakeups)));
+            runs = others(Some(Outside::SwitchesIn)).filter(|_| seen.switch_ins == 0);
         } else if seen.missed_switches >= PATCHY.0 && missed >= PATCHY.1 {
-            absent.run_time = remedy(&format!(
-                "{} switches ({}) are missing though no loss is recorded, as when only some \
-                 threads or a cgroup are recorded, or the events are filtered",
-                grouped(seen.missed_switches),
-                percent(missed, 0)
-            ));
+            runs = partial(Absence::Switches(seen.missed_switches, missed));
         } else if let View::Cpus(_) = view {
-            absent.wakeup_waits = remedy(
-                "only some CPUs were recorded, so a thread may have been woken, or have run, on another",
-            );
-            absent.preemption_waits = absent.wakeup_waits.clone();
+            waits = partial(Absence::SomeCpus);
         } else if let Some(cpu) = missing_cpu(tracker, info) {
-            absent.wakeup_waits = remedy(&format!(
-                "threads were queued on CPU {cpu}, which has no events: its stream is missing, or \
-                 only some CPUs were recorded"
-            ));
-            absent.preemption_waits = absent.wakeup_waits.clone();
+            waits = partial(Absence::Cpu(cpu));
         } else if seen.wakeups == 0 && seen.missed_wakeups > 0 {
-            absent.wakeup_waits =
-                Some(format!("no wakeups were recorded. {}", tool.for_no_wakeups()));
+            wakeups = needs(Absence::Wakeups, Need::Wakeups);
         }
-        if absent.run_time.is_some() {
-            for other in
-                [&mut absent.wakeup_waits, &mut absent.preemption_waits, &mut absent.idle_time]
-            {
-                other.clone_from(&absent.run_time);
-            }
-        }
-        if let Some(Limits { waits, .. }) = limits {
-            (absent.wakeup_waits, absent.preemption_waits) =
-                (Some(waits.into()), Some(waits.into()));
-        }
-        if seen.interrupts == 0 || absent.idle_time.is_some() {
-            let remedy =
-                limits.map_or_else(|| tool.for_no_interrupts(), |limits| limits.interrupts.into());
-            absent.interrupt_time =
-                absent.idle_time.clone().or(Some(format!("no interrupts were recorded. {remedy}")));
-        }
-        absent
+        let declared = limits.map(|limits| Reason(Absence::Declared(limits.waits), None));
+        let (waits, idle) = (declared.or(runs).or(waits), runs.or(idle));
+        let need = limits.map_or(Need::Interrupts, |limits| Need::Declared(limits.interrupts));
+        let interrupts = idle.or(needs(Absence::Interrupts, need).filter(|_| seen.interrupts == 0));
+        let [run_time, wakeup_waits, preemption_waits, idle_time, interrupt_time] =
+            [runs, waits.or(wakeups), waits, idle, interrupts].map(|why| Some(why?.to_string()));
+        Self { run_time, wakeup_waits, preemption_waits, idle_time, interrupt_time }
     }
 }
 
@@ -190,17 +159,17 @@ impl Coverage {
                 .map(|end_ns| end_ns + 1),
             has_every_cpu: !lacks_a_cpu && !matches!(info.view, View::Cpus(_)),
             is_cut_by_window: false,
-            tool: Remedies(info.tool),
+            tool: info.tool,
         };
         if hidden_ns > 0 && coverage.covered == 0.0 {
-            let reason = format!("events are missing all through it. {}", coverage.remedy());
+            let reason = Reason(Absence::Everything, Some(coverage.remedy()));
             let Absent { run_time, wakeup_waits, preemption_waits, idle_time, interrupt_time } =
                 &mut coverage.absent;
             // Runs on the other CPUs are still known.
             let has_runs = tracker.seen.ran_until_ns > from_ns;
             let of_runs = [run_time, idle_time, interrupt_time].into_iter().filter(|_| !has_runs);
             for figure in of_runs.chain([wakeup_waits, preemption_waits]) {
-                figure.get_or_insert_with(|| reason.clone());
+                figure.get_or_insert_with(|| reason.to_string());
             }
         }
         coverage
@@ -216,45 +185,18 @@ impl Coverage {
             && self.missed_switches == 0
     }
 
-    /// The run time in `totals`. A thread whose runs are all hidden has not run for 0 ns.
-    pub(crate) fn run_ns(&self, totals: &Totals) -> Option<u64> {
-        let is_known = totals.run_ns > 0 || (totals.switches == 0 && self.hidden_ns == 0);
-        (self.absent.run_time.is_none() && is_known).then_some(totals.run_ns)
-    }
-
     /// What to do about the events that are missing.
-    pub(crate) fn remedy(&self) -> String {
-        match self.whole_from_ns {
-            _ if !self.complete => "Use a whole copy of the trace, or record again".into(),
-            Some(from_ns) => format!("Only its start is missing: add --from {from_ns}ns"),
-            None if self.losses.is_empty() => {
-                format!(
-                    "If its files were cut, use a whole copy. {}",
-                    self.tool.for_partial_view().replace("Record", "Otherwise record")
-                )
-            }
-            None => self.tool.for_lost_events(),
-        }
+    pub(crate) fn remedy(&self) -> Remedy {
+        self.remedy_for(match self.whole_from_ns {
+            _ if !self.complete => Need::WholeCopy,
+            Some(from_ns) => Need::LaterStart(from_ns),
+            None if self.losses.is_empty() => Need::WholeCopyOrMachine,
+            None => Need::LargerBuffers,
+        })
     }
 
-    /// What a table of waits lacks besides the recorded losses, a phrase each.
-    pub fn omissions(&self, discarded_waits: u64) -> Vec<String> {
-        let (missed, unshown) = (self.missed_switches, self.unshown_cpus as u64);
-        let switches = if missed == 1 { "switch is" } else { "switches are" };
-        let all = [
-            (
-                discarded_waits,
-                format!("left out {} of unknown length", counted(discarded_waits, "wait")),
-            ),
-            (missed, format!("{} {switches} missing though no loss is recorded", grouped(missed))),
-            (
-                u64::from(self.losses.is_empty()) * self.hidden_ns,
-                format!("events are missing for {}", duration(self.hidden_ns)),
-            ),
-            (unshown, format!("the trace never shows who ran on {}", counted(unshown, "CPU"))),
-        ];
-        let phrases = all.into_iter().filter(|&(count, _)| count > 0).map(|(_, phrase)| phrase);
-        phrases.chain(self.inactive.iter().map(|value| format!("{value} never ran"))).collect()
+    pub(crate) fn remedy_for(&self, need: Need) -> Remedy {
+        Remedy(self.tool, need)
     }
 
     /// Fails if the trace does not say where its threads ran.
@@ -279,27 +221,18 @@ impl Coverage {
 pub(crate) fn no_switches(infos: &[TraceInfo], window: Window, tracker: &Tracker) -> Error {
     let paths: Vec<_> = infos.iter().map(|info| info.path.as_str()).collect();
     let problem = if infos.iter().any(|info| !info.undescribed_types.is_empty()) {
-        "its tracepoint formats are missing, so its events cannot be decoded. Give another \
-         recording of the same events from the same boot, with --formats-from OTHER.data"
-            .into()
+        NoSwitches::NoFormats
     } else if infos.iter().all(|info| info.clock.frequency_hz == 0) {
-        let remedy = match infos.iter().all(|info| info.tool == Tool::TraceCmd) {
-            true => ". Record again with a clock that counts nanoseconds: trace-cmd record -C mono",
-            false => "",
-        };
-        format!("its events have no times, since no clock of its counts at a known rate{remedy}")
+        NoSwitches::NoClock { is_trace_cmd: infos.iter().all(|info| info.tool == Tool::TraceCmd) }
     } else if infos.iter().any(|info| !info.damage.is_empty()) {
-        "the part of it that is intact has no context switches".into()
+        NoSwitches::Damaged
     } else if window.to_ns < u64::MAX {
-        "it has no context switches before --to".into()
+        NoSwitches::NoneInWindow
     } else if tracker.is_watched {
-        "none of its threads got or left a CPU while it was recorded. Record for longer".into()
+        NoSwitches::Quiet
     } else {
         let kernels = infos.iter().find(|info| info.view != View::Program);
-        format!(
-            "it has no scheduler events (sched:sched_switch, with its fields and CPU). {}",
-            Remedies(kernels.map_or(Tool::Other, |info| info.tool)).for_no_switches()
-        )
+        NoSwitches::NotRecorded(kernels.map_or(Tool::Other, |info| info.tool))
     };
-    Error::invalid(paths.join(", "), problem)
+    Error::invalid(paths.join(", "), problem.to_string())
 }

@@ -3,6 +3,7 @@
 use tracemill_model::filter::{Identity, Selection, Subject};
 use tracemill_model::{Error, Result, TraceInfo};
 
+use super::absence::Need;
 use super::coverage::Coverage;
 use super::tracker::{Cpu, Machine};
 
@@ -13,7 +14,7 @@ pub(crate) fn resolve(
     coverage: &Coverage,
 ) -> Result<Subject> {
     if !subject.cgroups.is_empty() && !known(machine).any(|who| who.cgroup.is_some()) {
-        let remedy = coverage.tool.for_no_cgroups();
+        let remedy = coverage.remedy_for(Need::Cgroups);
         return Err(Error::Unanswerable(format!(
             "this trace has no cgroups to choose from. {remedy}"
         )));

@@ -6,14 +6,14 @@ use std::str::FromStr;
 
 use serde::Serialize;
 use tracemill_model::filter::{Identity, Selection, Subject, parse_duration};
-use tracemill_model::words::{counted, duration};
-use tracemill_model::{Error, Result, Trace};
+use tracemill_model::{Error, Losses, Result, Trace};
 
 use super::counterparts::Pairing;
 use super::grouping;
 use super::grouping::{Group, identity, text};
 use super::latency::{LatencyOptions, LatencyRow};
 use super::table::ThreadStats;
+use crate::sched::state::absence::Remedy;
 use crate::sched::state::coverage::Coverage;
 use crate::sched::state::driver::Driver;
 use crate::sched::state::tracker::{Machine, ThreadId};
@@ -154,6 +154,27 @@ pub struct Finding {
     pub status: Status,
 }
 
+/// Why a trace cannot show a pass.
+pub(crate) enum Doubt<'a> {
+    NoWaits(&'a str),
+    Lost(&'a Losses, Remedy),
+    /// Events are missing for this long, though no loss is recorded.
+    Hidden(u64, Remedy),
+    CutWait(u64),
+    Damaged,
+    Discarded(u64),
+    TooFew {
+        waits: u64,
+        needed: u64,
+    },
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Role {
+    Trace,
+    Baseline,
+}
+
 /// One trace's waits.
 struct Reading<'a> {
     stats: ThreadStats<'a>,
@@ -187,7 +208,7 @@ impl Check {
         let reading = Reading::of(trace, &options.selection)?;
         let (entities, subject) = (&reading.stats.entities, &options.selection.subject);
         let chosen = grouping::choose(&reading.machine, entities, subject, &reading.coverage)?;
-        let figures = reading.figures(&chosen, options.min_waits, "the trace");
+        let figures = reading.figures(&chosen, options.min_waits, Role::Trace);
         let mut checks: Vec<_> = options
             .limits
             .iter()
@@ -238,9 +259,8 @@ impl<'a> Reading<'a> {
         let (ours, min_waits) = (self.identities(), options.min_waits);
         let pairing = Pairing::of(chosen, subject, &ours, &good.identities());
         let findings = |after: &[usize], before: &[usize]| {
-            let what = "the baseline, for threads of the same cgroup and name,";
-            let before = good.figures(before, min_waits, what);
-            let mut after = self.figures(after, min_waits, "the trace");
+            let before = good.figures(before, min_waits, Role::Baseline);
+            let mut after = self.figures(after, min_waits, Role::Trace);
             after.doubts.extend_from_slice(&before.doubts);
             let findings = [Metric::Mean, Metric::P99].map(|metric| {
                 let baseline_ns = before.value(metric);
@@ -279,8 +299,8 @@ impl<'a> Reading<'a> {
         .collect()
     }
 
-    /// `entities` is in order. `what` is what to call the trace.
-    fn figures(&self, entities: &[usize], min_waits: u64, what: &str) -> Figures {
+    /// `entities` is in order.
+    fn figures(&self, entities: &[usize], min_waits: u64, role: Role) -> Figures {
         let totals = self.stats.sum(entities);
         let Coverage { absent, losses, complete, hidden_ns, .. } = &self.coverage;
         let row =
@@ -292,29 +312,21 @@ impl<'a> Reading<'a> {
             .fold((0, 0u64), |(most, sum), ns| (ns.max(most), sum.saturating_add(ns)));
 
         let (waits, discarded) = (row.waits.unwrap_or(0), row.discarded_waits);
-        let remedy = self.coverage.remedy();
+        let (remedy, needed) = (self.coverage.remedy(), min_waits.max(1));
         let doubts = [
-            absent.waits().map(|reason| format!("{what} cannot show waits: {reason}")),
-            (!losses.is_empty()).then(|| format!("{what} has {losses}. {remedy}")),
-            (losses.is_empty() && *hidden_ns > 0).then(|| {
-                let hidden = duration(*hidden_ns);
-                format!("{what} lacks events for {hidden}, though no loss is recorded. {remedy}")
-            }),
+            absent.waits().map(|reason| Doubt::NoWaits(reason)),
+            (!losses.is_empty()).then_some(Doubt::Lost(losses, remedy)),
+            (losses.is_empty() && *hidden_ns > 0).then_some(Doubt::Hidden(*hidden_ns, remedy)),
             // A thread that is starved to the end is in no percentile, and must not make a pass.
             (cut_ns.0 > row.max_ns.unwrap_or(0).max(STARVED_NS))
-                .then(|| format!("{what} cuts off a wait of at least {}", duration(cut_ns.0))),
-            (!complete).then(|| format!("{what} is damaged")),
+                .then_some(Doubt::CutWait(cut_ns.0)),
+            (!complete).then_some(Doubt::Damaged),
             (losses.is_empty() && discarded as f64 > MAX_DISCARDED * waits as f64)
-                .then(|| format!("{what} has {} of unknown length", counted(discarded, "wait"))),
-            row.waits.filter(|&waits| waits < min_waits.max(1)).map(|waits| {
-                format!(
-                    "{what} has {}, and at least {} are needed",
-                    counted(waits, "wait"),
-                    min_waits.max(1)
-                )
-            }),
+                .then_some(Doubt::Discarded(discarded)),
+            row.waits.filter(|&waits| waits < needed).map(|waits| Doubt::TooFew { waits, needed }),
         ];
-        Figures { row, cut_ns, doubts: doubts.into_iter().flatten().collect() }
+        let doubts = doubts.iter().flatten().map(|doubt| doubt.sentence(role)).collect();
+        Figures { row, cut_ns, doubts }
     }
 }
 

@@ -5,6 +5,7 @@ use tracemill_model::filter::{Identity, Subject};
 use tracemill_model::{Error, Result};
 
 use super::table::{Entity, EntityKey};
+use crate::sched::state::absence::Need;
 use crate::sched::state::coverage::Coverage;
 use crate::sched::state::selection;
 use crate::sched::state::tracker::{Machine, ThreadId};
@@ -107,7 +108,7 @@ pub(crate) fn groups<'a>(
     if by == GroupBy::Cgroup && machine.threads.iter().all(|thread| thread.cgroup == 0) {
         return Err(Error::Unanswerable(format!(
             "this trace has no cgroups to group by. {}",
-            coverage.tool.for_no_cgroups()
+            coverage.remedy_for(Need::Cgroups)
         )));
     }
     let key = move |&entity: &usize| {

@@ -236,7 +236,7 @@ impl LatencyRow {
         let quantiles = quantiles.map(|both| both.map(|ns| ns.min(totals.max_ns)));
         Self {
             group,
-            run_ns: coverage.run_ns(totals),
+            run_ns: totals.known_run_ns(coverage),
             switches: totals.switches,
             waits: all.map(|all| all.count),
             wait_ns: all.map(|all| all.total_ns),

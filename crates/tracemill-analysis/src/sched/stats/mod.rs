@@ -5,6 +5,7 @@ pub mod cgroup_names;
 pub mod check;
 pub mod counterparts;
 pub mod grouping;
+pub mod inline;
 pub mod latency;
 pub mod run_summary;
 pub mod script;

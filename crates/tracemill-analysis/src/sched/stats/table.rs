@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 use tracemill_model::filter::{Selection, Window};
 
 use crate::histogram::Histogram;
+use crate::sched::state::coverage::Coverage;
 use crate::sched::state::tracker::{Machine, Observer, Run, Switch, ThreadId, Wait, WaitKind};
 use crate::slot;
 
@@ -41,6 +42,12 @@ pub(crate) struct Totals {
 }
 
 impl Totals {
+    /// The run time. A thread whose runs are all hidden has not run for 0 ns.
+    pub fn known_run_ns(&self, coverage: &Coverage) -> Option<u64> {
+        let is_known = self.run_ns > 0 || (self.switches == 0 && coverage.hidden_ns == 0);
+        (coverage.absent.run_time.is_none() && is_known).then_some(self.run_ns)
+    }
+
     pub fn merge(&mut self, other: &Self) {
         if other.all_waits().count > 0 {
             self.note_longest(other.max_ns, other.max_at_ns);

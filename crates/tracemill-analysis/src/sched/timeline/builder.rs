@@ -165,7 +165,8 @@ impl Observer for TimelineBuilder<'_> {
         if self.keeps_sleeps {
             let (is_uninterruptible, waker) =
                 (state == State::Uninterruptible, machine[thread].waker());
-            let sleep = Sleep { start_ns, end_ns, is_uninterruptible, waker, stack: None };
+            let stack = machine[thread].stack.map(|stack| usize::from(stack) as u32);
+            let sleep = Sleep { start_ns, end_ns, is_uninterruptible, waker, stack };
             self.timeline.sleep(entity as u32, sleep);
         }
     }

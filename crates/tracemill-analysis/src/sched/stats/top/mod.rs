@@ -149,8 +149,10 @@ impl Top {
             let stretches = members.iter().map(|&entity| stretches[entity]);
             let stretches = stretches.fold(Stretches::default(), Stretches::and);
             let cpu = group.cpu.map(|cpu| cpus[cpu as usize]);
-            let (run_ns, of_ns) =
-                (coverage.run_ns(&totals), known(&absent.idle_time, cpu.unwrap_or(all).known_ns));
+            let (run_ns, of_ns) = (
+                totals.known_run_ns(&coverage),
+                known(&absent.idle_time, cpu.unwrap_or(all).known_ns),
+            );
             TopRow {
                 group,
                 run_ns,

@@ -2,12 +2,12 @@
 
 use tracemill_model::{Batch, Event, Item, Result, TraceInfo, View, until_nul};
 
-use super::driver::Driver;
-use super::tracker::{Machine, Observer, Run, Switch, ThreadId, Wait, WaitKind};
+use super::grouping::{Group, text};
 use crate::sched::decode::decoder::Extras;
 use crate::sched::decode::dialect::id;
 use crate::sched::decode::event::State;
-use crate::sched::stats::grouping::Group;
+use crate::sched::state::driver::Driver;
+use crate::sched::state::tracker::{Machine, Observer, Run, Switch, ThreadId, Wait, WaitKind};
 use crate::slot;
 
 /// Something that the latest item has shown. It is the same in every format.
@@ -170,7 +170,7 @@ impl SchedTracker {
             let process = who.pid.and_then(|pid| machine.process_name(pid));
             ThreadInfo {
                 who: Group::of_thread(who),
-                process: process.map(crate::sched::stats::grouping::text),
+                process: process.map(text),
                 succeeded: (machine.owner(thread.tid) != Some(id))
                     .then_some((thread.since_ns, thread.cpu)),
             }

@@ -1,0 +1,8 @@
+//! The sentences for what the other stages find, for every interface alike. Each file holds only
+//! `impl` blocks for those stages' types.
+
+mod absence;
+mod advice;
+mod doubt;
+mod remedy;
+mod verdict;
