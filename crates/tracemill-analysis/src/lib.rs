@@ -29,7 +29,20 @@ pub mod followers {
 #[inline(always)]
 fn slot<T: Default>(list: &mut Vec<T>, index: usize) -> &mut T {
     if index >= list.len() {
-        list.resize_with(index + 1, T::default);
+        lengthen(list, index + 1);
     }
     &mut list[index]
+}
+
+#[cold]
+fn lengthen<T: Default>(list: &mut Vec<T>, length: usize) {
+    reserve(list, length.saturating_sub(list.len()));
+    list.resize_with(length, T::default);
+}
+
+/// Grows `list` by an eighth where `Vec` would double it, since `ulimit -v` counts the spare room.
+fn reserve<T>(list: &mut Vec<T>, more: usize) {
+    if list.capacity() - list.len() < more {
+        list.reserve_exact(more.max(list.len() / 8).max(16));
+    }
 }

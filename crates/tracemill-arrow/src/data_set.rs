@@ -62,7 +62,7 @@ impl DataSet {
             Ok((waits, self.pauses(folder, &mut again, &origins)?))
         };
         let mut events = || write_events(folder, trace, &mut sieve, &origins);
-        let (tallies, derived) = match is_wide {
+        let (tallies, derived) = match is_wide || has_memory_limit() {
             true => (Ok(events()?), derive()),
             false => tracemill_model::side_by_side(events, derive),
         };
@@ -119,6 +119,14 @@ impl DataSet {
             Ok(pauses.caveats)
         })
     }
+}
+
+/// Under `ulimit -v`, the two readings take turns too.
+fn has_memory_limit() -> bool {
+    #[cfg(target_os = "linux")]
+    return rustix::process::getrlimit(rustix::process::Resource::As).current.is_some();
+    #[cfg(not(target_os = "linux"))]
+    false
 }
 
 /// Lets `write` have a report, or says why the trace supports none.

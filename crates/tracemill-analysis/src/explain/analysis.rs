@@ -29,6 +29,8 @@ use crate::sched::timeline::replay::Exit;
 
 /// Time that is not covered looks like time with no waiting.
 const MIN_COVERED_FOR_A_CHANGE: f64 = 0.95;
+/// With no subject, no more are listed for exhibits.
+const MAX_THREADS_OF_A_VICTIM: usize = 100;
 
 pub(crate) struct Analysis<'a> {
     pub builder: TimelineBuilder<'a>,
@@ -208,18 +210,21 @@ impl<'a> Analysis<'a> {
     }
 
     fn by_thread(&self, group: &ThreadGroup) -> Vec<ThreadTime> {
-        let mut threads = BTreeMap::<_, TimeSplit>::new();
-        for &entity in &group.entities {
-            let time = threads.entry(self.builder.stats.entities[entity].key.thread).or_default();
-            *time = [*time, self.builder.times[entity].time].into_iter().sum();
+        let TimelineBuilder { stats, times, .. } = &self.builder;
+        let thread = |entity: usize| stats.entities[entity].key.thread;
+        let mut entities = group.entities.clone();
+        entities.sort_by_key(|&entity| thread(entity));
+        let time = |own: &[usize]| own.iter().map(|&entity| times[entity].time).sum::<TimeSplit>();
+        let mut threads: Vec<_> = entities.chunk_by(|&a, &b| thread(a) == thread(b)).collect();
+        threads.sort_by_cached_key(|own| Reverse(time(own).waiting_ns));
+        if stats.selection.subject.is_everyone() {
+            threads.truncate(MAX_THREADS_OF_A_VICTIM);
         }
-        let thread = |(thread, time)| ThreadTime {
-            group: Group::of_thread(self.machine.identity(thread)),
-            time,
+        let row = |own: &[usize]| ThreadTime {
+            group: Group::of_thread(self.machine.identity(thread(own[0]))),
+            time: time(own),
         };
-        let mut threads: Vec<_> = threads.into_iter().map(thread).collect();
-        threads.sort_by_key(|thread| Reverse(thread.time.waiting_ns));
-        threads
+        threads.into_iter().map(row).collect()
     }
 
     fn wakers(&self, breakdown: &WaitBreakdown) -> Vec<Waker> {

@@ -81,7 +81,8 @@ impl Explanation {
         Self::read(trace, baseline, options, None)
     }
 
-    /// The same, with what it takes to draw it. Every victim's stalls then have their causes.
+    /// The same, with what it takes to draw it. Every victim's stalls then have their causes, and
+    /// it lists the 100 threads that waited most.
     pub fn with_exhibits(
         trace: &mut Trace,
         baseline: Option<&mut Trace>,
@@ -139,8 +140,9 @@ impl Explanation {
             compare(&mut victims, &counterparts, baseline, &options.symbols)?;
         }
 
-        let victims: Vec<_> = victims.into_iter().map(|(victim, _)| victim).collect();
-        let Some(victim) = victims.first().cloned() else {
+        let mut victims: Vec<_> = victims.into_iter().map(|(victim, _)| victim).collect();
+        let first = if subject.is_everyone() { victims.first().cloned() } else { victims.pop() };
+        let Some(victim) = first else {
             return Err(Error::Unanswerable("no thread but the idle task is in the trace".into()));
         };
         Ok(Self {

@@ -95,7 +95,8 @@ impl WaitsScope {
 impl<'a> Waits<'a> {
     /// Reads `trace` from its start. It fails, with the reason, if the trace cannot show waits.
     pub fn of(trace: &mut Trace, selection: &'a Selection, symbols: &Symbols) -> Result<Self> {
-        let analysis = Analysis::read(trace, selection, false)?;
+        let mut analysis = Analysis::read(trace, selection, false)?;
+        analysis.builder.times = Vec::new();
         analysis.coverage.absent.require_waits()?;
         let blockers = analysis.blockers();
         let chosen = match selection.subject.is_everyone() {
@@ -107,6 +108,8 @@ impl<'a> Waits<'a> {
             chosen.iter().map(|of| UnseenQuota::over(&context, &of.entities)).collect();
         let threads = context.blockers.everyone().map(Group::of_thread).collect();
         let causes = WaitCauses::new(context);
+        // Every thread now has its name in `threads`.
+        analysis.machine.context = Default::default();
         Ok(Self { analysis, causes, threads, unseen_quotas })
     }
 

@@ -5,7 +5,7 @@ use std::fs;
 use std::io::Read;
 use std::process::{Command, Stdio};
 
-use tracemill_testkit::{Options, Simulation};
+use tracemill_testkit::{Options, Simulation, State};
 
 use crate::support::{Run, Scratch, confined, shop};
 
@@ -90,4 +90,27 @@ fn under_ulimit_v_no_thread_reserves_a_heap() {
     let reserved = maps.lines().filter_map(|line| line.split_once(" ---p ")?.0.split_once('-'));
     let reserved: u64 = reserved.map(|(start, end)| address(end) - address(start)).sum();
     assert!(reserved < 32 << 20, "{maps}");
+}
+
+#[test]
+fn three_hundred_thousand_short_processes() {
+    let scratch = Scratch::empty();
+    let file = fs::File::create(scratch.path("perf.data")).unwrap();
+    let mut t = Options::new().cpus(1).record_to(file);
+    t.thread(10, "make").cgroup("/build").running_on(0);
+    for (tid, at_ns) in (100..300_100).zip((1_000_000_000..).step_by(100_000)) {
+        t.at(at_ns).fork(10, tid).wakeup_new(tid);
+        t.at(at_ns + 20_000).switch(10, State::Preempted, tid).exec(tid, "/bin/cc");
+        t.at(at_ns + 60_000).exit(tid).switch(tid, State::Dead, 10);
+        if tid % 1000 == 0 {
+            t.finished_round();
+        }
+    }
+    t.finish().unwrap();
+    let limited = |command: &str| scratch.shell(&format!("ulimit -v 262144; tracemill {command}"));
+    let run = |command| limited(command).ok();
+    assert!(run("explain").contains("300,001 threads"));
+    run("explain --cgroup /build");
+    run("report -o -");
+    limited("convert -f parquet -o tables").ends(0, &["written"]);
 }

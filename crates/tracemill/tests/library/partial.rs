@@ -233,12 +233,17 @@ fn with_a_short_stream(packet: [u8; 2], second: [u8; 4]) -> Latency {
         r#"typealias integer { size = 8; } := u8; trace { byte_order = le; };
         env { domain = "kernel"; }; clock { name = c; freq = 100; };
         typealias integer { size = 8; map = clock.c.value; } := time;
-        stream { packet.context := struct { time timestamp_begin; time timestamp_end; u8 packet_size; u8 cpu_id; };
+        typealias integer { size = 64; map = clock.c.value; } := whole;
+        stream { packet.context := struct { whole timestamp_begin; time timestamp_end; u8 packet_size; u8 cpu_id; };
                  event.header := struct { time timestamp; }; };
         event { name = sched_switch; fields := struct { u8 prev_tid; u8 prev_state; u8 next_tid; }; };"#,
     );
-    let first = [0, 200, 128, 0, 1, 10, 0, 11, 150, 11, 0, 30, 190, 30, 0, 10];
-    let ctf = ctf.with("cpu0", first).with("cpu1", [&packet[..], &[64, 1], &second].concat());
+    let stream = |[begin, end]: [u8; 2], cpu: u8, events: &[u8]| {
+        let bits = 8 * (11 + events.len() as u8);
+        [&u64::from(begin).to_le_bytes()[..], &[end, bits, cpu], events].concat()
+    };
+    let first = stream([0, 200], 0, &[1, 10, 0, 11, 150, 11, 0, 30, 190, 30, 0, 10]);
+    let ctf = ctf.with("cpu0", first).with("cpu1", stream(packet, 1, &second));
     Latency::of(&mut ctf.open(), &LatencyOptions::default()).unwrap()
 }
 

@@ -175,6 +175,7 @@ impl SharedTables {
     /// Moves the new entries to the end of `tables`, which has all the earlier ones.
     pub fn move_to(&self, tables: &mut Tables) {
         let Pending { entries, taken, replacements, .. } = &mut *self.lock();
+        crate::reserve(&mut tables.tasks, entries.tasks.len());
         tables.tasks.append(&mut entries.tasks);
         for (index, task) in replacements.drain(..) {
             tables.tasks[index.index()] = task;

@@ -15,8 +15,10 @@ use super::selection;
 use super::tracker::{Machine, Observer, Tracker};
 use crate::sched::decode::decoder::{Decoder, Extras};
 use crate::sched::decode::dialect::{EventDecoder, shows_births};
-use crate::sched::decode::event::{EventKind, MAX_CPUS, SchedEvent};
+use crate::sched::decode::event::{EventKind, MAX_CPUS, SchedEvent, State};
 use crate::sched::decode::tables::SharedTables;
+
+const SPARE_TASKS: usize = 1 << 15;
 
 pub(crate) struct Driver {
     pub tracker: Tracker,
@@ -36,6 +38,8 @@ pub(crate) struct Driver {
     is_past_window: bool,
     /// How many event types have been looked at for births.
     types: usize,
+    /// How many task infos there were when the interners were last trimmed, and last checked.
+    task_counts: (usize, usize),
 }
 
 impl Driver {
@@ -61,6 +65,7 @@ impl Driver {
             between_ns,
             is_past_window,
             types: 0,
+            task_counts: (0, 0),
         }
     }
 
@@ -82,6 +87,7 @@ impl Driver {
         {
             if !driver.is_past_window {
                 driver.feed(&batch, &mut observer)?;
+                driver.trim_interners();
                 // What was chosen and has not turned up yet may do so later, and is then no error.
                 let machine = &driver.tracker.machine;
                 if driver.is_past_window && selection::is_found(machine, selection, &driver.infos) {
@@ -99,6 +105,21 @@ impl Driver {
         }
         coverage.inactive = selection::inactive_values(&machine, &selection.subject);
         Ok((observer, machine, coverage))
+    }
+
+    /// Drops the interners' indexes of task infos once those are mostly of threads that have ended.
+    /// The infos stay, since events that are still on their way refer to them.
+    fn trim_interners(&mut self) {
+        let Machine { tables, threads, .. } = &self.tracker.machine;
+        let (trimmed, checked) = &mut self.task_counts;
+        if tables.tasks.len() > *checked + SPARE_TASKS {
+            *checked = tables.tasks.len();
+            let alive = threads.iter().filter(|thread| thread.state != State::Dead).count();
+            if *checked > *trimmed + SPARE_TASKS + 8 * alive {
+                *trimmed = *checked;
+                self.decoders.iter().for_each(|decoder| decoder.interner().lock().forget_tasks());
+            }
+        }
     }
 
     fn learn(&mut self, types: &Types) {

@@ -157,6 +157,7 @@ impl<'a> ThreadStats<'a> {
         let known = [key, EntityKey { cgroup: 0, ..key }];
         let index =
             known.iter().find_map(|known| self.earlier.remove(known)).unwrap_or_else(|| {
+                crate::reserve(&mut self.entities, 1);
                 self.entities.push(Entity { key, totals: Totals::default() });
                 self.entities.len() as u32 - 1
             });

@@ -5,6 +5,7 @@ use tracemill_model::Result;
 
 use super::log::{CERTAIN, CHOSEN, MISPLACED};
 use super::{Current, Sleep, Timeline};
+use crate::lengthen;
 use crate::sched::decode::event::State;
 use crate::sched::state::tracker::{Machine, Observer, Run, Switch, ThreadId, Wait, WaitKind};
 use crate::sched::stats::table::ThreadStats;
@@ -58,8 +59,8 @@ impl<'a> TimelineBuilder<'a> {
     #[cold]
     fn make_room(&mut self, machine: &Machine) {
         self.start_ns.get_or_insert(machine.now_ns);
-        self.times.resize(self.stats.entities.len(), EntityTimes::default());
-        self.progress.resize(machine.threads.len(), Progress::default());
+        lengthen(&mut self.times, self.stats.entities.len());
+        lengthen(&mut self.progress, machine.threads.len());
     }
 
     /// Accounts for a thread's time up to `end_ns`: from `start_ns` under `part`, and before that
@@ -177,6 +178,7 @@ impl Observer for TimelineBuilder<'_> {
         match state.interrupts.last() {
             Some(&source) => self.timeline.interrupt(machine.now_ns, cpu, source),
             None => {
+                self.start_ns.get_or_insert(machine.now_ns);
                 let current = Current::of(state.current, |id| self.entity(machine, id) as u32);
                 self.timeline.run(machine.now_ns, cpu, current);
             }

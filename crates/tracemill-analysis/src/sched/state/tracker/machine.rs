@@ -90,7 +90,7 @@ pub struct Machine {
     pub context: Context,
     /// Names from a program's own recording, which the kernel may have cut short or never had.
     pub full_names: FxHashMap<ThreadId, Arc<[u8]>>,
-    /// Every cgroup in which a thread was seen, once the tables is closed.
+    /// Every cgroup in which a thread was seen, once the tables are closed.
     pub(super) active_cgroups: FxHashSet<u64>,
     /// The threads and cgroups, and the highest CPU, that turn up after the chosen times.
     pub(super) later: (Context, Option<u32>),
@@ -135,6 +135,8 @@ impl Default for Machine {
 impl Machine {
     pub(crate) fn extend_tables(&mut self, shared_tables: &SharedTables) {
         shared_tables.move_to(&mut self.tables);
+        let more = self.tables.tasks.len() - self.by_task.len();
+        crate::reserve(&mut self.by_task, more);
         self.by_task.resize(self.tables.tasks.len(), ThreadId::IDLE);
     }
 
@@ -282,6 +284,7 @@ impl Machine {
     #[inline(never)]
     pub(super) fn add(&mut self, tid: u32) -> ThreadId {
         let id = self.vacant.pop().unwrap_or_else(|| {
+            crate::reserve(&mut self.threads, 1);
             self.threads.push(Thread::default());
             ThreadId(self.threads.len() as u32 - 1)
         });
