@@ -26,6 +26,9 @@ const BATCH_ENTRIES: usize = 2048;
 /// The time of a chunk's first record, and the chunk's number in the file.
 type Turn = (u64, u64);
 
+/// Some of the entries of a block.
+type Run = (Arc<Block>, Range<usize>);
+
 /// Some records, with their entries in time order.
 pub(super) struct Chunk {
     block: Arc<Block>,
@@ -104,7 +107,7 @@ impl Sorter {
         &mut self,
         settled_ns: u64,
         mut fetch: impl FnMut(Parked) -> Result<Chunk, E>,
-    ) -> Result<Vec<(Arc<Block>, Range<usize>)>, E> {
+    ) -> Result<Vec<Run>, E> {
         // Each open chunk costs a visit, so with many CPUs a batch takes more of each.
         let (mut opened, wanted) = (0, BATCH_ENTRIES.max(24 * self.open.len()));
         while let Some(next) = self.waiting.first_entry().filter(|next| next.key().0 <= settled_ns)

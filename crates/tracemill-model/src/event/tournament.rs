@@ -1,12 +1,15 @@
 //! Which of several streams has the earliest item: a tree of losers, with one comparison a level
 //! and no branch that depends on the times.
 
-use std::hint::select_unpredictable;
+use std::hint::{black_box, select_unpredictable};
 
 use crate::Entry;
 
 /// Other keys are a time plus one, which leaves room to break ties by subtracting.
 const ENDED: u64 = u64::MAX;
+
+/// A processor foresees the reading of about this many runs at once.
+const MAX_PREFETCHED_RUNS: usize = 16;
 
 /// A stream, with the key of its next item.
 #[derive(Clone, Copy, Debug)]
@@ -75,6 +78,10 @@ impl Tournament {
 /// and ties go to the earlier run.
 #[inline(always)]
 pub(crate) fn merge_runs(mut runs: Vec<&[Entry]>) -> impl Iterator<Item = (usize, &Entry)> {
+    if runs.len() > MAX_PREFETCHED_RUNS {
+        // Reading them in turn fills the cache far sooner than the merge's misses would.
+        black_box(runs.iter().copied().flatten().map(|entry| entry.time_ns).max());
+    }
     let head = |run: &[Entry]| Some(run.first()?.time_ns);
     let mut tournament = Tournament::new(&runs.iter().map(|run| head(run)).collect::<Vec<_>>());
     std::iter::from_fn(
