@@ -4,6 +4,7 @@ mod activity;
 pub mod explain;
 mod histogram;
 pub mod pauses;
+mod render;
 pub mod sched;
 mod summary;
 

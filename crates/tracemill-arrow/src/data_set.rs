@@ -16,7 +16,7 @@ use crate::table::{Column, Kind, Names, Sheet};
 use crate::{Labels, Origin, sheets};
 
 /// File systems allow 255 bytes.
-const LONGEST_NAME: usize = 200;
+const MAX_NAME_LENGTH: usize = 200;
 /// The memory of a reading grows with the machine, so from this many CPUs the two take turns.
 const MANY_CPUS: u32 = 128;
 
@@ -233,6 +233,6 @@ fn file_name(event: &str) -> String {
         'a'..='z' | 'A'..='Z' | '0'..='9' | '-' => letter,
         _ => '_',
     };
-    let name: String = event.chars().take(LONGEST_NAME).map(safe).collect();
+    let name: String = event.chars().take(MAX_NAME_LENGTH).map(safe).collect();
     name.trim_start_matches(['.', '_', '-']).into()
 }

@@ -6,7 +6,7 @@ use std::io;
 use std::path::Path;
 
 use crate::encoder::Encoder;
-use crate::simulator::Happening;
+use crate::simulator::Record;
 use crate::{Kernel, Truth};
 
 const HEADER: usize = 68;
@@ -146,13 +146,13 @@ impl Ltt {
     pub fn replaying(self, truth: &Truth) -> Self {
         let mut trace = self.with_scheduler();
         truth.threads.iter().for_each(|thread| trace.thread(thread.tid, thread.pid, &thread.name));
-        for (time_ns, cpu, happening) in truth.happenings() {
+        for (time_ns, cpu, happening) in truth.records() {
             let (id, values) = match happening {
                 // Linux 2.6 does not mark a preemption.
-                Happening::Switch { prev, state, next } => {
+                Record::Switch { prev, state, next } => {
                     (Self::SWITCH, [prev, next, Kernel::Old.state_number(state) as u32 % 1024])
                 }
-                Happening::Wakeup { tid, target } => (Self::WAKEUP, [tid, target, 1]),
+                Record::Wakeup { tid, target } => (Self::WAKEUP, [tid, target, 1]),
             };
             trace.scheduler_event(&format!("kernel_{cpu}"), time_ns, id, values);
         }

@@ -5,7 +5,7 @@ use std::io;
 use std::path::Path;
 
 use crate::encoder::Encoder;
-use crate::simulator::Happening;
+use crate::simulator::Record;
 use crate::{Kernel, Truth};
 
 const METADATA: &str = r#"/* CTF 1.8 */
@@ -33,7 +33,7 @@ pub fn write(truth: &Truth, folder: &Path) -> io::Result<()> {
     std::fs::create_dir_all(folder)?;
     std::fs::write(folder.join("metadata"), METADATA)?;
     let mut streams = BTreeMap::<u32, Vec<_>>::new();
-    for (time_ns, cpu, happening) in truth.happenings() {
+    for (time_ns, cpu, happening) in truth.records() {
         streams.entry(cpu).or_default().push((time_ns, happening));
     }
     for (cpu, events) in streams {
@@ -53,15 +53,15 @@ pub fn write(truth: &Truth, folder: &Path) -> io::Result<()> {
     Ok(())
 }
 
-fn encode(events: &[(u64, Happening)]) -> Vec<u8> {
+fn encode(events: &[(u64, Record)]) -> Vec<u8> {
     let mut out = Encoder::new(false);
     for &(time_ns, happening) in events {
         match happening {
-            Happening::Switch { prev, state, next } => {
+            Record::Switch { prev, state, next } => {
                 let state = Kernel::Old.state_number(state) as u32 % 1024;
                 out.u32(0).u64(time_ns).u32(prev).u32(state).u32(next)
             }
-            Happening::Wakeup { tid, target } => out.u32(1).u64(time_ns).u32(tid).u32(target),
+            Record::Wakeup { tid, target } => out.u32(1).u64(time_ns).u32(tid).u32(target),
         };
     }
     out.bytes

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::io::Write;
 
 use crate::encoder::Encoder;
-use crate::simulator::Happening;
+use crate::simulator::Record;
 use crate::tracefs::{Format, Value, headers, systems};
 use crate::{Options, State, Tracepoint, Truth};
 
@@ -205,14 +205,14 @@ impl TraceDat {
     ) -> Self {
         self.names = truth.threads.iter().map(|thread| (thread.tid, thread.name.clone())).collect();
         let mut running = HashMap::new();
-        for (time_ns, cpu, happening) in truth.happenings() {
+        for (time_ns, cpu, happening) in truth.records() {
             let running = running.entry(cpu).or_insert(0);
             let (payload, tids) = match happening {
-                Happening::Switch { prev, state, next } => {
+                Record::Switch { prev, state, next } => {
                     *running = next;
                     (self.switch(prev, state, next), [prev, next])
                 }
-                Happening::Wakeup { tid, target } => {
+                Record::Wakeup { tid, target } => {
                     (self.wakeup(*running, tid, target), [*running, tid])
                 }
             };

@@ -4,6 +4,7 @@
 mod analysis;
 mod exhibits;
 mod gc;
+pub(crate) mod reasons;
 mod waits;
 
 use serde::Serialize;
@@ -13,6 +14,7 @@ use tracemill_model::{Error, Result, Symbols, Trace, side_by_side};
 use self::analysis::Analysis;
 pub use self::exhibits::{Exhibits, Holder, Lane, Profile, Slice, Stop, Stretch, Timeline};
 pub use self::gc::{Gc, GcCause, GcChange, GcShare, Match, MeanPause, SplitPause};
+use self::reasons::NoComparison;
 pub use self::waits::{Part, Wait, Waits, WaitsScope};
 use crate::Activity;
 pub use crate::sched::causes::cause::{Cause, Share};
@@ -109,8 +111,10 @@ impl Explanation {
         let renames = baseline.is_none();
         let gc =
             log.map(|log| gc::explain(&mut analysis, &log, entities, renames, &options.symbols));
-        let (gc, gc_reason) =
-            gc.transpose()?.map_or((None, None), |gc| (gc.clone().ok(), gc.err()));
+        let (gc, gc_reason) = match gc.transpose()?.transpose() {
+            Ok(gc) => (gc, None),
+            Err(reason) => (None, Some(reason.to_string())),
+        };
         let blockers = analysis.blockers();
         let (groups, hidden_victims) = if subject.is_everyone() {
             let (mut groups, harmed) =
@@ -217,9 +221,9 @@ fn compare(
         victims.iter_mut().zip(analysis.explain(blockers, &groups, symbols, None)?)
     {
         let reason = match (good.group.threads, analysis.coverage.absent.waits()) {
-            (0, _) => Some("the baseline has no thread with the same cgroup and name".into()),
-            (_, Some(reason)) => Some(format!("the baseline's waits cannot be measured: {reason}")),
-            _ => victim.wait_ns.is_none().then(|| "this trace's waits cannot be measured".into()),
+            (0, _) => Some(NoComparison::Unmatched),
+            (_, Some(reason)) => Some(NoComparison::NoBaselineWaits(reason)),
+            _ => victim.wait_ns.is_none().then_some(NoComparison::NoWaits),
         };
         let mut rise = reason.is_none().then(|| good_rates.rise_to(rates));
         // Throttling that only one of the two can show would seem to be new.
@@ -229,7 +233,7 @@ fn compare(
             (rise.cause, rise.by) = (None, None);
         }
         victim.baseline = Some(Comparison {
-            reason,
+            reason: reason.map(|reason| reason.to_string()),
             threads: good.group.threads,
             p50_ns: good.p50_ns,
             p99_ns: good.p99_ns,

@@ -5,13 +5,13 @@
 //!                                                     └─▶ metrics
 //! ```
 //!
-//! Each stage is a folder, and imports only from those to its left.
+//! Each stage is a folder, and imports only from those to its left. `render` is beside this one,
+//! since it serves [`explain`](crate::explain) too.
 
 pub(crate) mod causes;
 pub(crate) mod decode;
 pub(crate) mod findings;
 pub(crate) mod metrics;
-mod render;
 pub(crate) mod state;
 pub(crate) mod stats;
 pub(crate) mod timeline;

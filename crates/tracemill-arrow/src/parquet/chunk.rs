@@ -18,7 +18,7 @@ use crate::table::{Column, Kind};
 const COMPRESSED_FROM: usize = 4 << 10;
 const LEVEL: i32 = 1;
 /// A footer gives the least and the greatest text only if they are as short as this.
-const LONGEST_BOUND: usize = 128;
+const MAX_BOUND_BYTES: usize = 128;
 
 /// What the footer needs to know of a chunk that has been written.
 pub struct Chunk {
@@ -122,7 +122,7 @@ fn statistics(leaf: &Column, pages: &[Page]) -> Option<Statistics> {
     if leaf.kind == Kind::Text {
         let entries = || leaf.dictionary.entries.iter();
         let [least, greatest] = [entries().min(), entries().max()].map(|text| {
-            text.filter(|text| text.len() <= LONGEST_BOUND)
+            text.filter(|text| text.len() <= MAX_BOUND_BYTES)
                 .map(|text| ByteArray::from(text.to_vec()))
         });
         return Some(Statistics::byte_array(Some(least?), Some(greatest?), None, nulls, false));

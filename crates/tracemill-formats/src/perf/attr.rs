@@ -8,7 +8,7 @@ const TYPE_TRACEPOINT: u32 = 2;
 const TYPE_RAW: u32 = 4;
 const SOFTWARE_DUMMY: u64 = 9;
 /// The size of the first version, which some old files state as 0.
-const SMALLEST: usize = 64;
+const MIN_SIZE: usize = 64;
 const SAMPLE_ID_ALL_BIT: u32 = 18;
 const USE_CLOCKID_BIT: u32 = 25;
 const WRITE_BACKWARD_BIT: u32 = 27;
@@ -37,7 +37,7 @@ pub(super) struct Attr {
 impl Attr {
     /// The attr at the start of `bytes`. It may have any size: what it lacks is zero.
     pub fn parse(bytes: &[u8], order: ByteOrder) -> Option<Self> {
-        let size = (order.u32(bytes, 4)? as usize).max(SMALLEST);
+        let size = (order.u32(bytes, 4)? as usize).max(MIN_SIZE);
         let bytes = bytes.get(..size)?;
         let word = |offset| order.u64(bytes, offset).unwrap_or(0);
         // A big-endian compiler lays out bit fields from the top.

@@ -2,7 +2,7 @@
 
 use tracemill_model::{ByteOrder, Damage, Error, Result};
 
-use super::LARGEST_SECTION;
+use super::MAX_SECTION_BYTES;
 use super::attr::Attr;
 use super::metadata::{Metadata, feature};
 use super::note::SIGNATURE;
@@ -62,7 +62,7 @@ pub(super) fn read(
         let attr = Attr::parse(entry, order).ok_or_else(bad_attrs)?;
         let ids = load(pair(entry, entry.len() - 16).ok_or_else(bad_attrs)?)?;
         id_bytes += ids.as_ref().map_or(0, Vec::len) as u64;
-        let ids = ids.filter(|_| id_bytes <= LARGEST_SECTION).ok_or_else(bad_attrs)?;
+        let ids = ids.filter(|_| id_bytes <= MAX_SECTION_BYTES).ok_or_else(bad_attrs)?;
         metadata.add_event(attr, &ids);
     }
     for entry in load(types)?.unwrap_or_default().chunks(EVENT_TYPE_SIZE) {
@@ -109,9 +109,9 @@ fn load(name: &str, file: &FileSlice, offset: u64, size: u64) -> Result<Option<V
     let section = file.part(offset, size);
     if section.len() < size {
         return Ok(None);
-    } else if size > LARGEST_SECTION {
+    } else if size > MAX_SECTION_BYTES {
         let problem =
-            format!("the section at byte {offset} is past the limit of {LARGEST_SECTION} bytes");
+            format!("the section at byte {offset} is past the limit of {MAX_SECTION_BYTES} bytes");
         return Err(Error::invalid(name, problem));
     }
     section.to_vec().map(Some).map_err(|cause| Error::io(name, cause))

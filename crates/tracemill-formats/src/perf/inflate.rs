@@ -9,7 +9,7 @@ use std::ops::Range;
 use tracemill_model::ByteOrder;
 use zstd::stream::raw::{Decoder, Operation};
 
-use super::LARGEST_SECTION;
+use super::MAX_SECTION_BYTES;
 use super::record::{Frame, HEADER_SIZE, Record, kind};
 
 /// Room for the longest inner record, and for a useful amount more.
@@ -55,7 +55,7 @@ impl<R: Read> Inflater<R> {
         let record = loop {
             match Record::frame(&self.record, self.order) {
                 Frame::Whole(record) => break record,
-                Frame::Partial { length } if length <= LARGEST_SECTION => {
+                Frame::Partial { length } if length <= MAX_SECTION_BYTES => {
                     let missing = length - self.record.len() as u64;
                     if (&mut self.outer).take(missing).read_to_end(&mut self.record)? == 0 {
                         let is_clean = self.record.is_empty() && self.filled == self.whole.end;

@@ -49,7 +49,7 @@ use crate::input::Input;
 const FORMAT: &str = "perf";
 /// The most that is held of one record or one section of metadata. All the tracepoint formats of
 /// a large kernel, with its symbols, come to a tenth of this.
-const LARGEST_SECTION: u64 = 128 << 20;
+const MAX_SECTION_BYTES: u64 = 128 << 20;
 
 /// The mode of a recording that is read as it is made. Its rings bound what waits to be sorted.
 const LIVE: &str = "live";

@@ -12,7 +12,7 @@ use super::metadata::Metadata;
 use super::note::Note;
 use super::progress::Progress;
 use super::record::{FIRST_RECORDER_KIND, Frame, HEADER_SIZE, Record, kind, kind_name};
-use super::{Formats, LARGEST_SECTION};
+use super::{Formats, MAX_SECTION_BYTES};
 use crate::cursor::Cursor;
 use crate::damage::Damages;
 use crate::input::{FileSlice, unreadable};
@@ -96,7 +96,7 @@ impl Scanner {
             self.feeds[0].fill(bytes, length, order);
             match self.walk(bytes, start, items) {
                 // One record is longer than the chunk. Doubling keeps a false length harmless.
-                (0, Stop::Partial { length: needed @ ..=LARGEST_SECTION })
+                (0, Stop::Partial { length: needed @ ..=MAX_SECTION_BYTES })
                     if !self.feeds[0].has_ended() =>
                 {
                     self.feeds[0].give_back(bytes);
@@ -227,8 +227,8 @@ impl Scanner {
             kind::LOST_SAMPLES if record.misc & MISC_LOST_SAMPLES_BPF == 0 => {
                 lost(0).map(|(stamp, count)| self.progress.samples_lost(stamp, count))?;
             }
-            kind::SIMPLEPERF_SPLIT if self.split.len() as u64 > LARGEST_SECTION => {
-                return Err(format!("its pieces are past the limit of {LARGEST_SECTION} bytes"));
+            kind::SIMPLEPERF_SPLIT if self.split.len() as u64 > MAX_SECTION_BYTES => {
+                return Err(format!("its pieces are past the limit of {MAX_SECTION_BYTES} bytes"));
             }
             kind::SIMPLEPERF_SPLIT => self.split.extend_from_slice(record.body()),
             kind::SIMPLEPERF_SPLIT_END => {
@@ -302,7 +302,7 @@ impl Scanner {
                     self.end_feed(offset, true);
                 }
             }
-            Stop::Partial { length: ..=LARGEST_SECTION } if !feed.has_ended() => {
+            Stop::Partial { length: ..=MAX_SECTION_BYTES } if !feed.has_ended() => {
                 feed.give_back(rest)
             }
             Stop::Partial { .. } if feed.has_ended() && self.find_record(rest, true).is_none() => {

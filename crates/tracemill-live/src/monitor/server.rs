@@ -18,8 +18,8 @@ use crate::session::{StopSignal, Stopper};
 const MAX_CLIENTS: usize = 64;
 /// The same for the memory of the answers that clients have yet to take.
 const MAX_UNSENT_BYTES: usize = 16 << 20;
-const LONGEST_VISIT: Duration = Duration::from_secs(30);
-const LONGEST_REQUEST: usize = 8 << 10;
+const CLIENT_TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_REQUEST_BYTES: usize = 8 << 10;
 
 /// An HTTP server for Prometheus. Dropping it closes its sockets and ends its thread.
 pub struct MetricsServer {
@@ -75,7 +75,7 @@ impl Pages {
         let status = parsed.parse(request);
         let path = parsed.path.and_then(|path| path.split('?').next());
         let answer = match status {
-            Ok(httparse::Status::Partial) if request.len() < LONGEST_REQUEST => return None,
+            Ok(httparse::Status::Partial) if request.len() < MAX_REQUEST_BYTES => return None,
             Ok(httparse::Status::Partial) | Err(_) => return Some(page("400 Bad Request", b"")),
             _ if !matches!(parsed.method, Some("GET" | "HEAD")) => {
                 page("405 Method Not Allowed\r\nAllow: GET, HEAD", b"")
@@ -172,7 +172,7 @@ fn serve(listener: &TcpListener, alarm: &StopSignal, mut pages: Pages) {
         clients.retain_mut(|client| {
             let is_unfinished =
                 client.attend(&mut pages).is_err_and(|cause| cause.kind() == ErrorKind::WouldBlock);
-            is_unfinished && client.came.elapsed() < LONGEST_VISIT
+            is_unfinished && client.came.elapsed() < CLIENT_TIMEOUT
         });
         while clients.len() > MAX_CLIENTS
             || (clients.len() > 1 && unsent_bytes(&clients) > MAX_UNSENT_BYTES)
@@ -229,7 +229,7 @@ mod tests {
     #[test]
     fn other_requests_are_refused() {
         let server = MetricsServer::start(([127, 0, 0, 1], 0).into()).unwrap();
-        let endless = [b"GET /", &[b'a'; LONGEST_REQUEST - 5][..]].concat();
+        let endless = [b"GET /", &[b'a'; MAX_REQUEST_BYTES - 5][..]].concat();
         for (request, status) in [
             (&b"GET /etc HTTP/1.1\r\n\r\n"[..], "404"),
             (b"POST /metrics HTTP/1.1\r\n\r\n", "405"),

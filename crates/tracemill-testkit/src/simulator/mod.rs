@@ -12,5 +12,5 @@ mod truth;
 mod wakeups;
 
 pub use settings::Simulation;
-pub(crate) use truth::Happening;
+pub(crate) use truth::Record;
 pub use truth::{Interrupt, InterruptKind, Migration, Slice, Thread, Truth, Wait, WaitKind};

@@ -27,14 +27,14 @@ pub struct Truth {
 
 /// What any format can record of a history.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Happening {
+pub(crate) enum Record {
     Switch { prev: u32, state: State, next: u32 },
     Wakeup { tid: u32, target: u32 },
 }
 
 impl Truth {
     /// The switches and the wakeups in order, each after its time and CPU.
-    pub(crate) fn happenings(&self) -> Vec<(u64, u32, Happening)> {
+    pub(crate) fn records(&self) -> Vec<(u64, u32, Record)> {
         let (mut all, mut latest) = (Vec::new(), std::collections::HashMap::new());
         for slice in &self.slices {
             if let Some(&Slice { tid: prev, end_state: Some(state), .. }) =
@@ -43,7 +43,7 @@ impl Truth {
                 all.push((
                     slice.start_ns,
                     slice.cpu,
-                    Happening::Switch { prev, state, next: slice.tid },
+                    Record::Switch { prev, state, next: slice.tid },
                 ));
             }
         }
@@ -53,7 +53,7 @@ impl Truth {
             (
                 wait.start_ns,
                 wait.event_cpu,
-                Happening::Wakeup { tid: wait.tid, target: wait.first_cpu },
+                Record::Wakeup { tid: wait.tid, target: wait.first_cpu },
             )
         }));
         all.sort_by_key(|&(time_ns, ..)| time_ns);

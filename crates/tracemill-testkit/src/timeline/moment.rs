@@ -4,7 +4,7 @@ use std::io::{Seek, Write};
 
 use super::Recording;
 use super::machine::Task;
-use super::overflow::Fate;
+use super::overflow::Outcome;
 use super::side_records::Trailer;
 use crate::encoder::Encoder;
 use crate::file::abi;
@@ -158,9 +158,9 @@ impl<'a, W: Write + Seek> Moment<'a, W> {
         let id = attrs.id(attr, self.cpu, current.tid);
         let trailer = Trailer { pid, tid, time_ns: self.time_ns, cpu: self.cpu, id };
         match overflow.admit(self.cpu, self.time_ns, id) {
-            Fate::Kept => {}
-            Fate::Dropped => return None,
-            Fate::KeptAfterLosing(count) => {
+            Outcome::Kept => {}
+            Outcome::Dropped => return None,
+            Outcome::KeptAfterLosing(count) => {
                 record.begin_record(abi::LOST, 0).u64(id).u64(count);
                 output.kernel_record(self.cpu, trailer.end(record));
             }

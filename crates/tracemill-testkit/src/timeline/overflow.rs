@@ -20,7 +20,7 @@ pub struct Loss {
 }
 
 /// What becomes of a record.
-pub(super) enum Fate {
+pub(super) enum Outcome {
     Kept,
     Dropped,
     /// Kept, behind a LOST record with this count.
@@ -58,7 +58,7 @@ impl Overflow {
         self.rings[cpu as usize].unreported.is_some()
     }
 
-    pub fn admit(&mut self, cpu: u32, time_ns: u64, id: u64) -> Fate {
+    pub fn admit(&mut self, cpu: u32, time_ns: u64, id: u64) -> Outcome {
         let ring = &mut self.rings[cpu as usize];
         if ring.to_drop > 0 {
             ring.to_drop -= 1;
@@ -73,11 +73,11 @@ impl Overflow {
             loss.records += 1;
             loss.last_ns = time_ns;
             *self.dropped_by_id.entry(id).or_default() += 1;
-            return Fate::Dropped;
+            return Outcome::Dropped;
         }
         ring.last_kept_ns = Some(time_ns);
-        let Some(loss) = ring.unreported.take() else { return Fate::Kept };
+        let Some(loss) = ring.unreported.take() else { return Outcome::Kept };
         self.losses.push(Loss { reported_ns: time_ns, ..loss });
-        Fate::KeptAfterLosing(loss.records)
+        Outcome::KeptAfterLosing(loss.records)
     }
 }

@@ -2,6 +2,7 @@
 
 use tracemill::convert::{Conversion, Format};
 use tracemill::filter::{Query, Selection};
+use tracemill::sched::explain::Explanation;
 use tracemill::sched::{GroupBy, Latency, LatencyOptions, Moment, each_switch};
 use tracemill::{Summary, View};
 use tracemill_testkit::State::*;
@@ -261,4 +262,16 @@ fn a_stream_that_begins_late_has_no_run_before_that() {
     let report = with_a_short_stream([100, 200], [100, 20, 0, 21]);
     assert_eq!(row(&report, 20).run_ns, None);
     assert!(report.coverage.covered < 0.6);
+}
+
+#[test]
+fn a_loss_before_the_first_event_adds_nothing_to_a_threads_time() {
+    let mut t = Recording::new();
+    t.thread(10, "web").running_on(0);
+    t.at(60_000 * MS).lost(5);
+    t.at(60_001 * MS).switch(10, Preempted, 20);
+    t.at(60_100 * MS).switch(20, Sleeping, 10);
+    t.at(61_000 * MS).switch(10, Sleeping, 0);
+    let report = Explanation::of(&mut open(&t.bytes()), None, &Default::default()).unwrap();
+    assert_eq!(report.victim.time.unwrap().span_ns(), report.coverage.duration_ns());
 }

@@ -11,6 +11,7 @@ use tracemill_model::filter::Window;
 
 use super::report::Match;
 use crate::explain::analysis::Analysis;
+use crate::explain::reasons::NoGc;
 use crate::pauses::{Log, Pause, is_worker};
 use crate::sched::state::tracker::{Machine, ThreadId};
 use crate::sched::timeline::index::{Interval, ThreadIndex, ThreadState};
@@ -22,7 +23,7 @@ const FURTHEST_NS: i64 = 5_000_000;
 const STEP_NS: i64 = 10_000;
 /// Shares of the ends of pauses at which the thread is running: to need no shift, and to match.
 const CLOSE: f64 = 0.95;
-const LEAST: f64 = 0.6;
+const MIN_AGREEMENT: f64 = 0.6;
 /// Fewer pauses than this could fit a wrong shift by chance; more are not needed.
 const PAUSES_FOR_A_SHIFT: (usize, usize) = (5, 256);
 
@@ -54,7 +55,7 @@ impl Jvm {
         log: &Log,
         pauses: &[&Pause],
         subject: Option<&[usize]>,
-    ) -> Result<Result<Self, String>> {
+    ) -> Result<Result<Self, NoGc>> {
         let (machine, entities) = (&analysis.machine, &analysis.builder.stats.entities);
         let name = log.pausing_tid.and_then(|tid| log.context.name(tid)).unwrap_or(b"VM Thread");
         let pids: Vec<_> = subject
@@ -75,10 +76,7 @@ impl Jvm {
         };
         let candidates: Vec<_> = machine.thread_ids().filter_map(candidate).collect();
         if candidates.is_empty() {
-            return Ok(Err(match subject {
-                Some(_) => "no thread of the subject has the id or the name of the JVM's VM Thread".into(),
-                None => "the kernel's trace has no thread with the id of the JVM's VM Thread, as when the JVM is in a pid namespace. Name it with --cgroup or --pid, or record with `tracemill record`".into(),
-            }));
+            return Ok(Err(NoGc::NoVmThread { has_subject: subject.is_some() }));
         }
         let runs = runs(analysis, &candidates)?;
         let mut fits: Vec<_> = candidates
@@ -87,10 +85,10 @@ impl Jvm {
             .collect();
         fits.sort_by(|a, b| b.0.0.total_cmp(&a.0.0).then(a.2.cmp(&b.2)));
         let ((agreement, shift_ns), thread, matched_by) = fits[0];
-        if agreement < LEAST {
-            return Ok(Err("the JVM's VM Thread was not running when its pauses began and ended, so the clocks disagree or it is another JVM. --offset corrects a clock".into()));
+        if agreement < MIN_AGREEMENT {
+            return Ok(Err(NoGc::ClocksDisagree));
         } else if fits.get(1).is_some_and(|next| next.0.0 == agreement && next.2 == matched_by) {
-            return Ok(Err("several JVMs fit the recording. Name one with --pid".into()));
+            return Ok(Err(NoGc::SeveralJvms));
         }
 
         let pid = machine.identity(thread).pid;

@@ -7,12 +7,12 @@ use std::cmp::Reverse;
 use std::ops::Range;
 
 use tracemill_model::filter::Window;
-use tracemill_model::words::{duration, seconds};
 use tracemill_model::{Error, Result, Symbols, Trace};
 
 use self::jvm::Jvm;
 pub use self::report::*;
 use super::analysis::Analysis;
+use super::reasons::{Disjoint, GcCaveat, NoGc};
 use crate::pauses::{Log, Pause, curve, stops};
 use crate::sched::causes::cause::Share;
 use crate::sched::causes::classifier::Blocker;
@@ -23,9 +23,9 @@ use crate::sched::findings::victims::ThreadGroup;
 
 const WORST: usize = 5;
 /// A rise needs this many pauses on each side, this ratio of means, and this many standard errors.
-const FEWEST: usize = 5;
-const LEAST_RATIO: f64 = 1.25;
-const LEAST_SCORE: f64 = 4.0;
+const MIN_PAUSES: usize = 5;
+const MIN_RATIO: f64 = 1.25;
+const MIN_SCORE: f64 = 4.0;
 
 /// What the JVM says of its pauses, if one of the traces is a JVM's.
 pub(crate) fn read(trace: &mut Trace) -> Result<Option<Log>> {
@@ -46,23 +46,19 @@ pub(crate) fn explain(
     subject: Option<&[usize]>,
     renames: bool,
     symbols: &Symbols,
-) -> Result<Result<Gc, String>> {
+) -> Result<Result<Gc, NoGc>> {
     let window = analysis.window();
     if let Some(span) =
         log.span.filter(|span| span.to_ns < window.from_ns || span.from_ns > window.to_ns)
     {
-        let [from, to, other_from, other_to] =
-            [window.from_ns, window.to_ns, span.from_ns, span.to_ns].map(seconds);
-        return Err(Error::Unanswerable(format!(
-            "the traces do not overlap: the kernel's covers {from} to {to}, and the JVM's {other_from} to {other_to}. Record both at once, or give --offset"
-        )));
+        return Err(Error::Unanswerable(Disjoint { kernel: window, jvm: span }.to_string()));
     }
     if let Some(reason) = analysis.coverage.absent.waits() {
-        return Ok(Err(reason.clone()));
+        return Ok(Err(NoGc::NoWaits(reason.clone())));
     } else if !analysis.builder.stats.selection.cpus.is_empty() {
-        return Ok(Err("a pause takes all CPUs into account, so leave out --cpu".into()));
+        return Ok(Err(NoGc::SomeCpus));
     } else if log.pauses.is_empty() {
-        return Ok(Err("the JVM's recording has no pause: either no collection ran, or jdk.GCPhasePause was not recorded".into()));
+        return Ok(Err(NoGc::NoPauses));
     }
     let inside = |shift_ns| {
         let is_inside = move |pause: &&Pause| {
@@ -73,10 +69,7 @@ pub(crate) fn explain(
         log.pauses.iter().filter(is_inside).collect::<Vec<_>>()
     };
     if inside(0).is_empty() {
-        return Ok(Err(format!(
-            "none of the JVM's {} pauses lies within the kernel's trace",
-            log.pauses.len()
-        )));
+        return Ok(Err(NoGc::AllOutside(log.pauses.len())));
     }
     let mut jvm = match Jvm::find(analysis, log, &inside(0), subject)? {
         Ok(jvm) => jvm,
@@ -86,7 +79,7 @@ pub(crate) fn explain(
         analysis.machine.full_names.extend(jvm.names.drain(..));
     }
     if subject.is_some_and(|subject| !subject.iter().any(|&entity| jvm.is_member[entity])) {
-        return Ok(Err("no thread of the subject is the JVM's".into()));
+        return Ok(Err(NoGc::OtherSubject));
     }
     subject.into_iter().flatten().for_each(|&entity| jvm.is_member[entity] = true);
     report(analysis, log, &jvm, &inside(jvm.shift_ns), window, symbols).map(Ok)
@@ -158,32 +151,18 @@ fn report(
             before: mean(0..at),
             after: mean(at..pauses.len()),
         })
-        .find(|change| change.after.mean_ns as f64 >= LEAST_RATIO * change.before.mean_ns as f64);
+        .find(|change| change.after.mean_ns as f64 >= MIN_RATIO * change.before.mean_ns as f64);
 
-    let (losses, mut caveats) = (log.losses_in(window), Vec::new());
-    if unseen.is_some() {
-        caveats.push(format!(
-            "the trace cannot tell a CPU quota from contention: {}",
-            QuotaDoubt::unseen(&context.throttles, &analysis.coverage).phrase()
-        ));
-    }
-    if log.may_lack_pauses(window) {
-        caveats.push(format!("the JVM's recording has {losses}, so pauses may be missing"));
-    }
-    if log.unplaced_ns > 0 {
-        caveats.push(format!(
-            "{} of pauses have no jdk.GCPhasePause events, and are left out",
-            duration(log.unplaced_ns)
-        ));
-    }
+    let (losses, doubt) =
+        (log.losses_in(window), QuotaDoubt::unseen(&context.throttles, &analysis.coverage));
     let [gc_ns, stopped_ns] =
         [&log.pauses, &stops::of(log)].map(|all| curve(window, all).pause_ns());
-    if stopped_ns / 2 > gc_ns {
-        caveats.push(format!(
-            "safepoints and allocation stalls stopped the JVM for another {}; see `tracemill pauses`",
-            duration(stopped_ns - gc_ns)
-        ));
-    }
+    let caveats = [
+        unseen.is_some().then_some(GcCaveat::Quota(doubt)),
+        log.may_lack_pauses(window).then_some(GcCaveat::Lost(losses)),
+        (log.unplaced_ns > 0).then_some(GcCaveat::Unplaced(log.unplaced_ns)),
+        (stopped_ns / 2 > gc_ns).then(|| GcCaveat::OtherStops(stopped_ns - gc_ns)),
+    ];
     Ok(Gc {
         pid: jvm.pid,
         matched_by: jvm.matched_by,
@@ -199,7 +178,7 @@ fn report(
         idle_elsewhere_ns: splits.idle_elsewhere_ns,
         change,
         worst: longest.into_iter().take(WORST).map(split_pause).collect(),
-        caveats,
+        caveats: caveats.iter().flatten().map(ToString::to_string).collect(),
         losses,
     })
 }
@@ -238,8 +217,8 @@ fn rise(series: &[u64]) -> Option<usize> {
         (at, ((total - sum) / after - sum / before) * (before * after / count).sqrt())
     });
     let (at, contrast) = contrasts
-        .filter(|&(at, _)| at >= FEWEST && series.len() - at >= FEWEST)
+        .filter(|&(at, _)| at >= MIN_PAUSES && series.len() - at >= MIN_PAUSES)
         .max_by(|a, b| a.1.total_cmp(&b.1))?;
     let deviation = ((spread - contrast * contrast).max(0.0) / (count - 2.0)).sqrt();
-    (contrast > LEAST_SCORE * deviation).then_some(at)
+    (contrast > MIN_SCORE * deviation).then_some(at)
 }

@@ -11,10 +11,10 @@ use crate::sched::causes::cause::{Cause, Share};
 /// little is left. A recording usually starts before the work does, and ends after it.
 const FRINGE: f64 = 0.01;
 /// The time before a rise must be at least this share of the active time.
-const LEAST_BEFORE: f64 = 0.1;
-const LEAST_RATIO: f64 = 1.5;
+const MIN_SHARE_BEFORE: f64 = 0.1;
+const MIN_RATIO: f64 = 1.5;
 /// By how many standard errors the two means must differ.
-const LEAST_SCORE: f64 = 4.0;
+const MIN_SCORE: f64 = 4.0;
 
 /// Waiting by cause and culprit, in nanoseconds a second.
 pub(crate) struct Rates {
@@ -115,7 +115,7 @@ pub(crate) fn find(bins: &[Bin], cycle_ns: u64, blockers: &BlockerTable<'_>) -> 
         let ((n, before, _), (m, after, _)) = (describe(0, start), describe(start, end));
         (after - before) * (n * m / (n + m)).sqrt()
     };
-    let first = ((LEAST_BEFORE * bins.len() as f64) as usize).max(3);
+    let first = ((MIN_SHARE_BEFORE * bins.len() as f64) as usize).max(3);
     let stretches =
         (first..bins.len()).flat_map(|start| (start + 2..=bins.len()).map(move |end| (start, end)));
     let (start, end) = stretches.max_by(|a, b| contrast(a).total_cmp(&contrast(b)))?;
@@ -130,8 +130,8 @@ pub(crate) fn find(bins: &[Bin], cycle_ns: u64, blockers: &BlockerTable<'_>) -> 
         / (spread_before + spread_after).max(1.0);
     let inflation =
         ((1.0 + correlation.clamp(0.0, 0.9)) / (1.0 - correlation.clamp(0.0, 0.9))).sqrt();
-    let is_clear = contrast(&(start, end)) > LEAST_SCORE * deviation * inflation
-        && after > LEAST_RATIO * before;
+    let is_clear =
+        contrast(&(start, end)) > MIN_SCORE * deviation * inflation && after > MIN_RATIO * before;
     let has_fallen =
         bins.len() - end >= first && describe(end, bins.len()).1 < (before + after) / 2.0;
     is_clear.then(|| Change {

@@ -19,7 +19,7 @@ use super::queues::{Blocker, CgroupKey, Charge, Sums};
 use crate::sched::state::tracker::Machine;
 
 /// Shorter stalls are many, and hold next to none of the throttling.
-const SHORTEST_NS: u64 = 200_000;
+const MIN_STALL_NS: u64 = 200_000;
 /// When this many charges are held, the least length of a stall doubles; and so on.
 const CHARGES_A_STEP: usize = 20_000;
 
@@ -86,7 +86,7 @@ impl Quotas {
     /// Whether a stall of this length must wait for the next readings.
     #[inline(always)]
     pub fn wants(&self, length_ns: u64) -> bool {
-        length_ns >= SHORTEST_NS << (self.charges / CHARGES_A_STEP).min(32)
+        length_ns >= MIN_STALL_NS << (self.charges / CHARGES_A_STEP).min(32)
             && !self.counters.is_empty()
     }
 

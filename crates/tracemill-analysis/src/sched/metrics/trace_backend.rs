@@ -40,7 +40,7 @@ impl Backend for TraceBackend {
             self.has_ended = batch.is_none();
             batch.map_or(Ok(()), |batch| self.follower.feed(&batch, &mut self.queues))?;
             let tracker = self.follower.tracker();
-            let since_ns = self.round_start_ns.max(tracker.start_ns.unwrap_or(0));
+            let since_ns = self.round_start_ns.max(tracker.machine.start_ns.unwrap_or(0));
             if self.has_ended {
                 self.queues.end_round(&tracker.machine, RoundEnd::Last);
             } else if tracker.machine.now_ns - since_ns > MAX_ROUND_NS {
@@ -54,7 +54,7 @@ impl Backend for TraceBackend {
         let blocked = sums.blamed.into_iter().map(|((of, by), ns)| (id(of), by.map(id), ns));
         Ok(Some(Round {
             counters: Figures {
-                from_ns: tracker.start_ns.unwrap_or(0),
+                from_ns: tracker.machine.start_ns.unwrap_or(0),
                 to_ns: machine.now_ns,
                 switches: tracker.seen.switches,
                 missed_switches: tracker.seen.missed_switches,

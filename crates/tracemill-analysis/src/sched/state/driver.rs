@@ -336,7 +336,7 @@ impl Driver {
         };
         self.tracker.finish(if self.is_past_window { self.window.to_ns } else { 0 }, observer);
         self.window.check_reached(self.tracker.machine.now_ns)?;
-        let from_ns = self.tracker.start_ns.unwrap_or(0).max(self.window.from_ns);
+        let from_ns = self.tracker.machine.start_ns.unwrap_or(0).max(self.window.from_ns);
         let (losses, complete) = (self.losses, trace.is_complete());
         let mut coverage =
             Coverage::new(&self.tracker, from_ns, losses, self.between_ns, info, complete);

@@ -35,7 +35,6 @@ pub(crate) struct TimelineBuilder<'a> {
     pub traces: Vec<(u64, usize)>,
     /// By thread.
     progress: Vec<Progress>,
-    start_ns: Option<u64>,
     keeps_sleeps: bool,
 }
 
@@ -43,8 +42,8 @@ impl<'a> TimelineBuilder<'a> {
     pub fn new(mut stats: ThreadStats<'a>, keeps_sleeps: bool) -> Self {
         // The timeline has them.
         stats.keeps_lengths = false;
-        let (timeline, times, traces, progress, start_ns) = Default::default();
-        Self { stats, timeline, times, traces, progress, start_ns, keeps_sleeps }
+        let (timeline, times, traces, progress) = Default::default();
+        Self { stats, timeline, times, traces, progress, keeps_sleeps }
     }
 
     #[inline(always)]
@@ -58,7 +57,6 @@ impl<'a> TimelineBuilder<'a> {
 
     #[cold]
     fn make_room(&mut self, machine: &Machine) {
-        self.start_ns.get_or_insert(machine.now_ns);
         lengthen(&mut self.times, self.stats.entities.len());
         lengthen(&mut self.progress, machine.threads.len());
     }
@@ -76,7 +74,7 @@ impl<'a> TimelineBuilder<'a> {
         let entity = self.entity(machine, thread);
         let until_ns = &mut self.progress[thread.index()].until_ns;
         let from_ns = match std::mem::replace(until_ns, end_ns.max(*until_ns)) {
-            0 => machine[thread].born_ns.or(self.start_ns).unwrap_or(0).min(start_ns),
+            0 => machine[thread].born_ns.or(machine.start_ns).unwrap_or(0).min(start_ns),
             until_ns => until_ns,
         };
         let (time, window) = (&mut self.times[entity].time, self.stats.window);
@@ -178,7 +176,6 @@ impl Observer for TimelineBuilder<'_> {
         match state.interrupts.last() {
             Some(&source) => self.timeline.interrupt(machine.now_ns, cpu, source),
             None => {
-                self.start_ns.get_or_insert(machine.now_ns);
                 let current = Current::of(state.current, |id| self.entity(machine, id) as u32);
                 self.timeline.run(machine.now_ns, cpu, current);
             }

@@ -18,7 +18,7 @@ const SURELY_STOPPED_NS: u64 = 5_000_000;
 /// at one of the next ticks.
 pub(super) const PROMPT_NS: [u64; 4] = [1_000_000, 5_000_000, 11_000_000, 25_000_000];
 /// Stalls are sorted by length in steps of √2 from here.
-const SHORTEST_NS: f64 = 500_000.0;
+const MIN_STALL_NS: f64 = 500_000.0;
 const LENGTHS: usize = 24;
 
 /// From one firing to the next.
@@ -100,7 +100,7 @@ pub(super) struct Record {
 
 /// The least length in each class is √2 times that in the one before. `None` if too short to matter.
 pub(super) fn length_class(length_ns: u64) -> Option<usize> {
-    let steps = 2.0 * (length_ns as f64 / SHORTEST_NS).log2();
+    let steps = 2.0 * (length_ns as f64 / MIN_STALL_NS).log2();
     (steps >= 0.0).then(|| (steps as usize).min(LENGTHS - 1))
 }
 

@@ -13,7 +13,7 @@ use crate::sched::decode::tables::{Place, SharedTables, Tables, TaskId, TaskInfo
 
 /// An exiting thread can sleep and be woken after the kernel has begun to show it as dead. But a
 /// tid that turns up later than this is another thread's.
-const LONGEST_EXIT_NS: u64 = 1_000_000_000;
+const MAX_EXIT_NS: u64 = 1_000_000_000;
 
 #[derive(Clone, Debug, Default)]
 pub struct Cpu {
@@ -76,6 +76,8 @@ impl Cpu {
 
 #[derive(Debug)]
 pub struct Machine {
+    /// The time of the first event.
+    pub start_ns: Option<u64>,
     /// The time of the latest event. It never steps back.
     pub now_ns: u64,
     /// The end of the latest loss, or of any other stretch with missing events.
@@ -113,6 +115,7 @@ impl Default for Machine {
         let mut by_tid = IdMap::default();
         by_tid.insert(0u32, ThreadId::IDLE);
         Self {
+            start_ns: None,
             now_ns,
             lost_until_ns: 0,
             silent_cpus: 0,
@@ -179,8 +182,7 @@ impl Machine {
     fn find_anew(&mut self, task_id: TaskId) -> ThreadId {
         let TaskInfo { tid, ref name, .. } = self.tables.tasks[task_id.index()];
         let is_still_exiting = |thread: &Thread| {
-            self.now_ns - thread.since_ns < LONGEST_EXIT_NS
-                && (name.is_none() || *name == thread.name)
+            self.now_ns - thread.since_ns < MAX_EXIT_NS && (name.is_none() || *name == thread.name)
         };
         let is_another = |thread: &Thread| {
             self.tables.limits.is_some_and(|limits| limits.has_fixed_names)

@@ -54,9 +54,7 @@ pub struct Tracker {
     pub seen: Seen,
     /// Whether new threads go unrecorded, so that one which turns up need not have been there.
     pub hides_births: bool,
-    /// The time of the first event.
-    pub start_ns: Option<u64>,
-    /// Whether the recorder says that it has followed its threads since then.
+    /// Whether the recorder says that it has followed its threads from the start.
     pub is_watched: bool,
     /// The time that losses and missing switches hide.
     pub gaps: Gaps,

@@ -23,7 +23,7 @@ impl Tracker {
         let thread = &mut self.machine[id];
         (thread.cpu, thread.prio, thread.stack) = (cpu, prio, stack);
         if let Some(start_ns) =
-            self.start_ns.filter(|_| self.is_watched && self.machine[id].is_stranger())
+            self.machine.start_ns.filter(|_| self.is_watched && self.machine[id].is_stranger())
         {
             let (start_ns, end_ns) = (start_ns.max(self.machine.blind_ns()), self.machine.now_ns);
             let run = Run {
@@ -58,7 +58,7 @@ impl Tracker {
     /// The recorder says that it is still there.
     pub fn watch(&mut self, time_ns: u64) {
         self.machine.now_ns = self.machine.now_ns.max(time_ns);
-        self.start_ns = self.start_ns.or(Some(time_ns));
+        self.machine.start_ns = self.machine.start_ns.or(Some(time_ns));
         self.is_watched = true;
     }
 

@@ -16,7 +16,7 @@ impl Tracker {
     #[cold]
     pub(super) fn hear(&mut self, cpu: u32, observer: &mut impl Observer) {
         let now_ns = self.machine.now_ns;
-        let start_ns = *self.start_ns.get_or_insert(now_ns);
+        let start_ns = *self.machine.start_ns.get_or_insert(now_ns);
         self.gaps.start_at(start_ns);
         for (from_ns, late) in std::mem::take(&mut self.stream_starts) {
             if from_ns.saturating_sub(start_ns) > SKEW_NS {
@@ -46,7 +46,7 @@ impl Tracker {
     }
 
     fn quiet_since_ns(&mut self, cpu: u32) -> u64 {
-        let (start_ns, cpu) = (self.start_ns, self.cpu(cpu));
+        let (start_ns, cpu) = (self.machine.start_ns, self.cpu(cpu));
         // A recorded loss on this CPU has moved `since_ns` to its end.
         cpu.latest_ns.or(start_ns).unwrap_or(0).max(cpu.since_ns)
     }
@@ -120,7 +120,7 @@ impl Tracker {
             }
         }
         let end_ns = self.machine.now_ns;
-        let skew_ns = SKEW_NS.min((end_ns - self.start_ns.unwrap_or(0).min(end_ns)) / 2);
+        let skew_ns = SKEW_NS.min((end_ns - self.machine.start_ns.unwrap_or(0).min(end_ns)) / 2);
         for cpu in 0..self.machine.cpus.len() as u32 {
             if end_ns - self.cpu(cpu).latest_ns.unwrap_or(0) > SKEW_NS {
                 self.count_escape(cpu, observer);

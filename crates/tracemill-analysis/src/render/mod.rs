@@ -4,5 +4,6 @@
 mod absence;
 mod advice;
 mod doubt;
+mod explain;
 mod remedy;
 mod verdict;
