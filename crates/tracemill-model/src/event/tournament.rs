@@ -9,7 +9,7 @@ use crate::Entry;
 const ENDED: u64 = u64::MAX;
 
 /// A processor foresees the reading of about this many runs at once.
-const MAX_PREFETCHED_RUNS: usize = 16;
+pub(crate) const MAX_PREFETCHED_RUNS: usize = 16;
 
 /// A stream, with the key of its next item.
 #[derive(Clone, Copy, Debug)]

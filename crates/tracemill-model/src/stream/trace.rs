@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
+use crate::event::tournament::MAX_PREFETCHED_RUNS;
 use crate::window::Window;
 use crate::{
     Batch, Decode, Entry, Error, EventType, Helper, InputFile, Merge, Packet, Registry, Result,
@@ -228,11 +229,11 @@ impl Trace {
         if let Some(infos) = infos {
             self.infos = infos;
         }
-        let batch = if self.is_decoded && self.start_ns.is_some() {
-            batch
-        } else {
-            batch.map(Batch::sorted)
-        };
+        // With many runs an analysis misses the cache, and the misses overlap only if it need not
+        // merge in between.
+        let can_merge = self.is_decoded && self.start_ns.is_some();
+        let is_left = |batch: &Batch| can_merge && batch.runs.len() <= MAX_PREFETCHED_RUNS;
+        let batch = batch.map(|batch| if is_left(&batch) { batch } else { batch.sorted() });
         if let (None, Ok(batch)) = (self.start_ns, &batch) {
             let first = batch.entries.iter().find(|entry| entry.type_index != Entry::SIDEBAND);
             self.start_ns = first.map(|entry| entry.time_ns);

@@ -18,7 +18,7 @@ use crate::sched::decode::dialect::{EventDecoder, shows_births};
 use crate::sched::decode::event::{EventKind, MAX_CPUS, SchedEvent, State};
 use crate::sched::decode::tables::SharedTables;
 
-const SPARE_TASKS: usize = 1 << 15;
+const THREADS_BETWEEN_TRIMS: usize = 1 << 13;
 
 pub(crate) struct Driver {
     pub tracker: Tracker,
@@ -38,8 +38,8 @@ pub(crate) struct Driver {
     is_past_window: bool,
     /// How many event types have been looked at for births.
     types: usize,
-    /// How many task infos there were when the interners were last trimmed, and last checked.
-    task_counts: (usize, usize),
+    /// How many threads there were at the last check, and how many had ended at the last trim.
+    trimming: (usize, usize),
 }
 
 impl Driver {
@@ -65,7 +65,7 @@ impl Driver {
             between_ns,
             is_past_window,
             types: 0,
-            task_counts: (0, 0),
+            trimming: (0, 0),
         }
     }
 
@@ -110,13 +110,13 @@ impl Driver {
     /// Drops the interners' indexes of task infos once those are mostly of threads that have ended.
     /// The infos stay, since events that are still on their way refer to them.
     fn trim_interners(&mut self) {
-        let Machine { tables, threads, .. } = &self.tracker.machine;
-        let (trimmed, checked) = &mut self.task_counts;
-        if tables.tasks.len() > *checked + SPARE_TASKS {
-            *checked = tables.tasks.len();
-            let alive = threads.iter().filter(|thread| thread.state != State::Dead).count();
-            if *checked > *trimmed + SPARE_TASKS + 8 * alive {
-                *trimmed = *checked;
+        let (threads, (checked, ended_before)) =
+            (&self.tracker.machine.threads, &mut self.trimming);
+        if threads.len() > *checked + THREADS_BETWEEN_TRIMS {
+            *checked = threads.len();
+            let ended = threads.iter().filter(|thread| thread.state == State::Dead).count();
+            if ended.saturating_sub(*ended_before) > threads.len() - ended {
+                *ended_before = ended;
                 self.decoders.iter().for_each(|decoder| decoder.interner().lock().forget_tasks());
             }
         }
