@@ -41,9 +41,12 @@ fn lengthen<T: Default>(list: &mut Vec<T>, length: usize) {
     list.resize_with(length, T::default);
 }
 
-/// Grows `list` by an eighth where `Vec` would double it, since `ulimit -v` counts the spare room.
+/// Grows a large `list` by an eighth, since `ulimit -v` counts the spare room. A small one doubles,
+/// so that the monitor's tables soon reach their final size.
 fn reserve<T>(list: &mut Vec<T>, more: usize) {
-    if list.capacity() - list.len() < more {
-        list.reserve_exact(more.max(list.len() / 8).max(16));
+    if size_of_val(list.as_slice()) < 4 << 20 {
+        list.reserve(more);
+    } else if list.capacity() - list.len() < more {
+        list.reserve_exact(more.max(list.len() / 8));
     }
 }

@@ -31,14 +31,10 @@ pub fn waits<'a, S: Sink>(
         .flag("is_cut", |wait| wait.is_cut)
         .text("cause", |wait| Some(wait.causes[0].cause.name()))
         .text("culprit", |wait| wait.causes[0].by);
-    for (cause, is_visible) in [
-        (Cause::Throttled, true),
-        (Cause::Interrupt, waits.coverage().absent.interrupt_time.is_none()),
-        (Cause::Own, true),
-        (Cause::Neighbour, true),
-        (Cause::Idle, true),
-        (Cause::Unknown, true),
-    ] {
+    let known = Cause::ALL.into_iter().filter(|&cause| cause != Cause::Unknown);
+    for cause in known.chain([Cause::Unknown]) {
+        let is_visible =
+            cause != Cause::Interrupt || waits.coverage().absent.interrupt_time.is_none();
         let needs_quotas =
             cause == Cause::Throttled || cause.may_be_throttling(cause == Cause::Own);
         // A column that is given no values is null.
