@@ -21,7 +21,10 @@ mod threads;
 mod window;
 pub mod words;
 
-pub use context::{Context, Mapping, Quota, SymbolTable, Symbols, Task, Throttling, Update};
+pub use context::{
+    CgroupSettings, Context, CpuSet, IoLimit, Mapping, Policy, Pressure, PressureTotals, Quota,
+    Resource, SchedParams, Steal, StealReading, SymbolTable, Symbols, Task, Throttling, Update,
+};
 pub use error::{Error, Result};
 pub use event::batch::{Batch, Block, Entry, Item, SidebandRecord};
 pub use event::loss::{Loss, LossUnit};

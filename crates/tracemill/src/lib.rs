@@ -38,10 +38,11 @@ pub use open::{OpenOptions, open, read_symbols};
 pub use tracemill_analysis::{Activity, Bucket, Gap, Series, Summary, Support};
 pub use tracemill_formats::Input;
 pub use tracemill_model::{
-    Array, Batch, ByteOrder, Clock, Context, Damage, Error, Event, EventType, Field, FieldHandle,
-    Int, Item, Kind, Label, Loss, LossUnit, Losses, Machine, Mapping, Packet, PassedOver, Quota,
-    Radix, Reference, Result, Scope, Struct, SymbolTable, Symbols, Task, Throttling, Trace,
-    TraceInfo, Update, Value, View, printable,
+    Array, Batch, ByteOrder, CgroupSettings, Clock, Context, CpuSet, Damage, Error, Event,
+    EventType, Field, FieldHandle, Int, IoLimit, Item, Kind, Label, Loss, LossUnit, Losses,
+    Machine, Mapping, Packet, PassedOver, Policy, Pressure, PressureTotals, Quota, Radix,
+    Reference, Resource, Result, SchedParams, Scope, Steal, StealReading, Struct, SymbolTable,
+    Symbols, Task, Throttling, Trace, TraceInfo, Update, Value, View, printable,
 };
 
 /// Scheduling: who ran, who waited for a CPU, for how long, and why.

@@ -1,6 +1,11 @@
 //! What is known about threads, cgroups and addresses at one moment of a trace.
 
 mod bandwidth;
+mod cgroup_settings;
+mod cpu_set;
+mod pressure;
+mod sched_params;
+mod steal;
 mod symbols;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -9,6 +14,11 @@ use std::sync::{Arc, LazyLock};
 use rustc_hash::FxHashMap;
 
 pub use bandwidth::{Quota, Throttling};
+pub use cgroup_settings::{CgroupSettings, IoLimit};
+pub use cpu_set::CpuSet;
+pub use pressure::{Pressure, PressureTotals, Resource};
+pub use sched_params::{Policy, SchedParams};
+pub use steal::{Steal, StealReading};
 pub use symbols::{SymbolTable, Symbols};
 
 /// What a trace says of a thread, as far as a [`Subject`](crate::filter::Subject) cares.
@@ -37,7 +47,8 @@ pub enum Update {
         /// The name, which may not be UTF-8.
         name: Arc<[u8]>,
     },
-    /// A thread was made. It has its parent's name, and a new process has its parent's mappings.
+    /// A thread was made. It has its parent's name and [`SchedParams`], and a new process has its
+    /// parent's mappings.
     Fork {
         /// The new thread.
         tid: u32,
@@ -96,6 +107,51 @@ pub enum Update {
     CountersRead,
     /// The recorder is following its threads, though none of them may have an event for long.
     Watching,
+    /// A thread has this policy, priority and affinity from now on.
+    Sched {
+        /// The thread.
+        tid: u32,
+        /// What it has.
+        params: SchedParams,
+    },
+    /// A cgroup has this weight and these limits from now on.
+    CgroupSettings {
+        /// The cgroup.
+        path: Arc<str>,
+        /// All that is known of them.
+        settings: Arc<CgroupSettings>,
+    },
+    /// A reading of one of a cgroup's pressure files.
+    Pressure {
+        /// The cgroup.
+        path: Arc<str>,
+        /// Which file.
+        resource: Resource,
+        /// What it said.
+        totals: PressureTotals,
+    },
+    /// A reading of a CPU's steal time.
+    Steal {
+        /// The CPU.
+        cpu: u32,
+        /// What was read, and when.
+        reading: StealReading,
+    },
+    /// This process made the recording.
+    Recorder {
+        /// Its id.
+        pid: u32,
+    },
+    /// A sched_ext scheduler is loaded.
+    SchedExt {
+        /// Its name.
+        name: Arc<str>,
+    },
+    /// Real-time threads may use this much of each CPU from now on.
+    RtLimit {
+        /// `None` if they may use all of it.
+        limit: Option<Quota>,
+    },
     /// A kernel symbol starts at this address.
     Symbol {
         /// The address.
@@ -136,6 +192,8 @@ pub struct Task {
     pub name: Option<Arc<[u8]>>,
     /// Its id in its own pid namespace.
     pub inner_tid: Option<u32>,
+    /// Its policy, priority and affinity.
+    pub sched: Option<SchedParams>,
 }
 
 /// Mappings that do not overlap, by their first address.
@@ -150,6 +208,13 @@ pub struct Context {
     quotas: HashMap<Arc<str>, Option<Quota>>,
     /// The first and the latest reading.
     throttling: HashMap<Arc<str>, (Throttling, Throttling)>,
+    cgroup_settings: HashMap<Arc<str>, Arc<CgroupSettings>>,
+    pressure: HashMap<Arc<str>, Pressure>,
+    /// The first and the latest reading.
+    steal: FxHashMap<u32, (StealReading, StealReading)>,
+    recorder_pid: Option<u32>,
+    sched_ext: Option<Arc<str>>,
+    rt_limit: Option<Option<Quota>>,
     symbols: Symbols,
     symbol_table: Option<SymbolTable>,
     /// `None` unless asked for: only a listing of addresses needs them.
@@ -174,8 +239,10 @@ impl Context {
                 (task.pid, task.name) = (pid, Some(name.clone()));
             }
             Update::Fork { tid, pid, parent_tid, parent_pid } => {
-                let name = self.task(parent_tid).and_then(|parent| parent.name.clone());
-                self.tasks.insert(tid, Task { pid: Some(pid), name, inner_tid: None });
+                let parent = self.task(parent_tid);
+                let name = parent.and_then(|parent| parent.name.clone());
+                let sched = parent.and_then(|of| Some(of.sched.as_ref()?.inherited(parent_tid)));
+                self.tasks.insert(tid, Task { pid: Some(pid), name, inner_tid: None, sched });
                 if let Some(spaces) = self.spaces.as_mut().filter(|_| pid != parent_pid) {
                     let inherited = spaces.get(&Some(parent_pid)).cloned().unwrap_or_default();
                     spaces.insert(Some(pid), inherited);
@@ -196,6 +263,21 @@ impl Context {
                 let reading = Throttling { periods, throttled_periods, throttled_ns };
                 self.throttling.entry(path.clone()).or_insert((reading, reading)).1 = reading;
             }
+            Update::Sched { tid, ref params } => {
+                self.tasks.entry(tid).or_default().sched = Some(params.clone());
+            }
+            Update::CgroupSettings { ref path, ref settings } => {
+                self.cgroup_settings.insert(path.clone(), settings.clone());
+            }
+            Update::Pressure { ref path, resource, totals } => {
+                self.pressure.entry(path.clone()).or_default().add(resource, totals);
+            }
+            Update::Steal { cpu, reading } => {
+                self.steal.entry(cpu).or_insert((reading, reading)).1 = reading;
+            }
+            Update::Recorder { pid } => self.recorder_pid = Some(pid),
+            Update::SchedExt { ref name } => self.sched_ext = Some(name.clone()),
+            Update::RtLimit { limit } => self.rt_limit = Some(limit),
             Update::Symbol { address, ref name } => self.symbols.insert(address, name),
             Update::SymbolTable(ref table) => self.symbol_table = Some(table.clone()),
             Update::Map { pid, ref mapping } => {
@@ -266,6 +348,37 @@ impl Context {
         ns.or((self.quota(path) == Some(None)).then_some(0))
     }
 
+    /// The weight and the limits that the cgroup `path` itself has now.
+    pub fn cgroup_settings(&self, path: &str) -> Option<&CgroupSettings> {
+        self.cgroup_settings.get(path).map(|settings| &**settings)
+    }
+
+    /// The first and the latest readings of the pressure files of the cgroup `path`.
+    pub fn pressure(&self, path: &str) -> Option<&Pressure> {
+        self.pressure.get(path)
+    }
+
+    /// What the hypervisor took from `cpu` between the first and the latest reading.
+    pub fn steal(&self, cpu: u32) -> Option<Steal> {
+        self.steal.get(&cpu).and_then(|&(first, last)| Steal::between(first, last))
+    }
+
+    /// The process that made the recording.
+    pub fn recorder_pid(&self) -> Option<u32> {
+        self.recorder_pid
+    }
+
+    /// The name of the sched_ext scheduler, if one has been loaded at any time so far.
+    pub fn sched_ext(&self) -> Option<&str> {
+        self.sched_ext.as_deref()
+    }
+
+    /// How much of each CPU real-time threads may use, from `sched_rt_runtime_us` and
+    /// `sched_rt_period_us`: `None` if the trace does not say, and `Some(None)` for no limit.
+    pub fn rt_limit(&self) -> Option<Option<Quota>> {
+        self.rt_limit
+    }
+
     /// The kernel symbols that the trace itself names.
     pub fn symbols(&self) -> &Symbols {
         self.all_symbols().unwrap_or(&self.symbols)
@@ -291,6 +404,8 @@ impl Context {
             let paths: HashSet<_> = self.cgroups.values().collect();
             self.quotas.retain(|path, _| paths.contains(path));
             self.throttling.retain(|path, _| paths.contains(path));
+            self.cgroup_settings.retain(|path, _| paths.contains(path));
+            self.pressure.retain(|path, _| paths.contains(path));
         }
     }
 

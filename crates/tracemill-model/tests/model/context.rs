@@ -1,7 +1,9 @@
-//! Names, mappings and symbols.
+//! Names, mappings, symbols and scheduling settings.
 
 use proptest::prelude::*;
-use tracemill_model::{Context, Mapping, Symbols, Update};
+use tracemill_model::{
+    Context, CpuSet, Mapping, Policy, SchedParams, Steal, StealReading, Symbols, Update,
+};
 
 fn map(pid: u32, start: u64, end: u64, file_offset: u64) -> Update {
     let mapping = Mapping { start, end, file_offset, path: b"/bin/web"[..].into() };
@@ -60,4 +62,47 @@ fn a_useless_kallsyms_is_refused_with_the_cause() {
     for (text, cause) in [("", "empty"), ("0000 T hidden", "root"), ("10 T a\r\nb", "line 2")] {
         assert!(Symbols::from_kallsyms(text).unwrap_err().contains(cause), "{text:?}");
     }
+}
+
+#[test]
+fn a_list_of_cpus_is_put_in_order_and_joined() {
+    let set = CpuSet::parse("8,2-3,0-1,2\n").unwrap();
+    assert_eq!((set.to_string(), set.len()), ("0-3,8".into(), 5));
+    assert_eq!((set.contains(3), set.contains(4)), (true, false));
+    assert_eq!(set.iter().collect::<CpuSet>(), set);
+    assert_eq!(["", "3-1", "0-x"].map(CpuSet::parse), [Some(CpuSet::default()), None, None]);
+}
+
+#[test]
+fn a_child_inherits_its_policy_but_only_kthreadd_makes_kernel_threads() {
+    let affinity = CpuSet::from_iter([1]);
+    let params = SchedParams {
+        policy: Policy::Fifo,
+        nice: 0,
+        rt_priority: 9,
+        affinity,
+        is_kernel_thread: true,
+    };
+    let mut context = Context::default();
+    context.apply(&Update::Sched { tid: 2, params: params.clone() });
+    for (parent, child) in [(2, 3), (3, 4)] {
+        context.apply(&Update::Fork {
+            tid: child,
+            pid: child,
+            parent_tid: parent,
+            parent_pid: parent,
+        });
+    }
+    let program = SchedParams { is_kernel_thread: false, ..params.clone() };
+    assert_eq!([3, 4].map(|tid| context.task(tid)?.sched.clone()), [Some(params), Some(program)]);
+}
+
+#[test]
+fn steal_needs_two_readings() {
+    let mut context = Context::default();
+    let steals = [(500, 1000), (510, 1050), (540, 1100)].map(|(total_ns, at_ns)| {
+        context.apply(&Update::Steal { cpu: 1, reading: StealReading { total_ns, at_ns } });
+        context.steal(1)
+    });
+    assert_eq!((steals[0], steals[2]), (None, Some(Steal { steal_ns: 40, of_ns: 100 })));
 }
