@@ -61,6 +61,7 @@ snapshot() {
             echo "thread $tid $line $comm"
         done <"$dir/cgroup.threads"
         for file in cpu.max cpu.max.burst cpu.weight cpu.stat cpu.pressure; do
+            [ -e "$dir/$file" ] || continue
             while read -r line; do echo "$file $line"; done <"$dir/$file"
         done
     done < <(find $CG -mindepth 1 -type d)
