@@ -1,12 +1,12 @@
 //! The cgroup file systems, version 1 or 2. A cgroup is named by its path from the root.
 
-use std::fs::{self, File};
-use std::io::Read;
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use tracemill_model::filter::resolve_cgroup;
-use tracemill_model::{Error, Quota, Result, Throttling};
+use tracemill_model::{CgroupSettings, Error, Quota, Result, Throttling};
 
+use super::cgroup_files::{self, read};
 use super::mounts::{self, Mount};
 
 #[derive(Clone, Debug)]
@@ -55,6 +55,11 @@ impl Hierarchy {
              names or quotas. Mount the host's /sys/fs/cgroup to see them",
         );
         separate.into_iter().chain(partial).map(String::from)
+    }
+
+    /// Whether the `cpu` controller's cgroups are the very ones that samples name.
+    pub fn is_unified(&self) -> bool {
+        matches!(self.limits, Limits::Unified)
     }
 
     pub fn folder(&self, cgroup: &Path) -> PathBuf {
@@ -108,6 +113,15 @@ impl Hierarchy {
         Some(parse_quota(&text))
     }
 
+    pub fn settings(&self, cgroup: &Path) -> CgroupSettings {
+        match self.separate_folder(cgroup) {
+            // The threads in the root of one hierarchy may be anywhere in the other.
+            Some(_) if cgroup == Path::new("/") => CgroupSettings::default(),
+            Some(folder) => cgroup_files::version_1_settings(&folder),
+            None => cgroup_files::settings(&self.folder(cgroup)),
+        }
+    }
+
     pub fn throttling(&self, cgroup: &Path) -> Option<Throttling> {
         let folder = self.separate_folder(cgroup).unwrap_or_else(|| self.folder(cgroup));
         parse_throttling(&read(&folder, "cpu.stat")?)
@@ -135,13 +149,6 @@ fn is_partial(mount: &Mount) -> bool {
 
 fn below(root: &Path, cgroup: &Path) -> PathBuf {
     root.join(cgroup.strip_prefix("/").unwrap_or(cgroup))
-}
-
-/// A short file, in one read.
-fn read(folder: &Path, name: &str) -> Option<String> {
-    let mut bytes = [0; 1024];
-    let length = File::open(folder.join(name)).ok()?.read(&mut bytes).ok()?;
-    Some(String::from_utf8_lossy(&bytes[..length]).into())
 }
 
 /// From the quota and the period in microseconds. No limit is `max` or `-1`.

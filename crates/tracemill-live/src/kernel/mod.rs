@@ -1,12 +1,17 @@
-//! The kernel's interfaces, one a file. All the crate's `unsafe` is in `event` and `ring`.
+//! The kernel's interfaces, one a file. All the crate's `unsafe` is in `event`, `ring` and `sched`.
 
+pub mod btf;
+pub mod cgroup_files;
 pub mod cgroupfs;
 pub mod cpus;
 pub mod event;
+pub mod machine;
 pub mod mounts;
 pub mod procfs;
 pub mod refusal;
 pub mod ring;
+pub mod sched;
+pub mod throttle_probes;
 pub mod tracefs;
 
 use rustix::time::{ClockId, clock_gettime};

@@ -7,6 +7,11 @@ use std::os::unix::fs::MetadataExt;
 
 /// The inode of the first pid namespace, which the kernel fixes.
 const FIRST_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
+/// The parent of every kernel thread but itself.
+const KTHREADD: u32 = 2;
+const PF_KTHREAD: u64 = 0x0020_0000;
+/// More than all the scheduler's code.
+const NEARBY_BYTES: u64 = 1 << 20;
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Status {
@@ -53,6 +58,17 @@ fn parse_status(text: &[u8]) -> Option<Status> {
     })
 }
 
+/// Whether the thread `tid`, which has `status`, is one of the kernel's own.
+pub fn is_kernel_thread(tid: u32, status: &Status) -> Option<bool> {
+    // That spares most threads another file. Not all children of kthreadd are kernel threads.
+    if status.pid != KTHREADD && status.parent_pid != KTHREADD {
+        return Some(false);
+    }
+    let text = fs::read(format!("/proc/{tid}/task/{tid}/stat")).ok()?;
+    let after_name = str::from_utf8(text.rsplit(|&byte| byte == b')').next()?).ok()?;
+    Some(after_name.split_whitespace().nth(6)?.parse::<u64>().ok()? & PF_KTHREAD != 0)
+}
+
 /// How often the calling thread has waited for a CPU, and for how many nanoseconds.
 pub fn own_waits() -> Option<(u64, u64)> {
     let text = fs::read_to_string("/proc/thread-self/schedstat").ok()?;
@@ -89,26 +105,51 @@ fn numbers_in(folder: &str) -> impl Iterator<Item = u32> + use<> {
     entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
 }
 
-/// The addresses of the kernel symbols `names`, as far as this process may know them. The kernel
-/// is slow to list its symbols, so the search ends as soon as the last of `names` is found.
-pub fn symbols<const N: usize>(names: [&str; N]) -> [Option<u64>; N] {
-    let mut found = [None; N];
-    let Ok(file) = File::open("/proc/kallsyms") else { return found };
-    let (mut reader, mut line) = (BufReader::new(file), Vec::new());
-    while found[N - 1].is_none() && reader.read_until(b'\n', &mut line).is_ok_and(|read| read > 0) {
+/// The address of `_text` and those of the symbols `names`, or `None` if they are hidden from this
+/// process. The kernel is slow to list its symbols, so the others are sought only near the first.
+pub fn symbols<const N: usize>(names: [&str; N]) -> Option<(Option<u64>, [Option<u64>; N])> {
+    find_symbols(BufReader::new(File::open("/proc/kallsyms").ok()?), names)
+}
+
+fn find_symbols<const N: usize>(
+    mut reader: impl BufRead,
+    names: [&str; N],
+) -> Option<(Option<u64>, [Option<u64>; N])> {
+    let (mut text, mut found, mut line) = (None, [None; N], Vec::new());
+    while found.contains(&None) && reader.read_until(b'\n', &mut line).is_ok_and(|read| read > 0) {
         // A line is the address, a letter for the kind, and the name.
         let (address, rest) = line.split_at(line.iter().position(|&b| b == b' ').unwrap_or(0));
+        let address = || u64::from_str_radix(str::from_utf8(address).ok()?, 16).ok();
         let is_named = |name: &&str| {
             let end = rest.get(3..).and_then(|rest| rest.strip_prefix(name.as_bytes()));
             // Link-time optimisation adds a suffix to the names of static functions.
             end.is_some_and(|end| end == b"\n" || end.starts_with(b".llvm."))
         };
         if let Some(index) = names.iter().position(is_named) {
-            found[index] = u64::from_str_radix(&String::from_utf8_lossy(address), 16).ok();
+            found[index] = Some(address().filter(|&address| address != 0)?);
+        } else if text.is_none() && is_named(&"_text") {
+            text = Some(address().filter(|&address| address != 0)?);
+        } else if found[0].is_some_and(|first: u64| address() > first.checked_add(NEARBY_BYTES)) {
+            break;
         }
         line.clear();
     }
-    found.map(|address| address.filter(|&address| address != 0))
+    (text.is_some() || found[0].is_some()).then_some((text, found))
+}
+
+#[test]
+fn the_search_for_symbols_ends_early() {
+    let find = |text: &str| find_symbols(text.as_bytes(), ["a", "b"]);
+    let start = "0 A percpu\n10 T _text\n18 t a.cold\n20 t a\n";
+    assert_eq!(
+        find(&format!("{start}30 t b.llvm.1\n")),
+        Some((Some(0x10), [Some(0x20), Some(0x30)]))
+    );
+    assert_eq!(
+        find(&format!("{start}900000 t c\n900010 t b\n")),
+        Some((Some(0x10), [Some(0x20), None]))
+    );
+    assert_eq!(find("0 T _text\n0 t a\n"), None);
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, ErrorKind, Read};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use tracemill_formats::perf_writer::TracingData;
@@ -20,7 +21,7 @@ pub fn tracepoints() -> Result<Vec<String>> {
 
 #[derive(Debug)]
 pub struct Tracefs {
-    root: PathBuf,
+    pub root: PathBuf,
     /// The formats of the tracepoints that have been loaded.
     pub data: TracingData,
 }
@@ -79,8 +80,23 @@ impl Tracefs {
         let Some(format) = self.read(&path)? else { return Ok(None) };
         let text = String::from_utf8_lossy(&format);
         let id = text.lines().find_map(|line| line.strip_prefix("ID: ")?.parse().ok());
-        self.data.formats.entry(subsystem.into()).or_default().push(format);
+        let loaded = self.data.formats.entry(subsystem.into()).or_default();
+        if !loaded.contains(&format) {
+            loaded.push(format);
+        }
         Ok(id)
+    }
+
+    /// Where `field` lies in the records of the tracepoint `name`, which has been loaded.
+    pub fn place_of(&self, name: &str, field: &str) -> Option<Range<usize>> {
+        let (subsystem, short) = name.split_once(':')?;
+        let start = format!("name: {short}\n");
+        let format =
+            self.data.formats.get(subsystem)?.iter().find(|of| of.starts_with(start.as_bytes()))?;
+        let (_, rest) = str::from_utf8(format).ok()?.split_once(&format!(" {field};\toffset:"))?;
+        let (offset, rest) = rest.split_once(";\tsize:")?;
+        let (offset, size) = (offset.parse().ok()?, rest.split_once(';')?.0.parse::<usize>().ok()?);
+        Some(offset..offset + size)
     }
 
     /// Adds the strings to which some tracepoints hold only a pointer, if they may be read.

@@ -15,7 +15,7 @@ use tracemill_formats::perf_writer::{Records, Writer};
 use tracemill_model::filter::Subject;
 use tracemill_model::{Error, Registry, Result};
 
-use super::{Destination, Ending, Recorded};
+use super::{Destination, Ending, Recorded, SharedSession, abandoned};
 use crate::kernel::{now_ns, procfs};
 use crate::session::{Counts, Session, copy_from};
 
@@ -59,12 +59,14 @@ struct History {
 impl Flight {
     pub(super) fn run(
         self,
-        mut session: Session,
+        session: &SharedSession,
         subject: &Subject,
         max_bytes: Option<u64>,
         destination: &Destination,
         is_asked: &AtomicBool,
     ) -> Result<Recorded> {
+        let mut held = session.lock();
+        let mut session = held.take().ok_or_else(abandoned)?;
         let description = session.description.clone();
         // A trigger is noticed a little late, and that time must not come out of the past.
         let keep =
@@ -89,7 +91,9 @@ impl Flight {
             while session.next_round(&mut round)? {
                 hold(&mut session, &round.bytes);
             }
+            drop(session);
         }
+        drop(held);
 
         if self.trigger.is_some() && stall.is_none() && !is_asked.load(Ordering::SeqCst) {
             return Ok(Recorded {

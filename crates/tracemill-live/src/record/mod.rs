@@ -4,8 +4,8 @@ mod flight;
 
 use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -17,7 +17,7 @@ use tracemill_model::{Error, Result};
 
 pub use self::flight::Flight;
 use crate::kernel::{cgroupfs, procfs};
-use crate::session::{self, CaptureOptions, Counts, Session, Setup, Target};
+use crate::session::{self, CaptureOptions, Counts, Session, Setup, Stopper, Target};
 
 /// Room for the formats and for some events.
 const MIN_LIMIT_BYTES: u64 = 64 << 10;
@@ -46,7 +46,9 @@ pub struct RecordOptions {
 
 /// A recording in progress.
 pub struct Recorder {
-    session: Session,
+    session: SharedSession,
+    stopper: Stopper,
+    notices: Vec<String>,
     destination: Destination,
     child: Workload,
     subject: Subject,
@@ -107,6 +109,7 @@ impl Recorder {
         let setup = Setup {
             command: options.command.as_mut(),
             is_command_only: is_command_subject && !options.capture.scheduling,
+            may_probe: true,
             max_round: options.max_bytes.map_or(usize::MAX, |bytes| (bytes / 16) as usize),
             ..Setup::default()
         };
@@ -125,7 +128,9 @@ impl Recorder {
         }
         let RecordOptions { max_bytes, flight, zstd_level, .. } = options;
         Ok(Self {
-            session,
+            stopper: session.stopper(),
+            notices: std::mem::take(&mut session.notices),
+            session: SharedSession(Arc::new(Mutex::new(Some(session)))),
             destination: Destination { output, zstd_level },
             child: Workload(child),
             subject,
@@ -142,29 +147,62 @@ impl Recorder {
 
     /// What this machine does not let the recording know, each with any remedy.
     pub fn notices(&self) -> &[String] {
-        &self.session.notices
+        &self.notices
     }
 
     /// A function that ends the recording from any thread. A flight recorder then writes its file.
     pub fn finisher(&self) -> impl Fn() + Send + use<> {
-        let (stopper, is_asked) = (self.session.stopper(), self.is_asked.clone());
+        let (stopper, is_asked) = (self.stopper.clone(), self.is_asked.clone());
         move || {
             is_asked.store(true, Ordering::SeqCst);
             stopper.stop();
         }
     }
 
+    /// A function for a program that is about to die without dropping the recorder, which may be
+    /// stuck on its output. It closes the events and removes their kprobes, from any thread.
+    pub fn abandoner(&self) -> impl Fn() + Send + use<> {
+        let (stopper, session) = (self.stopper.clone(), Arc::downgrade(&self.session.0));
+        move || {
+            stopper.stop();
+            session.upgrade().into_iter().for_each(|session| SharedSession(session).close());
+        }
+    }
+
     /// Records until the end.
     pub fn run(self) -> Result<Recorded> {
-        let Self { mut session, destination, mut child, subject, max_bytes, flight, is_asked } =
+        let Self { session, destination, mut child, subject, max_bytes, flight, is_asked, .. } =
             self;
-        let mut recorded = match flight {
-            Some(flight) => flight.run(session, &subject, max_bytes, &destination, &is_asked)?,
-            None => stream(&mut session, max_bytes.unwrap_or(u64::MAX), &destination)?,
+        let recorded = match flight {
+            Some(flight) => flight.run(&session, &subject, max_bytes, &destination, &is_asked),
+            None => stream(&session, max_bytes.unwrap_or(u64::MAX), &destination),
         };
-        recorded.status = child.0.as_mut().and_then(|child| child.try_wait().ok()?);
-        Ok(recorded)
+        let status = child.0.as_mut().and_then(|child| child.try_wait().ok()?);
+        session.close();
+        Ok(Recorded { status, ..recorded? })
     }
+}
+
+/// A session that another thread can end. It is never locked while the output is being written.
+struct SharedSession(Arc<Mutex<Option<Session>>>);
+
+impl SharedSession {
+    fn lock(&self) -> MutexGuard<'_, Option<Session>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn with<T>(&self, act: impl FnOnce(&mut Session) -> Result<T>) -> Result<T> {
+        act(self.lock().as_mut().ok_or_else(abandoned)?)
+    }
+
+    /// When it returns, the session is gone, whichever thread has dropped it.
+    fn close(&self) {
+        *self.lock() = None;
+    }
+}
+
+fn abandoned() -> Error {
+    Error::Refused("the recording was abandoned".into())
 }
 
 struct Destination {
@@ -184,17 +222,20 @@ impl Destination {
     }
 }
 
-fn stream(session: &mut Session, max_bytes: u64, destination: &Destination) -> Result<Recorded> {
-    let (mut writer, output) = (destination.begin(&session.description)?, &destination.output);
+fn stream(session: &SharedSession, max_bytes: u64, destination: &Destination) -> Result<Recorded> {
+    let description = session.with(|session| Ok(session.description.clone()))?;
+    let (mut writer, output) = (destination.begin(&description)?, &destination.output);
     let mut round = Records::default();
     let (mut ending, mut counts) = (Ending::Finished, Counts::default());
     writer.limit_to(max_bytes);
-    while session.next_round(&mut round)? {
+    while let Some(so_far) =
+        session.with(|of| Ok(of.next_round(&mut round)?.then(|| of.counts())))?
+    {
         if !writer.write_round(&round.bytes).map_err(|cause| output.error_midway(cause))? {
             ending = Ending::Full;
             break;
         }
-        counts = session.counts();
+        counts = so_far;
     }
     let bytes = Some(writer.finish().map_err(|cause| output.error_midway(cause))?);
     Ok(Recorded { ending, is_short: false, counts, bytes, status: None })

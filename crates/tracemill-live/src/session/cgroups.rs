@@ -1,4 +1,5 @@
-//! Follows the cgroups of the machine: their paths, their quotas and their throttling.
+//! Follows the cgroups of the machine: their paths, their quotas and their throttling, and when
+//! their details must be read.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ffi::OsStr;
@@ -13,10 +14,14 @@ use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use tracemill_formats::perf_writer::Records;
 use tracemill_model::{Quota, Throttling, Update};
 
+use super::cgroup_details::CgroupDetails;
+use crate::kernel::cgroup_files::SETTING_FILES;
 use crate::kernel::cgroupfs::Hierarchy;
 
 /// The files through which a cgroup's quota is set.
 const QUOTA_FILES: [&str; 3] = ["cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us"];
+/// The files that bear on the cgroups below it too.
+const TREE_FILES: [&str; 3] = ["cgroup.subtree_control", "cpuset.cpus", "cpuset.cpus.partition"];
 
 struct Known {
     id: u64,
@@ -34,16 +39,29 @@ pub struct Cgroups {
     by_watch: HashMap<i32, PathBuf>,
     /// The ids that the kernel named before the last review.
     announced: Vec<u64>,
+    details: Option<CgroupDetails>,
 }
 
 impl Cgroups {
     /// Tells of all the cgroups, as they were before the recording.
-    pub fn new(hierarchy: Hierarchy, out: &mut Records) -> Self {
+    pub fn new(hierarchy: Hierarchy, has_details: bool, out: &mut Records) -> Self {
         let inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok();
         let (known, by_watch, announced) = Default::default();
-        let mut cgroups = Self { hierarchy, known, inotify, by_watch, announced };
+        let details = has_details.then(CgroupDetails::default);
+        let mut cgroups = Self { hierarchy, known, inotify, by_watch, announced, details };
         cgroups.scan(Path::new("/"), 0, out);
+        cgroups.catch_up(0, out);
         cgroups
+    }
+
+    /// Whether there is work for [`Cgroups::catch_up`].
+    pub fn is_behind(&self) -> bool {
+        self.details.as_ref().is_some_and(CgroupDetails::is_behind)
+    }
+
+    /// Reads the details of some of the cgroups that are new or have changed.
+    pub fn catch_up(&mut self, earliest_ns: u64, out: &mut Records) {
+        self.details.iter_mut().for_each(|all| all.catch_up(&self.hierarchy, earliest_ns, out));
     }
 
     /// Becomes readable when there is work for [`Cgroups::take_changes`].
@@ -63,10 +81,19 @@ impl Cgroups {
                 Some(parent) if event.events().contains(ReadFlags::ISDIR) => {
                     trees.push(parent.join(name))
                 }
-                Some(cgroup) if name == "cgroup.subtree_control" => trees.push(cgroup.clone()),
+                Some(cgroup) if TREE_FILES.iter().any(|file| name == *file) => {
+                    trees.push(cgroup.clone())
+                }
                 Some(cgroup) if name == "cgroup.events" => emptied.push(cgroup.clone()),
                 Some(cgroup) if QUOTA_FILES.iter().any(|file| name == *file) => {
                     quotas.push(cgroup.clone())
+                }
+                Some(cgroup) if SETTING_FILES.iter().any(|file| name == *file) => {
+                    if let Some((details, known)) =
+                        self.details.as_mut().zip(self.known.get(cgroup))
+                    {
+                        details.mark(cgroup, &known.name, now_ns);
+                    }
                 }
                 _ => {}
             }
@@ -75,6 +102,9 @@ impl Cgroups {
         for cgroup in emptied {
             if let Some(known) = self.known.get_mut(&cgroup).filter(|known| known.is_limited()) {
                 known.read_counters(&self.hierarchy, &cgroup, now_ns, out);
+            }
+            if let Some(details) = &mut self.details {
+                details.read_pressure(&self.hierarchy, &cgroup, now_ns, out);
             }
         }
         trees.sort();
@@ -89,7 +119,7 @@ impl Cgroups {
 
     /// Reads the counters of the cgroups that have quotas. `announced` are the ids that the kernel
     /// has named since the last call: one that has come and gone unseen is said to be removed.
-    pub fn review(&mut self, announced: Vec<u64>, now_ns: u64, out: &mut Records) {
+    pub fn review(&mut self, announced: Vec<u64>, is_last: bool, now_ns: u64, out: &mut Records) {
         if self.inotify.is_none() {
             self.scan(Path::new("/"), now_ns, out);
         }
@@ -97,6 +127,7 @@ impl Cgroups {
             known.read_counters(&self.hierarchy, cgroup, now_ns, out);
         }
         out.update(now_ns, Update::CountersRead);
+        self.details.iter_mut().for_each(|all| all.review(&self.hierarchy, is_last, now_ns, out));
         let earlier = std::mem::replace(&mut self.announced, announced);
         if !earlier.is_empty() {
             let existing: HashSet<_> = self.known.values().map(|known| known.id).collect();
@@ -106,13 +137,22 @@ impl Cgroups {
         }
     }
 
-    /// Tells again of all that is known.
-    pub fn restate(&self, now_ns: u64, out: &mut Records) {
-        for known in self.known.values() {
-            out.update(now_ns, Update::Cgroup { id: known.id, path: known.name.clone() });
-            known.tell_quota(now_ns, out);
+    /// Tells again of all that has been known since `since_ns`, with the counters as they are now.
+    pub fn restate(&mut self, since_ns: u64, now_ns: u64, out: &mut Records) {
+        // All are told below, changed or not.
+        let mut changes = Records::default();
+        self.details
+            .iter_mut()
+            .for_each(|all| all.review(&self.hierarchy, true, now_ns, &mut changes));
+        for (cgroup, known) in &mut self.known {
+            if known.is_limited() {
+                known.read_counters(&self.hierarchy, cgroup, now_ns, &mut changes);
+            }
+            out.update(since_ns, Update::Cgroup { id: known.id, path: known.name.clone() });
+            known.tell_quota(since_ns, out);
             known.tell_counters(now_ns, out);
         }
+        self.details.iter().for_each(|details| details.restate(now_ns, out));
     }
 
     /// Catches up with `top` and all below it.
@@ -132,6 +172,7 @@ impl Cgroups {
             if let Some(known) = self.known.get_mut(&cgroup) {
                 known.watches.extend(watches);
                 known.read_quota(&self.hierarchy, &cgroup, now_ns, out);
+                self.details.iter_mut().for_each(|all| all.mark(&cgroup, &known.name, now_ns));
             }
             unvisited.extend(self.hierarchy.children(&cgroup));
             found.insert(cgroup);
@@ -171,6 +212,7 @@ impl Cgroups {
 
     fn remove(&mut self, cgroup: &Path, now_ns: u64, out: &mut Records) {
         let Some(known) = self.known.remove(cgroup) else { return };
+        self.details.iter_mut().for_each(|details| details.remove(cgroup));
         for watch in known.watches {
             self.by_watch.remove(&watch);
             // It fails only if the kernel has removed the watch itself.

@@ -7,9 +7,9 @@ use rustix::io::Errno;
 use tracemill_formats::perf_writer::{Description, Note, Records};
 use tracemill_model::{Error, IdMap, Result};
 
-use super::names::ThreadNames;
 use super::plan::Plan;
 use super::records::{TRAILER, half, header, set_word, word};
+use super::threads::Threads;
 use crate::kernel::event::{self, PerfEvent, PerfScope};
 use crate::kernel::ring::Ring;
 use crate::kernel::{self, refusal};
@@ -19,7 +19,7 @@ use crate::kernel::{self, refusal};
 pub struct Drain {
     /// The id that is stored for each of the kernel's.
     ids: IdMap<u64>,
-    pub names: Option<ThreadNames>,
+    pub threads: Option<Threads>,
     /// Cgroups that the kernel has said are new.
     pub new_cgroups: Vec<u64>,
     pub counts: Counts,
@@ -265,8 +265,20 @@ impl CpuBuffer {
             };
             at += size;
             if kind == sys::PERF_RECORD_SAMPLE {
-                set_word(record, 8, drain.ids.get(word(record, 8)).unwrap_or(0));
+                let id = drain.ids.get(word(record, 8)).unwrap_or(0);
+                set_word(record, 8, id);
                 drain.saw(half(record, 20));
+                // A thread that is starved to the end is in no other event.
+                if let Some(wakee) = plan.wakee.filter(|wakee| wakee.id == id) {
+                    drain
+                        .threads
+                        .iter_mut()
+                        .for_each(|threads| threads.saw(half(record, wakee.offset)));
+                }
+                for (field, address) in plan.stand_ins.iter().filter(|(field, _)| field.id == id) {
+                    record[field.offset..][..size_of::<usize>()]
+                        .copy_from_slice(&address.to_ne_bytes());
+                }
                 continue;
             }
             set_word(record, size - 8, other_id);
@@ -278,7 +290,16 @@ impl CpuBuffer {
                 sys::PERF_RECORD_FORK => {
                     let (tid, parent_tid, time_ns) =
                         (half(record, 16), half(record, 20), word(record, 24));
-                    drain.names.iter_mut().for_each(|names| names.born(tid, parent_tid, time_ns));
+                    drain
+                        .threads
+                        .iter_mut()
+                        .for_each(|threads| threads.born(tid, parent_tid, time_ns));
+                }
+                sys::PERF_RECORD_COMM => {
+                    drain.threads.iter_mut().for_each(|threads| threads.renamed(half(record, 12)))
+                }
+                sys::PERF_RECORD_EXIT => {
+                    drain.threads.iter_mut().for_each(|threads| threads.ended(half(record, 16)))
                 }
                 sys::PERF_RECORD_LOST => {
                     let Some(count) = self.events_among(word(record, 16), plan) else {
@@ -307,8 +328,8 @@ impl Drain {
     #[inline(always)]
     fn saw(&mut self, tid: u32) {
         self.counts.events += 1;
-        if let Some(names) = &mut self.names {
-            names.saw(tid);
+        if let Some(threads) = &mut self.threads {
+            threads.saw(tid);
         }
     }
 }

@@ -9,7 +9,7 @@ use tracemill_formats::perf_writer::Records;
 use tracemill_model::{Error, Result, View};
 
 use super::cpu_buffer::{CpuBuffer, Drain, Failure, Unmapped};
-use super::plan::Plan;
+use super::plan::{Plan, ThrottleEvents};
 use super::{CaptureOptions, Target};
 use crate::kernel::event::PerfScope;
 use crate::kernel::{cgroupfs, cpus, procfs, refusal};
@@ -106,21 +106,26 @@ pub fn process(pid: u32) -> Result<u32> {
 }
 
 pub struct CpuBuffers {
-    pub plan: Plan,
     pub scope: Scope,
     pub drain: Drain,
     by_cpu: BTreeMap<u32, CpuBuffer>,
     /// The kernel allows locked memory by the CPUs that are online, so the others get no ring yet.
     offline: BTreeMap<u32, Unmapped>,
     ring_size: usize,
+    /// It is dropped last, since its kprobes can be removed only when no event uses them.
+    pub plan: Plan,
 }
 
 impl CpuBuffers {
     /// Plans the events. None is open yet.
-    pub fn new(options: &CaptureOptions, has_timers: bool, scope: Scope) -> Result<Self> {
+    pub fn new(
+        options: &CaptureOptions,
+        throttle_events: ThrottleEvents,
+        scope: Scope,
+    ) -> Result<Self> {
         let cpus = cpus::that_are("online")?;
         let mut plan =
-            Plan::new(options, has_timers, scope.first(), cpus.first().copied().unwrap_or(0))?;
+            Plan::new(options, throttle_events, scope.first(), cpus.first().copied().unwrap_or(0))?;
         if matches!(scope, Scope::Children) {
             plan.start_on_exec();
         }

@@ -1,14 +1,17 @@
 //! A running capture, as rounds of perf records: each round empties every ring once, and adds what
 //! the kernel's records do not say.
 
+mod cgroup_details;
 mod cgroups;
 mod cpu_buffer;
 mod cpu_buffers;
-mod names;
+mod machine;
 mod options;
 mod plan;
 mod records;
 mod stopper;
+mod threads;
+mod timers;
 
 use std::io::{self, Read};
 use std::os::fd::AsFd;
@@ -26,18 +29,20 @@ use self::cgroups::Cgroups;
 pub use self::cpu_buffer::Counts;
 pub use self::cpu_buffers::process;
 use self::cpu_buffers::{CpuBuffers, Scope};
-use self::names::ThreadNames;
+use self::machine::MachineState;
 pub use self::options::{CaptureOptions, Target};
+use self::plan::ThrottleEvents;
 pub use self::records::copy_from;
 use self::stopper::ExitWatch;
 pub use self::stopper::{StopSignal, Stopper};
+use self::threads::Threads;
 use crate::kernel::cgroupfs::Hierarchy;
 use crate::kernel::{event, now_ns, procfs};
 
 /// The longest time between rounds. The kernel reads the clock before it writes a record, and a
 /// virtual CPU can be stopped in between, so a time is taken as settled only one tick later.
 const TICK_NS: u64 = 100_000_000;
-/// The time between readings of the cgroups' counters.
+/// The time between readings of the counters, and of the active threads' policies.
 const REVIEW_NS: u64 = 1_000_000_000;
 /// For the output, and for reading /proc and the cgroups.
 const SPARE_DESCRIPTORS: usize = 16;
@@ -48,15 +53,24 @@ pub struct Setup<'a> {
     pub command: Option<&'a mut Command>,
     /// Whether to capture that program alone, whatever the target.
     pub is_command_only: bool,
-    /// Whether to add the names of threads and the timers of quotas, which a monitor does without.
+    /// Whether to add what only an explanation needs, such as the names of threads and the timers
+    /// of quotas. A monitor does without.
     pub is_whole: bool,
+    /// Whether it may define kprobes, which outlive a process that ends without dropping it.
+    pub may_probe: bool,
     /// Roughly the most bytes that a round should have.
     pub max_round: usize,
 }
 
 impl Default for Setup<'_> {
     fn default() -> Self {
-        Self { command: None, is_command_only: false, is_whole: true, max_round: usize::MAX }
+        Self {
+            command: None,
+            is_command_only: false,
+            is_whole: true,
+            may_probe: false,
+            max_round: usize::MAX,
+        }
     }
 }
 
@@ -66,6 +80,7 @@ pub struct Session {
     pub notices: Vec<String>,
     cpu_buffers: CpuBuffers,
     cgroups: Option<Cgroups>,
+    machine: Option<MachineState>,
     alarm: StopSignal,
     awaited: Option<ExitWatch>,
     /// Records that start the next round.
@@ -105,8 +120,15 @@ impl Session {
         setup: Setup<'_>,
     ) -> Result<(Self, Option<Child>)> {
         let alarm = StopSignal::new()?;
-        let mut cpu_buffers = CpuBuffers::new(options, setup.is_whole, scope)?;
-        let hierarchy = cpu_buffers.plan.has_cgroups().then(Hierarchy::find).flatten();
+        let mut hierarchy = Hierarchy::find();
+        let is_unified = hierarchy.as_ref().is_some_and(Hierarchy::is_unified);
+        let throttle_events = match (setup.is_whole, setup.may_probe) {
+            (true, true) => ThrottleEvents::Exact { is_unified },
+            (true, false) => ThrottleEvents::Timers,
+            (false, _) => ThrottleEvents::None,
+        };
+        let mut cpu_buffers = CpuBuffers::new(options, throttle_events, scope)?;
+        hierarchy.take_if(|_| !cpu_buffers.plan.has_cgroups());
         // The kernel's paths are from the true root, and would not fit those of a partial mount.
         cpu_buffers.plan.names_cgroups = cpu_buffers.plan.has_cgroups()
             && matches!(cpu_buffers.scope, Scope::Machine)
@@ -129,8 +151,9 @@ impl Session {
             }
             None => {}
         }
+        let has_settings = setup.is_whole && (options.scheduling || options.switches);
         if setup.is_whole && procfs::is_ours() {
-            cpu_buffers.drain.names = Some(ThreadNames::default());
+            cpu_buffers.drain.threads = Some(Threads::new(has_settings));
         } else if setup.is_whole {
             notices.push(
                 "/proc is not that of this pid namespace, so only events name threads".into(),
@@ -138,7 +161,9 @@ impl Session {
         }
         let mut prelude = Records::default();
         tell_constants(&cpu_buffers, &mut prelude);
-        let cgroups = hierarchy.map(|hierarchy| Cgroups::new(hierarchy, &mut prelude));
+        let cgroups =
+            hierarchy.map(|hierarchy| Cgroups::new(hierarchy, has_settings, &mut prelude));
+        let machine = has_settings.then(|| MachineState::new(0, &mut prelude));
         let description = cpu_buffers.plan.describe()?;
 
         cpu_buffers.enable()?;
@@ -155,6 +180,7 @@ impl Session {
             notices,
             cpu_buffers,
             cgroups,
+            machine,
             alarm,
             awaited: child.as_ref().map(Child::id).or(followed).map(ExitWatch::new),
             prelude,
@@ -189,10 +215,10 @@ impl Session {
     /// Makes the rounds from the next one on a recording that needs none of the earlier ones.
     pub fn restate(&mut self) {
         tell_constants(&self.cpu_buffers, &mut self.prelude);
-        self.cgroups
-            .iter()
-            .for_each(|cgroups| cgroups.restate(self.ticks_ns[0], &mut self.prelude));
-        self.cpu_buffers.drain.names.iter_mut().for_each(|names| *names = ThreadNames::default());
+        let (now_ns, out) = (now_ns(), &mut self.prelude);
+        self.cgroups.iter_mut().for_each(|all| all.restate(self.ticks_ns[0], now_ns, out));
+        self.machine.iter_mut().for_each(|machine| *machine = MachineState::new(now_ns, out));
+        self.cpu_buffers.drain.threads.iter_mut().for_each(Threads::forget);
     }
 
     /// Waits for the next round, and puts it in `out`. Returns false if there are no more.
@@ -210,7 +236,9 @@ impl Session {
 
     fn gather(&mut self, out: &mut Records) -> Result<()> {
         let next_tick_ns = self.ticks_ns[0] + TICK_NS;
-        let is_stopped = self.wait(next_tick_ns.min(self.deadline_ns))?;
+        let is_behind = self.cgroups.as_ref().is_some_and(Cgroups::is_behind);
+        let is_stopped =
+            self.wait(if is_behind { 0 } else { next_tick_ns.min(self.deadline_ns) })?;
         let began_ns = now_ns();
         let is_last = is_stopped || began_ns >= self.deadline_ns;
         if is_last || began_ns >= next_tick_ns {
@@ -222,17 +250,17 @@ impl Session {
         } else {
             self.cpu_buffers.drain(out);
         }
-        self.cpu_buffers.drain.names.iter_mut().for_each(|names| names.describe(out));
+        self.cpu_buffers.drain.threads.iter_mut().for_each(|all| all.describe(now_ns(), out));
         if let Some(cgroups) = &mut self.cgroups {
             cgroups.take_changes(began_ns, out);
-            if is_last || began_ns >= self.reviewed_ns + REVIEW_NS {
-                cgroups.review(
-                    std::mem::take(&mut self.cpu_buffers.drain.new_cgroups),
-                    now_ns(),
-                    out,
-                );
-                self.reviewed_ns = began_ns;
+            cgroups.catch_up(self.ticks_ns[1], out);
+            while is_last && cgroups.is_behind() {
+                cgroups.catch_up(self.ticks_ns[1], out);
             }
+        }
+        if is_last || began_ns >= self.reviewed_ns + REVIEW_NS {
+            self.review(is_last, out);
+            self.reviewed_ns = began_ns;
         }
         if !is_last && began_ns >= next_tick_ns {
             // A CPU that left and came back is noticed only after a whole tick with no record.
@@ -241,6 +269,16 @@ impl Session {
             self.ticks_ns = [began_ns, self.ticks_ns[0]];
         }
         Ok(())
+    }
+
+    /// Reads what changes with no sign.
+    fn review(&mut self, is_last: bool, out: &mut Records) {
+        let (drain, now_ns) = (&mut self.cpu_buffers.drain, now_ns());
+        if let Some(cgroups) = &mut self.cgroups {
+            cgroups.review(std::mem::take(&mut drain.new_cgroups), is_last, now_ns, out);
+        }
+        self.machine.iter_mut().for_each(|machine| machine.review(now_ns, out));
+        drain.threads.iter_mut().for_each(|threads| threads.review(now_ns, out));
     }
 
     /// Sleeps until there is work or it is `until_ns`, and says whether the session is to end.

@@ -1,6 +1,8 @@
 //! The events to open on each CPU, and how.
 
 use std::ffi::CString;
+use std::io;
+use std::ops::Range;
 
 use perf_event_open_sys::bindings::{self as sys, perf_event_attr};
 use rustix::io::Errno;
@@ -9,8 +11,11 @@ use tracemill_formats::perf_writer::{Description, EventSetup, TracingData};
 use tracemill_model::{Error, Machine, Result, Update};
 
 use super::CaptureOptions;
+use super::records::SAMPLE_PAYLOAD;
+use super::timers::{self, NamedTimer, Timers};
 use crate::kernel::event::{self, ATTR_SIZE, PerfEvent, PerfScope};
 use crate::kernel::refusal::{self, Requirements};
+use crate::kernel::throttle_probes::ThrottleProbes;
 use crate::kernel::tracefs::Tracefs;
 use crate::kernel::{self, cpus, procfs};
 
@@ -28,15 +33,33 @@ const SCHEDULING: [&str; 10] = [
     "sched:sched_wakeup",
     "sched:sched_switch",
 ];
-const TIMER: &str = "timer:hrtimer_expire_entry";
-/// The start of the kernel's code, and the function that renews quotas, in the kernel's order.
-const SYMBOLS: [&str; 2] = ["_text", "sched_cfs_period_timer"];
+const WAKEUP: &str = "sched:sched_wakeup";
 
 #[derive(Debug)]
 pub struct Tracepoint {
     pub name: String,
     pub filter: Option<CString>,
     id: u64,
+}
+
+/// How a plan learns of throttling, if it is one of scheduling.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum ThrottleEvents {
+    None,
+    Timers,
+    /// Timers, and kprobes too unless cgroup v1 would give their cgroups other ids.
+    Exact {
+        is_unified: bool,
+    },
+}
+
+/// A field in the samples of one event.
+#[derive(Clone, Copy)]
+pub struct SampleField {
+    /// The event's stored id.
+    pub id: u64,
+    /// From the start of a sample.
+    pub offset: usize,
 }
 
 pub struct Plan {
@@ -47,6 +70,14 @@ pub struct Plan {
     /// Whether the kernel is to tell of each new cgroup.
     pub names_cgroups: bool,
     pub requirements: Requirements,
+    /// The thread that a wakeup is for, if its id there is one that `/proc` knows.
+    pub wakee: Option<SampleField>,
+    /// The functions of timers that are chosen by name, each with the address to store.
+    pub stand_ins: Vec<(SampleField, usize)>,
+    /// Events that were opened to try them. To close the last of a kind makes the kernel wait.
+    trials: Vec<PerfEvent>,
+    /// It is dropped after all events.
+    probes: Option<ThrottleProbes>,
     tracing: Option<TracingData>,
     /// What all the events have in common.
     base: perf_event_attr,
@@ -56,7 +87,7 @@ impl Plan {
     /// The plan for `options`. It is tried on `watched` and `cpu`, to learn what the kernel has.
     pub fn new(
         options: &CaptureOptions,
-        has_timers: bool,
+        throttle_events: ThrottleEvents,
         watched: PerfScope<'_>,
         cpu: u32,
     ) -> Result<Self> {
@@ -76,19 +107,23 @@ impl Plan {
             has_switches: options.switches,
             names_cgroups: false,
             requirements: Requirements { paranoia, descriptors: 0 },
+            wakee: None,
+            stand_ins: Vec::new(),
+            trials: Vec::new(),
+            probes: None,
             tracing: None,
             base: base(options, watched),
         };
         plan.fit_to_kernel(watched, cpu)?;
         if has_tracepoints {
             let mut tracefs = Tracefs::find()?;
+            let is_exact = matches!(throttle_events, ThrottleEvents::Exact { .. });
+            let claim = is_exact.then(|| ThrottleProbes::claim(&tracefs.root));
             plan.add_named(options, &mut tracefs)?;
-            if options.scheduling && has_timers {
-                plan.add_quota_timers(&mut tracefs)?;
-            }
             if options.scheduling {
-                SCHEDULING.into_iter().try_for_each(|name| plan.add(name, None, &mut tracefs))?;
+                plan.add_scheduling(throttle_events, claim.as_ref(), (watched, cpu), &mut tracefs)?;
             }
+            plan.probes = claim.and_then(Result::ok);
             plan.tracing = Some(tracefs.data);
         }
         Ok(plan)
@@ -131,25 +166,120 @@ impl Plan {
         Ok(())
     }
 
-    fn add_quota_timers(&mut self, tracefs: &mut Tracefs) -> Result<()> {
-        let addresses = procfs::symbols(SYMBOLS);
-        let known = SYMBOLS.into_iter().zip(addresses);
-        self.symbols.extend(
-            known.filter_map(|(name, at)| Some(Update::Symbol { address: at?, name: name.into() })),
-        );
-        match addresses {
-            [_, Some(at)] => {
-                self.add(TIMER, CString::new(format!("function == {at:#x}")).ok(), tracefs)?
+    fn add_scheduling(
+        &mut self,
+        throttle_events: ThrottleEvents,
+        claim: Option<&io::Result<ThrottleProbes>>,
+        trial: (PerfScope<'_>, u32),
+        tracefs: &mut Tracefs,
+    ) -> Result<()> {
+        let timers = (throttle_events != ThrottleEvents::None).then(Timers::find);
+        let lacks_quotas = matches!(timers, Some(Timers::Shown(_, None)) | None);
+        let has_timers = match timers {
+            Some(Timers::Shown(symbols, filter)) => {
+                self.symbols = symbols;
+                filter
+                    .map(|filter| self.add(timers::TRACEPOINT, Some(filter), tracefs))
+                    .transpose()?
+                    .is_some()
             }
-            // The addresses are shown, so the kernel has no quotas.
-            [Some(_), None] => {}
-            [None, None] => self.notices.push(format!(
-                "/proc/kallsyms shows no addresses, so quota timers are not recorded, and a wait \
-                 cannot be put down to throttling. {}",
+            Some(Timers::Hidden) => self.add_named_timers(trial, tracefs)?,
+            None => false,
+        };
+        SCHEDULING.into_iter().try_for_each(|name| self.add(name, None, tracefs))?;
+        if !procfs::is_in_pid_namespace() {
+            let index = self.tracepoints.iter().position(|of| of.name == WAKEUP);
+            self.wakee =
+                index.and_then(|index| self.field(index, tracefs.place_of(WAKEUP, "pid"), 4));
+        }
+        if lacks_quotas {
+            return Ok(());
+        }
+        let probes = match claim {
+            _ if throttle_events == (ThrottleEvents::Exact { is_unified: false }) => {
+                Some(Err("they need cgroup v2".into()))
+            }
+            Some(Ok(probes)) => Some(self.add_probes(probes, trial, tracefs)),
+            Some(Err(cause)) => Some(Err(format!("kprobes cannot be defined: {cause}"))),
+            None => None,
+        };
+        match probes {
+            Some(Ok(())) => {}
+            Some(Err(why)) if has_timers => self.notices.push(format!(
+                "throttling will be inferred from timers, with no exact events: {why}"
+            )),
+            None if has_timers => {}
+            _ => self.notices.push(format!(
+                "/proc/kallsyms shows no addresses, so quota timers are not recorded, and \
+                 throttling can only be inferred from its pattern. {}",
                 refusal::of_hidden_addresses()
             )),
         }
         Ok(())
+    }
+
+    /// Says whether the kernel lets the quotas' timers be chosen by name.
+    fn add_named_timers(
+        &mut self,
+        (watched, cpu): (PerfScope<'_>, u32),
+        tracefs: &mut Tracefs,
+    ) -> Result<bool> {
+        // The user's own choice of timers would have some of them recorded twice.
+        if self.tracepoints.iter().any(|known| known.name == timers::TRACEPOINT) {
+            return Ok(false);
+        }
+        let Some(id) = tracefs.load(timers::TRACEPOINT)? else { return Ok(false) };
+        let function = tracefs.place_of(timers::TRACEPOINT, "function");
+        let attr = perf_event_attr { type_: sys::PERF_TYPE_TRACEPOINT, config: id, ..self.base };
+        for timer in NamedTimer::all() {
+            let (filter, index) = (timer.filter(), self.tracepoints.len());
+            let tried = PerfEvent::open(&attr, watched, cpu)
+                .and_then(|event| event.set_filter(&filter).map(|()| event));
+            let (Ok(event), Some(field)) =
+                (tried, self.field(index, function.clone(), size_of::<usize>()))
+            else {
+                break;
+            };
+            self.trials.push(event);
+            self.tracepoints.push(Tracepoint {
+                name: timers::TRACEPOINT.into(),
+                filter: Some(filter),
+                id,
+            });
+            self.stand_ins.push((field, timer.stand_in));
+            self.symbols.push(timer.symbol());
+        }
+        Ok(!self.stand_ins.is_empty())
+    }
+
+    /// They come last, so that they are enabled first, and cover every switch.
+    fn add_probes(
+        &mut self,
+        probes: &ThrottleProbes,
+        (watched, cpu): (PerfScope<'_>, u32),
+        tracefs: &mut Tracefs,
+    ) -> Result<(), String> {
+        let mut pair = Vec::new();
+        for name in probes.define()? {
+            let id = tracefs.load(&name).ok().flatten().ok_or(format!("{name} cannot be read"))?;
+            let attr =
+                perf_event_attr { type_: sys::PERF_TYPE_TRACEPOINT, config: id, ..self.base };
+            let event = PerfEvent::open(&attr, watched, cpu);
+            self.trials.push(event.map_err(|cause| format!("{name} cannot be opened: {cause}"))?);
+            pair.push(Tracepoint { name, filter: None, id });
+        }
+        pair.retain(|probe| self.tracepoints.iter().all(|known| known.name != probe.name));
+        self.tracepoints.extend(pair);
+        Ok(())
+    }
+
+    /// The field at `place` in the payload of the event at `index`, if it has this `size`.
+    fn field(&self, index: usize, place: Option<Range<usize>>, size: usize) -> Option<SampleField> {
+        let has_period = self.base.sample_type & u64::from(sys::PERF_SAMPLE_PERIOD) != 0;
+        let offset = SAMPLE_PAYLOAD
+            + 8 * usize::from(has_period)
+            + place.filter(|place| place.len() == size)?.start;
+        Some(SampleField { id: Description::id(index), offset })
     }
 
     fn add(&mut self, name: &str, filter: Option<CString>, tracefs: &mut Tracefs) -> Result<()> {

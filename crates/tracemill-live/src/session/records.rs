@@ -7,6 +7,8 @@ pub const TRAILER: usize = 32;
 
 /// A sample has its header, id and thread before its time.
 const SAMPLE_TIME: usize = 24;
+/// Then come its CPU, any period, and the length of its payload.
+pub const SAMPLE_PAYLOAD: usize = 44;
 
 /// Appends the records of `round` to `out`, but for the events before `from_ns`, which it counts.
 pub fn copy_from(from_ns: u64, round: &[u8], out: &mut Vec<u8>) -> u64 {

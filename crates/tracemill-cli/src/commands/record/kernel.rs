@@ -4,15 +4,21 @@ use std::io::Write;
 use std::path::Path;
 use std::process::Command;
 
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGUSR2, SIGXFSZ};
+use signal_hook::consts::{
+    SIGALRM, SIGHUP, SIGINT, SIGPROF, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGVTALRM, SIGXCPU,
+    SIGXFSZ,
+};
 use tracemill::live::{CaptureOptions, Ending, Flight, RecordOptions, Recorded, Recorder, Target};
 use tracemill::words::{counted, duration, grouped, seconds};
 use tracemill::{Error, Result};
 
 use super::{Flags, say_next};
-use crate::commands::live::Caught;
+use crate::commands::live::{Caught, yield_to_fatal_signal};
 use crate::outcome::say;
 use crate::show;
+
+/// These end the program as usual, once its kprobes are removed.
+const FATAL: [i32; 5] = [SIGQUIT, SIGALRM, SIGXCPU, SIGVTALRM, SIGPROF];
 
 pub fn run(flags: Flags) -> Result<()> {
     if flags.kernel.list {
@@ -23,10 +29,13 @@ pub fn run(flags: Flags) -> Result<()> {
     let (output, is_scheduling) = (options.output.clone(), options.capture.scheduling);
     // With SIGXFSZ caught, a limit on the size of files is an error that can be reported.
     let mut signals = vec![SIGINT, SIGTERM, SIGUSR1, SIGUSR2, SIGXFSZ];
-    signals.extend((!is_ignored(SIGHUP)).then_some(SIGHUP));
+    let ignored = ignored_signals();
+    signals.extend(
+        FATAL.into_iter().chain([SIGHUP]).filter(|signal| ignored >> (signal - 1) & 1 == 0),
+    );
     let signals = Caught::new(&signals)?;
     let recorder = Recorder::start(options)?;
-    signals.then(recorder.finisher())?;
+    signals.then_or_die(recorder.finisher(), &FATAL, recorder.abandoner())?;
     recorder.notices().iter().for_each(say);
     let subject = recorder.subject().to_string();
     match (is_scheduling, subject.is_empty()) {
@@ -38,7 +47,9 @@ pub fn run(flags: Flags) -> Result<()> {
         (false, true) => say("recording the whole machine"),
         (false, false) => say(format!("recording only {subject}")),
     }
-    let recorded = recorder.run()?;
+    let recorded = recorder.run();
+    yield_to_fatal_signal();
+    let recorded = recorded?;
     report(&recorded, &output);
     if is_scheduling && recorded.bytes.is_some() && output != Path::new("-") {
         say_next("explain", &output, &subject);
@@ -46,12 +57,11 @@ pub fn run(flags: Flags) -> Result<()> {
     Ok(())
 }
 
-/// Whether whoever started the program, such as `nohup`, wants `signal` to do nothing.
-fn is_ignored(signal: i32) -> bool {
+/// A bit for each signal that whoever started the program, such as `nohup`, wants to do nothing.
+fn ignored_signals() -> u128 {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
-    mask.and_then(|mask| u128::from_str_radix(mask.trim(), 16).ok())
-        .is_some_and(|mask| mask >> (signal - 1) & 1 == 1)
+    mask.and_then(|mask| u128::from_str_radix(mask.trim(), 16).ok()).unwrap_or(0)
 }
 
 fn options(

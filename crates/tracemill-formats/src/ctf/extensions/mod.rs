@@ -4,4 +4,4 @@ mod lengths;
 mod notes;
 
 pub use self::lengths::{Lengths, Span};
-pub use self::notes::{NOTES_FOLDER, NoteReader, NoteWriter, holds_only_notes};
+pub use self::notes::{Inheritance, NOTES_FOLDER, NoteReader, NoteWriter, holds_only_notes};

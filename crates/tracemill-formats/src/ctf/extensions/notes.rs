@@ -2,13 +2,14 @@
 //! They change with time, so an environment cannot hold them, and as events they would be counted
 //! by other readers. Their times count from the clock's origin, so the offset is included.
 
+use std::collections::BTreeMap;
 use std::fs::{self, OpenOptions};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tracemill_model::filter::Window;
-use tracemill_model::{Block, Clock, SidebandRecord, Stream, Update};
+use tracemill_model::{Block, Clock, Context, SidebandRecord, Stream, Update};
 
 use crate::buffers::Items;
 use crate::ctf::stream::Shared;
@@ -34,6 +35,31 @@ pub fn holds_only_notes(folder: &Path) -> io::Result<bool> {
     }
     let entries = folder.read_dir()?.collect::<io::Result<Vec<_>>>()?;
     Ok(entries.iter().all(|entry| entry.file_name() == FILE))
+}
+
+/// A copy has no forks among its notes, so it must say outright what a child inherits.
+#[derive(Default)]
+pub struct Inheritance {
+    /// For each source that has told of a thread's policy.
+    by_source: BTreeMap<usize, Context>,
+}
+
+impl Inheritance {
+    /// Takes in `update`. If it is a fork, gives what the child starts with.
+    pub fn follow(&mut self, source: usize, update: &Update) -> Option<Update> {
+        match *update {
+            Update::Sched { .. } => {
+                self.by_source.entry(source).or_default().apply(update);
+                None
+            }
+            Update::Fork { tid, .. } => {
+                let context = self.by_source.get_mut(&source)?;
+                context.apply(update);
+                Some(Update::Sched { tid, params: context.task(tid)?.sched.clone()? })
+            }
+            _ => None,
+        }
+    }
 }
 
 pub struct NoteWriter {
@@ -62,6 +88,13 @@ impl NoteWriter {
             Update::Quota { .. }
             | Update::Throttling { .. }
             | Update::CgroupRemoved { .. }
+            | Update::Sched { .. }
+            | Update::CgroupSettings { .. }
+            | Update::Pressure { .. }
+            | Update::Steal { .. }
+            | Update::Recorder { .. }
+            | Update::SchedExt { .. }
+            | Update::RtLimit { .. }
             | Update::InnerId { .. } => time_ns <= window.to_ns,
             _ => false,
         }

@@ -33,7 +33,7 @@ use tracemill_model::{
 use self::declarations::{Declarations, Origin, Plan};
 use self::routes::Routes;
 use super::conventions::{STATE_SETTING, environment};
-use super::extensions::NoteWriter;
+use super::extensions::{Inheritance, NoteWriter};
 use super::folder::METADATA;
 use super::metadata::Version;
 use crate::writer::{self, Ending, Place};
@@ -45,6 +45,7 @@ pub(crate) struct Writer {
     plans: Vec<[Option<Plan>; 2]>,
     /// By the index of the output's trace.
     notes: BTreeMap<usize, NoteWriter>,
+    inheritance: Inheritance,
     clock: Clock,
     has_auxiliary: bool,
     window: Window,
@@ -53,9 +54,9 @@ pub(crate) struct Writer {
 impl Writer {
     pub fn new(scratch: &Path, version: Version, infos: &[TraceInfo], window: Window) -> Self {
         let declarations = Declarations::new(scratch, version, infos);
-        let (routes, plans, notes, has_auxiliary) = Default::default();
+        let (routes, plans, notes, inheritance, has_auxiliary) = Default::default();
         let clock = infos.first().map(|info| info.clock.clone()).unwrap_or_default();
-        Self { declarations, routes, plans, notes, clock, has_auxiliary, window }
+        Self { declarations, routes, plans, notes, inheritance, clock, has_auxiliary, window }
     }
 
     /// Adds to the environment what only the source's own formats could say about `event_type`.
@@ -111,6 +112,8 @@ impl writer::Writer for Writer {
 
     fn update(&mut self, update: &Update, time_ns: u64, place: Place<'_>) -> Result<()> {
         let (source, block) = place.batch.block(place.block);
+        let inherited = self.inheritance.follow(source, update);
+        let update = inherited.as_ref().unwrap_or(update);
         if let Some((key, setting)) = environment::of_update(update) {
             self.declarations.settings[source].insert(key, setting);
         } else if NoteWriter::takes(update, time_ns, self.window, self.has_auxiliary) {

@@ -7,7 +7,15 @@
 //! header | "tracemil" | time | tag | three words | text, padded with NULs
 //! ```
 
-use tracemill_model::{ByteOrder, Quota, Update, View};
+mod settings;
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use tracemill_model::{
+    ByteOrder, CpuSet, Policy, PressureTotals, Quota, Resource, SchedParams, StealReading, Update,
+    View,
+};
 
 use super::record::{Frame, Record, kind};
 use crate::cursor::{Cursor, until_nul};
@@ -53,7 +61,12 @@ impl Note {
         let mut body = Cursor::new(record.body().strip_prefix(SIGNATURE)?, order);
         let [time_ns, tag, a, b, c] =
             [body.u64()?, body.u64()?, body.u64()?, body.u64()?, body.u64()?];
-        let text = || String::from_utf8_lossy(until_nul(body.rest)).into();
+        let text = || Arc::<str>::from(String::from_utf8_lossy(until_nul(body.rest)));
+        let limit = (b != 0).then_some(Quota { quota_ns: a, period_ns: b });
+        let pressure = |resource| {
+            let totals = PressureTotals { some_ns: a, full_ns: (c != 0).then_some(b) };
+            Self::Update(Update::Pressure { path: text(), resource, totals })
+        };
         let note = match tag {
             1 => Self::Settled,
             2 => Self::Gap { cpu: a as u32, duration_ns: b },
@@ -62,10 +75,7 @@ impl Note {
             5 => Self::View(View::Threads),
             6 => Self::Update(Update::InnerId { tid: a as u32, inner_tid: b as u32 }),
             7 => Self::Update(Update::Symbol { address: a, name: text() }),
-            8 => {
-                let limit = (b != 0).then_some(Quota { quota_ns: a, period_ns: b });
-                Self::Update(Update::Quota { path: text(), limit })
-            }
+            8 => Self::Update(Update::Quota { path: text(), limit }),
             9 => Self::Update(Update::Throttling {
                 path: text(),
                 periods: a,
@@ -76,14 +86,29 @@ impl Note {
             11 => Self::Update(Update::CountersRead),
             12 => Self::Update(Update::Exit { tid: a as u32, pid: b as u32 }),
             13 => Self::Update(Update::Watching),
+            14 => sched_params(b, &text()).map_or(Self::Unknown, |params| {
+                Self::Update(Update::Sched { tid: a as u32, params })
+            }),
+            15 => Self::Update(settings::decode(&text())),
+            16 => pressure(Resource::Cpu),
+            17 => pressure(Resource::Memory),
+            18 => pressure(Resource::Io),
+            19 => Self::Update(Update::Steal {
+                cpu: a as u32,
+                reading: StealReading { total_ns: b, at_ns: c },
+            }),
+            20 => Self::Update(Update::Recorder { pid: a as u32 }),
+            21 => Self::Update(Update::SchedExt { name: text() }),
+            22 => Self::Update(Update::RtLimit { limit }),
             _ => Self::Unknown,
         };
         Some((time_ns, note))
     }
 
     /// The tag with the words, and the text. `None` for what has no place in a note.
-    pub(super) fn encode(&self) -> Option<([u64; 4], &str)> {
-        Some(match *self {
+    pub(super) fn encode(&self) -> Option<([u64; 4], Cow<'_, str>)> {
+        let times = |limit: Option<Quota>| limit.map_or((0, 0), |of| (of.quota_ns, of.period_ns));
+        let (words, text): (_, &str) = match *self {
             Self::Settled => ([1, 0, 0, 0], ""),
             Self::Gap { cpu, duration_ns } => ([2, cpu.into(), duration_ns, 0], ""),
             Self::View(View::Machine) => ([3, 0, 0, 0], ""),
@@ -94,7 +119,7 @@ impl Note {
             }
             Self::Update(Update::Symbol { address, ref name }) => ([7, address, 0, 0], name),
             Self::Update(Update::Quota { ref path, limit }) => {
-                let (quota, period) = limit.map_or((0, 0), |of| (of.quota_ns, of.period_ns));
+                let (quota, period) = times(limit);
                 ([8, quota, period, 0], path)
             }
             Self::Update(Update::Throttling {
@@ -107,7 +132,48 @@ impl Note {
             Self::Update(Update::CountersRead) => ([11, 0, 0, 0], ""),
             Self::Update(Update::Exit { tid, pid }) => ([12, tid.into(), pid.into(), 0], ""),
             Self::Update(Update::Watching) => ([13, 0, 0, 0], ""),
+            Self::Update(Update::Sched { tid, ref params }) => {
+                let SchedParams { policy, nice, rt_priority, is_kernel_thread, .. } = *params;
+                let bytes =
+                    [policy.number() as u8, nice as u8, rt_priority, is_kernel_thread.into()];
+                let words = [14, tid.into(), u32::from_le_bytes(bytes).into(), 0];
+                return Some((words, params.affinity.to_string().into()));
+            }
+            Self::Update(Update::CgroupSettings { ref path, ref settings }) => {
+                return Some(([15, 0, 0, 0], settings::encode(path, settings).into()));
+            }
+            Self::Update(Update::Pressure { ref path, resource, totals }) => {
+                let tag = match resource {
+                    Resource::Cpu => 16,
+                    Resource::Memory => 17,
+                    Resource::Io => 18,
+                };
+                let PressureTotals { some_ns, full_ns } = totals;
+                ([tag, some_ns, full_ns.unwrap_or(0), full_ns.is_some().into()], path)
+            }
+            Self::Update(Update::Steal { cpu, reading }) => {
+                ([19, cpu.into(), reading.total_ns, reading.at_ns], "")
+            }
+            Self::Update(Update::Recorder { pid }) => ([20, pid.into(), 0, 0], ""),
+            Self::Update(Update::SchedExt { ref name }) => ([21, 0, 0, 0], name),
+            Self::Update(Update::RtLimit { limit }) => {
+                let (runtime, period) = times(limit);
+                ([22, runtime, period, 0], "")
+            }
             _ => return None,
-        })
+        };
+        Some((words, text.into()))
     }
+}
+
+/// `None` for a policy that this version does not know.
+fn sched_params(word: u64, affinity: &str) -> Option<SchedParams> {
+    let [policy, nice, rt_priority, flags, ..] = word.to_le_bytes();
+    Some(SchedParams {
+        policy: Policy::from_number(policy.into())?,
+        nice: nice as i8,
+        rt_priority,
+        affinity: CpuSet::parse(affinity)?,
+        is_kernel_thread: flags & 1 != 0,
+    })
 }

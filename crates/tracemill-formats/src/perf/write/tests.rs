@@ -1,6 +1,9 @@
 use std::io::{Read, Seek};
 
-use tracemill_model::{Item, LossUnit, Merge, Quota, Trace, TraceInfo, Update, View};
+use tracemill_model::{
+    CgroupSettings, CpuSet, IoLimit, Item, LossUnit, Merge, Policy, PressureTotals, Quota,
+    Resource, SchedParams, StealReading, Trace, TraceInfo, Update, View,
+};
 
 use super::*;
 use crate::Input;
@@ -33,6 +36,31 @@ fn description() -> Description {
 
 fn updates() -> Vec<Update> {
     let limit = Some(Quota { quota_ns: 20, period_ns: 100 });
+    let cpus = CpuSet::from_iter([0, 1, 70]);
+    let params = SchedParams {
+        policy: Policy::Idle,
+        nice: -20,
+        rt_priority: 99,
+        affinity: cpus.clone(),
+        is_kernel_thread: true,
+    };
+    let disk =
+        IoLimit { device: (8, 16), write_bps: Some(5), read_iops: Some(6), ..IoLimit::default() };
+    let all = CgroupSettings {
+        weight: Some(3),
+        idle: Some(true),
+        burst_ns: Some(7),
+        cpuset: Some(cpus),
+        memory_high: Some(None),
+        memory_max: Some(Some(4096)),
+        io_max: Some(vec![disk, IoLimit::default()]),
+    };
+    let few = CgroupSettings { io_max: Some(Vec::new()), ..CgroupSettings::default() };
+    let pressure = |resource, full_ns| Update::Pressure {
+        path: "/a".into(),
+        resource,
+        totals: PressureTotals { some_ns: 9, full_ns },
+    };
     vec![
         Update::Name { tid: 3, pid: Some(2), name: b"eight-by"[..].into() },
         Update::Cgroup { id: 9, path: "/a".into() },
@@ -42,6 +70,17 @@ fn updates() -> Vec<Update> {
         Update::Quota { path: "/".into(), limit: None },
         Update::Throttling { path: "/a".into(), periods: 3, throttled_periods: 2, throttled_ns: 1 },
         Update::CountersRead,
+        Update::Sched { tid: 3, params },
+        Update::CgroupSettings { path: "/a b\r".into(), settings: all.into() },
+        Update::CgroupSettings { path: "/".into(), settings: few.into() },
+        pressure(Resource::Cpu, None),
+        pressure(Resource::Memory, Some(0)),
+        pressure(Resource::Io, Some(8)),
+        Update::Steal { cpu: 1, reading: StealReading { total_ns: 2, at_ns: 3 } },
+        Update::Recorder { pid: 77 },
+        Update::SchedExt { name: "lavd".into() },
+        Update::RtLimit { limit },
+        Update::RtLimit { limit: None },
         Update::CgroupRemoved { id: 9 },
     ]
 }

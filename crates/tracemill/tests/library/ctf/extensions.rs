@@ -5,7 +5,7 @@ use std::fs;
 use tracemill::convert::Conversion;
 use tracemill::filter::Selection;
 use tracemill::sched::Latency;
-use tracemill::{Item, LossUnit, Trace, Update};
+use tracemill::{Context, Item, LossUnit, Policy, Quota, Steal, Trace, Update};
 use tracemill_testkit::{Options, Scope};
 
 use super::support::{FORMATS, Folder, Packet, converted};
@@ -132,6 +132,50 @@ fn the_recorders_notes_keep_their_places_in_a_copy_of_a_copy() {
     };
     replace(&copy).unwrap();
     assert!(replace(&copy.with("tracemill/thesis", "precious")).is_err());
+}
+
+#[test]
+fn a_copy_has_the_settings_and_what_a_child_inherited() {
+    let mut t = Options::new().record();
+    t.thread(10, "web").cgroup("/shop");
+    for (words, text) in [
+        ([14, 10, 0x32_fb_01, 0], "1,4-5"),
+        ([15, 0, 0, 0], "/shop\nweight 7\nlater key\nmemory_max max\nio_max 8:0 1 max max 2"),
+        ([17, 5, 3, 1], "/shop"),
+        ([19, 1, 100, 1000], ""),
+        ([19, 1, 140, 1100], ""),
+        ([20, 99, 0, 0], ""),
+        ([21, 0, 0, 0], "lavd"),
+        ([22, 950, 1000, 0], ""),
+    ] {
+        t.note(0, words, text);
+    }
+    wait_and_run(&mut t, 10, MS, MS);
+    t.at(5 * MS).fork(10, 11);
+    let facts = |trace: &mut Trace| {
+        let mut of = Context::default();
+        collect(trace, |item| match item {
+            Item::Update { update, .. } => Some(update.clone()),
+            _ => None,
+        })
+        .iter()
+        .for_each(|update| of.apply(update));
+        let child = of.task(11).and_then(|task| task.sched.clone()).unwrap();
+        assert_eq!((child.policy, child.nice, child.rt_priority), (Policy::Fifo, -5, 50));
+        assert_eq!(child.affinity.to_string(), "1,4-5");
+        assert_eq!((of.recorder_pid(), of.sched_ext()), (Some(99), Some("lavd")));
+        assert_eq!(of.steal(1), Some(Steal { steal_ns: 40, of_ns: 100 }));
+        assert_eq!(of.rt_limit(), Some(Some(Quota { quota_ns: 950, period_ns: 1000 })));
+        let settings = of.cgroup_settings("/shop").unwrap().clone();
+        assert_eq!(
+            (settings.weight, settings.memory_high, settings.memory_max),
+            (Some(7), None, Some(None))
+        );
+        (settings, of.pressure("/shop").unwrap().memory.unwrap())
+    };
+    let bytes = t.bytes();
+    let copy = converted(&mut open(&bytes), &Conversion::default());
+    assert_eq!(facts(&mut copy.open()), facts(&mut open(&bytes)));
 }
 
 #[test]
