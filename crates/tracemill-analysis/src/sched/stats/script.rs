@@ -80,7 +80,7 @@ struct Waker(ThreadId, u32);
 
 /// A run, and what led to it.
 #[derive(Clone, Copy)]
-struct ThrottleChange {
+struct Turn {
     /// When the thread began to wait for it.
     ready_ns: u64,
     waker: Waker,
@@ -90,7 +90,7 @@ struct ThrottleChange {
 
 #[derive(Clone, Default)]
 struct Life {
-    turns: Vec<ThrottleChange>,
+    turns: Vec<Turn>,
     /// Who began its latest wait.
     waker: Waker,
     /// The start of the wait that has just ended, and the waker if that counts.
@@ -119,12 +119,7 @@ impl ScriptBuilder<'_> {
         if self.runs <= MAX_RUNS && self.selection.has_cpu(Some(cpu)) {
             let life = self.life(thread);
             let (ready_ns, waker) = life.readied.take().unwrap_or((start_ns, Waker::default()));
-            life.turns.push(ThrottleChange {
-                ready_ns,
-                waker,
-                start_ns,
-                end_ns: start_ns + length_ns,
-            });
+            life.turns.push(Turn { ready_ns, waker, start_ns, end_ns: start_ns + length_ns });
             life.run_ns = life.run_ns.saturating_add(length_ns);
             if life.latest_cpu.replace(cpu) != Some(cpu) {
                 life.cpus.insert(cpu);
@@ -228,8 +223,7 @@ fn acts(cast: &[ThreadId], lives: &mut [Life], origin_ns: u64) -> Vec<Vec<Act>> 
     let mut wakeups = vec![Vec::new(); cast.len()];
     for (part, id) in cast.iter().enumerate() {
         for index in 0..lives[id.index()].turns.len() {
-            let ThrottleChange { ready_ns, waker: Waker(waker, turn), .. } =
-                lives[id.index()].turns[index];
+            let Turn { ready_ns, waker: Waker(waker, turn), .. } = lives[id.index()].turns[index];
             let Some(wakers_part) = parts[waker.index()] else {
                 lives[id.index()].turns[index].waker = Waker::default();
                 continue;
