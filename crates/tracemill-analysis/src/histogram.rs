@@ -83,6 +83,11 @@ impl Histogram {
         }
     }
 
+    #[inline(always)]
+    pub(crate) fn is_exact(&self) -> bool {
+        matches!(self.0, Form::Exact { .. })
+    }
+
     /// Adds all the durations of `other`.
     pub fn merge(&mut self, other: &Self) {
         match (&self.0, &other.0) {

@@ -161,7 +161,10 @@ mod tests {
         fn items_come_as_from_the_earliest_head(
             streams in prop::collection::vec(prop::collection::vec(0..20u64, 0..12), 0..9),
             length in 1..5usize,
+            step_ns in prop::sample::select(vec![1, u64::MAX / 19]),
         ) {
+            let spread = |times: &Vec<u64>| times.iter().map(|time| time * step_ns).collect();
+            let streams: Vec<Vec<_>> = streams.iter().map(spread).collect();
             let mut runs: Vec<_> = streams.iter().map(|times| times.chunks(length)).collect();
             let mut read = |index: usize| Ok(runs[index].next().map(|times| {
                 let entry = |&time_ns| Entry { time_ns, ..Entry::default() };

@@ -26,8 +26,14 @@ impl<V: Copy> IdMap<V> {
         let id = id.into();
         match self.latest[id as usize % SLOTS] {
             Some((held, value)) if held == id => Some(value),
-            _ => self.all.get(&id).copied(),
+            _ => self.look_up(id),
         }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn look_up(&self, id: u64) -> Option<V> {
+        self.all.get(&id).copied()
     }
 
     /// Sets the value for `id`.

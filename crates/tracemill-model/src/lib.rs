@@ -41,7 +41,7 @@ pub use event::value::{Array, Struct, Value};
 pub use event::view::Event;
 pub use ids::IdMap;
 pub use info::{Clock, Damage, InputFile, Machine, Packet, PassedOver, TraceInfo, View};
-pub use stream::{Decode, Decoded, Helper, Losses, Merge, Source, Trace, Wanted};
+pub use stream::{Decode, Decoded, Decoding, Helper, Losses, Merge, Source, Trace, Wanted};
 pub use temporary::{temporary_file, temporary_file_error};
 pub use text::{Literal, Text, find_nul, printable, until_nul};
 pub use threads::{joined, side_by_side};

@@ -12,7 +12,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::mpsc::SyncSender;
 
-use super::tournament::merge_runs;
+use super::tournament::Merged;
 use crate::{Event, Loss, LossUnit, Pools, Stream, Types, Update};
 
 /// One thing that happened, in a stream ordered by time.
@@ -199,15 +199,6 @@ impl Batch {
     }
 
     #[inline(always)]
-    pub(crate) fn item<'a>(&'a self, entry: &'a Entry) -> Item<'a> {
-        let held = &self.blocks[entry.block as usize];
-        if let Some(event_type) = self.types.get(entry.type_index as usize) {
-            return Item::Event(Event { entry, held, event_type });
-        }
-        Self::sideband(held, entry)
-    }
-
-    #[inline(always)]
     pub(crate) fn sideband<'a>(held: &'a Held, entry: &Entry) -> Item<'a> {
         match held.block.sidebands[entry.record as usize] {
             SidebandRecord::Update(ref update) => Item::Update { trace: held.trace, update },
@@ -239,7 +230,7 @@ impl Batch {
     pub fn sorted(mut self) -> Self {
         if !self.runs.is_empty() {
             let mut entries = Vec::with_capacity(self.runs.iter().map(Range::len).sum());
-            merge_runs(self.runs())
+            Merged::new(self.runs())
                 .for_each(|(block, entry)| entries.push(Entry { block: block as u32, ..*entry }));
             (self.entries, self.runs) = (entries, Vec::new());
         }
@@ -263,19 +254,36 @@ impl Batch {
         (self.blocks.into_iter().map(|held| held.block).collect(), self.entries)
     }
 
-    /// The items in time order, each with the index of the block that holds it.
+    /// Its entries in time order.
     #[inline]
-    pub fn items_with_blocks(&self) -> impl Iterator<Item = (usize, Item<'_>)> {
-        self.items_with_entries().map(|(entry, item)| (entry.block as usize, item))
+    pub fn entries(&self) -> &[Entry] {
+        &self.entries
     }
 
-    /// The same, each after its entry.
+    /// The item at one of its entries.
+    #[inline(always)]
+    pub fn item<'a>(&'a self, entry: &'a Entry) -> Item<'a> {
+        let held = &self.blocks[entry.block as usize];
+        if let Some(event_type) = self.types.get(entry.type_index as usize) {
+            return Item::Event(Event { entry, held, event_type });
+        }
+        Self::sideband(held, entry)
+    }
+
+    /// The items in time order, each after its entry.
     #[inline]
     pub fn items_with_entries(&self) -> impl Iterator<Item = (&Entry, Item<'_>)> {
         self.entries.iter().map(|entry| (entry, self.item(entry)))
     }
 
+    /// The same, each after the index of the block that holds it.
+    #[inline]
+    pub fn items_with_blocks(&self) -> impl Iterator<Item = (usize, Item<'_>)> {
+        self.items_with_entries().map(|(entry, item)| (entry.block as usize, item))
+    }
+
     /// The block at `index`, after the index of the trace that it was read from.
+    #[inline]
     pub fn block(&self, index: usize) -> (usize, &Block) {
         (self.blocks[index].trace, &self.blocks[index].block)
     }

@@ -183,6 +183,12 @@ impl<'a> Event<'a> {
 
 #[doc(hidden)]
 impl<'a> Event<'a> {
+    /// Where it is in its block.
+    #[inline(always)]
+    pub fn entry(&self) -> &'a Entry {
+        self.entry
+    }
+
     /// The bytes of its whole block.
     #[inline(always)]
     pub fn block(&self) -> &'a [u8] {

@@ -8,12 +8,12 @@ use std::any::Any;
 use std::sync::Arc;
 
 use crate::event::batch::Held;
-use crate::event::tournament::merge_runs;
-use crate::{Batch, Block, Entry, Event, Item};
+use crate::event::tournament::Merged;
+use crate::{Batch, Block, Entry, Item};
 
 /// Decodes the batches of one trace for an analysis. They may come in any order.
 pub trait Decode: Send {
-    /// What [`Batch::decode`] makes of `batch`.
+    /// The [`Decoding`] of `batch`.
     fn decode(&mut self, batch: &Batch) -> Batch;
 
     /// The same while earlier batches may be undecoded; or `None` if the result could then differ
@@ -42,63 +42,72 @@ pub enum Decoded<'a, T> {
     Sideband(u64, Item<'a>),
 }
 
-#[doc(hidden)]
-impl Batch {
-    /// The batch with what `decode` pushes for each event, and without those for which it pushes
-    /// nothing. It is also shown the event's entry and the next one.
-    ///
-    /// `is_needless` is asked first about each entry but the first, the last and those after a
-    /// sideband record or another CPU's, and is shown the next one too. If it has no branches,
-    /// dropping an event that way costs next to nothing.
-    #[inline(always)]
-    pub fn decode<T: Any + Send + Sync>(
-        &self,
-        is_needless: impl Fn(&Entry, &Entry) -> bool,
-        mut decode: impl FnMut(Event<'_>, &Entry, Option<&Entry>, &mut Vec<T>),
-    ) -> Self {
-        let (mut needed, mut count, mut is_first) = (vec![0; self.entries.len()], 0, true);
-        for (index, [entry, next]) in self.entries.array_windows().enumerate() {
-            needed[count] = index as u32;
-            count += usize::from(!is_needless(entry, next) | is_first);
-            is_first = (entry.type_index == Entry::SIDEBAND) | (entry.cpu != next.cpu);
-        }
-        needed.truncate(count);
-        needed.extend((self.entries.len() as u32).checked_sub(1));
+/// A decoded batch in the making.
+pub struct Decoding<'a, T> {
+    batch: &'a Batch,
+    entries: Vec<Entry>,
+    events: Vec<T>,
+}
 
-        let mut entries = Vec::with_capacity(needed.len());
-        let mut events = Vec::with_capacity(needed.len());
-        for index in needed.into_iter().map(|index| index as usize) {
-            let entry = &self.entries[index];
-            let Item::Event(event) = self.item(entry) else {
-                entries.push(*entry);
-                continue;
-            };
-            let record = events.len();
-            decode(event, entry, self.entries.get(index + 1), &mut events);
-            if events.len() > record {
-                entries.push(Entry { record: record as u32, ..*entry });
-            }
-        }
+impl<'a, T: Any + Send + Sync> Decoding<'a, T> {
+    /// One with none of the items of `batch` yet.
+    pub fn new(batch: &'a Batch) -> Self {
+        let most = batch.entries.len();
+        Self { batch, entries: Vec::with_capacity(most), events: Vec::with_capacity(most) }
+    }
+
+    /// Keeps `event` in place of the event at `entry`.
+    #[inline(always)]
+    pub fn push(&mut self, entry: &Entry, event: T) {
+        self.entries.push_mut(*entry).record = self.events.len() as u32;
+        self.events.push(event);
+    }
+
+    /// Keeps the loss or the update at `entry`.
+    pub fn push_sideband(&mut self, entry: &Entry) {
+        self.entries.push(*entry);
+    }
+
+    /// The batch of what was kept.
+    pub fn finish(self) -> Batch {
+        let Self { batch, mut entries, mut events } = self;
+        entries.shrink_to_fit();
+        events.shrink_to_fit();
         let events = Arc::new(events);
-        let blocks = self.blocks.iter().map(|held| {
+        let blocks = batch.blocks.iter().map(|held| {
             let mut block = Block::of_sidebands(held.block.sidebands.clone());
             block.decoded = Some(events.clone());
             Held { block: Arc::new(block), ..*held }
         });
-        Self { types: self.types.clone(), blocks: blocks.collect(), entries, runs: Vec::new() }
+        Batch { types: batch.types.clone(), blocks: blocks.collect(), entries, runs: Vec::new() }
+    }
+}
+
+impl Held {
+    fn decoded<T: Any>(&self) -> &[T] {
+        let events = self.block.decoded.as_ref().and_then(|events| events.downcast_ref::<Vec<T>>());
+        events.map_or(&[], Vec::as_slice)
+    }
+}
+
+#[doc(hidden)]
+impl Batch {
+    /// The event, if any, of each item that [`Batch::decoded`] gives; or none at all if the batch
+    /// has not been sorted.
+    pub fn decoded_events<T: Any>(&self) -> impl Iterator<Item = Option<&T>> {
+        let blocks: Vec<_> = self.blocks.iter().map(Held::decoded).collect();
+        self.entries.iter().map(move |entry| {
+            let event = blocks[entry.block as usize].get(entry.record as usize);
+            event.filter(|_| entry.type_index != Entry::SIDEBAND)
+        })
     }
 
     /// The items in time order, of a batch whose events were decoded into `T`. It need not have been
     /// sorted: merging waits on each comparison, so it costs less between other work.
     #[inline(always)]
     pub fn decoded<T: Any>(&self) -> impl Iterator<Item = Decoded<'_, T>> {
-        let blocks = self.blocks.iter().map(|held| {
-            let events: Option<&Vec<T>> =
-                held.block.decoded.as_ref().and_then(|events| events.downcast_ref());
-            (events.map_or(&[][..], Vec::as_slice), held.trace)
-        });
-        let blocks: Vec<_> = blocks.collect();
-        merge_runs(self.runs()).map(
+        let blocks: Vec<_> = self.blocks.iter().map(|held| (held.decoded(), held.trace)).collect();
+        Merged::new(self.runs()).map(
             #[inline(always)]
             move |(run, entry)| {
                 let block = run + entry.block as usize;

@@ -7,7 +7,7 @@ mod trace;
 
 use std::sync::Arc;
 
-pub use decoded::{Decode, Decoded};
+pub use decoded::{Decode, Decoded, Decoding};
 pub use merge::Merge;
 pub use tally::Losses;
 pub use trace::Trace;

@@ -13,16 +13,32 @@ const SLOTS: (usize, usize) = (1 << 10, 1 << 17);
 /// which stalls for longer than all the rest of the decoding takes.
 pub(super) type NameKey = (u128, u128);
 
+/// The running thread's id, its process's and its cgroup's. Absent ones are all ones, and 0.
+pub(super) type PlaceKey = (u32, u32, u64);
+
 /// What the latest events said of a thread, as they stored it, and the ids that came of it.
 #[derive(Clone, Copy, Default)]
 #[repr(align(64))]
 struct Slot {
     name: NameKey,
     tid: u32,
-    /// The ids and the cgroup that go with `placed`.
-    place: (u32, u32, u64),
+    /// The ids and the cgroup that go with `placed` and `running`.
+    place: PlaceKey,
     named: Option<TaskId>,
     placed: Option<TaskId>,
+    /// From an event that tells its place but not its name.
+    running: Option<TaskId>,
+}
+
+impl Slot {
+    #[inline(always)]
+    fn is_of(&self, tid: u32, name: Option<NameKey>, place: Option<PlaceKey>) -> bool {
+        // The idle tasks share a tid but not a name, which does not matter.
+        self.tid == tid
+            && (name.is_none() && place.is_some()
+                || self.name == name.unwrap_or((0, 0))
+                || tid == 0)
+    }
 }
 
 pub(super) struct Cache {
@@ -53,27 +69,31 @@ impl Cache {
         }
     }
 
-    /// The id for a thread, and for its place if `running` is an event of its own, if it is cached.
+    /// The id for a thread, in its `place` if it is running, if that is cached.
     #[inline(always)]
-    pub fn find(
-        &self,
-        tid: u32,
-        name: Option<NameKey>,
-        running: Option<&Event<'_>>,
-    ) -> Option<TaskId> {
-        let slot = self.slots.get(self.index(tid, name))?;
-        // The idle tasks share a tid but not a name, which does not matter.
-        if slot.tid != tid || (slot.name != name.unwrap_or((0, 0)) && tid != 0) {
-            return None;
-        }
-        match running {
-            Some(event) if slot.place == place_key(event) => slot.placed,
-            Some(_) => None,
-            None => slot.named,
+    pub fn find(&self, tid: u32, name: Option<NameKey>, place: Option<PlaceKey>) -> Option<TaskId> {
+        let slot = self.slots.get(self.index(tid, name.is_none() && place.is_none()))?;
+        match (name, place) {
+            _ if !slot.is_of(tid, name, place) => None,
+            (_, None) => slot.named,
+            (_, Some(place)) if slot.place != place => None,
+            (Some(_), _) => slot.placed,
+            (None, _) => slot.running,
         }
     }
 
-    /// The same from the interner, which is then cached.
+    /// Whether the table is too large for the processor's cache.
+    pub fn is_large(&self) -> bool {
+        size_of_val(&self.slots[..]) > 1 << 20
+    }
+
+    /// Brings the slot of a thread into that cache.
+    #[inline(always)]
+    pub fn prefetch(&self, tid: u32) {
+        std::hint::black_box(self.slots[self.index(tid, false)].tid);
+    }
+
+    /// What [`Cache::find`] lacks, from the interner. It is then cached.
     #[inline(never)]
     pub fn add(
         &mut self,
@@ -81,34 +101,39 @@ impl Cache {
         name: Option<NameKey>,
         running: Option<&Event<'_>>,
     ) -> TaskId {
-        self.evictions += usize::from(![0, tid].contains(&self.slots[self.index(tid, name)].tid));
-        if self.evictions > self.slots.len() / 2 && self.slots.len() < SLOTS.1 {
+        let (place, is_bare) = (running.map(place_key), name.is_none() && running.is_none());
+        self.evictions +=
+            usize::from(![0, tid].contains(&self.slots[self.index(tid, is_bare)].tid));
+        if self.evictions > self.slots.len() / 8 && self.slots.len() < SLOTS.1 {
             // Each half gets a copy. A slot in the wrong half is never found, and is soon replaced.
             self.slots.extend_from_within(..);
             self.evictions = 0;
         }
-        let (index, name) = (self.index(tid, name), name.unwrap_or((0, 0)));
-        let bytes = [name.0.to_le_bytes(), name.1.to_le_bytes()];
+        let (index, stored) = (self.index(tid, is_bare), name.unwrap_or((0, 0)));
+        let bytes = [stored.0.to_le_bytes(), stored.1.to_le_bytes()];
         let id = self.intern(|interner, _| {
             interner.task(if is_idle { 0 } else { tid }, bytes.as_flattened(), running)
         });
         let slot = &mut self.slots[index];
-        if slot.tid != tid || (slot.name != name && tid != 0) {
-            *slot = Slot { tid, name, ..Slot::default() };
+        if !slot.is_of(tid, name, place) {
+            *slot = Slot { tid, name: stored, ..Slot::default() };
         }
-        match running {
-            Some(event) => (slot.placed, slot.place) = (Some(id), place_key(event)),
-            None => slot.named = Some(id),
+        if let Some(place) = place.filter(|&place| place != slot.place) {
+            (slot.place, slot.placed, slot.running) = (place, None, None);
         }
+        *match (name, place) {
+            (_, None) => &mut slot.named,
+            (Some(_), _) => &mut slot.placed,
+            (None, _) => &mut slot.running,
+        } = Some(id);
         id
     }
 
     #[inline(always)]
-    fn index(&self, tid: u32, name: Option<NameKey>) -> usize {
+    fn index(&self, tid: u32, is_bare: bool) -> usize {
         // Some systems number each kind of thread from 1, and have the kind in the top byte. And
-        // events that give no name must not take the slot of those that do.
-        (tid ^ (tid >> 24 << 8) ^ (u32::from(name.is_none()) << 9)) as usize
-            & (self.slots.len() - 1)
+        // events that give only a tid must not take the slot of those that give a name.
+        (tid ^ (tid >> 24 << 8) ^ (u32::from(is_bare) << 9)) as usize & (self.slots.len() - 1)
     }
 
     /// The index of the interrupt with this number in the type of `event`.
@@ -136,8 +161,19 @@ impl Cache {
     }
 }
 
+/// The key of a name that is stored in one of the usual lengths.
 #[inline(always)]
-fn place_key(event: &Event<'_>) -> (u32, u32, u64) {
+pub(super) fn name_key(name: &[u8]) -> Option<NameKey> {
+    let half = |at: usize| Some(u128::from_le_bytes(*name[at..].first_chunk()?));
+    match name.len() {
+        16 => Some((half(0)?, 0)),
+        32 => Some((half(0)?, half(16)?)),
+        length => (length == 0).then_some((0, 0)),
+    }
+}
+
+#[inline(always)]
+pub(super) fn place_key(event: &Event<'_>) -> PlaceKey {
     let (tid, pid) = (event.tid().unwrap_or(u32::MAX), event.pid().unwrap_or(u32::MAX));
     (tid, pid, event.cgroup_id().unwrap_or(0))
 }

@@ -1,14 +1,13 @@
 //! From events to [`SchedEvent`]s. This runs where the trace is read, on records in any order.
 
-use std::sync::Arc;
-
-use tracemill_model::{Batch, Decode, Entry, Event, Types, View};
+use tracemill_model::{Batch, Decode, Decoding, Entry, Event, Item, Types, View};
 
 use super::cache::Cache;
 use super::dialect::{EventDecoder, Rule, Stage};
 use super::event::{EventKind, SchedEvent};
-use super::fields::{Fields, plain_length};
+use super::fields::Fields;
 use super::interner::{SharedInterner, Turn};
+use super::plain::Plain;
 use super::tables::SharedTables;
 
 /// Who is running matters only until a switch says so, and it is enough to tell it in each stretch
@@ -24,10 +23,10 @@ fn stretch(entry: &Entry) -> u64 {
 /// Whether `next` is an event on the same CPU in the same stretch.
 #[inline(always)]
 fn is_followed(entry: &Entry, next: &Entry) -> bool {
-    (next.cpu == entry.cpu)
-        & (next.type_index != Entry::SIDEBAND)
-        & (stretch(entry) == stretch(next))
+    next.cpu == entry.cpu && next.type_index != Entry::SIDEBAND && stretch(entry) == stretch(next)
 }
+
+type Kept<'a> = Decoding<'a, SchedEvent>;
 
 /// What is decoded only for an observer that asks, since it takes time.
 #[derive(Clone, Copy, Debug, Default)]
@@ -40,10 +39,9 @@ pub(crate) struct Extras {
 pub(crate) struct Decoder {
     pub view: View,
     extras: Extras,
-    /// Both by the index of the type. A rule comes with its [`plain_length`], and a thin type tells
-    /// only who is running.
-    rules: Vec<Option<(Rule, Option<u8>)>>,
-    is_thin: Arc<[bool]>,
+    /// Both by the index of the type.
+    rules: Vec<Option<Rule>>,
+    plain: Vec<Plain>,
     tables: SharedTables,
     cache: Cache,
 }
@@ -51,7 +49,7 @@ pub(crate) struct Decoder {
 impl Decoder {
     pub fn new(view: View, extras: Extras, tables: SharedTables) -> Self {
         let cache = Cache::new(SharedInterner::new(tables.clone()));
-        Self { view, extras, rules: Vec::new(), is_thin: Arc::default(), tables, cache }
+        Self { view, extras, rules: Vec::new(), plain: Vec::new(), tables, cache }
     }
 
     pub fn interner(&self) -> &SharedInterner {
@@ -69,21 +67,18 @@ impl Decoder {
         self.cache.refresh();
         // A rule can depend on which other types there are, so a new one renews them all.
         if self.rules.len() != types.len() && self.view != View::Program {
-            let rule = |of| {
-                let rule = Rule::new(of, types, &self.view)?;
-                let has_extras = match rule.decoder {
-                    EventDecoder::Wakeup { .. } => self.extras.wakers || self.extras.stacks,
-                    _ => self.extras.stacks,
-                };
-                let length = plain_length(&rule.decoder).filter(|_| !has_extras);
-                Some((rule, length))
+            self.rules = types.iter().map(|of| Rule::new(of, types, &self.view)).collect();
+            let has_extras = |rule: &Rule| match rule.decoder {
+                EventDecoder::Nothing => false,
+                EventDecoder::Wakeup { .. } => self.extras.wakers || self.extras.stacks,
+                _ => self.extras.stacks,
             };
-            self.rules = types.iter().map(|of| rule(of)).collect();
-            let is_thin = |rule: &Option<_>| {
-                matches!(rule, Some((Rule { decoder: EventDecoder::Nothing, .. }, _)))
-            };
-            self.is_thin = self.rules.iter().map(is_thin).collect();
-            for (rule, _) in self.rules.iter().flatten() {
+            let plain = self.rules.iter().zip(types.iter()).map(|(rule, of)| {
+                let rule = rule.as_ref().filter(|rule| !has_extras(rule));
+                rule.and_then(|rule| Plain::new(&rule.decoder, of)).unwrap_or(Plain::NONE)
+            });
+            self.plain = plain.collect();
+            for rule in self.rules.iter().flatten() {
                 match rule.decoder {
                     EventDecoder::Switch { .. } => self.tables.note_limits(rule.limits),
                     EventDecoder::Timer { .. } => self.tables.note_timers(),
@@ -101,7 +96,7 @@ impl Decoder {
     /// quicker than decoding all where the CPUs' events are mixed.
     pub fn skim(&mut self, batch: &Batch, has_wakeups: bool) -> Batch {
         self.begin_batch(batch.types());
-        let is_wanted = |rule: &Option<(Rule, _)>| match rule.as_ref().map(|rule| &rule.0.decoder) {
+        let is_wanted = |rule: &Option<Rule>| match rule.as_ref().map(|rule| &rule.decoder) {
             None
             | Some(
                 EventDecoder::Nothing | EventDecoder::Timer { .. } | EventDecoder::Migration { .. },
@@ -111,50 +106,97 @@ impl Decoder {
             Some(_) => true,
         };
         let wanted: Vec<_> = self.rules.iter().map(is_wanted).collect();
-        let is_needless = |entry: &Entry| wanted.get(entry.type_index as usize) == Some(&false);
-        batch.decode(
-            |entry, _| is_needless(entry),
-            #[inline(always)]
-            |event, entry, _, kept| {
-                if !is_needless(entry) {
-                    self.event(
-                        &event,
-                        true,
-                        #[inline(always)]
-                        |event| kept.push(event),
-                    )
-                }
-            },
-        )
+        // The types come in no order, so a branch on them would cost more than the rest.
+        let (mut chosen, mut count) = (vec![0; batch.entries().len()], 0);
+        for (index, entry) in batch.entries().iter().enumerate() {
+            chosen[count] = index as u32;
+            count += usize::from(*wanted.get(entry.type_index as usize).unwrap_or(&true));
+        }
+        let mut kept = Decoding::new(batch);
+        for entry in chosen[..count].iter().map(|&index| &batch.entries()[index as usize]) {
+            self.keep(batch.item(entry), entry, true, &mut kept);
+        }
+        kept.finish()
     }
 
     /// The rule for the type of `event`, if a dialect knows it.
     #[inline(always)]
     pub fn rule(&self, event: &Event<'_>) -> Option<&Rule> {
-        Some(&self.rules.get(event.type_index())?.as_ref()?.0)
+        self.rules.get(event.type_index())?.as_ref()
     }
 
     /// Gives `keep` what `event` means, unless no dialect knows it or it lacks a field that its type
     /// declares. If `is_told`, the tracker knows already who is running.
-    ///
-    /// Each way has its own call: to return from both would copy the result through memory.
     #[inline(always)]
-    pub fn event(&mut self, event: &Event<'_>, is_told: bool, keep: impl FnOnce(SchedEvent)) {
-        if let Some(Some((rule, Some(length)))) = self.rules.get_mut(event.type_index())
-            && (is_told || matches!(rule.decoder, EventDecoder::Switch { .. }))
-            && let Some(mut fields) = Fields::plain(event, *length, &mut self.cache)
-            && let Some(kind) = fields.kind(&mut rule.decoder)
+    pub fn event(&mut self, event: &Event<'_>, is_told: bool, mut keep: impl FnMut(SchedEvent)) {
+        let plain = self.plain.get_mut(event.type_index());
+        if let Some(plain) = plain.filter(|plain| is_told || plain.is_switch())
+            && plain.read(event.entry(), event.block(), &self.cache, &mut keep).is_some()
         {
-            keep(SchedEvent { kind, running: None, stack: None });
+            debug_assert!(self.is_read_alike(*event));
         } else if let Some(event) = self.any_event(*event, is_told) {
             keep(event);
         }
     }
 
+    /// Whether the short cut gives what the long way does.
+    fn is_read_alike(&mut self, event: Event<'_>) -> bool {
+        let (plain, mut read) = (&mut self.plain[event.type_index()], None);
+        plain.read(event.entry(), event.block(), &self.cache, |event| read = Some(event));
+        read == self.any_event(event, true)
+    }
+
+    #[inline(always)]
+    fn keep(&mut self, item: Item<'_>, entry: &Entry, is_told: bool, kept: &mut Kept<'_>) {
+        match item {
+            Item::Event(event) => self.event(
+                &event,
+                is_told,
+                #[inline(always)]
+                |event| kept.push(entry, event),
+            ),
+            _ => kept.push_sideband(entry),
+        }
+    }
+
+    /// Takes the first of `entries` for as long as each is plain and is followed on its CPU, where
+    /// it is known who is running. Returns the rest.
+    #[inline(never)]
+    fn keep_plain<'a>(
+        &mut self,
+        batch: &Batch,
+        mut entries: &'a [Entry],
+        kept: &mut Kept<'_>,
+    ) -> &'a [Entry] {
+        while let [entry, next, ..] = entries
+            && is_followed(entry, next)
+            && let Some(plain) = self.plain.get_mut(entry.type_index as usize)
+        {
+            if !plain.is_thin() {
+                let block = &batch.block(entry.block as usize).1.bytes;
+                let read = plain.read(
+                    entry,
+                    block,
+                    &self.cache,
+                    #[inline(always)]
+                    |event| kept.push(entry, event),
+                );
+                if read.is_none() {
+                    break;
+                }
+                debug_assert!(
+                    matches!(batch.item(entry), Item::Event(it) if self.is_read_alike(it))
+                );
+            }
+            entries = &entries[1..];
+        }
+        entries
+    }
+
     #[inline(never)]
     fn any_event(&mut self, event: Event<'_>, is_told: bool) -> Option<SchedEvent> {
-        let (rule, _) = self.rules.get_mut(event.type_index())?.as_mut()?;
-        let mut fields = Fields::any(&event, &mut self.cache);
+        let rule = self.rules.get_mut(event.type_index())?.as_mut()?;
+        let mut fields = Fields::new(&event, &mut self.cache);
         let kind = fields.kind(&mut rule.decoder)?;
         let (is_told, has_stack) = match kind {
             EventKind::Switch { .. } | EventKind::SwitchOut(..) => (true, true),
@@ -181,31 +223,37 @@ impl Decode for Decoder {
             return Batch::default();
         }
         self.begin_batch(batch.types());
-        let is_thin = self.is_thin.clone();
-        let is_needless = |entry: &Entry, next: &Entry| {
-            is_thin.get(entry.type_index as usize).is_some_and(|&is_thin| is_thin)
-                & is_followed(entry, next)
-        };
-        let (mut told, mut newest_ns) = ((Entry::NO_CPU, 0), 0);
-        let decoded = batch.decode(
-            is_needless,
-            #[inline(always)]
-            |event, entry, next, kept| {
-                // The last event of a stretch tells too, since a loss may have come in between.
-                let is_told = told == (entry.cpu, stretch(entry))
-                    && next.is_some_and(|next| is_followed(entry, next));
-                (told, newest_ns) = ((entry.cpu, stretch(entry)), entry.time_ns.max(newest_ns));
-                self.event(
-                    &event,
-                    is_told,
-                    #[inline(always)]
-                    |event| kept.push(event),
-                )
-            },
-        );
+        // Here the misses overlap. Between the branches of decoding they would not.
+        for entry in batch.entries().iter().take_while(|_| self.cache.is_large()) {
+            let block = &batch.block(entry.block as usize).1.bytes;
+            let plain = self.plain.get(entry.type_index as usize);
+            self.cache.prefetch(plain.map_or(0, |plain| plain.subject(entry, block)));
+        }
+        let (mut kept, mut entries) = (Decoding::new(batch), batch.entries());
+        // The CPU and the stretch of the latest event that was kept, and the CPU of the entry before.
+        let (mut told, mut before, mut newest) = ((Entry::NO_CPU, 0), None, 0);
+        while let Some(entry) = entries.split_off_first() {
+            let is_followed = entries.first().is_some_and(|next| is_followed(entry, next));
+            let is_first = before != Some(entry.cpu);
+            let plain = self.plain.get(entry.type_index as usize);
+            before = plain.and(Some(entry.cpu));
+            if is_followed && !is_first && plain.is_some_and(Plain::is_thin) {
+                continue;
+            }
+            let (place, is_event) = ((entry.cpu, stretch(entry)), plain.is_some());
+            // The last event of a stretch tells too, since a loss may have come in between.
+            self.keep(batch.item(entry), entry, told == place && is_followed, &mut kept);
+            if is_event {
+                (told, newest) = (place, newest.max(stretch(entry)));
+                if is_followed {
+                    entries = self.keep_plain(batch, entries, &mut kept);
+                }
+            }
+        }
         let mut interner = self.cache.interner.lock();
-        interner.newest_ns = interner.newest_ns.max(newest_ns);
-        decoded
+        interner.newest_ns = interner.newest_ns.max(newest << STRETCH_BITS | !(!0 << STRETCH_BITS));
+        drop(interner);
+        kept.finish()
     }
 
     fn decode_ahead(&mut self, batch: &Batch) -> Option<Batch> {
@@ -215,15 +263,7 @@ impl Decode for Decoder {
     }
 
     fn duplicate(&self) -> Box<dyn Decode> {
-        let (view, tables) = (self.view.clone(), self.tables.clone());
         let cache = Cache::new(self.cache.interner.clone());
-        Box::new(Self {
-            view,
-            extras: self.extras,
-            rules: Vec::new(),
-            is_thin: Arc::default(),
-            tables,
-            cache,
-        })
+        Box::new(Self { cache, ..Self::new(self.view.clone(), self.extras, self.tables.clone()) })
     }
 }

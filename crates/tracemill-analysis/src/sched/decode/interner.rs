@@ -16,7 +16,7 @@ pub(crate) struct Interner {
     tables: SharedTables,
     /// How often it has forgotten its tasks.
     pub generation: u64,
-    /// The time of the newest event that has been decoded in a batch.
+    /// No event that has been decoded in a batch is newer.
     pub newest_ns: u64,
     /// Each name has a number, which keeps the keys of the tasks small.
     names: FxHashMap<Name, (u32, Arc<Name>)>,

@@ -7,4 +7,5 @@ pub mod dialect;
 pub mod event;
 mod fields;
 pub mod interner;
+mod plain;
 pub mod tables;

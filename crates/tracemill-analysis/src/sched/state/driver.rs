@@ -19,6 +19,9 @@ use crate::sched::decode::event::{EventKind, MAX_CPUS, SchedEvent, State};
 use crate::sched::decode::tables::SharedTables;
 
 const THREADS_BETWEEN_TRIMS: usize = 1 << 13;
+/// With more CPUs, the threads that take turns on them may not stay in the cache.
+const MAX_CACHED_CPUS: usize = 32;
+const PREFETCHED_ITEMS: usize = 256;
 
 pub(crate) struct Driver {
     pub tracker: Tracker,
@@ -132,7 +135,14 @@ impl Driver {
     pub fn feed(&mut self, batch: &Batch, observer: &mut impl Observer) -> Result<()> {
         self.tracker.machine.extend_tables(&self.shared_tables);
         self.learn(batch.types());
+        let is_wide = self.tracker.machine.cpus.len() > MAX_CACHED_CPUS;
+        let (mut ahead, mut prefetched) = (batch.decoded_events(), if is_wide { 0 } else { !0 });
         for item in batch.decoded() {
+            if prefetched == 0 {
+                self.prefetch(ahead.by_ref().take(PREFETCHED_ITEMS), observer);
+                prefetched = PREFETCHED_ITEMS;
+            }
+            prefetched -= 1;
             match item {
                 Decoded::Event { time_ns, .. } if time_ns > self.window.to_ns => {
                     self.is_past_window = true;
@@ -145,6 +155,28 @@ impl Driver {
             }
         }
         Ok(())
+    }
+
+    /// Brings into the cache what is known of the threads of `items`. Each loop has no branch that
+    /// waits for memory, so its misses overlap, which the tracker's own cannot.
+    #[inline(never)]
+    fn prefetch<'a>(
+        &self,
+        items: impl Iterator<Item = Option<&'a SchedEvent>>,
+        observer: &impl Observer,
+    ) {
+        let mut kinds = Vec::with_capacity(PREFETCHED_ITEMS);
+        kinds.extend(items.flatten().map(|event| event.kind));
+        let mut tasks = Vec::with_capacity(PREFETCHED_ITEMS);
+        tasks.extend(kinds.into_iter().filter_map(|kind| match kind {
+            EventKind::Switch { next: task, .. }
+            | EventKind::Wakeup { thread: task, .. }
+            | EventKind::Migration { thread: task, .. } => Some(task),
+            _ => None,
+        }));
+        let machine = &self.tracker.machine;
+        let threads: Vec<_> = tasks.into_iter().map(|task| machine.prefetch(task)).collect();
+        threads.into_iter().for_each(|thread| observer.prefetch(thread));
     }
 
     /// Takes only as much of a batch as shows which figures the trace can support.

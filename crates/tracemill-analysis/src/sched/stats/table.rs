@@ -144,7 +144,7 @@ impl<'a> ThreadStats<'a> {
     }
 
     #[inline(always)]
-    fn latest(&self, thread: ThreadId) -> Option<usize> {
+    pub fn latest(&self, thread: ThreadId) -> Option<usize> {
         Some((*self.latest.get(thread.index())?)?.get() as usize - 1)
     }
 
@@ -189,6 +189,13 @@ impl<'a> ThreadStats<'a> {
 }
 
 impl Observer for ThreadStats<'_> {
+    #[inline(always)]
+    fn prefetch(&self, thread: ThreadId) {
+        if let Some(Entity { key, totals }) = self.entities.get(self.latest(thread).unwrap_or(0)) {
+            std::hint::black_box((key.cgroup, totals.max_ns, totals.histogram.is_exact()));
+        }
+    }
+
     #[inline(always)]
     fn ran(&mut self, machine: &Machine, run: Run) {
         let length_ns = self.window.overlap(run.start_ns, run.end_ns);

@@ -97,6 +97,14 @@ impl<'a> TimelineBuilder<'a> {
 
 impl Observer for TimelineBuilder<'_> {
     #[inline(always)]
+    fn prefetch(&self, thread: ThreadId) {
+        self.stats.prefetch(thread);
+        std::hint::black_box(self.progress.get(thread.index()).map(|progress| progress.wait));
+        let times = self.times.get(self.stats.latest(thread).unwrap_or(0));
+        std::hint::black_box(times.map(|times| (times.time.running_ns, times.sleeps)));
+    }
+
+    #[inline(always)]
     fn ran(&mut self, machine: &Machine, run: Run) {
         self.stats.ran(machine, run);
         if run.thread != ThreadId::IDLE && self.stats.selection.has_cpu(Some(run.cpu)) {

@@ -83,27 +83,32 @@ pub(crate) enum Stage {
 }
 
 /// The states in which a thread leaves its CPU, by the numbers that one producer uses.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct States {
     pub field: PayloadInt,
     /// Numbers that have been seen, each in the slot of its bit length. States are single bits,
     /// so they hardly ever share a slot.
-    known: Box<[Option<(i64, PrevState)>; 65]>,
+    known: Box<[Option<(i64, PrevState)>; 64]>,
     table: Arc<dyn TaskStates>,
 }
 
 impl States {
     fn new(switch: &EventType) -> Option<Self> {
         let field = switch.field("prev_state")?.as_payload_int()?;
-        Some(Self { field, known: Box::new([None; 65]), table: switch.task_states.clone()? })
+        Some(Self { field, known: Box::new([None; 64]), table: switch.task_states.clone()? })
+    }
+
+    pub fn read(&mut self, payload: &[u8]) -> Option<PrevState> {
+        Some(self.get(self.field.read(payload)?))
     }
 
     #[inline(always)]
-    pub fn read(&mut self, payload: &[u8]) -> Option<PrevState> {
-        let value = self.field.read(payload)?;
-        let slot = &mut self.known[value.leading_zeros() as usize];
-        slot.take_if(|(known, _)| *known != value);
-        Some(slot.get_or_insert_with(|| (value, self.table.get(value))).1)
+    pub fn get(&mut self, value: i64) -> PrevState {
+        let slot = &mut self.known[((value as u64) << 1 | 1).ilog2() as usize];
+        match *slot {
+            Some((known, state)) if known == value => state,
+            _ => slot.insert((value, self.table.get(value))).1,
+        }
     }
 }
 

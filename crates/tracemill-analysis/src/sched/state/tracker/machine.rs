@@ -178,6 +178,14 @@ impl Machine {
         if self[id].task_id.contains(&Some(task_id)) { id } else { self.find_anew(task_id) }
     }
 
+    /// The thread that `task_id` was last found to be of, which this brings into the cache.
+    #[inline(always)]
+    pub(crate) fn prefetch(&self, task_id: TaskId) -> ThreadId {
+        let id = self.by_task[task_id.index()];
+        std::hint::black_box((self[id].born_ns, self[id].cgroup, self[id].state));
+        id
+    }
+
     #[inline(never)]
     fn find_anew(&mut self, task_id: TaskId) -> ThreadId {
         let TaskInfo { tid, ref name, .. } = self.tables.tasks[task_id.index()];

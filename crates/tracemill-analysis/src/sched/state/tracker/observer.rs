@@ -109,6 +109,9 @@ pub trait Observer {
     /// The trace records that events are missing from now on.
     fn lost(&mut self, loss: &Loss) {}
 
+    /// A thread will soon be told of, so now is the time to bring its figures into the cache.
+    fn prefetch(&self, thread: ThreadId) {}
+
     /// Whether the rest of the trace need not be read.
     fn is_done(&self) -> bool {
         false
