@@ -105,8 +105,12 @@ impl NameCache {
         Items { entries, sidebands }: &mut Items,
     ) {
         let mut news = Vec::new();
-        for (index, entry) in entries.iter().enumerate() {
-            for naming in types.extra(entry).map_or(&[][..], |extra| &extra.naming) {
+        let namings = |entry: &Entry| types.extra(entry).map_or(&[][..], |extra| &extra.naming);
+        let mut rest = 0;
+        while let Some(skipped) = entries[rest..].iter().position(|it| !namings(it).is_empty()) {
+            let (index, entry) = (rest + skipped, &entries[rest + skipped]);
+            rest = index + 1;
+            for naming in namings(entry) {
                 let payload = &block[entry.payload as usize..entry.end as usize];
                 let Some((tid, name)) = naming.read(payload) else { continue };
                 if self.names.get(&tid) != Some(&name) {

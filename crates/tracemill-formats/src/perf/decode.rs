@@ -169,29 +169,24 @@ impl Decoder {
     ) -> usize {
         // No offset of one byte can leave a window of this size, which saves the checks.
         const WINDOW: usize = 256 + 8;
-        let mut found = std::mem::take(entries);
-        while let Some(window) = bytes.get(at..).and_then(<[u8]>::first_chunk::<WINDOW>) {
+        let (mut found, mut rest) = (std::mem::take(entries), bytes.get(at..).unwrap_or_default());
+        let payload = usize::from(plain.raw) + 4;
+        while let Some(window) = rest.first_chunk::<WINDOW>() {
             let word = |offset: u8| ByteOrder::Little.u64(window, offset.into()).unwrap_or(0);
-            let (header, cpu) = (word(0), word(plain.cpu) as u32);
-            let (size, payload) = ((header >> 48) as usize, usize::from(plain.raw) + 4);
+            let (size, cpu) = ((word(0) >> 48) as usize, word(plain.cpu) as u32);
             let end = payload + word(plain.raw) as u32 as usize;
-            let is_whole = end + usize::from(plain.back) <= size && at + size <= bytes.len();
-            let is_sample = header as u32 == kind::SAMPLE && is_whole && cpu < MAX_CPUS;
-            let Some(type_index) = self.plain_types.get(word(plain.id)).filter(|_| is_sample)
-            else {
+            if word(0) as u32 != kind::SAMPLE || end + usize::from(plain.back) > size {
                 break;
-            };
+            }
+            let Some(after) = rest.get(size..) else { break };
+            let Some(type_index) = self.plain_types.get(word(plain.id)) else { break };
+            if cpu >= MAX_CPUS {
+                break;
+            }
             let (record, payload, end) = (at as u32, (at + payload) as u32, (at + end) as u32);
-            found.push(Entry {
-                time_ns: word(plain.time),
-                type_index,
-                cpu,
-                block: 0,
-                record,
-                payload,
-                end,
-            });
-            at += size;
+            let time_ns = word(plain.time);
+            found.push(Entry { time_ns, type_index, cpu, block: 0, record, payload, end });
+            (at, rest) = (at + size, after);
         }
         *entries = found;
         at

@@ -147,7 +147,7 @@ impl Reader {
         let Scanned { batch, is_decoded, home, prior_ns, losses, .. } = scanned;
         (self.types, self.settled_ns) = (batch.types().clone(), scanned.settled_ns);
         (self.defers, self.has_ended) = (scanned.defers, scanned.is_last);
-        let times = batch.items_with_entries().map(|(entry, _)| entry.time_ns);
+        let times = batch.entries().iter().map(|entry| entry.time_ns);
         match self.is_parking().then(|| times.min()).flatten() {
             Some(first_ns) => {
                 let parked = self.parking.park(&batch.block(0).1.bytes, home, prior_ns)?;
@@ -183,7 +183,7 @@ impl Reader {
             let batch = self.chunks.own.batch(bytes, items, self.types.clone());
             Ok::<_, Error>(chunk(&mut self.chunks, batch))
         })?;
-        if self.sorter.open_bytes() > MAX_OPEN_BYTES {
+        if self.sorter.open_bytes > MAX_OPEN_BYTES {
             let problem =
                 format!("its records are too far out of order to sort in {MAX_OPEN_BYTES} bytes");
             return Err(Error::invalid(&self.info.path, problem));

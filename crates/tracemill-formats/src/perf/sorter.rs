@@ -64,6 +64,12 @@ pub(super) struct Sorter {
     waiting_bytes: usize,
     /// Chunks that the output has reached, with their numbers, in file order.
     open: Vec<(u64, Chunk)>,
+    /// The time of their oldest record, and their size.
+    open_ns: Option<u64>,
+    pub open_bytes: usize,
+    /// Decoded blocks that are all in batches. They are freed here, by the thread that most likely
+    /// allocated them, since another would contend with it for the allocator's lock.
+    spent: Vec<Arc<Block>>,
     chunks: u64,
 }
 
@@ -91,15 +97,10 @@ impl Sorter {
         self.chunks += 1;
     }
 
-    pub fn open_bytes(&self) -> usize {
-        self.open.iter().map(|(_, chunk)| chunk.size()).sum()
-    }
-
     /// Whether any record is no newer than `settled_ns`.
     pub fn is_due(&self, settled_ns: u64) -> bool {
         let waiting = self.waiting.keys().next().map(|&(time_ns, _)| time_ns);
-        let open = self.open.iter().map(|(_, chunk)| chunk.rest()[0].time_ns);
-        waiting.into_iter().chain(open).any(|time_ns| time_ns <= settled_ns)
+        waiting.into_iter().chain(self.open_ns).any(|time_ns| time_ns <= settled_ns)
     }
 
     /// The next entries up to `settled_ns`, as runs that are still to be merged.
@@ -108,6 +109,8 @@ impl Sorter {
         settled_ns: u64,
         mut fetch: impl FnMut(Parked) -> Result<Chunk, E>,
     ) -> Result<Vec<Run>, E> {
+        let in_use = self.spent.iter().position(|block| Arc::strong_count(block) > 1);
+        self.spent.drain(..in_use.unwrap_or(self.spent.len()));
         // Each open chunk costs a visit, so with many CPUs a batch takes more of each.
         let (mut opened, wanted) = (0, BATCH_ENTRIES.max(24 * self.open.len()));
         while let Some(next) = self.waiting.first_entry().filter(|next| next.key().0 <= settled_ns)
@@ -129,6 +132,7 @@ impl Sorter {
         let settled = (settled_ns, u64::MAX);
         let limit = self.waiting.keys().next().map_or(settled, |&next| next.min(settled));
         let mut runs = Vec::with_capacity(self.open.len());
+        (self.open_ns, self.open_bytes) = (None, 0);
         self.open.retain_mut(|(number, chunk)| {
             let (rest, is_due) = (chunk.rest(), |entry: &&Entry| (entry.time_ns, *number) < limit);
             let due = match rest.last().filter(is_due) {
@@ -140,7 +144,13 @@ impl Sorter {
                 runs.push((chunk.block.clone(), chunk.released..chunk.released + due));
                 chunk.released += due;
             }
-            !chunk.rest().is_empty()
+            let Some(next) = chunk.rest().first() else {
+                self.spent.extend(chunk.block.decoded.is_some().then(|| chunk.block.clone()));
+                return false;
+            };
+            self.open_ns = Some(self.open_ns.map_or(next.time_ns, |ns| ns.min(next.time_ns)));
+            self.open_bytes += chunk.size();
+            true
         });
         Ok(runs)
     }
