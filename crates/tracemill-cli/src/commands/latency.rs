@@ -2,14 +2,14 @@
 
 use std::io::{self, Write};
 
-use clap::{Args, ValueEnum};
+use clap::Args;
 use tracemill::sched::{
     CutWait, Edge, GroupBy, Latency, LatencyOptions, LatencyOrder, LatencyRow, WaitKind,
 };
 use tracemill::words::{counted, duration, grouped, seconds};
 use tracemill::{Bucket, Result};
 
-use crate::flags::{By, Rows, Selection, Traces};
+use crate::flags::{GROUPS, Rows, Selection, Traces, one_of};
 use crate::outcome::Outcome;
 use crate::show::{self, Table, Trimmed};
 
@@ -25,14 +25,14 @@ pub struct Flags {
     #[command(flatten)]
     traces: Traces,
     /// What a row stands for
-    #[arg(long, value_enum, default_value_t = By::Thread)]
-    by: By,
+    #[arg(long, value_parser = one_of(GROUPS), default_value = "thread")]
+    by: GroupBy,
     /// The figure to sort by, the greatest first
-    #[arg(short, long, value_enum, default_value_t = Sort::Wait)]
-    sort: Sort,
+    #[arg(short, long, value_parser = one_of(ORDERS), default_value = "wait")]
+    sort: LatencyOrder,
     /// Count only the waits that follow a wakeup, or a preemption
-    #[arg(long, value_enum)]
-    kind: Option<Kind>,
+    #[arg(long, value_parser = one_of(KINDS))]
+    kind: Option<WaitKind>,
     /// Show the distribution of the waits
     #[arg(long)]
     histogram: bool,
@@ -42,46 +42,25 @@ pub struct Flags {
     selection: Selection,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-enum Sort {
-    #[value(alias = "total")]
-    Wait,
-    Max,
-    P99,
-    P50,
-    #[value(alias = "avg")]
-    Mean,
-    #[value(alias = "waits")]
-    Count,
-    #[value(alias = "runtime")]
-    Run,
-    Name,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum Kind {
-    Wakeup,
-    Preemption,
-}
+const ORDERS: &[(&str, LatencyOrder)] = &[
+    ("wait|total", LatencyOrder::Wait),
+    ("max", LatencyOrder::Max),
+    ("p99", LatencyOrder::P99),
+    ("p50", LatencyOrder::P50),
+    ("mean|avg", LatencyOrder::Mean),
+    ("count|waits", LatencyOrder::Count),
+    ("run|runtime", LatencyOrder::Run),
+    ("name", LatencyOrder::Name),
+];
+const KINDS: &[(&str, WaitKind)] =
+    &[("wakeup", WaitKind::Wakeup), ("preemption", WaitKind::Preemption)];
 
 pub fn run(flags: Flags, outcome: &mut Outcome) -> Result<()> {
     let options = LatencyOptions {
         selection: flags.selection.into(),
-        by: flags.by.into(),
-        order: match flags.sort {
-            Sort::Wait => LatencyOrder::Wait,
-            Sort::Max => LatencyOrder::Max,
-            Sort::P99 => LatencyOrder::P99,
-            Sort::P50 => LatencyOrder::P50,
-            Sort::Mean => LatencyOrder::Mean,
-            Sort::Count => LatencyOrder::Count,
-            Sort::Run => LatencyOrder::Run,
-            Sort::Name => LatencyOrder::Name,
-        },
-        kind: flags.kind.map(|kind| match kind {
-            Kind::Wakeup => WaitKind::Wakeup,
-            Kind::Preemption => WaitKind::Preemption,
-        }),
+        by: flags.by,
+        order: flags.sort,
+        kind: flags.kind,
         histogram: flags.histogram,
         most_rows: flags.rows.most(),
     };

@@ -2,11 +2,11 @@
 
 use std::io::{self, Write};
 
-use clap::{Args, ValueEnum};
+use clap::Args;
 use tracemill::Result;
-use tracemill::sched::{Top, TopOptions, TopOrder};
+use tracemill::sched::{GroupBy, Top, TopOptions, TopOrder};
 
-use crate::flags::{By, Rows, Selection, Traces};
+use crate::flags::{GROUPS, Rows, Selection, Traces, one_of};
 use crate::outcome::Outcome;
 use crate::show::{self, Trimmed};
 
@@ -16,36 +16,27 @@ pub struct Flags {
     #[command(flatten)]
     traces: Traces,
     /// What a row stands for
-    #[arg(long, value_enum, default_value_t = By::Name)]
-    by: By,
+    #[arg(long, value_parser = one_of(GROUPS), default_value = "name")]
+    by: GroupBy,
     /// The figure to sort by, the greatest first
-    #[arg(short, long, value_enum, default_value_t = Sort::Run)]
-    sort: Sort,
+    #[arg(short, long, value_parser = one_of(ORDERS), default_value = "run")]
+    sort: TopOrder,
     #[command(flatten)]
     rows: Rows,
     #[command(flatten)]
     selection: Selection,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-enum Sort {
-    #[value(aliases = ["share", "runtime"])]
-    Run,
-    Longest,
-    Switches,
-    Threads,
-    Name,
-}
+const ORDERS: &[(&str, TopOrder)] = &[
+    ("run|share|runtime", TopOrder::Run),
+    ("longest", TopOrder::Longest),
+    ("switches", TopOrder::Switches),
+    ("threads", TopOrder::Threads),
+    ("name", TopOrder::Name),
+];
 
 pub fn run(flags: Flags, outcome: &mut Outcome) -> Result<()> {
-    let order = match flags.sort {
-        Sort::Run => TopOrder::Run,
-        Sort::Longest => TopOrder::Longest,
-        Sort::Switches => TopOrder::Switches,
-        Sort::Threads => TopOrder::Threads,
-        Sort::Name => TopOrder::Name,
-    };
-    let options = TopOptions { selection: flags.selection.into(), by: flags.by.into(), order };
+    let options = TopOptions { selection: flags.selection.into(), by: flags.by, order: flags.sort };
     let make = |outcome: &mut Outcome| {
         let mut report = Top::of(outcome.open(&flags.traces, false)?, &options)?;
         Ok(Trimmed { hidden_rows: flags.rows.trim(&mut report.rows), report })

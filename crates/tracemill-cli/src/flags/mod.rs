@@ -9,6 +9,6 @@ mod traces;
 
 pub use events::Events;
 pub use question::Question;
-pub use rows::{By, Rows, limit};
+pub use rows::{GROUPS, Rows, limit, one_of};
 pub use selection::Selection;
 pub use traces::{Kallsyms, Traces, quoted};

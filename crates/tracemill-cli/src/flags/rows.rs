@@ -1,6 +1,7 @@
 //! The rows of a table: what they stand for, how many, and in which form.
 
-use clap::{Args, ValueEnum};
+use clap::Args;
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use tracemill::sched::GroupBy;
 
 /// What fits on a screen with the lines around it.
@@ -32,26 +33,24 @@ pub fn limit(text: &str) -> Result<usize, &'static str> {
     if text == "all" { Ok(usize::MAX) } else { text.parse().map_err(|_| "write a number or `all`") }
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-pub enum By {
-    #[value(alias = "tid")]
-    Thread,
-    #[value(alias = "pid")]
-    Process,
-    #[value(alias = "comm")]
-    Name,
-    Cgroup,
-    Cpu,
-}
+pub const GROUPS: &[(&str, GroupBy)] = &[
+    ("thread|tid", GroupBy::Thread),
+    ("process|pid", GroupBy::Process),
+    ("name|comm", GroupBy::Name),
+    ("cgroup", GroupBy::Cgroup),
+    ("cpu", GroupBy::Cpu),
+];
 
-impl From<By> for GroupBy {
-    fn from(by: By) -> Self {
-        match by {
-            By::Thread => Self::Thread,
-            By::Process => Self::Process,
-            By::Name => Self::Name,
-            By::Cgroup => Self::Cgroup,
-            By::Cpu => Self::Cpu,
-        }
-    }
+/// A parser for one of `choices`. Each has its name, and after that any aliases.
+pub fn one_of<T: Copy + Send + Sync>(
+    choices: &'static [(&str, T)],
+) -> impl TypedValueParser<Value = T> {
+    let possible = choices.iter().map(|(names, _)| {
+        let mut names = names.split('|');
+        PossibleValue::new(names.next().unwrap_or_default()).aliases(names)
+    });
+    PossibleValuesParser::new(possible).map(|given| {
+        let chosen = choices.iter().find(|(names, _)| names.split('|').any(|name| name == given));
+        chosen.expect("clap has checked it").1
+    })
 }

@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use clap::{Args, ValueEnum};
+use clap::Args;
 use tracemill::filter::parse_duration;
 use tracemill::rtems::{Target, Timebase, Until};
 use tracemill::{Error, OpenOptions, Result, Symbols, Trace, printable};
@@ -26,17 +26,14 @@ pub struct Traces {
     #[arg(long, value_name = "TIME", value_parser = parse_duration, allow_hyphen_values = true, help_heading = "Input")]
     offset: Vec<i64>,
     /// What the times of RTEMS records count: the target's uptime (the default), or its raw counter
-    #[arg(long, value_enum, help_heading = "Input")]
-    clock: Option<Clock>,
+    #[arg(long, value_parser = super::one_of(CLOCKS), help_heading = "Input")]
+    clock: Option<Timebase>,
     #[arg(skip)]
     pub rounds_as_babeltrace: bool,
 }
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Clock {
-    Monotonic,
-    Cycles,
-}
+const CLOCKS: &[(&str, Timebase)] =
+    &[("monotonic", Timebase::Monotonic), ("cycles", Timebase::Cycles)];
 
 impl Traces {
     pub fn are_several(&self) -> bool {
@@ -57,11 +54,7 @@ impl Traces {
         }
         let (formats_from, offsets_ns) = (self.formats_from.clone(), self.offset.clone());
         let trace = OpenOptions {
-            timebase: if self.clock == Some(Clock::Cycles) {
-                Timebase::Cycles
-            } else {
-                Timebase::Monotonic
-            },
+            timebase: self.clock.unwrap_or_default(),
             // A target is left at Ctrl-C, and what it has sent is still used.
             until: Until {
                 flag: self.is_live().then(stop::on_signal).unwrap_or_default(),
@@ -100,7 +93,7 @@ impl fmt::Display for Traces {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.input.iter().chain(&self.paths).try_for_each(|path| argument(f, "", path))?;
         self.formats_from.iter().try_for_each(|path| argument(f, "--formats-from ", path))?;
-        f.write_str(if self.clock == Some(Clock::Cycles) { " --clock cycles" } else { "" })?;
+        f.write_str(if self.clock == Some(Timebase::Cycles) { " --clock cycles" } else { "" })?;
         self.offset.iter().try_for_each(|offset| write!(f, " --offset {offset}ns"))
     }
 }
