@@ -150,10 +150,7 @@ impl Map<'_> {
         }
         out.raw(",\"running\":[");
         out.separated(",", switch.holders(), |out, holder| {
-            match holder.and_then(|holder| holder.identity().tid) {
-                Some(tid) => out.unsigned(tid.into()),
-                None => out.raw("null"),
-            }
+            out.json_number(holder.and_then(|holder| holder.identity().tid))
         });
         out.raw("]}");
     }

@@ -126,10 +126,7 @@ impl Lines {
         out.raw("{\"time_ns\":");
         out.unsigned(switch.time_ns);
         out.raw(",\"cpu\":");
-        match switch.cpu {
-            Some(cpu) => out.unsigned(cpu.into()),
-            None => out.raw("null"),
-        }
+        out.json_number(switch.cpu);
         out.raw(",");
         self.tasks.write(prev, out, stream::json_members);
         for (key, ns) in [
@@ -138,10 +135,7 @@ impl Lines {
             (",\"run_ns\":", switch.run_ns),
         ] {
             out.raw(key);
-            match ns {
-                Some(ns) => out.unsigned(ns),
-                None => out.raw("null"),
-            }
+            out.json_number(ns);
         }
         out.raw(",\"state\":");
         out.json_string(&[switch.state]);

@@ -8,20 +8,7 @@ use tracemill_model::{Error, InputFile, Result};
 
 #[cfg(unix)]
 use super::permissions::Readers;
-use super::replace::{check, entries, spare};
-
-pub(super) const SCRATCH_PREFIX: &str = ".tracemill-partial-";
-
-/// What is to be written.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum OutputKind {
-    /// One file.
-    File,
-    /// A folder of CTF.
-    Ctf,
-    /// A folder of Parquet files.
-    Tables,
-}
+use super::replace::{OutputKind, SCRATCH_PREFIX, check, entries, spare};
 
 /// A path to write to, and a scratch folder in which to do the writing.
 pub struct Destination {

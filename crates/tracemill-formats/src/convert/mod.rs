@@ -10,7 +10,8 @@ use std::path::{Path, PathBuf};
 use tracemill_model::filter::{Query, Selection, Window};
 use tracemill_model::{Item, Losses, Result, Trace, TraceInfo, View};
 
-pub use self::destination::{Destination, OutputKind};
+pub use self::destination::Destination;
+pub use self::replace::OutputKind;
 pub use crate::ctf::Version as CtfVersion;
 pub use crate::writer::{Ending, Place, Writer};
 use crate::{Sieve, ctf};

@@ -5,9 +5,21 @@ use std::path::{Path, PathBuf};
 
 use tracemill_model::{Error, InputFile, Result};
 
-use super::destination::{OutputKind, SCRATCH_PREFIX};
 use crate::ctf;
 use crate::unrelated::{LOST_AND_FOUND, has_unrelated_name, head};
+
+pub(super) const SCRATCH_PREFIX: &str = ".tracemill-partial-";
+
+/// What is to be written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OutputKind {
+    /// One file.
+    File,
+    /// A folder of CTF.
+    Ctf,
+    /// A folder of Parquet files.
+    Tables,
+}
 
 /// Fails if writing `output` would destroy `input`, or change what it reads as. `place` is the
 /// output's path without links.

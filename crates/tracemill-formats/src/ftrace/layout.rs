@@ -2,13 +2,12 @@
 //! that point to sections.
 
 use std::collections::HashSet;
-use std::ops::Range;
 
 use tracemill_model::words::counted;
 use tracemill_model::{ByteOrder, printable};
 
 use super::codec::{Codec, Unpacker};
-use super::options::{self, Options, id};
+use super::options::{self, Instance, MAX_CPUS, Options, id};
 use super::page::PageFormat;
 use super::salvage;
 use crate::cursor::Cursor;
@@ -17,8 +16,6 @@ use crate::tracefs::{Abi, Catalog, Preamble, SectionReader, Sections};
 
 /// The symbols of a large kernel with all its modules come to a third of this.
 const MAX_SECTION_BYTES: u64 = 64 << 20;
-/// As many as Linux allows.
-pub const MAX_CPUS: u32 = 8192;
 const MAX_INSTANCES: usize = 256;
 const MAX_OPTIONS: usize = 1 << 16;
 pub const SECTION_HEADER: u64 = 16;
@@ -39,18 +36,6 @@ pub struct Layout {
     pub command_lines: Vec<u8>,
     /// What is wrong, and where.
     pub damage: Vec<(u64, String)>,
-}
-
-/// One set of ring buffers.
-#[derive(Clone, Debug, Default)]
-pub struct Instance {
-    /// Empty for the top one.
-    pub name: String,
-    pub clock: String,
-    pub page_size: u32,
-    pub is_compressed: bool,
-    /// Where the data of each CPU is.
-    pub cpus: Vec<(u32, Range<u64>)>,
 }
 
 /// Bytes of the file that may be compressed as a whole.

@@ -8,8 +8,10 @@ use tracemill_model::{
     Text, Value, until_nul,
 };
 
-use super::types::MESSAGE;
 use crate::tracefs::{Abi, Catalog, write_binary, write_symbol};
+
+/// Where the head that an event is given has the place of its message.
+const MESSAGE: u32 = 8;
 
 /// Where an event has the address of its format, and its packed arguments if it takes any.
 pub struct Printk {

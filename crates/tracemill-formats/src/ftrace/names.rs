@@ -8,7 +8,6 @@ use tracemill_model::{
     ByteOrder, Entry, EventType, Extent, PayloadInt, SidebandRecord, Update, until_nul,
 };
 
-use super::types::Types;
 use crate::buffers::Items;
 
 /// The threads that all rings together remember having named.
@@ -98,14 +97,13 @@ impl NameCache {
     }
 
     /// Puts an update before each of `entries` that has a new name.
-    pub fn add_updates(
+    pub fn add_updates<'a>(
         &mut self,
-        types: &Types,
+        namings: impl Fn(&Entry) -> &'a [NameFields],
         block: &[u8],
         Items { entries, sidebands }: &mut Items,
     ) {
         let mut news = Vec::new();
-        let namings = |entry: &Entry| types.extra(entry).map_or(&[][..], |extra| &extra.naming);
         let mut rest = 0;
         while let Some(skipped) = entries[rest..].iter().position(|it| !namings(it).is_empty()) {
             let (index, entry) = (rest + skipped, &entries[rest + skipped]);

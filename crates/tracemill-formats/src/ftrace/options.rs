@@ -6,8 +6,22 @@ use std::ops::Range;
 use tracemill_model::{ByteOrder, Machine, printable};
 
 use super::clock::GuestShift;
-use super::layout::{Instance, MAX_CPUS};
 use crate::cursor::{Cursor, until_nul};
+
+/// As many as Linux allows.
+pub const MAX_CPUS: u32 = 8192;
+
+/// One set of ring buffers.
+#[derive(Clone, Debug, Default)]
+pub struct Instance {
+    /// Empty for the top one.
+    pub name: String,
+    pub clock: String,
+    pub page_size: u32,
+    pub is_compressed: bool,
+    /// Where the data of each CPU is.
+    pub cpus: Vec<(u32, Range<u64>)>,
+}
 
 /// The ids of options. One that points to a section has the section's.
 pub mod id {

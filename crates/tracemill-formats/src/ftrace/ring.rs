@@ -161,7 +161,8 @@ impl Ring {
         self.report(shared);
         shared.types.mark_outsiders(&bytes, &mut items.entries);
         shared.types.complete(&mut bytes, &mut items.entries, &shared.timing);
-        self.names.add_updates(&shared.types, &bytes, &mut items);
+        let namings = |entry: &_| shared.types.extra(entry).map_or(&[][..], |extra| &extra.naming);
+        self.names.add_updates(namings, &bytes, &mut items);
         Some(shared.buffers.run(bytes, items))
     }
 
@@ -207,16 +208,8 @@ impl Ring {
                     Some(&index @ 1..) => index - 1,
                     _ => self.meet(id, &mut shared.types),
                 };
-                let (payload, end) = ((start + place.start) as u32, (start + place.end) as u32);
-                entries.push(Entry {
-                    time_ns: ticks,
-                    type_index,
-                    cpu,
-                    block: 0,
-                    record: payload,
-                    payload,
-                    end,
-                });
+                let (payload, end) = (start + place.start, start + place.end);
+                entries.push(Entry::event(ticks, type_index, cpu, [payload, payload, end]));
             },
         );
         let time_ns = |entry: &Entry| shared.timing.time_ns(entry.time_ns, cpu);

@@ -1,8 +1,8 @@
 //! A version 7 file that was cut short. Its table of CPUs came last, so that has to be worked out
 //! from the data, in which the CPUs follow each other in order.
 
-use super::layout::{Instance, Layout, MAX_CPUS, Place, SECTION_HEADER};
-use super::options::{self, Options, id};
+use super::layout::{Layout, Place, SECTION_HEADER};
+use super::options::{self, Instance, MAX_CPUS, Options, id};
 
 /// Far more than precede the data in any file.
 const MAX_SECTIONS: usize = 256;

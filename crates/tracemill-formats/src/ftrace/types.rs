@@ -26,8 +26,6 @@ use crate::tracefs::{Abi, Catalog};
 
 pub const UNDESCRIBED: &str = "ftrace:undescribed";
 const HEAD: usize = 16;
-/// Where a head has the place of the message.
-pub const MESSAGE: u32 = 8;
 /// The most bytes of an instance's name, as of any file's.
 const NAME: usize = 255;
 /// The start of a block with no name: the flag, and padding that keeps its pages aligned.

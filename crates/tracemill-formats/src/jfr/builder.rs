@@ -127,17 +127,9 @@ impl BlockWriter<'_> {
         let start = payload - PREAMBLE;
         self.pending.out.put(start, tid.into());
         self.pending.out.put(start + 8, record.ticks);
-        let (record, payload) = (start as u32, payload as u32);
-        let (type_index, end) = (of.index, payload + of.plan.size);
-        self.entries.push(Entry {
-            time_ns,
-            type_index,
-            cpu: Entry::NO_CPU,
-            block: self.block,
-            record,
-            payload,
-            end,
-        });
+        let offsets = [start, payload, payload + of.plan.size as usize];
+        let entry = Entry::event(time_ns, of.index, Entry::NO_CPU, offsets);
+        self.entries.push(Entry { block: self.block, ..entry });
         Some(())
     }
 
@@ -202,11 +194,8 @@ impl BlockWriter<'_> {
     }
 
     fn sideband(&mut self, sideband: SidebandRecord, time_ns: u64) -> &mut Entry {
-        self.entries.push(Entry {
-            block: self.block,
-            ..Entry::sideband(self.pending.sidebands.len(), time_ns, None)
-        });
+        let entry = Entry::sideband(self.pending.sidebands.len(), time_ns, None);
         self.pending.sidebands.push(sideband);
-        self.entries.last_mut().expect("one was just added")
+        self.entries.push_mut(Entry { block: self.block, ..entry })
     }
 }

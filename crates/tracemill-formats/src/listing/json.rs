@@ -53,9 +53,9 @@ impl Lines for JsonLines {
     fn event(&mut self, event: &Event<'_>, around: &LineContext<'_>, out: &mut Text) {
         let plan = self.plans.get(event, |event_type| Plan::new(event_type, around));
         out.raw("{\"time_ns\":");
-        number(event.time_ns(), out);
+        out.json_number(event.time_ns());
         out.literal(&plan.name);
-        number(event.cpu(), out);
+        out.json_number(event.cpu());
         self.threads.write(event, around, false, out, thread);
         plan.fields.write::<Self>(event, out);
         if let Some(frames) = event.call_chain() {
@@ -70,20 +70,12 @@ impl Lines for JsonLines {
     fn loss(&mut self, loss: &Loss, out: &mut Text) {
         let Loss { from_ns, to_ns, cpu, unit, count, .. } = *loss;
         out.raw("{\"lost\":");
-        number(count, out);
+        out.json_number(count);
         out.display(format_args!(
             ",\"unit\":\"{unit}\",\"from_ns\":{from_ns},\"to_ns\":{to_ns},\"cpu\":"
         ));
-        number(cpu, out);
+        out.json_number(cpu);
         out.raw("}\n");
-    }
-}
-
-#[inline(always)]
-fn number(number: Option<impl Into<u64>>, out: &mut Text) {
-    match number {
-        Some(number) => out.unsigned(number.into()),
-        None => out.raw("null"),
     }
 }
 
@@ -99,9 +91,9 @@ fn string(text: Option<&[u8]>, out: &mut Text) {
 fn thread(event: &Event<'_>, around: &LineContext<'_>, out: &mut Text) {
     out.raw(",\"tid\":");
     let tid = event.tid();
-    number(tid, out);
+    out.json_number(tid);
     out.raw(",\"pid\":");
-    number(event.pid(), out);
+    out.json_number(event.pid());
     out.raw(",\"comm\":");
     string(tid.and_then(|tid| around.context.name(tid)), out);
     if let Some(id) = event.cgroup_id() {
@@ -125,11 +117,7 @@ impl Style for JsonLines {
     }
 
     fn float(number: f64, out: &mut Text) {
-        match number.is_finite() {
-            true => out.raw(zmij::Buffer::new().format_finite(number)),
-            // JSON has no such numbers.
-            false => out.display(format_args!("\"{number}\"")),
-        }
+        json_values::float(number, out);
     }
 
     fn other(part: Part<'_>, out: &mut Text) -> Option<()> {

@@ -6,9 +6,6 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use tracemill_model::{Pools, Reference, Text, Value};
 
-use super::json::JsonLines;
-use super::reading::Style;
-
 /// References are followed this deep, and until one field is this long. Entries that share others
 /// can stand for more text than any disk holds.
 const MAX_DEPTH: usize = 128;
@@ -25,6 +22,14 @@ pub(super) fn write(value: Value<'_>, out: &mut Text) {
         values.start = out.position();
         values.write(value, out);
     });
+}
+
+pub(super) fn float(number: f64, out: &mut Text) {
+    match number.is_finite() {
+        true => out.raw(zmij::Buffer::new().format_finite(number)),
+        // JSON has no such numbers.
+        false => out.display(format_args!("\"{number}\"")),
+    }
 }
 
 #[derive(Default)]
@@ -44,7 +49,7 @@ impl JsonValues {
             Value::Bool(_) | Value::Signed(_) => value.write(out),
             Value::Unsigned(number, _) => out.unsigned(number),
             Value::Enum(number, _) => out.display(number),
-            Value::Float(number) => JsonLines::float(number, out),
+            Value::Float(number) => float(number, out),
             Value::Text(bytes) => out.json_string(bytes),
             Value::Bytes(bytes) => {
                 out.raw("\"");

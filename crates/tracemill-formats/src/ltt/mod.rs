@@ -52,7 +52,6 @@ pub(crate) struct Reader {
     interleave: Interleave,
     rewriter: Rewriter,
     cycles: Cycles,
-    decoder: Option<Box<dyn Decode>>,
 }
 
 impl Reader {
@@ -124,7 +123,6 @@ impl Reader {
             streams,
             rewriter: Rewriter::new(markers.all, cycles),
             cycles,
-            decoder: None,
         })
     }
 }
@@ -133,14 +131,13 @@ impl Source for Reader {
     fn next_batch(&mut self) -> Result<Option<Batch>> {
         let read = |index: usize| Ok(self.streams[index].next_run(&mut self.shared));
         let run = self.interleave.next_run(read)?.map(|run| self.rewriter.rewrite(&run));
-        let run = run.map(|run| run.decoded(&mut self.decoder, &self.registry));
         Ok(run.map(|run| run.into_batch(self.registry.types())))
     }
 
     fn decode_with(&mut self, decoder: Box<dyn Decode>) -> Option<Box<dyn Decode>> {
         self.shared.is_for_analysis = true;
         self.correct_times();
-        self.decoder.replace(decoder)
+        Some(decoder)
     }
 
     fn correct_times(&mut self) {

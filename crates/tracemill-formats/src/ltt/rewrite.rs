@@ -118,16 +118,12 @@ impl Rewriter {
                     items.push_sideband(SidebandRecord::Update(update), time_ns, None);
                 }
             }
-            let (record, payload, end) = (record as u32, payload as u32, end as u32);
-            items.entries.push(Entry {
+            items.entries.push(Entry::event(
                 time_ns,
-                type_index: marker.type_index,
-                cpu: raw.cpu,
-                block: 0,
-                record,
-                payload,
-                end,
-            });
+                marker.type_index,
+                raw.cpu,
+                [record, payload, end],
+            ));
         }
         self.buffers.run(out, items)
     }

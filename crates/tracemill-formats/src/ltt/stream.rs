@@ -341,16 +341,7 @@ impl Stream {
             }
             (next, cycles) = (payload + length, header.cycles.unwrap_or(cycles.wrapping_add(step)));
             if marker.bears_on_scheduling || !is_for_analysis {
-                let (payload, end) = (payload as u32, next as u32);
-                entries.push(Entry {
-                    time_ns: cycles,
-                    type_index: marker.index,
-                    cpu,
-                    block: 0,
-                    record: payload,
-                    payload,
-                    end,
-                });
+                entries.push(Entry::event(cycles, marker.index, cpu, [payload, payload, next]));
             }
         };
         (self.cycles, *at) = (cycles, next);

@@ -59,6 +59,7 @@ struct Known {
     undescribed: Option<String>,
 }
 
+#[derive(Default)]
 pub(super) struct Decoder {
     order: ByteOrder,
     registry: Registry,
@@ -74,8 +75,7 @@ pub(super) struct Decoder {
 
 impl Decoder {
     pub fn new(order: ByteOrder, registry: Registry) -> Self {
-        let (events, by_id, plain, plain_types, switch_types) = Default::default();
-        Self { order, registry, events, by_id, id_offset: None, plain, plain_types, switch_types }
+        Self { order, registry, ..Self::default() }
     }
 
     /// Catches up with the events in `metadata`, as far as reading trailers needs.
@@ -183,9 +183,12 @@ impl Decoder {
             if cpu >= MAX_CPUS {
                 break;
             }
-            let (record, payload, end) = (at as u32, (at + payload) as u32, (at + end) as u32);
-            let time_ns = word(plain.time);
-            found.push(Entry { time_ns, type_index, cpu, block: 0, record, payload, end });
+            found.push(Entry::event(
+                word(plain.time),
+                type_index,
+                cpu,
+                [at, at + payload, at + end],
+            ));
             (at, rest) = (at + size, after);
         }
         *entries = found;
@@ -204,16 +207,10 @@ impl Decoder {
         let Known { layout, type_index, .. } = self.event_of_sample(record)?;
         let payload = layout.payload(record)?;
         let cpu = layout.cpu.map_or(Some(Entry::NO_CPU), |offset| order.u32(record, offset))?;
-        let entry = Entry {
-            time_ns: layout.time.map_or(Some(prior_ns), |offset| order.u64(record, offset))?,
-            type_index: *type_index,
-            cpu: (cpu < MAX_CPUS || cpu == Entry::NO_CPU).then_some(cpu)?,
-            block: 0,
-            record: at as u32,
-            payload: (at + payload.start) as u32,
-            end: (at + payload.end) as u32,
-        };
-        Some((entry, record.len()))
+        let time_ns = layout.time.map_or(Some(prior_ns), |offset| order.u64(record, offset))?;
+        let entry =
+            Entry::event(time_ns, *type_index, cpu, [at, at + payload.start, at + payload.end]);
+        (cpu < MAX_CPUS || cpu == Entry::NO_CPU).then_some((entry, record.len()))
     }
 
     /// Reads the trailer of a kernel record. `None` if the record is too short to have one.
@@ -245,15 +242,10 @@ impl Decoder {
         let update = match record.kind {
             kind::SAMPLE => return None,
             kind::SWITCH | kind::SWITCH_CPU_WIDE => {
-                items.entries.push(Entry {
-                    time_ns,
-                    type_index: self.switch_type(record, stamp)?,
-                    cpu: stamp.cpu.unwrap_or(Entry::NO_CPU),
-                    block: 0,
-                    record: at as u32,
-                    payload: (at + HEADER_SIZE) as u32,
-                    end: (at + stamp.trailer) as u32,
-                });
+                let (type_index, cpu) =
+                    (self.switch_type(record, stamp)?, stamp.cpu.unwrap_or(Entry::NO_CPU));
+                let offsets = [at, at + HEADER_SIZE, at + stamp.trailer];
+                items.entries.push(Entry::event(time_ns, type_index, cpu, offsets));
                 return Some(());
             }
             kind::COMM => {

@@ -52,6 +52,13 @@ pub(super) struct Opened {
     pub name: Option<String>,
 }
 
+/// The tracepoint formats of one recording, to decode another from the same boot that lacks them.
+#[derive(Clone, Debug)]
+pub struct Formats {
+    pub(super) name: String,
+    pub(super) catalog: Catalog,
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Metadata {
     pub order: ByteOrder,

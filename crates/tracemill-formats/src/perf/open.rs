@@ -8,20 +8,12 @@ use tracemill_model::{Damage, Error, Registry, Result, TraceInfo};
 use super::decode::Decoder;
 use super::feed::Feed;
 use super::header::{self, PIPE_HEADER_SIZE};
-use super::metadata::Metadata;
+use super::metadata::{Formats, Metadata};
 use super::scan::Scanner;
 use crate::input::{Content, Input};
-use crate::tracefs::Catalog;
 
 /// The file of a folder that has the header.
 const MAIN_FILE: &str = "data";
-
-/// The tracepoint formats of one recording, to decode another from the same boot that lacks them.
-#[derive(Clone, Debug)]
-pub struct Formats {
-    pub(super) name: String,
-    pub(super) catalog: Catalog,
-}
 
 impl Formats {
     /// Takes the formats from the perf.data in `input`.

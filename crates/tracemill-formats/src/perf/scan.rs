@@ -20,6 +20,7 @@ use crate::input::{FileSlice, unreadable};
 /// Samples that a BPF filter dropped on purpose are not lost.
 const MISC_LOST_SAMPLES_BPF: u16 = 1 << 15;
 
+#[derive(Default)]
 pub(super) struct Scanner {
     pub metadata: Metadata,
     pub decoder: Decoder,
@@ -55,25 +56,7 @@ enum Stop {
 
 impl Scanner {
     pub fn new(metadata: Metadata, decoder: Decoder) -> Self {
-        Self {
-            metadata,
-            decoder,
-            progress: Progress::default(),
-            chain_log: ChainLog::default(),
-            counts: BTreeMap::new(),
-            damage: Damages::default(),
-            is_cut: false,
-            is_compressed: false,
-            feeds: VecDeque::new(),
-            borrowed: None,
-            after_last_file: None,
-            latest_ns: 0,
-            is_stale: true,
-            has_overwrite_rings: false,
-            is_in_round: false,
-            has_malformed: false,
-            split: Vec::new(),
-        }
+        Self { metadata, decoder, is_stale: true, ..Self::default() }
     }
 
     /// Whether the metadata at the start has all been read.

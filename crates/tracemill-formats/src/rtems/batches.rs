@@ -206,16 +206,8 @@ impl Batches {
         if !self.threads.renamed.is_empty() {
             self.tell_names(time_ns);
         }
-        let (cpu, start, end) = (cpu as u32, start as u32, self.bytes.len() as u32);
-        self.items.entries.push(Entry {
-            time_ns,
-            type_index,
-            cpu,
-            block: 0,
-            record: start,
-            payload: start,
-            end,
-        });
+        let offsets = [start, start, self.bytes.len()];
+        self.items.entries.push(Entry::event(time_ns, type_index, cpu as u32, offsets));
     }
 
     #[cold]

@@ -30,7 +30,7 @@ pub struct Anchor {
     pub uptime: u64,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Scale {
     pub clock: Timebase,
     pub frequency_hz: u64,

@@ -8,6 +8,7 @@ use super::numbering::{NUMBERS, Numbering, Role};
 use super::queue::{Queue, Record};
 use super::timeline::Timeline;
 
+#[derive(Default)]
 pub struct CpuStream {
     pub timeline: Timeline,
     /// The start of a switch or an anchor, whose other items are to follow.
@@ -33,12 +34,8 @@ impl CpuStream {
     pub fn new(scale: Scale, cpus: usize) -> Self {
         Self {
             timeline: Timeline::new(scale, cpus),
-            begun: None,
-            stack: None,
             unconfirmed: Queue::new(cpus),
-            is_confirming: false,
-            previous: None,
-            suspects: 0,
+            ..Self::default()
         }
     }
 

@@ -8,6 +8,7 @@ pub const WIDTH: usize = 76;
 /// A line with this much base64 in a row is part of the dump, whatever else it holds.
 const TELLING_RUN: usize = 32;
 
+#[derive(Default)]
 pub struct Base64Lines {
     /// What stood before the mark that began the dump, such as a timestamp.
     prefix: Vec<u8>,
@@ -26,13 +27,7 @@ fn is_base64(byte: &u8) -> bool {
 
 impl Base64Lines {
     pub fn new(prefix: &[u8]) -> Self {
-        Self {
-            prefix: prefix.into(),
-            width: None,
-            partial: Vec::new(),
-            words: Vec::new(),
-            foreign: 0,
-        }
+        Self { prefix: prefix.into(), ..Self::default() }
     }
 
     /// The characters that `line` completes, or what is wrong with it.

@@ -50,6 +50,7 @@ impl Record {
 }
 
 /// In order: `front`, the unread part of `file`, then `back`. If `front` is empty, all are.
+#[derive(Default)]
 pub struct Queue {
     front: VecDeque<Record>,
     capacity: usize,
@@ -61,8 +62,7 @@ pub struct Queue {
 
 impl Queue {
     pub fn new(cpus: usize) -> Self {
-        let (front, file, read, written, back) = Default::default();
-        Self { front, capacity: IN_MEMORY / cpus.next_power_of_two(), file, read, written, back }
+        Self { capacity: IN_MEMORY / cpus.next_power_of_two(), ..Self::default() }
     }
 
     #[inline(always)]

@@ -25,6 +25,7 @@ pub struct TimingErrors {
     pub held_still: u64,
 }
 
+#[derive(Default)]
 pub struct Timeline {
     scale: Scale,
     /// The records that have their times.
@@ -55,25 +56,8 @@ pub struct Timeline {
 
 impl Timeline {
     pub fn new(scale: Scale, cpus: usize) -> Self {
-        Self {
-            scale,
-            ready: Queue::new(cpus),
-            held: Queue::new(cpus),
-            is_holding: true,
-            ticks: 0,
-            anchor: None,
-            line: Line::default(),
-            is_anchored: false,
-            max_step: None,
-            held_count: (0, 0),
-            loss: None,
-            first_ns: None,
-            last_ns: 0,
-            last_ticks: 0,
-            quiet_ns: 0,
-            anchor_period_ns: 0,
-            doubts: TimingErrors::default(),
-        }
+        let (ready, held) = (Queue::new(cpus), Queue::new(cpus));
+        Self { scale, ready, held, is_holding: true, ..Self::default() }
     }
 
     pub fn holds_any(&self) -> bool {

@@ -119,6 +119,13 @@ impl Entry {
     /// The `payload` of a loss that [spares switches](Loss::spares_switches).
     pub const SPARES_SWITCHES: u32 = u32::MAX;
 
+    /// The entry for an event of the first block, whose record, payload and end are at `offsets`.
+    #[inline(always)]
+    pub fn event(time_ns: u64, type_index: u32, cpu: u32, offsets: [usize; 3]) -> Self {
+        let [record, payload, end] = offsets.map(|offset| offset as u32);
+        Self { time_ns, type_index, cpu, block: 0, record, payload, end }
+    }
+
     /// The entry for the sideband record at `index` of its block.
     pub fn sideband(index: usize, time_ns: u64, cpu: Option<u32>) -> Self {
         let cpu = cpu.unwrap_or(Self::NO_CPU);

@@ -35,6 +35,15 @@ impl Text {
         self.unsigned(value.unsigned_abs());
     }
 
+    /// Appends a number as JSON, in which an absent one is null.
+    #[inline(always)]
+    pub fn json_number(&mut self, value: Option<impl Into<u64>>) {
+        match value {
+            Some(value) => self.unsigned(value.into()),
+            None => self.raw("null"),
+        }
+    }
+
     /// Appends a number in decimal, with zeros before it to make `width` digits.
     #[inline(always)]
     pub fn zero_padded(&mut self, value: u64, width: usize) {

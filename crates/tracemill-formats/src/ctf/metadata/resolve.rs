@@ -24,6 +24,7 @@ enum Earlier {
     Other,
 }
 
+#[derive(Default)]
 struct Resolver {
     version: Version,
     earlier: HashMap<Location, Earlier>,
@@ -35,9 +36,7 @@ struct Resolver {
 }
 
 pub fn resolve(mut metadata: Metadata) -> Result<Metadata, MetadataError> {
-    let here = Location { scope: Scope::PacketHeader, path: Vec::new() };
-    let (earlier, added, open) = Default::default();
-    let mut resolver = Resolver { version: metadata.version, earlier, added, here, open };
+    let mut resolver = Resolver { version: metadata.version, ..Resolver::default() };
     resolver.scope(Scope::PacketHeader, &mut metadata.packet_header)?;
     for stream in metadata.streams.values_mut() {
         let before_stream = resolver.added.len();

@@ -78,17 +78,8 @@ impl Events<'_> {
         {
             cpu = self.read_roles(notes, time_ns, block, offsets[1]);
         }
-        let ([record, payload, end], block) =
-            (offsets.map(|offset| offset as u32), self.builder.block());
-        self.builder.run.entries.push(Entry {
-            time_ns,
-            type_index: event.type_index,
-            cpu,
-            block,
-            record,
-            payload,
-            end,
-        });
+        let entry = Entry::event(time_ns, event.type_index, cpu, offsets);
+        self.builder.run.entries.push(Entry { block: self.builder.block(), ..entry });
     }
 
     /// Gives the event's CPU.

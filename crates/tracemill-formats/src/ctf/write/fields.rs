@@ -27,7 +27,7 @@ struct Target {
     barrier: usize,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Declarer {
     version: Version,
     targets: HashMap<Location, Target>,
@@ -61,15 +61,7 @@ fn beside(path: Vec<String>) -> Reference {
 
 impl Declarer {
     pub fn new(version: Version) -> Self {
-        let here = Location { scope: Scope::Payload, path: Vec::new() };
-        Self {
-            version,
-            targets: HashMap::new(),
-            here,
-            path: Vec::new(),
-            barrier: 0,
-            open: Vec::new(),
-        }
+        Self { version, ..Self::default() }
     }
 
     /// The members at the root of `scope`, and a shape for each of `fields`.

@@ -3,7 +3,7 @@
 use tracemill_model::words::grouped;
 use tracemill_model::{Clock, Counter, TraceInfo};
 
-use super::trace::OutputTrace;
+use crate::ctf::metadata::Metadata;
 
 pub const PROGRAM: &str = concat!("tracemill ", env!("CARGO_PKG_VERSION"));
 
@@ -45,22 +45,28 @@ pub fn description(counter: &Counter) -> String {
     if counter.description.is_empty() { meaning(counter) } else { counter.description.clone() }
 }
 
-pub fn paragraphs(trace: &OutputTrace, info: &TraceInfo) -> Vec<String> {
+/// `is_copy` says whether the source is CTF too.
+pub fn paragraphs(
+    metadata: &Metadata,
+    info: &TraceInfo,
+    is_copy: bool,
+    has_kernel_events: bool,
+) -> Vec<String> {
     let recorder =
         info.machine.recorder.as_ref().map(|recorder| format!(", recorded by {recorder}"));
     let mut paragraphs = vec![format!(
         "Converted by {PROGRAM} from a trace in the {} format{}. Below, the tracer is what recorded \
          the events and the converter is tracemill, which laid out the packets afterwards.",
-        if trace.tracer.is_some() { "same" } else { info.format },
+        if is_copy { "same" } else { info.format },
         recorder.unwrap_or_default()
     )];
-    paragraphs.extend(trace.metadata.clocks.values().map(meaning));
+    paragraphs.extend(metadata.clocks.values().map(meaning));
     paragraphs.push(
         "The setting bytes_written has the trace's UUID, then for each stream its class, id, bytes, \
          first time, last time and CPU, so that a reader can tell whether any is missing or cut short."
             .into(),
     );
-    if trace.has_kernel_events {
+    if has_kernel_events {
         paragraphs.push(
             "LTTng did not record this. The environment names it, and the kernel's scheduler, interrupt \
              and timer events have its names, because Trace Compass runs its kernel analyses only then. \

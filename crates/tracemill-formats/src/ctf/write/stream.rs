@@ -20,6 +20,7 @@ pub struct PacketFields {
     pub context: Encoded,
 }
 
+#[derive(Default)]
 pub struct StreamFile {
     path: PathBuf,
     /// Its class and its own id.
@@ -68,24 +69,7 @@ impl StreamFile {
         let header =
             [&MAGIC.to_le_bytes()[..], &uuid, &ids[0].to_le_bytes(), &ids[1].to_le_bytes()]
                 .concat();
-        let (out, written, packet, last, limit, sequence, discarded, first, gap) =
-            Default::default();
-        Self {
-            path,
-            ids,
-            header,
-            is_timed,
-            fields,
-            out,
-            written,
-            packet,
-            last,
-            limit,
-            sequence,
-            discarded,
-            first,
-            gap,
-        }
+        Self { path, ids, header, is_timed, fields, ..Self::default() }
     }
 
     pub fn fields(&self) -> &PacketFields {

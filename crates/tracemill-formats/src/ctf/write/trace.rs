@@ -16,6 +16,7 @@ use crate::ctf::conventions::environment;
 use crate::ctf::extensions::Lengths;
 use crate::ctf::metadata::{Metadata, StreamClass, Version, json, tsdl, with_offset};
 
+#[derive(Default)]
 pub struct OutputTrace {
     pub folder: PathBuf,
     /// The index of the trace that it is made from, and the tracer of a CTF source.
@@ -74,21 +75,7 @@ impl OutputTrace {
         let uuid = new_uuid(tracer.as_ref().and_then(|tracer| tracer.uuid));
         let packet_header = Some(structure(headers::members(Scope::PacketHeader, None)));
         let metadata = Metadata { version, uuid: Some(uuid), packet_header, ..Metadata::default() };
-        let (classes, settings, has_kernel_events, file_names, stream_ids, lengths) =
-            Default::default();
-        Self {
-            folder,
-            source,
-            tracer,
-            uuid,
-            metadata,
-            classes,
-            settings,
-            has_kernel_events,
-            file_names,
-            stream_ids,
-            lengths,
-        }
+        Self { folder, source, tracer, uuid, metadata, ..Self::default() }
     }
 
     /// Declares the class `id`, whose events all start with `fields`.
@@ -172,7 +159,12 @@ impl OutputTrace {
             (unique(word(&key, version), |key| keys.insert(key.to_string())), setting)
         };
         self.metadata.environment = settings.into_iter().map(allowed).collect();
-        let preface = preface::paragraphs(self, info);
+        let preface = preface::paragraphs(
+            &self.metadata,
+            info,
+            self.tracer.is_some(),
+            self.has_kernel_events,
+        );
         match version {
             Version::V1_8 => tsdl::emit(&self.metadata, &preface),
             Version::V2 => json::emit(&self.metadata, &preface),

@@ -8,7 +8,7 @@ use std::fmt;
 use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
-use super::{ByteOrder, Int, Link, PayloadInt};
+use super::{ByteOrder, Int, Link, PayloadInt, Scope};
 use crate::event::value::{Array, Struct};
 use crate::{Block, Event, Pools, Reference, Value, until_nul};
 
@@ -33,23 +33,6 @@ pub struct Field {
     /// Where its length or choice came from, if the trace declares that.
     #[doc(hidden)]
     pub link: Option<Arc<Link>>,
-}
-
-/// The parts of an event, outermost first. They are CTF's; other formats use the last three.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Scope {
-    /// Identifies the packet that holds the event.
-    PacketHeader,
-    /// Shared by the events of a packet.
-    PacketContext,
-    /// Identifies the event.
-    Header,
-    /// Added by the recorder to every event, such as the members of a perf sample.
-    CommonContext,
-    /// Added by the tracer to this type, such as `common_pid`.
-    SpecificContext,
-    /// What the event is about.
-    Payload,
 }
 
 /// Finds a field's bytes in a record whose layout varies. It is given the bytes from the start of

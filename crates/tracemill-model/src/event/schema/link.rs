@@ -1,8 +1,24 @@
-//! How a field's length or option was declared. Reading needs none of it; writing it again does.
+//! Where a field stands in its event, and how its length or option was declared.
 
 use std::ops::RangeInclusive;
 
-use super::Scope;
+/// The parts of an event, outermost first. They are CTF's; other formats use the last three.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Scope {
+    /// Identifies the packet that holds the event.
+    PacketHeader,
+    /// Shared by the events of a packet.
+    PacketContext,
+    /// Identifies the event.
+    Header,
+    /// Added by the recorder to every event, such as the members of a perf sample.
+    CommonContext,
+    /// Added by the tracer to this type, such as `common_pid`.
+    SpecificContext,
+    /// What the event is about.
+    #[default]
+    Payload,
+}
 
 /// Where a field's length or choice came from.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -16,7 +32,7 @@ pub enum Link {
 }
 
 /// The way to a field.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Default)]
 pub struct Location {
     /// Where the way starts.
     pub scope: Scope,
