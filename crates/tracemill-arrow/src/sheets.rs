@@ -33,8 +33,11 @@ pub fn waits<'a, S: Sink>(
         .text("culprit", |wait| wait.causes[0].by);
     let known = Cause::ALL.into_iter().filter(|&cause| cause != Cause::Unknown);
     for cause in known.chain([Cause::Unknown]) {
-        let is_visible =
-            cause != Cause::Interrupt || waits.coverage().absent.interrupt_time.is_none();
+        let is_visible = match cause {
+            Cause::Interrupt => waits.coverage().absent.interrupt_time.is_none(),
+            Cause::Realtime | Cause::RtThrottled => waits.has_priorities(),
+            _ => true,
+        };
         let needs_quotas =
             cause == Cause::Throttled || cause.may_be_throttling(cause == Cause::Own);
         // A column that is given no values is null.

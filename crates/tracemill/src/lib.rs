@@ -57,10 +57,11 @@ pub mod sched {
     /// Why threads waited: the causes of their waits, and a verdict for each victim.
     pub mod explain {
         pub use tracemill_analysis::explain::{
-            Basis, Cause, Change, Comparison, Exhibits, ExplainOptions, Explanation, Gc, GcCause,
-            GcChange, GcShare, Growth, Holder, Lane, MOST_VICTIMS, Match, MeanPause, Part, Profile,
-            QuotaFinding, Rise, Share, Slice, SplitPause, Stall, Stop, Stretch, ThreadTime,
-            TimeSplit, Timeline, Verdict, Victim, Wait, Waits, WaitsScope, Waker,
+            AdviceCode, Basis, Candidate, Cause, Change, Comparison, Exhibits, ExplainOptions,
+            Explanation, Gc, GcCause, GcChange, GcShare, Growth, Holder, Lane, MOST_VICTIMS, Match,
+            MeanPause, Part, Profile, QuotaFinding, Rise, Share, Slice, SplitPause, Stall, Stop,
+            Stretch, ThreadTime, TimeSplit, Timeline, Verdict, Victim, Wait, Waits, WaitsScope,
+            Waker,
         };
     }
 }

@@ -1,21 +1,20 @@
 //! One trace, read once, from which any of its threads can then be explained.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use tracemill_model::filter::{Selection, Window};
-use tracemill_model::{Result, Symbols, Trace, side_by_side};
+use tracemill_model::{Result, Symbols, Trace, TraceInfo, side_by_side};
 
 use super::exhibits::Exhibits;
 use crate::sched::causes::blockers::BlockerTable;
 use crate::sched::causes::breakdown::WaitBreakdown;
 use crate::sched::causes::classifier::Blocker;
 use crate::sched::causes::context::AttributionContext;
-use crate::sched::causes::unseen_quota::UnseenQuota;
+use crate::sched::findings::case::Case;
 use crate::sched::findings::change;
 use crate::sched::findings::change::Rates;
 use crate::sched::findings::report::{Stall, ThreadTime, Victim, Waker};
-use crate::sched::findings::verdict::Case;
 use crate::sched::findings::victims::{Severity, ThreadGroup};
 use crate::sched::state::coverage::Coverage;
 use crate::sched::state::driver::Driver;
@@ -36,6 +35,8 @@ pub(crate) struct Analysis<'a> {
     pub builder: TimelineBuilder<'a>,
     pub machine: Machine,
     pub coverage: Coverage,
+    /// That of the first trace with switches.
+    info: TraceInfo,
     /// Whether to find wakers, and the causes of each long wait.
     is_thorough: bool,
 }
@@ -45,12 +46,16 @@ impl<'a> Analysis<'a> {
         let builder =
             |window| TimelineBuilder::new(ThreadStats::new(selection, window), is_thorough);
         let (mut builder, machine, coverage) = Driver::run(trace, selection, builder)?;
+        if coverage.shows_only_preemptions() {
+            builder.drop_early_waits();
+        }
         builder.close(&machine)?;
-        Ok(Self { builder, machine, coverage, is_thorough })
+        let info = trace.infos()[builder.traces.first().map_or(0, |&(_, index)| index)].clone();
+        Ok(Self { builder, machine, coverage, info, is_thorough })
     }
 
     pub fn blockers(&self) -> BlockerTable<'_> {
-        BlockerTable::new(&self.machine, &self.builder.stats.entities)
+        BlockerTable::new(&self.machine, &self.builder, &self.info)
     }
 
     /// From the start of the report to its end.
@@ -65,11 +70,20 @@ impl<'a> Analysis<'a> {
         groups: &[ThreadGroup],
         symbols: &Symbols,
     ) -> Result<AttributionContext<'b>> {
+        let context = self.without_quotas(blockers, groups);
+        context.find_quotas(symbols).map(|throttles| context.with_quotas(throttles))
+    }
+
+    fn without_quotas<'b>(
+        &'b self,
+        blockers: BlockerTable<'b>,
+        groups: &[ThreadGroup],
+    ) -> AttributionContext<'b> {
         let mut subjects = vec![None; blockers.len()];
         for (index, group) in (0..).zip(groups) {
             group.entities.iter().for_each(|&entity| subjects[entity] = Some(index));
         }
-        AttributionContext::new(blockers, &self.builder.timeline, subjects, symbols, self.window())
+        AttributionContext::new(blockers, &self.builder.timeline, subjects, self.window())
     }
 
     /// Explains each of `groups`, and fills `exhibits`.
@@ -80,11 +94,18 @@ impl<'a> Analysis<'a> {
         symbols: &Symbols,
         exhibits: Option<&mut Exhibits>,
     ) -> Result<Vec<(Victim, Rates)>> {
-        let context = self.context(blockers, groups, symbols)?;
-        let breakdowns = match self.coverage.absent.waits() {
-            None => context.by_subject(groups.len())?,
-            Some(_) => vec![WaitBreakdown::default(); groups.len()],
-        };
+        let mut context = self.without_quotas(blockers, groups);
+        let mut breakdowns = vec![WaitBreakdown::default(); groups.len()];
+        if self.coverage.absent.waits().is_none() || self.coverage.shows_only_preemptions() {
+            // Most traces have no quota, and then what was added up during the search stands.
+            let (without, throttles) =
+                side_by_side(|| context.by_subject(groups.len()), || context.find_quotas(symbols));
+            context = context.with_quotas(throttles?);
+            breakdowns = match context.throttles.findings.is_empty() {
+                true => without?,
+                false => context.by_subject(groups.len())?,
+            };
+        }
         let severities = Severity::of_each(groups, &self.builder, &self.coverage);
         let victim =
             |(((subject, group), breakdown), severity): (((u32, _), &WaitBreakdown), Severity)| {
@@ -159,7 +180,11 @@ impl<'a> Analysis<'a> {
             group: row.group,
             verdict: None,
             reason: None,
+            candidates: Vec::new(),
             wait_ns: is_known.then_some(severity.time.waiting_ns),
+            preemption_wait_ns: Some(severity.time.waiting_ns).filter(|&ns| {
+                self.coverage.shows_only_preemptions() && (ns > 0 || severity.hidden_waits == 0)
+            }),
             waits: row.waits,
             p50_ns: row.p50_ns,
             p99_ns: row.p99_ns,
@@ -178,33 +203,17 @@ impl<'a> Analysis<'a> {
             wakers: self.wakers(breakdown),
             worst: worst.collect(),
             change: change::find(&breakdown.bins, cycle_ns, blockers).filter(|_| {
-                !severity.is_harmless() && self.coverage.covered > MIN_COVERED_FOR_A_CHANGE
+                !severity.is_harmless()
+                    && !severity.is_blocked()
+                    && self.coverage.covered > MIN_COVERED_FOR_A_CHANGE
             }),
             baseline: None,
         };
-        let waiters =
-            group.entities.iter().filter(|&&entity| self.builder.times[entity].time.waiting_ns > 0);
-        let cgroups = blockers.has_cgroups.then(|| {
-            waiters.filter_map(|&entity| blockers.who(entity).cgroup).collect::<BTreeSet<_>>()
-        });
-        let cgroups = cgroups.filter(|cgroups| !cgroups.is_empty());
-        let unseen_quota = UnseenQuota::over(context, &group.entities);
-        let (throttles, context, coverage) =
-            (&context.throttles, &self.machine.context, &self.coverage);
-        let has_all_cpus = stats.selection.cpus.is_empty();
-        let case = Case {
-            victim: &victim,
-            severity,
-            throttles,
-            context,
-            coverage,
-            cgroups,
-            unseen_quota,
-            has_all_cpus,
-        };
-        (victim.verdict, victim.reason) = match case.judge() {
-            Ok(finding) => (Some(finding.into()), None),
-            Err(reason) => (None, Some(reason.to_string())),
+        let figures = (&victim, severity, breakdown);
+        let case = Case::new(figures, &group.entities, context, &self.builder, &self.coverage);
+        (victim.verdict, victim.reason, victim.candidates) = match case.judge() {
+            Ok(finding) => (Some(finding.into()), None, Vec::new()),
+            Err(reason) => (None, Some(reason.to_string()), reason.candidates()),
         };
         victim
     }

@@ -14,16 +14,17 @@ use tracemill_model::{Error, Result, Symbols, Trace, side_by_side};
 use self::analysis::Analysis;
 pub use self::exhibits::{Exhibits, Holder, Lane, Profile, Slice, Stop, Stretch, Timeline};
 pub use self::gc::{Gc, GcCause, GcChange, GcShare, Match, MeanPause, SplitPause};
-use self::reasons::NoComparison;
+use self::reasons::{NoComparison, Note};
 pub use self::waits::{Part, Wait, Waits, WaitsScope};
 use crate::Activity;
 pub use crate::sched::causes::cause::{Cause, Share};
 pub use crate::sched::causes::quota::{Basis, QuotaFinding};
+pub use crate::sched::findings::advice_code::AdviceCode;
 use crate::sched::findings::change::Rates;
 pub use crate::sched::findings::report::{
-    Change, Comparison, Growth, Rise, Stall, ThreadTime, Verdict, Victim, Waker,
+    Candidate, Change, Comparison, Growth, Rise, Stall, ThreadTime, Verdict, Victim, Waker,
 };
-use crate::sched::findings::victims::{self, ThreadGroup};
+use crate::sched::findings::victims::{Ranking, ThreadGroup};
 use crate::sched::state::coverage::Coverage;
 use crate::sched::stats::cgroup_names::short_cgroup;
 use crate::sched::stats::counterparts::Counterparts;
@@ -68,6 +69,10 @@ pub struct Explanation {
     /// Why there is no `gc` though it was.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gc_reason: Option<String>,
+    /// The event at which a woken thread's wait starts, if the trace has any.
+    pub wait_start: Option<&'static str>,
+    /// Remarks on the recording itself.
+    pub notes: Vec<String>,
     /// What the report covers.
     #[serde(flatten)]
     pub coverage: Coverage,
@@ -116,9 +121,14 @@ impl Explanation {
             Err(reason) => (None, Some(reason.to_string())),
         };
         let blockers = analysis.blockers();
+        let (machine, absent) = (&analysis.machine, &analysis.coverage.absent);
+        let mut notes = Vec::from_iter(machine.context.sched_ext().map(Note::SchedExt));
         let (groups, hidden_victims) = if subject.is_everyone() {
-            let (mut groups, harmed) =
-                victims::ranked(&blockers, &analysis.builder, &analysis.coverage);
+            let Ranking { mut groups, harmed, recorder } =
+                Ranking::of(&blockers, &analysis.builder, &analysis.coverage);
+            let recorder = recorder.filter(|_| absent.waits().is_none());
+            notes
+                .extend(recorder.map(|it| Note::RecorderWaited(it.time.waiting_ns, it.longest_ns)));
             groups.truncate(harmed.min(options.victims).clamp(1, MOST_VICTIMS));
             let hidden = harmed.saturating_sub(groups.len());
             (groups, hidden)
@@ -155,6 +165,12 @@ impl Explanation {
             hidden_victims,
             gc,
             gc_reason,
+            wait_start: (absent.wakeup_waits.is_none()).then_some(if machine.tables.has_enqueues {
+                "sched_wakeup"
+            } else {
+                "sched_waking"
+            }),
+            notes: notes.iter().map(Note::to_string).collect(),
             coverage: analysis.coverage.clone(),
         })
     }

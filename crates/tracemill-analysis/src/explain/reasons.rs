@@ -3,7 +3,7 @@
 use tracemill_model::Losses;
 use tracemill_model::filter::Window;
 
-use crate::sched::findings::doubt::QuotaDoubt;
+use crate::sched::findings::finding::QuotaDoubt;
 
 /// Why a JVM's pauses are not explained.
 pub(crate) enum NoGc {
@@ -40,4 +40,11 @@ pub(crate) enum NoComparison<'a> {
     Unmatched,
     NoBaselineWaits(&'a str),
     NoWaits,
+}
+
+/// A remark on the recording itself.
+pub(crate) enum Note<'a> {
+    /// All the recorder's waiting for a CPU, and its longest wait.
+    RecorderWaited(u64, u64),
+    SchedExt(&'a str),
 }

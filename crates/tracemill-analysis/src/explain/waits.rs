@@ -9,7 +9,7 @@ use super::named;
 use crate::sched::causes::cause::Cause;
 use crate::sched::causes::each_wait::WaitCauses;
 use crate::sched::causes::unseen_quota::UnseenQuota;
-use crate::sched::findings::doubt::QuotaDoubt;
+use crate::sched::findings::finding::QuotaDoubt;
 use crate::sched::findings::victims;
 use crate::sched::state::coverage::Coverage;
 use crate::sched::state::tracker::WaitKind;
@@ -21,7 +21,7 @@ const MAX_CULPRITS: usize = 32;
 
 /// The waits of a trace, ready to be listed. Their causes are those of an
 /// [`Explanation`](super::Explanation) with the same selection: with no subject, a thread's own
-/// are those of its cgroup, or of its name if it is in none. But time that may be throttling which
+/// are those of its cgroup, or of its process if it is in none. But time that may be throttling which
 /// the trace does not show is [`Cause::Unknown`], and [`Wait::held_by`] says who held the CPU.
 pub struct Waits<'a> {
     analysis: Analysis<'a>,
@@ -118,15 +118,19 @@ impl<'a> Waits<'a> {
         &self.analysis.coverage
     }
 
-    /// The same, with what else they leave out.
+    /// Whether the trace has priorities, without which no cause is a real-time one.
+    pub fn has_priorities(&self) -> bool {
+        self.analysis.machine.threads.iter().any(|thread| thread.prio.is_some())
+    }
+
+    /// What the waits cover, with what else they leave out.
     pub fn scope(&self) -> WaitsScope {
         let entities = self.analysis.builder.stats.entities.iter().zip(&self.causes.subjects);
         let chosen = entities.filter(|(_, group)| group.is_some());
         WaitsScope {
             discarded_waits: chosen.map(|(entity, _)| entity.totals.discarded).sum(),
-            why_no_quotas: (self.causes.throttles.blind_spot.is_some()
-                || self.unseen_quotas.iter().any(Option::is_some))
-            .then(|| QuotaDoubt::unseen(&self.causes.throttles, self.coverage()).to_string()),
+            why_no_quotas: (self.unseen_quotas.iter().flatten().next())
+                .map(|it| QuotaDoubt::of(it, &self.causes.throttles, self.coverage()).to_string()),
             coverage: self.analysis.coverage.clone(),
         }
     }
@@ -136,7 +140,7 @@ impl<'a> Waits<'a> {
         let (builder, from_ns) = (&self.analysis.builder, self.coverage().from_ns);
         let (mut spare, mut result) = (Default::default(), Ok(()));
         self.causes.each(&builder.timeline, |queued, exit, end_ns, times| {
-            let (Queued { entity, cpu, start_ns, kind }, (mut causes, mut held_by)) =
+            let (Queued { entity, cpu, start_ns, kind, .. }, (mut causes, mut held_by)) =
                 (queued, std::mem::take(&mut spare));
             let subject = self.causes.subjects[entity as usize];
             let unseen = subject.and_then(|subject| self.unseen_quotas[subject as usize].as_ref());

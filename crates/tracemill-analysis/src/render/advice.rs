@@ -5,38 +5,84 @@ use std::fmt;
 use tracemill_model::printable;
 use tracemill_model::words::percent;
 
-use super::verdict::cgroup;
-use crate::sched::causes::cause::Cause;
+use super::names::{cgroup, name};
 use crate::sched::causes::quota::Basis;
-use crate::sched::findings::finding::{Activity, Advice, Favour, Target};
+use crate::sched::findings::finding::{Activity, Advice, Finding, Owner, Target};
 
+impl Finding<'_> {
+    /// Its advice in sentences.
+    pub(super) fn next(&self) -> String {
+        let clauses: Vec<_> = self.advice.iter().map(Advice::to_string).collect();
+        let mut text = clauses.join(", or ");
+        if let Some(first) = text.get_mut(..1) {
+            first.make_ascii_uppercase();
+        }
+        // A command that is to be copied has no full stop after it.
+        if !matches!(
+            self.advice.last(),
+            Some(Advice::RecordWakeups(_) | Advice::RecordInterrupts(_))
+        ) {
+            text.push('.');
+        }
+        text + &match &self.then {
+            Some((step, Some(share))) => {
+                format!(" To save up to {} more, {step}.", percent(*share, 0))
+            }
+            Some((step, None)) => format!(" After that, {step}."),
+            None => String::new(),
+        }
+    }
+}
+
+/// A clause, mostly in the imperative.
 impl fmt::Display for Advice<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&match *self {
-            Self::RaiseQuota(target, quota) => {
+        f.write_str(&match self {
+            Self::RaiseQuota(owner, by, quota) => {
                 let now = quota.map(|quota| {
                     let about = if quota.basis == Basis::Inferred { "about " } else { "" };
                     let cpus = quota.quota_ns as f64 / quota.period_ns.max(1) as f64;
                     format!(" (now {about}{cpus:.2} CPU)")
                 });
-                format!("Raise or remove the CPU limit of {target}{}.", now.unwrap_or_default())
+                let whose = match *owner {
+                    Owner::OrAncestor(path) => format!("whichever of {} and {} has nr_throttled growing in its cpu.stat", cgroup(by), cgroup(path)),
+                    Owner::Unknown => "its cgroup or container".into(),
+                    Owner::Own | Owner::Other => cgroup(by),
+                };
+                format!("raise or remove the CPU limit of {whose}{}", now.unwrap_or_default())
             }
-            Self::FindQuota(path) => format!("All of {} stops at once. Raise or remove the CPU limit of whichever has nr_throttled growing in its cpu.stat.", cgroup(path)),
-            Self::LimitNeighbour(target, favour) => format!("Limit or move {target}, or {favour}."),
-            Self::SpreadLoad(favour) => format!("Its CPUs are overcommitted: spread the load, or {favour}."),
-            Self::RecordInterrupts(remedy) => format!("No interrupts were recorded. {remedy}. If they are not the cause, check for deep idle states and time stolen by a hypervisor."),
-            Self::Against(Cause::Own) => "It has more runnable threads than CPUs to run them: give it more CPUs, or run fewer threads.".into(),
-            Self::Against(Cause::Interrupt) => "Steer those interrupts to other CPUs (/proc/irq/*/smp_affinity, RPS), or move the threads.".into(),
-            Self::Against(_) => "Check for deep idle states (/dev/cpu_dma_latency), time stolen by a hypervisor, and real-time throttling.".into(),
-            Self::Also(cause, target, share) => {
-                let step = if cause == Cause::Throttled { "Raising the CPU limit of" } else { "Moving" };
-                format!("{step} {target} would save about {}.", percent(share, 0))
+            Self::LimitNeighbour(target) => format!("limit or move {target}"),
+            Self::MoveRealtime(target) => format!("move {target} to other CPUs or to a normal policy (no weight or nice value holds against it)"),
+            Self::SpreadLoad => "spread the load of its overcommitted CPUs".into(),
+            Self::RaiseWeight(path) => format!("give {} more weight (cpu.weight, or its CPU request)", cgroup(path)),
+            Self::RaiseUnknownWeight(subject) => format!("give {} more weight (cpu.weight if it has its own cgroup, else nice)", printable(subject)),
+            Self::RaisePriority(subject) => format!("give {} a higher priority (nice)", printable(subject)),
+            Self::LowerNice(subject, nice) => format!("lower the nice value of {} from {nice}", printable(subject)),
+            Self::ChangePolicy(subject) => format!("take {} out of SCHED_IDLE (chrt --other, or cpu.idle for a cgroup)", cgroup(subject)),
+            Self::WidenAffinity(Some(path)) => format!("add the idle CPUs to the cpuset of {}", cgroup(path)),
+            Self::WidenAffinity(None) => "let it run on the idle CPUs too (taskset)".into(),
+            Self::AddCpus => "give it more CPUs, or run fewer of its threads at once".into(),
+            Self::RaiseRtLimit { is_deadline: true } => "raise its SCHED_DEADLINE runtime, unless it yields on purpose".into(),
+            Self::RaiseRtLimit { .. } => "make it sleep for part of each second, or raise the real-time limit (kernel.sched_rt_runtime_us; from Linux 6.12, the fair_server in debugfs)".into(),
+            Self::SteerInterrupts => "steer those interrupts to other CPUs (/proc/irq/*/smp_affinity, RPS)".into(),
+            Self::AddMemory => "free or add memory, which the kernel is reclaiming".into(),
+            Self::ReduceCompaction => "have the kernel compact memory less (vm.compaction_proactiveness, transparent_hugepage/defrag)".into(),
+            Self::ProfileKernel => "profile the kernel on those CPUs to see what its work is for (perf record -a -g)".into(),
+            Self::MoveRecorder => "record again with the recorder, which is the main cause, on other CPUs (taskset)".into(),
+            Self::RecordInterrupts(remedy) => format!("it may be an interrupt, a deep idle state or a hypervisor. {remedy}"),
+            Self::RecordWakeups(remedy) => format!("its waits after wakeups are not in this trace. {remedy}"),
+            Self::ReduceSteal => "give this virtual machine dedicated CPUs or a less busy host".into(),
+            Self::LimitIdleStates { knows_steal } => {
+                let steal = if *knows_steal { "" } else { ", or in a virtual machine look at the steal time" };
+                format!("keep its CPUs out of deep idle states (/dev/cpu_dma_latency){steal}")
             }
-            Self::LookAt(Activity::Sleeping) => "It sleeps by choice: look at what it waits for (locks, timers, other services), starting from who wakes it.".into(),
-            Self::LookAt(Activity::Running) => "It is busy computing: profile it.".into(),
-            Self::LookAt(Activity::Uninterruptible) => "Look at its disk and network storage, and its page faults.".into(),
-            Self::LookAtAllCpus => "Leave out --cpu, to see its waits for the others.".into(),
-            Self::LookAtLongerTime => "Look at a longer time, in which it runs.".into(),
+            Self::RaiseMemoryLimit(path) => format!("raise the memory limit of {}", cgroup(path)),
+            Self::RaiseIoLimit(path) => format!("raise the io.max of {}", cgroup(path)),
+            Self::LookAt(Activity::Sleeping) => "it sleeps by choice: look at what it waits for (locks, timers, other services), starting from who wakes it".into(),
+            Self::LookAt(Activity::Running) => "it is busy computing: profile it".into(),
+            Self::LookAt(Activity::Uninterruptible) => "look at its disk and network storage, its memory limit and its page faults. More CPU time would not help".into(),
+            Self::LookAtAllCpus => "leave out --cpu, to see its waits for the others".into(),
+            Self::LookAtLongerTime => "look at a longer time, in which it runs".into(),
         })
     }
 }
@@ -44,21 +90,8 @@ impl fmt::Display for Advice<'_> {
 impl fmt::Display for Target<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&match self {
-            Self::Threads(names) => printable(names.join(", ")),
+            Self::Threads(names) => names.iter().map(|it| name(it)).collect::<Vec<_>>().join(", "),
             Self::Culprit(by) => cgroup(by),
         })
-    }
-}
-
-impl fmt::Display for Favour<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Weight { cgroup: path } => {
-                write!(f, "give {} more weight (cpu.weight, or its CPU request)", cgroup(path))
-            }
-            Self::Nice { subject } => {
-                write!(f, "give {} a higher priority (nice)", printable(subject))
-            }
-        }
     }
 }

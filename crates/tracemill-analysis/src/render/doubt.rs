@@ -3,12 +3,12 @@
 use std::fmt;
 
 use tracemill_model::dialect::Tool;
-use tracemill_model::words::{counted, percent};
+use tracemill_model::words::{counted, duration, percent};
 
 use crate::sched::causes::cause::Cause;
-use crate::sched::causes::quota::QuotaBlindSpot;
-use crate::sched::findings::doubt::QuotaDoubt;
+use crate::sched::causes::quota::{Ambiguity, QuotaBlindSpot};
 use crate::sched::findings::finding::NoVerdict;
+use crate::sched::findings::finding::QuotaDoubt;
 use crate::sched::state::absence::{Need, Remedy};
 
 const SYMBOLS: &str =
@@ -18,20 +18,19 @@ impl fmt::Display for NoVerdict<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (problem, remedy) = match self {
             Self::NoWaits(reason) => return write!(f, "Waits cannot be measured: {reason}"),
-            Self::Quota { holder, cause, doubt } => {
-                let other = if *cause == Cause::Idle { "other causes" } else { "contention" };
-                let held = holder.map_or("It waited".into(), |holder| holder.sentence(true));
+            Self::Quota(held, doubt) => {
+                let other = match (held.0.cause, held.0.culprit()) {
+                    (Cause::Neighbour, Some(culprit)) => format!("{culprit} kept it off its CPU"),
+                    (Cause::Idle, _) => "an idle CPU was slow to run it".into(),
+                    _ => "it waited behind its own threads".into(),
+                };
                 return write!(
                     f,
-                    "{held}, but this trace cannot tell a CPU quota from {other}: {doubt}"
+                    "Either a CPU quota stopped it, or {other}: {held}. This trace cannot tell which, since {doubt}"
                 );
             }
-            Self::UnknownCpu(share, remedy) => {
-                let part = percent(*share, 0);
-                return write!(
-                    f,
-                    "The trace does not show which CPU it waited for, or what that was doing, during {part} of the waiting. {remedy}"
-                );
+            Self::UnknownCpu(share, why, remedy) => {
+                return write!(f, "For {} of its waiting, {why}. {remedy}", percent(*share, 0));
             }
             Self::Damaged(remedy) => (
                 "The trace is damaged. What is left shows no long wait, but the rest may".into(),
@@ -58,13 +57,21 @@ impl QuotaDoubt {
             _ => format!("Events are missing. {remedy}"),
         };
         match self {
-            Self::Blind(QuotaBlindSpot::NoTimers, remedy) => format!("it has no timer events. {remedy}"),
-            Self::Blind(QuotaBlindSpot::NoSymbols, _) => format!("its timers have no names. To name them, {SYMBOLS}"),
-            Self::Blind(QuotaBlindSpot::WrongSymbols, _) => format!("the symbols given do not name its timers. Instead, {SYMBOLS}"),
-            Self::Blind(QuotaBlindSpot::NoCgroups, remedy) => format!("a cgroup has a CPU quota, and the trace has no cgroups. {remedy}"),
+            Self::Blind(ambiguity, spot, remedy) => {
+                let stalls = match ambiguity {
+                    Ambiguity::Few => "the long stalls are too few to show a quota's pattern".into(),
+                    Ambiguity::Periodic(ns) => format!("the stalls end {} apart, as they can for either reason", duration(ns)),
+                };
+                let lack = match spot {
+                    QuotaBlindSpot::NoTimers => format!("it has no timer events. {remedy}"),
+                    QuotaBlindSpot::NoSymbols => format!("its timers have no names. To name them, {SYMBOLS}"),
+                    QuotaBlindSpot::WrongSymbols => format!("the symbols given do not name its timers. Instead, {SYMBOLS}"),
+                    QuotaBlindSpot::NoCgroups => format!("it has no cgroups. {remedy}"),
+                };
+                format!("{stalls}, and {lack}")
+            }
             Self::EndsMidWait => "it ends in the middle of the wait, before a quota would be refilled. Record for longer".into(),
             Self::FewRefills(remedy) => format!("its waits end when a quota is refilled, but too seldom or too unevenly to be sure. {}", after(remedy)),
-            Self::OnlyCounted => "cpu.stat says that it was throttled, but no timer shows when. Record for longer".into(),
             Self::LooksIdle(remedy) => format!("a cgroup has a CPU quota, and throttling looks the same in this trace. {}", after(remedy)),
             Self::Unfitted => "a cgroup seems throttled, but it does not show when. `tracemill monitor` counts throttling from cpu.stat".into(),
         }
@@ -75,8 +82,8 @@ impl fmt::Display for QuotaDoubt {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         // A command that is to be copied has no full stop after it.
         let ends_in_command = match *self {
-            Self::Blind(QuotaBlindSpot::NoCgroups, _) => true,
-            Self::Blind(QuotaBlindSpot::NoTimers, Remedy(tool, _))
+            Self::Blind(_, QuotaBlindSpot::NoCgroups, _) => true,
+            Self::Blind(_, QuotaBlindSpot::NoTimers, Remedy(tool, _))
             | Self::FewRefills(Remedy(tool, Need::MorePeriods(_)))
             | Self::LooksIdle(Remedy(tool, Need::MorePeriods(_))) => tool != Tool::Tracemill,
             _ => false,

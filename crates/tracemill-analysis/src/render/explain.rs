@@ -2,9 +2,10 @@
 
 use std::fmt;
 
+use tracemill_model::printable;
 use tracemill_model::words::{duration, seconds};
 
-use crate::explain::reasons::{Disjoint, GcCaveat, NoComparison, NoGc};
+use crate::explain::reasons::{Disjoint, GcCaveat, NoComparison, NoGc, Note};
 
 impl fmt::Display for NoGc {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -40,6 +41,15 @@ impl fmt::Display for GcCaveat {
             Self::Lost(losses) => format!("the JVM's recording has {losses}, so pauses may be missing"),
             Self::Unplaced(ns) => format!("{} of pauses have no jdk.GCPhasePause events, and are left out", duration(ns)),
             Self::OtherStops(ns) => format!("safepoints and allocation stalls stopped the JVM for another {}; see `tracemill pauses`", duration(ns)),
+        })
+    }
+}
+
+impl fmt::Display for Note<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&match *self {
+            Self::RecorderWaited(ns, longest_ns) => format!("The recorder itself waited {} for a CPU, at most {} at a time.", duration(ns), duration(longest_ns)),
+            Self::SchedExt(name) => format!("The sched_ext scheduler {} was loaded. It need not enforce CPU quotas or weights, so nothing is said of those.", printable(name)),
         })
     }
 }

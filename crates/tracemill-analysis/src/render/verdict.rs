@@ -1,34 +1,51 @@
-//! A verdict and its evidence.
+//! A verdict.
 
 use std::fmt;
 
 use tracemill_model::printable;
-use tracemill_model::words::{counted, duration, percent};
+use tracemill_model::words::{duration, percent};
 
+use super::names::cgroup;
 use crate::sched::causes::cause::{Cause, Share};
 use crate::sched::findings::finding::{
-    Activity, Conclusion, Culprits, Evidence, Finding, Holder, MainCause, SmallWaits,
+    Activity, Conclusion, Culprits, Evidence, Finding, Held, MainCause, Owner, Size, SmallWaits,
 };
 use crate::sched::findings::report::{Verdict, Victim};
 use crate::sched::stats::cgroup_names::short_cgroup;
 
-pub(super) fn cgroup(path: &str) -> String {
-    printable(short_cgroup(path))
-}
-
 impl From<Finding<'_>> for Verdict {
     fn from(finding: Finding<'_>) -> Self {
-        let Finding { subject, conclusion, basis, evidence, advice } = finding;
-        let advice: Vec<_> = advice.iter().map(ToString::to_string).collect();
-        let main = if let Conclusion::Cause(main) = &conclusion { Some(main) } else { None };
+        let next = finding.next();
+        let Finding { subject, conclusion, basis, is_partial, evidence, advice, then } = finding;
+        let (cause, by, sizes) = match &conclusion {
+            Conclusion::Cause(main) => {
+                let is_known = main.top.cause != Cause::Throttled
+                    || matches!(main.owner, Owner::Own | Owner::Other);
+                (
+                    main.top.cause,
+                    main.top.by.clone().filter(|_| is_known),
+                    Some((main.whole, main.culprits_part)),
+                )
+            }
+            Conclusion::Blocked(size) => (Cause::Blocked, None, Some((*size, *size))),
+            _ => (Cause::None, None, None),
+        };
         Self {
-            cause: main.map_or(Cause::None, |main| main.top.cause),
-            by: main.filter(|main| main.or_ancestor.is_none()).and_then(|main| main.top.by.clone()),
-            share: main.map_or(0.0, |main| main.share),
+            cause,
+            by,
+            share: sizes.map_or(0.0, |(whole, _)| whole.share),
+            by_share: sizes.map_or(0.0, |(_, part)| part.share),
+            time_share: sizes.map_or(0.0, |(whole, _)| whole.share_of_time),
+            partial: is_partial,
             basis,
-            summary: conclusion.sentence(&printable(subject)),
+            summary: conclusion.sentence(&printable(subject), is_partial),
             evidence: evidence.iter().map(ToString::to_string).collect(),
-            next: advice.join(" "),
+            next,
+            advice: advice
+                .iter()
+                .chain(then.as_ref().map(|then| &then.0))
+                .map(|it| it.code())
+                .collect(),
             small_waits: evidence.iter().find_map(|evidence| match evidence {
                 Evidence::SmallWaits(waits) => Some(*waits),
                 _ => None,
@@ -38,11 +55,29 @@ impl From<Finding<'_>> for Verdict {
 }
 
 impl Conclusion<'_> {
-    fn sentence(&self, subject: &str) -> String {
+    fn sentence(&self, subject: &str, is_partial: bool) -> String {
         let went = match self {
             Self::Cause(main) => {
-                let part = percent(main.share, 0);
-                return format!("{subject} {}: {part} of its waiting.", main.predicate(subject));
+                let is_crowd = main.culprits == Culprits::Many;
+                let Size { ns, share, share_of_time } =
+                    if is_crowd { main.whole } else { main.culprits_part };
+                let [part, of_time] = [share, share_of_time].map(|share| percent(share, 0));
+                let waiting =
+                    if is_partial { "its waiting after preemptions" } else { "its waiting" };
+                let (predicate, time) = (main.predicate(subject), duration(ns));
+                return format!(
+                    "{subject} {predicate} for {time}: {of_time} of its time, and {part} of {waiting}.{}",
+                    main.others()
+                );
+            }
+            Self::Blocked(Size { ns, share_of_time, .. }) => {
+                let (time, part) = (duration(*ns), percent(*share_of_time, 0));
+                return format!(
+                    "{subject} is blocked in uninterruptible sleep for {time}: {part} of its time."
+                );
+            }
+            Self::HarmlessPreemptions => {
+                return format!("Preemption is not the problem for {subject}.");
             }
             Self::HarmlessHere => " on the chosen CPUs: it hardly waited for those".into(),
             Self::Harmless(None) => ": the trace does not show it running".into(),
@@ -61,68 +96,55 @@ impl Conclusion<'_> {
 
 impl MainCause<'_> {
     fn predicate(&self, subject: &str) -> String {
-        let culprit = self.top.culprit().unwrap_or_default();
+        let (culprit, is_crowd) =
+            (self.top.culprit().unwrap_or_default(), self.culprits == Culprits::Many);
         match self.top.cause {
+            Cause::Throttled if is_crowd => "is throttled by many CPU quotas".into(),
             Cause::Throttled => format!("is throttled by {}", self.quota(subject)),
-            Cause::Neighbour => match self.culprits {
-                Culprits::One => format!("is kept off its CPU by {culprit}"),
-                Culprits::Several => format!("is kept off its CPU by {culprit} and others"),
-                Culprits::Many => "is kept off its CPU by many neighbours".into(),
-            },
+            Cause::Neighbour if is_crowd => "is kept off its CPU by many neighbours".into(),
+            Cause::Neighbour => format!("is kept off its CPU by {culprit}"),
+            Cause::Realtime if is_crowd => "is kept off its CPU by many real-time threads".into(),
+            Cause::Realtime => format!("is kept off its CPU by real-time {culprit}"),
+            Cause::RtThrottled if self.is_deadline => {
+                "waits for its next SCHED_DEADLINE period".into()
+            }
+            Cause::RtThrottled => "is stopped by the kernel's limit on real-time threads".into(),
             Cause::Own => "waits behind its own threads".into(),
-            Cause::Interrupt => format!("loses its CPU to interrupts, mostly {culprit}"),
+            Cause::Interrupt if is_crowd => "loses its CPU to many interrupts".into(),
+            Cause::Interrupt => format!("loses its CPU to {culprit}"),
             Cause::Idle if self.hides_interrupts => {
-                "waits for a CPU that is idle, or in interrupts that were not recorded".into()
+                "waits for a CPU that is idle, or in interrupts that were not recorded,".into()
             }
             Cause::Idle => "waits for an idle CPU to start running it".into(),
-            Cause::Unknown | Cause::None => "waits for a reason that is not shown".into(),
+            Cause::Unknown | Cause::Blocked | Cause::None => {
+                "waits for a reason that is not shown".into()
+            }
         }
+    }
+
+    /// What the cause's other culprits add, as a sentence after a space.
+    fn others(&self) -> String {
+        let others = match self.top.cause {
+            _ if self.culprits != Culprits::Several => return String::new(),
+            Cause::Throttled => "quotas",
+            Cause::Interrupt => "interrupts",
+            Cause::Realtime => "real-time threads",
+            _ => "neighbours",
+        };
+        format!(" Other {others} add {}.", duration(self.whole.ns - self.culprits_part.ns))
     }
 
     fn quota(&self, subject: &str) -> String {
         let name = cgroup(self.top.by.as_deref().unwrap_or_default());
-        match self.or_ancestor {
-            Some(other) => format!("the CPU quota of either {name} or {}", cgroup(other)),
-            None if !self.is_own_cgroup => format!("the CPU quota of {name}"),
-            None if name == subject => "its own CPU quota".into(),
-            None => format!("the CPU quota of its cgroup, {name}"),
+        match self.owner {
+            Owner::OrAncestor(other) => {
+                format!("the CPU quota of either {name} or {}", cgroup(other))
+            }
+            Owner::Other => format!("the CPU quota of {name}"),
+            Owner::Own if name == subject => "its own CPU quota".into(),
+            Owner::Own => format!("the CPU quota of its cgroup, {name},"),
+            Owner::Unknown => "a CPU quota".into(),
         }
-    }
-}
-
-impl fmt::Display for Evidence<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&match *self {
-            Self::Quota(quota) => format!(
-                "{} runs {} per {} period, then stops, in {} of {}",
-                cgroup(&quota.cgroup),
-                duration(quota.quota_ns),
-                duration(quota.period_ns),
-                quota.throttled_periods,
-                counted(quota.periods, "period")
-            ),
-            Self::CpuStat(ns) => {
-                format!("its cpu.stat counts {} throttled, summed over CPUs", duration(ns))
-            }
-            Self::Held(holder, None) => holder.sentence(false),
-            Self::Held(holder, Some(caused)) => {
-                format!("{} but caused {}", holder.sentence(false), percent(caused, 0))
-            }
-            Self::NotThrottled => "no CPU quota stopped it".into(),
-            Self::NoQuota => "no CPU quota was active on the machine".into(),
-            Self::NoRefills(timers) => format!(
-                "its waits do not end when a quota is refilled ({} fired)",
-                counted(timers as u64, "quota timer")
-            ),
-            Self::IdleElsewhere(share) => format!(
-                "another CPU was idle for {} of its waiting: check its affinity and cpuset",
-                percent(share, 0)
-            ),
-            Self::AlwaysRunnable => {
-                "it hardly ever sleeps, so it would use any CPU time that it got".into()
-            }
-            Self::SmallWaits(waits) => format!("it waited {waits}"),
-        })
     }
 }
 
@@ -142,16 +164,15 @@ impl Victim {
     }
 }
 
-impl Holder<'_> {
-    pub(super) fn sentence(self, is_capital: bool) -> String {
-        let [its, someone] = if is_capital { ["Its", "Someone"] } else { ["its", "someone"] };
+impl fmt::Display for Held<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let held = match (self.0.cause, self.0.culprit()) {
-            (Cause::Idle, _) => format!("{its} CPU was idle"),
-            (Cause::Own, _) => format!("{its} own threads held the CPU"),
+            (Cause::Idle, _) => "its CPU was idle".into(),
+            (Cause::Own, _) => "its own threads held the CPU".into(),
             (_, Some(culprit)) => format!("{culprit} held the CPU"),
-            (_, None) => format!("{someone} unknown held the CPU"),
+            (_, None) => "someone unknown held the CPU".into(),
         };
-        format!("{held} for {} of its waiting", percent(self.1, 0))
+        write!(f, "{held} for {} of its waiting", percent(self.1, 0))
     }
 }
 

@@ -105,7 +105,9 @@ impl Frame {
             .text("culprit", move |row| by(row).filter(|_| !is_only_held(row)))
             .text("holder", move |row| by(row).filter(|_| is_only_held(row)))
             .int("ns", |&(_, share)| Some(share?.ns))
-            .float("share", |&(victim, share)| Some(share?.ns as f64 / victim.wait_ns? as f64))
+            .float("share", |&(victim, share)| {
+                Some(share?.ns as f64 / victim.explained_ns()? as f64)
+            })
             .text("verdict", move |row| Some(verdict(row)?.cause.name()))
             .text("summary", move |row| Some(&verdict(row)?.summary))
             .text("next", move |row| Some(&verdict(row)?.next))

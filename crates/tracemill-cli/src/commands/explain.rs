@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use clap::Args;
-use tracemill::sched::explain::{Cause, Explanation, Share, Stall, Victim};
+use tracemill::sched::explain::{Cause, Explanation, Share, Stall, TimeSplit, Victim};
 use tracemill::words::{counted, duration, grouped, percent};
 use tracemill::{Result, printable};
 
@@ -51,13 +51,12 @@ impl Page<'_> {
             writeln!(out, "{reason}\n")?;
         }
         let headline = explain::headline(report).to_string();
+        let coverage = [&[explain::covered(report)], &report.notes[..]].concat().join("\n");
         let Some(victims) = &report.victims else {
-            writeln!(out, "{headline}")?;
-            writeln!(out, "{}", show::coverage(&report.coverage, report.victim.discarded_waits))?;
+            writeln!(out, "{headline}\n{coverage}")?;
             self.reasons(&report.victim, "", out)?;
             return self.details(&report.victim, out);
         };
-        let coverage = show::coverage(&report.coverage, 0);
         match &report.victim.verdict {
             Some(verdict) if verdict.cause == Cause::None => {
                 let most = report.victim.waited_most().unwrap_or_default();
@@ -65,7 +64,7 @@ impl Page<'_> {
                 return explain::comparison(&report.victim)
                     .map_or(Ok(()), |line| writeln!(out, "{line}"));
             }
-            None if report.victim.wait_ns.is_none() => {
+            None if report.victim.explained_ns().is_none() => {
                 return writeln!(out, "{headline}\n{coverage}");
             }
             _ if !report.coverage.is_whole() => writeln!(out, "{coverage}\n")?,
@@ -77,11 +76,17 @@ impl Page<'_> {
             let [ran, waited, p99, longest] =
                 [victim.time.map(|time| time.running_ns), victim.wait_ns, victim.p99_ns, longest]
                     .map(show::time);
-            writeln!(
-                out,
-                "   {} ran {ran} and waited {waited}: p99 {p99}, longest {longest}",
-                counted(victim.group.threads, "thread")
-            )?;
+            let threads = counted(victim.group.threads, "thread");
+            match victim.preemption_wait_ns.map(duration) {
+                Some(waited) => writeln!(
+                    out,
+                    "   {threads} waited {waited} after preemptions: longest {longest}"
+                )?,
+                None => writeln!(
+                    out,
+                    "   {threads} ran {ran} and waited {waited}: p99 {p99}, longest {longest}"
+                )?,
+            }
             self.reasons(victim, "   ", out)?;
             writeln!(out, "   More: {}\n", self.0.command_for(victim))?;
         }
@@ -104,23 +109,8 @@ impl Page<'_> {
     }
 
     fn details(&self, victim: &Victim, out: &mut dyn Write) -> io::Result<()> {
-        let (Some(time), Some(wait_ns)) = (victim.time, victim.wait_ns) else { return Ok(()) };
-        let known_ns = (time.span_ns() - time.unknown_ns) as f64;
-        let part = |(name, ns)| match name {
-            "unknown" => format!("{name} {}", duration(ns)),
-            _ => format!("{name} {} ({})", duration(ns), percent(ns as f64 / known_ns, 0)),
-        };
-        let parts: Vec<_> = time.parts().into_iter().filter(|&(_, ns)| ns > 0).map(part).collect();
-        writeln!(
-            out,
-            "\nTime of {}: {}",
-            counted(victim.group.threads, "thread"),
-            parts.join(", ")
-        )?;
-        if victim.by_thread.len() > 1 {
-            let table = explain::threads(first(&victim.by_thread), time);
-            write!(out, "\n{table}{}", more(&victim.by_thread, "thread"))?;
-        }
+        let Some(wait_ns) = victim.explained_ns() else { return Ok(()) };
+        victim.time.iter().try_for_each(|&time| self.times(victim, time, out))?;
 
         let (mut table, share) =
             (Table::new(first(&victim.causes)), |cause: &Share| cause.ns as f64 / wait_ns as f64);
@@ -151,6 +141,33 @@ impl Page<'_> {
             writeln!(out, "\nWorst stalls:")?;
         }
         victim.worst.iter().try_for_each(|stall| self.stall(stall, out))
+    }
+
+    fn times(&self, victim: &Victim, time: TimeSplit, out: &mut dyn Write) -> io::Result<()> {
+        let why = match self.0.coverage.is_whole() {
+            _ if self.0.question.selection.has_cpus() => {
+                "on other CPUs, or before a thread's first event"
+            }
+            true => "before a thread's first event",
+            false => "events are missing",
+        };
+        let known_ns = (time.span_ns() - time.unknown_ns) as f64;
+        let part = |(name, ns)| match name {
+            "unknown" => format!("{name} {} ({why})", duration(ns)),
+            _ => format!("{name} {} ({})", duration(ns), percent(ns as f64 / known_ns, 0)),
+        };
+        let parts: Vec<_> = time.parts().into_iter().filter(|&(_, ns)| ns > 0).map(part).collect();
+        writeln!(
+            out,
+            "\nTime of {}: {}",
+            counted(victim.group.threads, "thread"),
+            parts.join(", ")
+        )?;
+        if victim.by_thread.len() > 1 {
+            let table = explain::threads(first(&victim.by_thread), time);
+            write!(out, "\n{table}{}", more(&victim.by_thread, "thread"))?;
+        }
+        Ok(())
     }
 
     fn stall(&self, stall: &Stall, out: &mut dyn Write) -> io::Result<()> {

@@ -32,6 +32,10 @@ pub struct Selection {
 }
 
 impl Selection {
+    pub fn has_cpus(&self) -> bool {
+        !self.cpu.is_empty()
+    }
+
     /// The chosen times and CPUs again, each after a space, for a command that a report suggests.
     pub fn scope(&self, coverage: &Coverage) -> String {
         let from = self.from.iter().map(|_| format!(" --from {}ns", coverage.from_ns));

@@ -68,10 +68,10 @@ pub fn section(waits: &Waits<'_>, pauses: Option<&Pauses>) -> Option<Markup> {
     let is_shown = |from_ns, to_ns| from_ns <= span.to_ns && to_ns >= span.from_ns;
 
     let stall = |((rank, stall), queuings): ((usize, &Stall), &Vec<(u32, Window)>)| {
-        let neighbours = stall
-            .causes
-            .iter()
-            .filter(|share| share.cause == Cause::Neighbour && share.ns >= stall.wait_ns / 10);
+        let neighbours = stall.causes.iter().filter(|share| {
+            matches!(share.cause, Cause::Neighbour | Cause::Realtime)
+                && share.ns >= stall.wait_ns / 10
+        });
         let culprits = neighbours.map(|share| names.index(show::cgroup(share.by.as_deref())));
         json!({
             "from": since(stall.start_ns),

@@ -57,13 +57,13 @@ impl<'a> Waits<'a> {
             Some(gc) => (gc, Some(headline)),
             None => (headline, None),
         };
-        let discarded = victim.wait_ns.map_or(0, |_| victim.discarded_waits);
         let body = html! {
             (paragraphs("lead", lead))
             @if let Some(rest) = rest { p.lead { (message(&rest)) } }
             (next(victim))
-            (super::coverage(show::coverage(coverage, discarded), coverage.is_whole()))
-            @if victim.wait_ns.is_some() { (figures(victim)) (self.chart(0, "tall")) }
+            (super::coverage(explain::covered(self.report), coverage.is_whole()))
+            (paragraphs("note", self.report.notes.iter().cloned()))
+            @if victim.explained_ns().is_some() { (figures(victim)) (self.chart(0, "tall")) }
             (self.reasons(victim))
         };
         (headline, body)
@@ -169,7 +169,7 @@ impl<'a> Waits<'a> {
     /// A row for each victim, and a column for each of the main culprits.
     pub fn culprits(&self) -> Option<Markup> {
         let share_of =
-            |victim: &Victim, ns: u64| ns as f64 / victim.wait_ns.unwrap_or(0).max(1) as f64;
+            |victim: &Victim, ns: u64| ns as f64 / victim.explained_ns().unwrap_or(0).max(1) as f64;
         // A culprit ranks by the most that it did to any victim, so a small victim's is shown too.
         let mut weights = BTreeMap::<_, f64>::new();
         for (rank, victim) in (1..).zip(self.victims()) {
@@ -205,7 +205,7 @@ impl<'a> Waits<'a> {
         };
         let rows = html! { @for victim in self.victims() { tr {
             td { (printable(&victim.subject)) }
-            td.figure { (show::time(victim.wait_ns)) }
+            td.figure { (show::time(victim.explained_ns())) }
             @for &column in &columns { (cell(victim, column.0, &|share| (share.cause, &share.by) == column)) }
             @if has_rest { (cell(victim, Cause::Unknown, &|share| !columns.contains(&(share.cause, &share.by)))) }
         } } };
@@ -219,7 +219,7 @@ impl<'a> Waits<'a> {
 
     pub fn other_victims(&self) -> Option<Markup> {
         let others = self.victims().iter().enumerate().take(MAX_DRAWN).skip(1);
-        (self.victims().len() > 1 && self.report.victim.wait_ns.is_some()).then(|| {
+        (self.victims().len() > 1 && self.report.victim.explained_ns().is_some()).then(|| {
             html! { @for (rank, victim) in others { details.victim {
                 summary { (explain::verdict(victim)) }
                 (next(victim)) (figures(victim)) (self.chart(rank, "short")) (self.reasons(victim))
@@ -267,7 +267,7 @@ fn figures(victim: &Victim) -> Markup {
     tiles([
         ("threads", grouped(victim.group.threads)),
         ("ran", show::time(victim.time.map(|time| time.running_ns))),
-        ("waited", show::time(victim.wait_ns)),
+        ("waited", show::time(victim.explained_ns())),
         ("median wait", show::time(victim.p50_ns)),
         ("p99", show::time(victim.p99_ns)),
         ("longest", show::time(victim.worst.first().map(|stall| stall.wait_ns))),
@@ -278,7 +278,7 @@ fn figures(victim: &Victim) -> Markup {
 fn key(victim: &Victim, cause: Cause) -> Option<(u64, (&'static str, String))> {
     let shares = || victim.causes.iter().filter(|share| share.cause == cause);
     let (top, ns) = (shares().next()?, shares().map(|share| share.ns).sum::<u64>());
-    let share = ns as f64 / victim.wait_ns?.max(1) as f64;
+    let share = ns as f64 / victim.explained_ns()?.max(1) as f64;
     let by = top.by.as_deref().filter(|&by| by != "/" && share >= 0.05 && top.ns > ns / 2);
     let mostly = if top.ns < ns { "mostly " } else { "" };
     let by = by.map(|by| format!(" ({mostly}{})", show::cgroup(Some(by)))).unwrap_or_default();

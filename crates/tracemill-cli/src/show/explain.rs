@@ -33,10 +33,11 @@ pub fn headline(report: &Explanation) -> Headline {
     let Explanation { victim, victims, .. } = report;
     let Headline(own, reason) = verdict(victim);
     let headline = match &victim.verdict {
-        Some(verdict) if victims.is_some() && verdict.cause == Cause::None => {
-            "The scheduler is not the problem: no thread waited long for a CPU.".into()
-        }
-        None if victims.is_some() && victim.wait_ns.is_none() => "No verdict.".into(),
+        Some(verdict) if victims.is_some() && verdict.cause == Cause::None => match verdict.partial {
+            true => "Preemption is not the problem: no thread waited long after one. The trace has no wakeups, so other waits are unknown.".into(),
+            false => "The scheduler is not the problem: no thread waited long for a CPU.".into(),
+        },
+        None if victims.is_some() && victim.explained_ns().is_none() => "No verdict.".into(),
         _ => own,
     };
     Headline(headline, reason)
@@ -48,6 +49,15 @@ pub fn verdict(victim: &Victim) -> Headline {
     Headline(summary, victim.reason.as_ref().map(printable))
 }
 
+/// What the report covers, and where its waits start.
+pub fn covered(report: &Explanation) -> String {
+    let Explanation { victim, victims, coverage, wait_start, .. } = report;
+    let is_counted = victims.is_none() && victim.wait_ns.is_some();
+    let start = wait_start.map(|event| format!("; waits start at {event}"));
+    show::coverage(coverage, victim.discarded_waits * u64::from(is_counted))
+        + &start.unwrap_or_default()
+}
+
 /// The heading of the evidence.
 pub fn basis(verdict: &Verdict) -> String {
     let basis = match (verdict.basis, verdict.cause) {
@@ -55,7 +65,7 @@ pub fn basis(verdict: &Verdict) -> String {
         (Basis::Inferred, Cause::Throttled) => "inferred; cpu.max was not recorded",
         (Basis::Inferred, _) => "inferred",
     };
-    format!("Evidence ({basis})")
+    format!("Evidence ({basis}{})", if verdict.partial { "; partial" } else { "" })
 }
 
 pub fn hidden_victims(report: &Explanation) -> Option<String> {
@@ -105,9 +115,10 @@ impl Wording<'_> {
     /// The command that explains `victim` alone, from the same times and CPUs.
     pub fn command_for(&self, victim: &Victim) -> String {
         let Question { traces, kallsyms, selection, baseline, .. } = self.question;
-        let subject = match (&victim.group.cgroup, victim.group.name.as_deref().unwrap_or("*")) {
-            (Some(cgroup), _) if cgroup != "/" => option("--cgroup", short_argument(cgroup)),
-            (_, name) => option("--name", name),
+        let subject = match (&victim.group.cgroup, victim.group.name.as_deref(), victim.group.pid) {
+            (Some(cgroup), ..) if cgroup != "/" => option("--cgroup", short_argument(cgroup)),
+            (_, None, Some(pid)) => option("--pid", &pid.to_string()),
+            (_, name, _) => option("--name", name.unwrap_or("*")),
         };
         let baseline = baseline.as_ref().map(|path| option("--baseline", &path.to_string_lossy()));
         let (baseline, scope) = (baseline.unwrap_or_default(), selection.scope(self.coverage));

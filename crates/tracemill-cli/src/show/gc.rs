@@ -200,6 +200,8 @@ fn label(share: &GcShare) -> String {
         GcCause::Running => "GC threads running".into(),
         GcCause::Blocked => "GC threads asleep".into(),
         GcCause::Lost(Cause::Neighbour) => format!("CPU taken by {by}{names}"),
+        GcCause::Lost(Cause::Realtime) => format!("CPU taken by real-time {by}{names}"),
+        GcCause::Lost(Cause::RtThrottled) => "stopped by the limit on real-time threads".into(),
         GcCause::Lost(Cause::Own) => format!("CPU taken by its other threads{names}"),
         GcCause::Lost(Cause::Throttled) => format!("throttled by the quota of {by}"),
         GcCause::Lost(Cause::Interrupt) => format!("interrupted by {by}"),

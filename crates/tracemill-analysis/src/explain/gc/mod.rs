@@ -18,7 +18,7 @@ use crate::sched::causes::cause::Share;
 use crate::sched::causes::classifier::Blocker;
 use crate::sched::causes::pauses::Split;
 use crate::sched::causes::unseen_quota::UnseenQuota;
-use crate::sched::findings::doubt::QuotaDoubt;
+use crate::sched::findings::finding::QuotaDoubt;
 use crate::sched::findings::victims::ThreadGroup;
 
 const WORST: usize = 5;
@@ -153,12 +153,13 @@ fn report(
         })
         .find(|change| change.after.mean_ns as f64 >= MIN_RATIO * change.before.mean_ns as f64);
 
-    let (losses, doubt) =
-        (log.losses_in(window), QuotaDoubt::unseen(&context.throttles, &analysis.coverage));
+    let losses = log.losses_in(window);
+    let doubt =
+        unseen.as_ref().map(|it| QuotaDoubt::of(it, &context.throttles, &analysis.coverage));
     let [gc_ns, stopped_ns] =
         [&log.pauses, &stops::of(log)].map(|all| curve(window, all).pause_ns());
     let caveats = [
-        unseen.is_some().then_some(GcCaveat::Quota(doubt)),
+        doubt.map(GcCaveat::Quota),
         log.may_lack_pauses(window).then_some(GcCaveat::Lost(losses)),
         (log.unplaced_ns > 0).then_some(GcCaveat::Unplaced(log.unplaced_ns)),
         (stopped_ns / 2 > gc_ns).then(|| GcCaveat::OtherStops(stopped_ns - gc_ns)),

@@ -5,13 +5,16 @@ use std::collections::BTreeMap;
 use std::ops::Index;
 
 use rustc_hash::FxHashMap;
-use tracemill_model::filter::Identity;
+use tracemill_model::TraceInfo;
+use tracemill_model::filter::{Identity, ancestors};
 
 use super::cause::{Cause, Share};
 use super::classifier::Blocker;
+use super::thread_kind::ThreadKind;
 use crate::sched::state::tracker::{Machine, ThreadId};
 use crate::sched::stats::grouping::{identity, text};
 use crate::sched::stats::table::Entity;
+use crate::sched::timeline::builder::TimelineBuilder;
 
 /// A thread is named beside its cgroup if it accounts for this much of the cgroup's share.
 const MIN_NAMED_SHARE: f64 = 0.1;
@@ -25,12 +28,17 @@ pub(crate) struct ByBlocker<V> {
     threads: Vec<V>,
     interrupts: Vec<V>,
     quotas: Vec<V>,
+    /// Only for the few entities that have run at such a priority.
+    realtime: FxHashMap<u32, V>,
+    rt_limit: V,
     idle: V,
     unknown: V,
 }
 
 pub(crate) struct BlockerTable<'a> {
     pub machine: &'a Machine,
+    /// That of the first trace with switches.
+    pub info: &'a TraceInfo,
     entities: &'a [Entity],
     /// Whether cgroups tell threads apart. With cgroup v1 they may all seem to be in the root.
     pub has_cgroups: bool,
@@ -40,7 +48,12 @@ pub(crate) struct BlockerTable<'a> {
 }
 
 impl<'a> BlockerTable<'a> {
-    pub fn new(machine: &'a Machine, entities: &'a [Entity]) -> Self {
+    pub fn new(
+        machine: &'a Machine,
+        builder: &'a TimelineBuilder<'_>,
+        info: &'a TraceInfo,
+    ) -> Self {
+        let entities = &builder.stats.entities[..];
         let all = || entities.iter().map(|entity| identity(machine, entity.key));
         let has_cgroups = all().any(|who| who.cgroup.is_some_and(|path| path != "/"));
         let (mut culprits, mut indices) = (Vec::new(), FxHashMap::default());
@@ -55,11 +68,14 @@ impl<'a> BlockerTable<'a> {
             let cgroup = who.cgroup.filter(|_| has_cgroups).map(str::as_bytes);
             index(cgroup.or_else(process).unwrap_or(b"(unknown)"))
         };
-        let threads = all().map(culprit).collect();
+        let threads: Vec<_> = all().map(culprit).collect();
+        let realtime = builder.timeline.realtime.iter();
+        let realtime = realtime.map(|&entity| (entity, threads[entity as usize])).collect();
         let interrupts =
             machine.tables.interrupts.iter().map(|name| index(name.as_bytes())).collect();
-        let by = ByBlocker { threads, interrupts, quotas: Vec::new(), idle: 0, unknown: 0 };
-        Self { machine, entities, has_cgroups, culprits, by }
+        let (quotas, rt_limit, idle, unknown) = Default::default();
+        let by = ByBlocker { threads, interrupts, quotas, realtime, rt_limit, idle, unknown };
+        Self { machine, info, entities, has_cgroups, culprits, by }
     }
 
     /// How many entities there are.
@@ -76,13 +92,59 @@ impl<'a> BlockerTable<'a> {
         (0..self.len()).map(|entity| self.who(entity))
     }
 
+    pub fn thread(&self, entity: usize) -> ThreadId {
+        self.entities[entity].key.thread
+    }
+
     pub fn is_idle(&self, entity: usize) -> bool {
-        self.entities[entity].key.thread == ThreadId::IDLE
+        self.thread(entity) == ThreadId::IDLE
+    }
+
+    pub fn kind(&self, entity: usize) -> ThreadKind {
+        ThreadKind::of(self.machine, self.info, self.thread(entity), self.who(entity))
+    }
+
+    /// The name of an entity's process, or else its own.
+    pub fn process_name(&self, entity: usize) -> Option<&'a [u8]> {
+        let who = self.who(entity);
+        who.pid.and_then(|pid| self.machine.process_name(pid)).or(who.name)
+    }
+
+    /// That name without the number that tells the workers of one program apart.
+    pub fn program(&self, entity: usize) -> Option<&'a str> {
+        let name = self.process_name(entity)?.utf8_chunks().next()?.valid();
+        let stem = name.trim_end_matches(|c: char| c.is_ascii_digit() || "-_:#. ".contains(c));
+        Some(if stem.is_empty() { name } else { stem })
+    }
+
+    /// What may have a quota over an entity, the outermost first: its cgroups but the root, or in a
+    /// trace that has none, its program.
+    pub fn quota_scopes(
+        &self,
+        entity: usize,
+    ) -> impl DoubleEndedIterator<Item = &'a str> + use<'a> {
+        let cgroup = self.who(entity).cgroup.filter(|_| self.has_cgroups);
+        let is_program =
+            !self.has_cgroups && !self.is_idle(entity) && self.kind(entity) != ThreadKind::Kernel;
+        let cgroups = cgroup.into_iter().flat_map(ancestors).filter(|&path| path != "/");
+        cgroups.chain(is_program.then(|| self.program(entity)).flatten())
+    }
+
+    /// The CPU time of the cgroup `path` and those below it.
+    pub fn run_ns_within(&self, path: &str) -> u64 {
+        let members = (0..self.len()).filter(|&one| self.quota_scopes(one).any(|it| it == path));
+        members.fold(0, |sum, one| sum.saturating_add(self.entities[one].totals.run_ns))
+    }
+
+    /// A number that is the same for the threads of one culprit.
+    #[inline(always)]
+    pub fn culprit_of(&self, entity: u32) -> u32 {
+        self.by.threads[entity as usize]
     }
 
     /// Adds the next quota, which is of the cgroup `path`.
     pub fn add_quota(&mut self, path: &str) {
-        self.by.quotas.push(self.culprits.len() as u32);
+        self.by.add_quota(self.culprits.len() as u32);
         self.culprits.push(path.into());
     }
 
@@ -90,10 +152,13 @@ impl<'a> BlockerTable<'a> {
         let mut each = |of: &[u32], blocker: fn(u32) -> Blocker| {
             (0..of.len() as u32).map(blocker).map(&mut value).collect()
         };
+        let realtime = self.by.realtime.keys();
         ByBlocker {
             threads: each(&self.by.threads, Blocker::Thread),
             interrupts: each(&self.by.interrupts, Blocker::Interrupt),
             quotas: each(&self.by.quotas, Blocker::Quota),
+            realtime: realtime.map(|&one| (one, value(Blocker::Realtime(one)))).collect(),
+            rt_limit: value(Blocker::RtLimit),
             idle: value(Blocker::Idle),
             unknown: value(Blocker::Unknown),
         }
@@ -111,7 +176,7 @@ impl<'a> BlockerTable<'a> {
 
     /// The name of `blocker`, if it is a thread that has one.
     pub fn name(&self, blocker: Blocker) -> Option<&'a [u8]> {
-        if let Blocker::Thread(entity) = blocker { self.who(entity as usize).name } else { None }
+        self.who(blocker.thread()? as usize).name
     }
 
     /// Times by blocker as times by cause and culprit, the largest first.
@@ -144,6 +209,13 @@ impl<'a> BlockerTable<'a> {
     }
 }
 
+impl<V> ByBlocker<V> {
+    /// Adds the value of the next quota.
+    pub fn add_quota(&mut self, value: V) {
+        self.quotas.push(value);
+    }
+}
+
 impl<V> Index<Blocker> for ByBlocker<V> {
     type Output = V;
 
@@ -153,6 +225,8 @@ impl<V> Index<Blocker> for ByBlocker<V> {
             Blocker::Thread(entity) => &self.threads[entity as usize],
             Blocker::Interrupt(source) => &self.interrupts[source as usize],
             Blocker::Quota(quota) => &self.quotas[quota as usize],
+            Blocker::Realtime(entity) => &self.realtime[&entity],
+            Blocker::RtLimit => &self.rt_limit,
             Blocker::Idle => &self.idle,
             Blocker::Unknown => &self.unknown,
         }

@@ -11,7 +11,7 @@ use tracemill_model::Result;
 
 use super::blockers::Blame;
 use super::cause::Cause;
-use super::classifier::{Blocker, Classifier, Sink};
+use super::classifier::{Blocker, Class, Classifier, Sink};
 use super::context::{AttributionContext, Kind};
 use crate::histogram::Histogram;
 use crate::sched::timeline::replay::{Exit, Queued};
@@ -31,6 +31,8 @@ pub(crate) struct WaitBreakdown {
     /// By kind, but with no regard to quotas.
     pub held_ns: Vec<u64>,
     pub idle_elsewhere_ns: u64,
+    /// By the queue on which it was spent.
+    pub queued_ns: Vec<u64>,
     pub bins: Vec<Bin>,
     /// The lengths of the whole waits that end at the chosen times.
     pub lengths: Histogram,
@@ -75,7 +77,7 @@ pub(crate) struct LongWait {
 #[derive(Clone, Copy)]
 struct Waiters {
     breakdown: usize,
-    class: u32,
+    class: Class,
     count: u64,
 }
 
@@ -125,7 +127,9 @@ impl AttributionContext<'_> {
         breakdown_of: impl Fn(Queued) -> Option<usize>,
     ) -> Result<Vec<WaitBreakdown>> {
         let [caused_ns, held_ns, fresh_ns] = [(); 3].map(|()| vec![0; self.examples.len()]);
-        let empty = WaitBreakdown { caused_ns, held_ns, fresh_ns, ..WaitBreakdown::default() };
+        let queued_ns = vec![0; self.timeline.queues()];
+        let empty =
+            WaitBreakdown { caused_ns, held_ns, fresh_ns, queued_ns, ..WaitBreakdown::default() };
         let queue = RunQueue { charged_ns: self.window.from_ns, ..RunQueue::default() };
         let mut sink = BreakdownSink {
             context: self,
@@ -185,7 +189,7 @@ impl<F: Fn(Queued) -> Option<usize>> Sink for BreakdownSink<'_, F> {
 
     #[inline(always)]
     fn dequeue(&mut self, classifier: &Classifier<'_>, queued: Queued, exit: Exit, time_ns: u64) {
-        let (Queued { entity, cpu, start_ns, kind }, window) = (queued, self.context.window);
+        let (Queued { entity, cpu, start_ns, kind, .. }, window) = (queued, self.context.window);
         let Some(breakdown) = self.count(classifier, queued, -1) else { return };
         if exit == Exit::Ran && kind.is_some() && time_ns >= window.from_ns {
             breakdown.lengths.add(time_ns - start_ns);
@@ -269,16 +273,17 @@ impl<F: Fn(Queued) -> Option<usize>> BreakdownSink<'_, F> {
             let (breakdown, ns) =
                 (&mut self.breakdowns[breakdown], elapsed_ns.saturating_mul(count));
             let (on_cpu, limit) =
-                (classifier.cpus[cpu as usize].on_cpu, classifier.limit(cpu, class));
+                (classifier.cpus[cpu as usize].ahead_of(class.prio), classifier.limit(cpu, class));
             let held = self.context.kind(on_cpu);
             let caused = limit.map_or(held, |limit| self.context.kind(limit));
+            breakdown.queued_ns[cpu as usize] =
+                breakdown.queued_ns[cpu as usize].saturating_add(ns);
             if breakdown.fresh_ns[caused] == 0 {
                 breakdown.fresh.push(caused);
             }
             breakdown.fresh_ns[caused] = breakdown.fresh_ns[caused].saturating_add(ns);
             breakdown.held_ns[held] = breakdown.held_ns[held].saturating_add(ns);
-            let behind_threads =
-                count * u64::from(matches!(on_cpu, Blocker::Thread(_)) & limit.is_none());
+            let behind_threads = count * u64::from(on_cpu.thread().is_some() & limit.is_none());
             breakdown.idle_elsewhere_ns =
                 breakdown.idle_elsewhere_ns.saturating_add(idle_ns.saturating_mul(behind_threads));
         }
@@ -292,7 +297,7 @@ impl<F: Fn(Queued) -> Option<usize>> BreakdownSink<'_, F> {
         queued: Queued,
         change: i64,
     ) -> Option<&mut WaitBreakdown> {
-        let (breakdown, class) = ((self.breakdown_of)(queued)?, classifier.class(queued.entity));
+        let (breakdown, class) = ((self.breakdown_of)(queued)?, classifier.class(queued));
         self.charge(classifier, queued.cpu, classifier.now_ns);
         let waiters = &mut self.queues[queued.cpu as usize].waiters;
         let known = waiters.iter().position(|of| (of.breakdown, of.class) == (breakdown, class));

@@ -2,7 +2,8 @@
 
 use serde::Serialize;
 
-/// Why a thread is not on the CPU that it is queued for. The first that applies counts.
+/// Why a thread is not on the CPU that it is queued for. Quotas and the real-time limit come before
+/// whatever has the CPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -20,14 +21,28 @@ pub enum Cause {
     Neighbour,
     /// It is idle, as when it wakes from a deep sleep.
     Idle,
+    /// It runs a real-time or deadline thread of higher priority.
+    Realtime,
+    /// The thread is a real-time one, and has used up the time that the kernel allows those.
+    RtThrottled,
+    /// Only in a verdict: it spends far longer in uninterruptible sleep than waiting for a CPU.
+    Blocked,
     /// Only in a verdict: the waits are small, so the scheduler is not the problem.
     None,
 }
 
 impl Cause {
     /// Every cause that a moment can have.
-    pub const ALL: [Self; 6] =
-        [Self::Unknown, Self::Throttled, Self::Interrupt, Self::Own, Self::Neighbour, Self::Idle];
+    pub const ALL: [Self; 8] = [
+        Self::Unknown,
+        Self::Throttled,
+        Self::Interrupt,
+        Self::Own,
+        Self::Neighbour,
+        Self::Idle,
+        Self::Realtime,
+        Self::RtThrottled,
+    ];
 
     /// Its name, as in JSON.
     pub fn name(self) -> &'static str {
@@ -38,12 +53,15 @@ impl Cause {
             Self::Own => "self",
             Self::Neighbour => "neighbour",
             Self::Idle => "idle",
+            Self::Realtime => "realtime",
+            Self::RtThrottled => "rt_throttled",
+            Self::Blocked => "blocked",
             Self::None => "none",
         }
     }
 
     pub(crate) fn has_culprit(self) -> bool {
-        matches!(self, Self::Throttled | Self::Interrupt | Self::Neighbour)
+        matches!(self, Self::Throttled | Self::Interrupt | Self::Neighbour | Self::Realtime)
     }
 
     /// Whether a throttled thread would seem to have this cause, where the trace does not show

@@ -7,8 +7,9 @@ use tracemill_model::Result;
 
 use super::cause::Cause;
 use super::quota::{QuotaId, ThrottleChange, Throttles};
+use crate::sched::decode::event::RtPrio;
 use crate::sched::timeline::replay::{Cpus, Exit, Queued, Transition};
-use crate::sched::timeline::{Current, Sleep, Timeline};
+use crate::sched::timeline::{Current, OnCpu, Sleep, Timeline};
 
 /// What keeps a runnable thread from its CPU at one moment. `T` names another thread.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -24,6 +25,10 @@ pub enum Blocker<T = u32> {
     Unknown,
     /// A quota has run out, by its index.
     Quota(QuotaId),
+    /// A real-time thread of higher priority has the CPU.
+    Realtime(T),
+    /// The CPU's real-time threads have used up their time.
+    RtLimit,
 }
 
 impl<T> Blocker<T> {
@@ -34,7 +39,15 @@ impl<T> Blocker<T> {
             Self::Idle => Blocker::Idle,
             Self::Unknown => Blocker::Unknown,
             Self::Quota(quota) => Blocker::Quota(quota),
+            Self::Realtime(thread) => Blocker::Realtime(name(thread)),
+            Self::RtLimit => Blocker::RtLimit,
         }
+    }
+
+    /// The thread that has the CPU, if that is the blocker.
+    #[inline(always)]
+    pub fn thread(self) -> Option<T> {
+        if let Self::Thread(thread) | Self::Realtime(thread) = self { Some(thread) } else { None }
     }
 
     /// `is_own` says whether a thread is of the same subject as the one that waits.
@@ -52,6 +65,8 @@ impl<T> Blocker<T> {
                 }
             }
             Self::Idle => Cause::Idle,
+            Self::Realtime(_) => Cause::Realtime,
+            Self::RtLimit => Cause::RtThrottled,
         }
     }
 }
@@ -63,23 +78,73 @@ pub(crate) struct CpuState<T = u32> {
     pub current: Current<T>,
     /// What has the CPU: that, or the innermost interrupt.
     pub on_cpu: Blocker<T>,
+    /// That of the current thread.
+    pub prio: RtPrio,
+    /// The priority of a real-time thread that has had to give the CPU to a lower class. Only the
+    /// real-time limit, or the end of a deadline thread's runtime, does that.
+    rt_stopped: Option<RtPrio>,
     /// The quotas that have run out here.
     throttled: Vec<QuotaId>,
 }
 
 impl<T> Default for CpuState<T> {
     fn default() -> Self {
-        Self { current: Current::Unknown, on_cpu: Blocker::Unknown, throttled: Vec::new() }
+        let (prio, rt_stopped, throttled) = Default::default();
+        Self { current: Current::Unknown, on_cpu: Blocker::Unknown, prio, rt_stopped, throttled }
     }
 }
 
 impl<T: Copy> CpuState<T> {
+    /// [`CpuState::rt_stopped`] once `next` has the CPU.
     #[inline(always)]
-    pub fn set(&mut self, current: Current<T>, interrupt: Option<u32>) {
-        (self.current, self.on_cpu) = (current, on_cpu(current, interrupt));
+    fn rt_stopped_by(&self, next: &OnCpu<T>) -> Option<RtPrio> {
+        if !self.prio.is_realtime() && self.rt_stopped.is_none() {
+            return None;
+        }
+        let stopped =
+            Some(self.prio).filter(|&prio| next.has_preempted && class(prio) < class(next.prio));
+        // The kernel's stopper threads look like the highest real-time ones, and are under no limit.
+        let goes_on = |&prio: &RtPrio| {
+            let is_exempt = next.prio == RtPrio::TOP && prio != RtPrio::TOP;
+            !matches!(next.current, Current::Unknown)
+                && (class(prio) != class(next.prio) || is_exempt)
+        };
+        stopped.or(self.rt_stopped).filter(goes_on)
     }
 
-    /// The innermost of `quotas` that has run out. It comes before whatever has the CPU.
+    /// Whether the real-time limit begins or ends when `next` gets the CPU.
+    #[inline(always)]
+    pub fn changes_limit(&self, next: &OnCpu<T>) -> bool {
+        self.rt_stopped_by(next) != self.rt_stopped
+    }
+
+    #[inline(always)]
+    pub fn run(&mut self, next: OnCpu<T>) {
+        self.rt_stopped = self.rt_stopped_by(&next);
+        (self.current, self.prio, self.on_cpu) = (next.current, next.prio, on_cpu(next.current));
+    }
+
+    #[inline(always)]
+    pub fn interrupt(&mut self, source: u32) {
+        self.on_cpu = Blocker::Interrupt(source);
+    }
+
+    /// What has the CPU, as a thread of priority `prio` that waits for it sees that.
+    #[inline(always)]
+    pub fn ahead_of(&self, prio: RtPrio) -> Blocker<T> {
+        match self.on_cpu {
+            Blocker::Thread(thread) if self.prio < prio => Blocker::Realtime(thread),
+            other => other,
+        }
+    }
+
+    /// The real-time limit, if that stops threads of priority `prio` here.
+    #[inline(always)]
+    pub fn rt_limit(&self, prio: RtPrio) -> Option<Blocker<T>> {
+        self.rt_stopped.filter(|&stopped| class(stopped) == class(prio)).map(|_| Blocker::RtLimit)
+    }
+
+    /// The innermost of `quotas` that has run out.
     #[inline(always)]
     fn quota<'a>(&self, quotas: impl FnOnce() -> &'a [QuotaId]) -> Option<Blocker<T>> {
         (!self.throttled.is_empty()).then_some(())?;
@@ -87,13 +152,26 @@ impl<T: Copy> CpuState<T> {
     }
 }
 
+/// Threads of one class are blocked by the same thing whenever they wait for the same CPU.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Class {
+    pub prio: RtPrio,
+    /// As in [`Throttles::class`].
+    quotas: u32,
+}
+
+/// The scheduling class of a priority: deadline, real-time or fair, in that order.
 #[inline(always)]
-fn on_cpu<T>(current: Current<T>, interrupt: Option<u32>) -> Blocker<T> {
-    match (interrupt, current) {
-        (Some(source), _) => Blocker::Interrupt(source),
-        (None, Current::Unknown) => Blocker::Unknown,
-        (None, Current::Idle) => Blocker::Idle,
-        (None, Current::Thread(thread)) => Blocker::Thread(thread),
+fn class(prio: RtPrio) -> u8 {
+    u8::from(prio > RtPrio::DEADLINE) + u8::from(!prio.is_realtime())
+}
+
+#[inline(always)]
+fn on_cpu<T>(current: Current<T>) -> Blocker<T> {
+    match current {
+        Current::Unknown => Blocker::Unknown,
+        Current::Idle => Blocker::Idle,
+        Current::Thread(thread) => Blocker::Thread(thread),
     }
 }
 
@@ -106,7 +184,7 @@ pub(crate) trait Sink {
     /// `next` is about to have `cpu`.
     fn switch(&mut self, classifier: &Classifier<'_>, cpu: u32, next: Blocker) {}
 
-    /// A quota is about to run out on `cpu`, or to be refilled.
+    /// A quota or the real-time limit is about to run out on `cpu`, or to be refilled.
     fn throttle(&mut self, classifier: &Classifier<'_>, cpu: u32) {}
 
     fn enqueue(&mut self, classifier: &Classifier<'_>, queued: Queued) {}
@@ -135,22 +213,24 @@ impl<'a> Classifier<'a> {
         Self { now_ns, cpus, idle_cpus: 0, any_idle_ns: 0, throttles, changes }
     }
 
-    /// Threads of one class are blocked by the same thing whenever they wait for the same CPU.
     #[inline(always)]
-    pub fn class(&self, entity: u32) -> u32 {
-        self.throttles.class(entity)
+    pub fn class(&self, Queued { entity, prio, .. }: Queued) -> Class {
+        // Quotas do not apply to real-time threads.
+        Class { prio, quotas: if prio.is_realtime() { 0 } else { self.throttles.class(entity) } }
     }
 
     /// What blocks the threads of `class` on `cpu` whoever has that, if anything does.
     #[inline(always)]
-    pub fn limit(&self, cpu: u32, class: u32) -> Option<Blocker> {
-        self.cpus[cpu as usize].quota(|| self.throttles.over(class))
+    pub fn limit(&self, cpu: u32, class: Class) -> Option<Blocker> {
+        let state = &self.cpus[cpu as usize];
+        state.quota(|| self.throttles.over(class.quotas)).or_else(|| state.rt_limit(class.prio))
     }
 
-    /// What blocks them there now.
+    /// What blocks a waiting thread now.
     #[inline(always)]
-    pub fn blocker(&self, cpu: u32, class: u32) -> Blocker {
-        self.limit(cpu, class).unwrap_or(self.cpus[cpu as usize].on_cpu)
+    pub fn blocker(&self, queued: Queued) -> Blocker {
+        let state = &self.cpus[queued.cpu as usize];
+        self.limit(queued.cpu, self.class(queued)).unwrap_or(state.ahead_of(queued.prio))
     }
 
     /// For how long at least one CPU will have been idle at `time_ns`, if nothing changes.
@@ -175,9 +255,14 @@ impl<'a> Classifier<'a> {
             |time_ns, transition| {
                 self.advance(time_ns, sink);
                 match transition {
-                    Transition::Run { cpu, current } => self.switch(cpu, current, None, sink),
+                    Transition::Run { cpu, on_cpu: next } => {
+                        if self.cpus[cpu as usize].changes_limit(&next) {
+                            sink.throttle(self, cpu);
+                        }
+                        self.switch(cpu, on_cpu(next.current), sink).run(next)
+                    }
                     Transition::Interrupt { cpu, source } => {
-                        self.switch(cpu, self.cpus[cpu as usize].current, Some(source), sink)
+                        self.switch(cpu, Blocker::Interrupt(source), sink).interrupt(source)
                     }
                     Transition::Enqueue(queued) => sink.enqueue(self, queued),
                     Transition::Dequeue(queued, exit) => sink.dequeue(self, queued, exit, time_ns),
@@ -190,13 +275,14 @@ impl<'a> Classifier<'a> {
         Ok(())
     }
 
+    /// Tells `sink` that `next` is about to have `cpu`, and gives the state that is to be changed.
     #[inline(always)]
-    fn switch(&mut self, cpu: u32, current: Current, interrupt: Option<u32>, sink: &mut impl Sink) {
-        sink.switch(self, cpu, on_cpu(current, interrupt));
+    fn switch(&mut self, cpu: u32, next: Blocker, sink: &mut impl Sink) -> &mut CpuState {
+        sink.switch(self, cpu, next);
         let state = &mut self.cpus[cpu as usize];
         self.idle_cpus -= u32::from(state.on_cpu == Blocker::Idle);
-        state.set(current, interrupt);
-        self.idle_cpus += u32::from(state.on_cpu == Blocker::Idle);
+        self.idle_cpus += u32::from(next == Blocker::Idle);
+        state
     }
 
     #[inline(always)]

@@ -28,27 +28,38 @@ pub(crate) struct AttributionContext<'a> {
 }
 
 impl<'a> AttributionContext<'a> {
-    /// Finds the quotas over the entities that have a subject.
+    /// It knows of no quotas yet.
     pub fn new(
-        mut blockers: BlockerTable<'a>,
+        blockers: BlockerTable<'a>,
         timeline: &'a Timeline,
         subjects: Vec<Option<u32>>,
-        symbols: &Symbols,
         window: Window,
-    ) -> Result<Self> {
-        let throttles = Throttles::find(&blockers, timeline, &subjects, symbols, window)?;
-        throttles.findings.iter().for_each(|quota| blockers.add_quota(&quota.cgroup));
+    ) -> Self {
         let (mut examples, mut known) = (Vec::new(), FxHashMap::default());
         let kinds = blockers.map(|blocker| {
-            let subject =
-                if let Blocker::Thread(one) = blocker { subjects[one as usize] } else { None };
+            let subject = blocker.thread().and_then(|one| subjects[one as usize]);
             let key = (blockers.blame(blocker, |_| false), blockers.name(blocker), subject);
             *known.entry(key).or_insert_with(|| {
                 examples.push(blocker);
                 examples.len() as u32 - 1
             })
         });
-        Ok(Self { blockers, timeline, throttles, subjects, window, examples, kinds })
+        let throttles = Throttles::default();
+        Self { blockers, timeline, throttles, subjects, window, examples, kinds }
+    }
+
+    /// Finds the quotas over the entities that have a subject.
+    pub fn find_quotas(&self, symbols: &Symbols) -> Result<Throttles> {
+        Throttles::find(&self.blockers, self.timeline, &self.subjects, symbols, self.window)
+    }
+
+    pub fn with_quotas(mut self, throttles: Throttles) -> Self {
+        for (quota, finding) in (0..).zip(&throttles.findings) {
+            self.blockers.add_quota(&finding.cgroup);
+            self.kinds.add_quota(self.examples.len() as u32);
+            self.examples.push(Blocker::Quota(quota));
+        }
+        Self { throttles, ..self }
     }
 
     /// Tells `sink` of the waits of the entities for which `is_followed`.

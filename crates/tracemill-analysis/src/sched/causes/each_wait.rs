@@ -9,9 +9,10 @@ use tracemill_model::filter::Window;
 
 use super::blockers::ByBlocker;
 use super::cause::Cause;
-use super::classifier::{Blocker, Classifier, Sink};
+use super::classifier::{Blocker, Class, Classifier, CpuState, Sink};
 use super::context::AttributionContext;
 use super::quota::Throttles;
+use crate::sched::decode::event::RtPrio;
 use crate::sched::timeline::Timeline;
 use crate::sched::timeline::replay::{Exit, Queued};
 
@@ -19,10 +20,18 @@ use crate::sched::timeline::replay::{Exit, Queued};
 const MAX_LOG: usize = 4096;
 
 /// A blocker's subject, and its index in [`WaitCauses::blames`] for that subject and for others.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 struct Role {
     subject: Option<u32>,
     blames: [u32; 2],
+}
+
+/// What has a CPU: its role, its priority, and its blame for threads of lower priority.
+#[derive(Clone, Copy)]
+struct Holder {
+    role: Role,
+    prio: RtPrio,
+    realtime_blame: u32,
 }
 
 /// What is kept of an [`AttributionContext`] to list waits, as often as is wanted.
@@ -39,13 +48,14 @@ pub(crate) struct WaitCauses {
 #[derive(Clone, Default)]
 struct RunQueue {
     /// Each blocker that came before the present one, and when it stopped.
-    log: Vec<(Role, u64)>,
+    log: Vec<(Holder, u64)>,
     waiters: Vec<Waiter>,
 }
 
 #[derive(Clone)]
 struct Waiter {
     entity: u32,
+    class: Class,
     /// How far it has read its CPU's log, by index and by time.
     read: usize,
     read_ns: u64,
@@ -76,7 +86,7 @@ impl WaitCauses {
             })
         };
         let roles = blockers.map(|blocker| Role {
-            subject: if let Blocker::Thread(one) = blocker { subjects[one as usize] } else { None },
+            subject: blocker.thread().and_then(|one| subjects[one as usize]),
             blames: [false, true].map(|is_own| index(blockers.blame(blocker, |_| is_own))),
         });
         Self { throttles, subjects, blames, roles, window }
@@ -100,29 +110,41 @@ impl WaitCauses {
         classifier.run(timeline, self.window.to_ns, |one| self.subjects[one].is_some(), &mut sink)
     }
 
-    /// What each role is to `entity`, for as long as no quota on `cpu` runs out or is refilled.
+    #[inline(always)]
+    fn holder(&self, cpu: &CpuState) -> Holder {
+        let role = self.roles[cpu.on_cpu];
+        match cpu.ahead_of(RtPrio::FAIR) {
+            blocker @ Blocker::Realtime(_) => {
+                Holder { role, prio: cpu.prio, realtime_blame: self.roles[blocker].blames[0] }
+            }
+            _ => Holder { role, prio: RtPrio::FAIR, realtime_blame: 0 },
+        }
+    }
+
+    /// What each holder is to `entity`, for as long as no limit on `cpu` runs out or is refilled.
     #[inline(always)]
     fn blamer(
         &self,
         classifier: &Classifier<'_>,
         cpu: u32,
         entity: u32,
-    ) -> impl Fn(Role) -> u32 + use<> {
-        let limit = classifier.limit(cpu, classifier.class(entity)).map(|limit| self.roles[limit]);
+        class: Class,
+    ) -> impl Fn(Holder) -> u32 + use<> {
+        let limit = classifier.limit(cpu, class).map(|limit| self.roles[limit].blames[0]);
         let subject = self.subjects[entity as usize];
-        move |role| {
-            let role = limit.unwrap_or(role);
-            role.blames[usize::from(role.subject == subject)]
+        move |Holder { role, prio, realtime_blame }| {
+            let blame = role.blames[usize::from(role.subject == subject)];
+            limit.unwrap_or(if prio < class.prio { realtime_blame } else { blame })
         }
     }
 }
 
 impl<F: FnMut(Queued, Exit, u64, &[(u32, u64)])> Sink for WaitSink<'_, F> {
     #[inline]
-    fn switch(&mut self, classifier: &Classifier<'_>, cpu: u32, next: Blocker) {
-        let (queue, roles) = (&mut self.queues[cpu as usize], &self.causes.roles);
-        let before = roles[classifier.cpus[cpu as usize].on_cpu];
-        if !queue.waiters.is_empty() && before != roles[next] {
+    fn switch(&mut self, classifier: &Classifier<'_>, cpu: u32, _: Blocker) {
+        let queue = &mut self.queues[cpu as usize];
+        if !queue.waiters.is_empty() {
+            let before = self.causes.holder(&classifier.cpus[cpu as usize]);
             queue.log.push((before, classifier.now_ns));
             if queue.log.len() >= MAX_LOG {
                 self.throttle(classifier, cpu);
@@ -140,11 +162,12 @@ impl<F: FnMut(Queued, Exit, u64, &[(u32, u64)])> Sink for WaitSink<'_, F> {
     }
 
     #[inline]
-    fn enqueue(&mut self, classifier: &Classifier<'_>, Queued { entity, cpu, .. }: Queued) {
+    fn enqueue(&mut self, classifier: &Classifier<'_>, queued: Queued) {
+        let (Queued { entity, cpu, .. }, class) = (queued, classifier.class(queued));
         let RunQueue { log, waiters } = &mut self.queues[cpu as usize];
         self.indices[entity as usize] = waiters.len() as u32;
         let times = self.spare.pop().unwrap_or_default();
-        waiters.push(Waiter { entity, read: log.len(), read_ns: classifier.now_ns, times });
+        waiters.push(Waiter { entity, class, read: log.len(), read_ns: classifier.now_ns, times });
     }
 
     #[inline]
@@ -161,8 +184,9 @@ impl<F: FnMut(Queued, Exit, u64, &[(u32, u64)])> Sink for WaitSink<'_, F> {
         if exit != Exit::Migrated {
             // A wait of no length has what blocks it now.
             if times.is_empty() {
-                let role = self.causes.roles[classifier.cpus[cpu as usize].on_cpu];
-                times.push((self.causes.blamer(classifier, cpu, queued.entity)(role), 0));
+                let blame_for =
+                    self.causes.blamer(classifier, cpu, queued.entity, classifier.class(queued));
+                times.push((blame_for(self.causes.holder(&classifier.cpus[cpu as usize])), 0));
             }
             (self.take)(queued, exit, time_ns, &times);
             times.clear();
@@ -176,13 +200,13 @@ impl<F> WaitSink<'_, F> {
     #[inline]
     fn catch_up(&mut self, classifier: &Classifier<'_>, cpu: u32, index: usize) {
         let RunQueue { log, waiters } = &mut self.queues[cpu as usize];
-        let Waiter { entity, read, read_ns, times } = &mut waiters[index];
-        let blame_for = self.causes.blamer(classifier, cpu, *entity);
+        let Waiter { entity, class, read, read_ns, times } = &mut waiters[index];
+        let blame_for = self.causes.blamer(classifier, cpu, *entity, *class);
         for (place, &(blame, _)) in times.iter().enumerate() {
             self.places[blame as usize] = place;
         }
-        let mut add = |(role, end_ns): (Role, u64)| {
-            let (blame, ns) = (blame_for(role), end_ns - std::mem::replace(read_ns, end_ns));
+        let mut add = |(holder, end_ns): (Holder, u64)| {
+            let (blame, ns) = (blame_for(holder), end_ns - std::mem::replace(read_ns, end_ns));
             let place = &mut self.places[blame as usize];
             match times.get_mut(*place) {
                 Some((held, sum)) if *held == blame => *sum += ns,
@@ -194,6 +218,6 @@ impl<F> WaitSink<'_, F> {
             }
         };
         log[std::mem::take(read)..].iter().copied().for_each(&mut add);
-        add((self.causes.roles[classifier.cpus[cpu as usize].on_cpu], classifier.now_ns));
+        add((self.causes.holder(&classifier.cpus[cpu as usize]), classifier.now_ns));
     }
 }

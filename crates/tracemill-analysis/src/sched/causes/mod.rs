@@ -8,4 +8,5 @@ pub mod context;
 pub mod each_wait;
 pub mod pauses;
 pub mod quota;
+pub mod thread_kind;
 pub mod unseen_quota;

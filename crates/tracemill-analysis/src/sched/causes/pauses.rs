@@ -77,9 +77,8 @@ impl PauseSink<'_> {
     /// Charges `ns` of the present pause, during which nothing changed.
     fn charge(&mut self, classifier: &Classifier<'_>, ns: u64) {
         let Self { context, waiters, splits, .. } = self;
-        let is_thread = |blocker| matches!(blocker, Blocker::Thread(_));
-        let blocker =
-            |waiter: &Queued| classifier.blocker(waiter.cpu, classifier.class(waiter.entity));
+        let is_thread = |blocker: Blocker| blocker.thread().is_some();
+        let blocker = |waiter: &Queued| classifier.blocker(*waiter);
         for waiter in &*waiters {
             let sum = splits.waits_ns.entry(blocker(waiter)).or_default();
             *sum = sum.saturating_add(ns);

@@ -3,42 +3,53 @@
 
 use std::collections::BTreeSet;
 
-use tracemill_model::filter::{ancestors, is_within};
+use tracemill_model::filter::is_within;
 
 use super::cause::Cause;
 use super::context::AttributionContext;
-use super::quota::Throttles;
+use super::quota::{Ambiguity, Method};
 
 /// Some threads that a quota may have stopped unseen.
 pub(crate) struct UnseenQuota {
     /// Their cgroups, where the trace has those.
     cgroups: Vec<String>,
+    /// Why the pattern of their stalls does not tell, if there is only that to go by.
+    pub ambiguity: Option<Ambiguity>,
 }
 
 impl UnseenQuota {
     /// `None` if the trace shows when quotas stopped `entities`, or that none did.
     pub fn over(context: &AttributionContext<'_>, entities: &[usize]) -> Option<Self> {
         let AttributionContext { blockers, throttles, .. } = context;
-        let cgroups = entities.iter().filter_map(|&entity| blockers.who(entity).cgroup);
-        let cgroups: BTreeSet<_> = cgroups.filter(|_| blockers.has_cgroups).collect();
-        let counters = |path: &str| -> Vec<_> {
-            let limited = ancestors(path).filter(|&path| path != "/");
-            limited.map(|path| blockers.machine.context.throttled_ns(path)).collect()
-        };
-        let is_free = |&path: &&str| counters(path).iter().all(|&ns| ns == Some(0));
-        // Most of its stalls end at a refill, or are in `cpu.stat`, and yet few were placed.
-        let is_suspect = |&path: &&str| {
-            let signs = throttles.signs.get(path).copied().unwrap_or_default();
-            let counted_ns = counters(path).into_iter().flatten().max().unwrap_or(0);
-            let placed_ns = placed_ns(throttles, path);
-            let refilled_ns = if placed_ns == 0 { signs.until_refill_ns } else { 0.0 };
-            refilled_ns.max(counted_ns.saturating_sub(placed_ns) as f64) > signs.stalled_ns / 2.0
-        };
-        let is_doubtful = match throttles.blind_spot {
-            Some(_) => cgroups.is_empty() || !cgroups.iter().all(is_free),
-            None => cgroups.iter().any(|path| !is_free(path) && is_suspect(path)),
-        };
-        is_doubtful.then(|| Self { cgroups: cgroups.into_iter().map(String::from).collect() })
+        if throttles.ambiguities.is_empty() && throttles.signs.is_empty() {
+            return None;
+        }
+        let mut innermost = BTreeSet::new();
+        let is_new =
+            |&&entity: &&usize| innermost.insert(blockers.quota_scopes(entity).next_back());
+        let mut doubts = Vec::new();
+        for &entity in entities.iter().filter(is_new) {
+            let scopes = || blockers.quota_scopes(entity);
+            let is_found = |path| throttles.findings.iter().any(|quota| quota.cgroup == path);
+            let is_counted = |path| throttles.counted_ns(&blockers.machine.context, path).is_some();
+            if scopes().any(is_found) || scopes().all(is_counted) {
+                continue;
+            }
+            doubts.extend(match throttles.method {
+                // Most of its stalls end at a refill, and yet no quota fits them.
+                Method::Timers(_) => {
+                    (scopes().next_back().and_then(|path| throttles.signs.get(path)))
+                        .filter(|signs| signs.until_refill_ns > signs.stalled_ns / 2.0)
+                        .map(|_| None)
+                }
+                _ => scopes()
+                    .rev()
+                    .find_map(|path| throttles.ambiguities.get(path))
+                    .map(|&why| Some(why)),
+            });
+        }
+        let cgroups = innermost.into_iter().flatten().filter(|_| blockers.has_cgroups);
+        Some(Self { ambiguity: *doubts.first()?, cgroups: cgroups.map(String::from).collect() })
     }
 
     /// Whether time with this cause and culprit may really be throttling.
@@ -50,14 +61,4 @@ impl UnseenQuota {
             _ => by.is_some_and(is_inside),
         })
     }
-}
-
-/// The time, summed over CPUs, for which the quotas that were found stopped the cgroup `path`.
-fn placed_ns(throttles: &Throttles, path: &str) -> u64 {
-    let is_over = |quota: u32| is_within(path, &throttles.findings[quota as usize].cgroup);
-    let changes = throttles.changes.iter().filter(|change| is_over(change.quota));
-    changes.fold(0, |sum, change| match change.is_throttled {
-        true => sum.wrapping_sub(change.time_ns),
-        false => sum.wrapping_add(change.time_ns),
-    })
 }

@@ -82,6 +82,7 @@ impl Decoder {
                 match rule.decoder {
                     EventDecoder::Switch { .. } => self.tables.note_limits(rule.limits),
                     EventDecoder::Timer { .. } => self.tables.note_timers(),
+                    EventDecoder::Throttle { .. } => self.tables.note_throttles(),
                     EventDecoder::Migration { .. } => self.tables.note_migrations(),
                     EventDecoder::Wakeup { stage: Stage::Queued, .. } => {
                         self.tables.note_enqueues()

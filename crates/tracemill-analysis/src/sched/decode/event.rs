@@ -57,6 +57,12 @@ pub(crate) enum EventKind {
     InterruptExit,
     /// By the index of the timer in the tables.
     Timer(u32),
+    /// A quota stops a cgroup on `cpu`, or lets it go on. Its id is in halves, which take no padding.
+    Throttle {
+        cgroup: [u32; 2],
+        cpu: u16,
+        is_throttled: bool,
+    },
 }
 
 impl EventKind {
@@ -75,6 +81,33 @@ impl Prio {
     #[inline(always)]
     pub fn new(prio: i32) -> Option<Self> {
         NonZeroU8::new(if (-1..140).contains(&prio) { (prio + 2) as u8 } else { 0 }).map(Self)
+    }
+}
+
+/// A priority as far as it decides who runs: all threads that are not real-time have the same.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct RtPrio(pub u8);
+
+impl RtPrio {
+    pub const DEADLINE: Self = Self(1);
+    /// That of SCHED_FIFO 99, and of the kernel's stopper threads.
+    pub const TOP: Self = Self(2);
+    pub const FAIR: Self = Self(102);
+
+    #[inline(always)]
+    pub fn of(prio: Option<Prio>) -> Self {
+        Self(prio.map_or(Self::FAIR.0, |prio| prio.0.get().min(Self::FAIR.0)))
+    }
+
+    #[inline(always)]
+    pub fn is_realtime(self) -> bool {
+        self < Self::FAIR
+    }
+}
+
+impl Default for RtPrio {
+    fn default() -> Self {
+        Self::FAIR
     }
 }
 

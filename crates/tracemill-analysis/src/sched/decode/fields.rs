@@ -65,6 +65,11 @@ impl<'a> Fields<'a> {
                     })?,
                 )
             }
+            EventDecoder::Throttle { cgroup, cpu, is_throttled } => EventKind::Throttle {
+                cgroup: cgroup.read(payload).map(|id| [id as u32, (id >> 32) as u32])?,
+                cpu: self.cpu(Some(*cpu))?,
+                is_throttled: *is_throttled,
+            },
             EventDecoder::Handover { state, next } => EventKind::Switch {
                 prev: event.tid().map(|tid| self.unnamed(tid, true)),
                 state: (*state).into(),

@@ -96,6 +96,8 @@ pub(crate) struct Tables {
     pub has_enqueues: bool,
     /// And for migrations.
     pub has_migrations: bool,
+    /// And for the kernel's own reports of throttling.
+    pub has_throttles: bool,
     /// What the producer of the switches cannot record.
     pub limits: Option<Limits>,
 }
@@ -160,6 +162,10 @@ impl SharedTables {
         self.lock().entries.has_migrations = true;
     }
 
+    pub fn note_throttles(&self) {
+        self.lock().entries.has_throttles = true;
+    }
+
     pub fn note_enqueues(&self) {
         self.lock().entries.has_enqueues = true;
     }
@@ -186,6 +192,7 @@ impl SharedTables {
         tables.has_timers = entries.has_timers;
         tables.has_enqueues = entries.has_enqueues;
         tables.has_migrations = entries.has_migrations;
+        tables.has_throttles = entries.has_throttles;
         tables.limits = entries.limits;
         *taken =
             [tables.tasks.len(), tables.interrupts.len(), tables.timers.len(), tables.stacks.len()];

@@ -1,63 +1,200 @@
-//! What to try next, once there is a verdict.
+//! What to try next, once there is a verdict. A step must be one that the user can take, and that
+//! would help: nobody can move a kernel thread, and no weight holds against a real-time one.
 
-use tracemill_model::filter::{ancestors, is_within};
+use tracemill_model::Policy;
+use tracemill_model::filter::is_within;
 
-use super::finding::{Advice, Culprits, Favour, MainCause, Target};
-use super::verdict::Case;
+use super::case::{Case, Holder};
+use super::evidence::{MIN_NICE_GAP, MIN_STEAL};
+use super::finding::{Activity, Advice, Culprits, Evidence, MainCause, Target};
 use crate::sched::causes::cause::{Cause, Share};
+use crate::sched::causes::quota::Method;
+use crate::sched::causes::thread_kind::ThreadKind;
 use crate::sched::state::absence::Need;
 
 /// A second cause is worth a mention from this share on.
 const NOTABLE: f64 = 0.15;
+const MAX_TARGETS: usize = 3;
+/// More weight does little for a cgroup that has this many times its neighbour's.
+const AMPLE_WEIGHT: u32 = 10;
+/// The softirqs that run where a device interrupts. The others are the kernel's own housekeeping.
+const DEVICE_SOFTIRQS: [&str; 6] = ["NET_RX", "NET_TX", "BLOCK", "IRQ_POLL", "TASKLET", "HI"];
+
+type Steps<'a> = (Vec<Advice<'a>>, Option<(Advice<'a>, Option<f64>)>);
 
 impl<'a> Case<'a> {
-    pub fn advice(&self, main: &MainCause<'a>) -> Vec<Advice<'a>> {
-        let top = main.top;
-        let first = match (top.cause, main.or_ancestor) {
-            (Cause::Throttled, Some(ancestor)) => Advice::FindQuota(ancestor),
-            (Cause::Throttled, None) => Advice::RaiseQuota(self.target(top), self.quota(top)),
-            (Cause::Neighbour, _) if main.culprits == Culprits::Many => {
-                Advice::SpreadLoad(self.favour(top))
-            }
-            (Cause::Neighbour, _) => Advice::LimitNeighbour(self.target(top), self.favour(top)),
-            (Cause::Idle, _) if main.hides_interrupts => {
-                Advice::RecordInterrupts(self.coverage.remedy_for(Need::Interrupts))
-            }
-            (cause, _) => Advice::Against(cause),
+    pub fn advice(&self, main: &MainCause<'a>) -> Steps<'a> {
+        let (top, causes) = (main.top, &self.victim.causes);
+        // A service that uses up its quota in most periods would only be throttled for longer.
+        let is_spent = |share: &&Share| {
+            self.quota(share).is_some_and(|quota| 2 * quota.throttled_periods > quota.periods)
         };
-        [first].into_iter().chain(self.second_step(top)).collect()
+        if let Some(quota) = causes.iter().find(is_spent) {
+            let then = self.against(top, main).into_iter().find(|_| top.cause != Cause::Throttled);
+            let quota = if top.cause == Cause::Throttled { top } else { quota };
+            return (self.against(quota, main), then.map(|step| (step, None)));
+        }
+        let second =
+            causes.iter().take(10).find(|it| it.cause != top.cause && it.cause.has_culprit());
+        let then = second.filter(|second| self.share(second.ns) >= NOTABLE).and_then(|second| {
+            let step = match second.cause {
+                Cause::Throttled => self.against(second, main).pop(),
+                // Nobody should be moved for the sake of a batch job.
+                _ => self.move_away(second).filter(|_| !self.victim.always_runnable),
+            };
+            Some((step?, Some(self.share(second.ns))))
+        });
+        (self.against(top, main), then)
     }
 
-    /// Threads are the target where their cgroup is the root, or has the victim too.
-    fn target(&self, share: &'a Share) -> Target<'a> {
+    /// The steps against one culprit. There is at least one.
+    fn against(&self, share: &'a Share, main: &MainCause<'a>) -> Vec<Advice<'a>> {
         let by = share.by.as_deref().unwrap_or_default();
-        let is_shared = by == "/" || self.cgroups.as_ref().is_some_and(|own| own.contains(by));
-        let has_names = is_shared && !share.names.is_empty();
-        if has_names { Target::Threads(&share.names) } else { Target::Culprit(by) }
+        let (first, other) = match share.cause {
+            Cause::Throttled => {
+                (Advice::RaiseQuota(self.owner(share), by, self.quota(share)), None)
+            }
+            Cause::Neighbour => return self.against_neighbour(share, main.culprits),
+            Cause::Realtime => (
+                self.move_away(share).unwrap_or_else(|| self.against_holder(share)),
+                self.widen_affinity(),
+            ),
+            Cause::RtThrottled => (Advice::RaiseRtLimit { is_deadline: main.is_deadline }, None),
+            Cause::Own => (self.widen_affinity().unwrap_or(Advice::AddCpus), None),
+            Cause::Interrupt => {
+                let softirq = by.strip_prefix("softirq ").unwrap_or_default();
+                let is_device = by.starts_with("irq ") || DEVICE_SOFTIRQS.contains(&softirq);
+                (if is_device { Advice::SteerInterrupts } else { Advice::ProfileKernel }, None)
+            }
+            _ => match self.steal() {
+                Some((_, MIN_STEAL..)) => (Advice::ReduceSteal, None),
+                _ if main.hides_interrupts => {
+                    (Advice::RecordInterrupts(self.coverage.remedy_for(Need::Interrupts)), None)
+                }
+                steal => (Advice::LimitIdleStates { knows_steal: steal.is_some() }, None),
+            },
+        };
+        [first].into_iter().chain(other).collect()
     }
 
-    /// A weight counts only among siblings, so it must go where the two paths part.
-    fn favour(&self, neighbour: &Share) -> Favour<'a> {
-        let by = neighbour.by.as_deref().unwrap_or_default();
-        let mut branches = (self.cgroups.iter().flatten())
-            .map(|path| ancestors(path).find(|&above| above != "/" && !is_within(by, above)));
-        match branches.next().flatten().filter(|&first| branches.all(|other| other == Some(first)))
-        {
-            Some(cgroup) => Favour::Weight { cgroup },
-            None => Favour::Nice { subject: &self.victim.subject },
+    fn against_neighbour(&self, share: &'a Share, culprits: Culprits) -> Vec<Advice<'a>> {
+        let on_neighbour = match self.move_away(share) {
+            _ if culprits == Culprits::Many => Advice::SpreadLoad,
+            Some(step) => step,
+            None => self.against_holder(share),
+        };
+        let (favour, is_main_reason) = self.favour(share).unzip();
+        let (widen, on_neighbour) = (self.widen_affinity(), Some(on_neighbour));
+        let steps = match (is_main_reason, self.affinity()) {
+            (Some(true), _) => [favour, widen, on_neighbour],
+            (_, Some(_)) => [widen, on_neighbour, favour],
+            _ => [on_neighbour, favour, widen],
+        };
+        steps.into_iter().flatten().collect()
+    }
+
+    /// Moving the threads of `share`, if most of its time is that of another program's.
+    fn move_away(&self, share: &'a Share) -> Option<Advice<'a>> {
+        let all = self.holders_of(share);
+        let movable =
+            all.clone().filter(|it| it.thread.kind == ThreadKind::Program && !it.is_sibling);
+        let time_ns = |holder: &Holder<'_>| holder.ns as f64;
+        (2.0 * movable.clone().map(time_ns).sum::<f64>() > all.map(time_ns).sum()).then_some(())?;
+        let by = share.by.as_deref()?;
+        // Threads are the target where their cgroup is the root, or has the victim too.
+        let is_shared = by == "/" || self.cgroups.iter().flatten().any(|&own| is_within(own, by));
+        let named = movable.enumerate().filter(|&(rank, it)| rank == 0 || it.ns >= share.ns / 10);
+        let target = match is_shared {
+            true => {
+                Target::Threads(named.take(MAX_TARGETS).map(|(_, it)| it.thread.name).collect())
+            }
+            false => Target::Culprit(by),
+        };
+        Some(match share.cause {
+            Cause::Realtime => Advice::MoveRealtime(target),
+            _ => Advice::LimitNeighbour(target),
+        })
+    }
+
+    /// The step against threads that cannot be moved.
+    fn against_holder(&self, share: &Share) -> Advice<'a> {
+        let holder = self
+            .holders_of(share)
+            .find(|it| it.thread.kind != ThreadKind::Program || it.is_sibling);
+        let Some(Holder { thread, .. }) = holder else { return Advice::SpreadLoad };
+        let is_named =
+            |starts: &[&str]| starts.iter().any(|it| thread.name.starts_with(it.as_bytes()));
+        match thread.kind {
+            ThreadKind::Program if share.cause == Cause::Realtime => {
+                Advice::MoveRealtime(Target::Threads(vec![thread.name]))
+            }
+            ThreadKind::Program => Advice::AddCpus,
+            ThreadKind::Recorder => Advice::MoveRecorder,
+            ThreadKind::Kernel if is_named(&["irq/", "napi/"]) => Advice::SteerInterrupts,
+            ThreadKind::Kernel if is_named(&["kswapd"]) => Advice::AddMemory,
+            ThreadKind::Kernel if is_named(&["kcompactd", "khugepaged"]) => {
+                Advice::ReduceCompaction
+            }
+            ThreadKind::Kernel => Advice::ProfileKernel,
         }
     }
 
-    /// What removing the next cause would gain, if that is worth saying.
-    fn second_step(&self, top: &Share) -> Option<Advice<'a>> {
-        let is_other = |share: &&Share| share.cause != top.cause && share.cause.has_culprit();
-        let second = self.victim.causes.iter().find(is_other)?;
-        let share = self.share(second.ns);
-        // Whoever held the CPU is the obvious suspect, so say how little moving them would do.
-        let is_suspected = self.victim.held_by.first().is_some_and(|holder| holder.by == second.by);
-        // Nobody should be moved for the sake of a batch job.
-        let is_fair = second.cause == Cause::Throttled || !self.victim.always_runnable;
-        (is_suspected || (share >= NOTABLE && is_fair))
-            .then(|| Advice::Also(second.cause, self.target(second), share))
+    /// How to give the victim more of a contended CPU, and whether it has been given little.
+    fn favour(&self, neighbour: &'a Share) -> Option<(Advice<'a>, bool)> {
+        // A sched_ext scheduler need not heed weights or nice values.
+        let thread = self.thread.filter(|it| {
+            it.kind != ThreadKind::Kernel
+                && !it.is_realtime()
+                && self.throttles.method != Method::None
+        })?;
+        let subject = &self.victim.subject;
+        if let Some(rivals) = self.rivals(neighbour) {
+            let weight = |path| self.settings(path)?.weight;
+            let weights = weight(rivals.own).zip(rivals.other.and_then(weight));
+            let is_idle = self.settings(rivals.own).is_some_and(|it| it.idle == Some(true));
+            let is_ample = weights.is_some_and(|(own, other)| own / AMPLE_WEIGHT >= other.max(1));
+            let is_low = weights.is_some_and(|(own, other)| own <= other / 2);
+            return match is_idle {
+                true => Some((Advice::ChangePolicy(rivals.own), true)),
+                false => (!is_ample).then_some((Advice::RaiseWeight(rivals.own), is_low)),
+            };
+        }
+        let holder = self.holders_of(neighbour).next();
+        let others = holder.and_then(|it| it.thread.nice()).unwrap_or(0);
+        Some(match thread.nice().unwrap_or(0) {
+            _ if thread.params.is_some_and(|it| it.policy == Policy::Idle) => {
+                (Advice::ChangePolicy(subject), true)
+            }
+            nice if nice > 0 && nice >= others + MIN_NICE_GAP => {
+                (Advice::LowerNice(subject, nice), true)
+            }
+            nice if nice == -20 || nice + 2 * MIN_NICE_GAP <= others => return None,
+            _ if self.cgroups.is_none() && holder.is_none_or(|it| !it.is_sibling) => {
+                (Advice::RaiseUnknownWeight(subject), false)
+            }
+            _ => (Advice::RaisePriority(subject), false),
+        })
+    }
+
+    /// If it waited for some CPUs while others were idle, and is confined to those or may be.
+    fn widen_affinity(&self) -> Option<Advice<'a>> {
+        let thread = self.thread.filter(|thread| thread.kind != ThreadKind::Kernel)?;
+        let is_confined = match thread.params {
+            Some(_) => self.affinity().is_some(),
+            None => self.has_all_cpus && 2 * self.cpus.len() <= self.machine_cpus,
+        };
+        (is_confined && self.idle_elsewhere().is_some())
+            .then(|| Advice::WidenAffinity(self.cpuset()))
+    }
+
+    /// The steps for a blocked victim, by the limits that its `evidence` names.
+    pub fn against_blocking(evidence: &[Evidence<'a>]) -> Vec<Advice<'a>> {
+        let raise = |evidence: &Evidence<'a>| match *evidence {
+            Evidence::MemoryLimit(path, ..) => Some(Advice::RaiseMemoryLimit(path)),
+            Evidence::IoLimit(path) => Some(Advice::RaiseIoLimit(path)),
+            _ => None,
+        };
+        let steps: Vec<_> = evidence.iter().filter_map(raise).collect();
+        if steps.is_empty() { vec![Advice::LookAt(Activity::Uninterruptible)] } else { steps }
     }
 }

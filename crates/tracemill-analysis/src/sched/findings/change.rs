@@ -15,6 +15,8 @@ const MIN_SHARE_BEFORE: f64 = 0.1;
 const MIN_RATIO: f64 = 1.5;
 /// By how many standard errors the two means must differ.
 const MIN_SCORE: f64 = 4.0;
+/// A rise that is over sooner than this is a stall, and not a change.
+const MIN_LENGTH_NS: u64 = 150_000_000;
 
 /// Waiting by cause and culprit, in nanoseconds a second.
 pub(crate) struct Rates {
@@ -130,8 +132,9 @@ pub(crate) fn find(bins: &[Bin], cycle_ns: u64, blockers: &BlockerTable<'_>) -> 
         / (spread_before + spread_after).max(1.0);
     let inflation =
         ((1.0 + correlation.clamp(0.0, 0.9)) / (1.0 - correlation.clamp(0.0, 0.9))).sqrt();
-    let is_clear =
-        contrast(&(start, end)) > MIN_SCORE * deviation * inflation && after > MIN_RATIO * before;
+    let is_clear = contrast(&(start, end)) > MIN_SCORE * deviation * inflation
+        && after > MIN_RATIO * before
+        && bins[end - 1].end_ns - bins[start].start_ns >= MIN_LENGTH_NS;
     let has_fallen =
         bins.len() - end >= first && describe(end, bins.len()).1 < (before + after) / 2.0;
     is_clear.then(|| Change {

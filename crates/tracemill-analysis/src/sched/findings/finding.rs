@@ -1,37 +1,69 @@
 //! A verdict as data. Cgroups are paths, and shares are of the victim's waiting, from 0 to 1.
 
-use super::doubt::QuotaDoubt;
-use crate::sched::causes::cause::{Cause, Share};
-use crate::sched::causes::quota::{Basis, QuotaFinding};
+use tracemill_model::{CpuSet, Policy, Quota, Resource};
+
+use crate::sched::causes::cause::Share;
+use crate::sched::causes::quota::{Ambiguity, Basis, QuotaBlindSpot, QuotaFinding};
 use crate::sched::state::absence::Remedy;
 
 pub(crate) struct Finding<'a> {
     pub subject: &'a str,
     pub conclusion: Conclusion<'a>,
     pub basis: Basis,
+    /// Whether it rests on preemptions alone.
+    pub is_partial: bool,
     pub evidence: Vec<Evidence<'a>>,
-    /// The most useful first.
+    /// Steps of which any one would help, the most useful first.
     pub advice: Vec<Advice<'a>>,
+    /// A step against a second cause, with the share that it would save if that can be told.
+    pub then: Option<(Advice<'a>, Option<f64>)>,
 }
 
 pub(crate) enum Conclusion<'a> {
     Cause(MainCause<'a>),
+    /// Its time in uninterruptible sleep. The share is of that and its waiting together.
+    Blocked(Size),
     /// The waits are small. Its time went mostly to this, if it was seen to do anything.
     Harmless(Option<(Activity, f64)>),
     /// The waits for the chosen CPUs are small.
     HarmlessHere,
+    /// The waits after preemptions are small, and the others are not known.
+    HarmlessPreemptions,
+}
+
+/// Some of a victim's time.
+#[derive(Clone, Copy)]
+pub(crate) struct Size {
+    pub ns: u64,
+    pub share: f64,
+    /// Of all its threads' time.
+    pub share_of_time: f64,
 }
 
 pub(crate) struct MainCause<'a> {
     /// Its largest culprit.
     pub top: &'a Share,
-    pub share: f64,
+    /// The time of that culprit, and of the cause as a whole.
+    pub culprits_part: Size,
+    pub whole: Size,
     pub culprits: Culprits,
-    /// For a quota: the cgroup above the culprit that may have it instead.
-    pub or_ancestor: Option<&'a str>,
-    /// Whether every thread that waited is in the culprit's own cgroup.
-    pub is_own_cgroup: bool,
+    /// For a quota: whose it is.
+    pub owner: Owner<'a>,
     pub hides_interrupts: bool,
+    pub is_deadline: bool,
+}
+
+/// The cgroup that has a quota.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Owner<'a> {
+    /// The culprit, in which every thread that waited is.
+    Own,
+    /// The culprit, which is another.
+    Other,
+    /// The culprit, or this one above it.
+    OrAncestor(&'a str),
+    /// The trace has no cgroups.
+    Unknown,
 }
 
 /// How many culprits share a cause.
@@ -53,7 +85,7 @@ pub(crate) enum Activity {
 
 /// Who held the CPU during the waits, and for what share of them.
 #[derive(Clone, Copy)]
-pub(crate) struct Holder<'a>(pub &'a Share, pub f64);
+pub(crate) struct Held<'a>(pub &'a Share, pub f64);
 
 /// Waits that are too small to matter.
 #[derive(Clone, Copy, Debug)]
@@ -68,46 +100,93 @@ pub(crate) enum Evidence<'a> {
     Quota(&'a QuotaFinding),
     /// The time that the last quota's `cpu.stat` counts as throttled.
     CpuStat(u64),
+    /// The last quota's `cpu.max.burst`.
+    Burst(u64),
     /// With the share that it caused, if that is much less.
-    Held(Holder<'a>, Option<f64>),
+    Held(Held<'a>, Option<f64>),
     NotThrottled,
     NoQuota,
     /// This many quota timers fired, and its waits do not end with them.
     NoRefills(usize),
-    IdleElsewhere(f64),
+    NoPattern,
+    SchedExt(&'a str),
+    /// A thread that held the CPU, and its priority as the kernel counts it.
+    Realtime(&'a [u8], i16),
+    /// The victim's own priority, and the limit on real-time threads if that is recorded.
+    OwnRealtime(i16, Option<Quota>),
+    Policy(Policy),
+    /// The victim's nice value, and a neighbour with its own.
+    Nice(i16, &'a [u8], i16),
+    /// The victim's cgroup and a neighbour's, each with its weight.
+    Weights([(&'a str, u32); 2]),
+    IdleCgroup(&'a str),
+    /// A thread, unless it is the only one; its CPUs; and the cgroup whose cpuset those are.
+    Pinned(Option<&'a [u8]>, &'a CpuSet, Option<&'a str>),
+    /// With the CPUs for which it waited, if they are only some.
+    IdleElsewhere(f64, Option<CpuSet>),
+    Steal(u32, f64),
+    /// The time for which some thread of this cgroup was stalled on a resource.
+    Pressure(&'a str, Resource, u64),
+    /// A cgroup's `memory.high`, or else its `memory.max`.
+    MemoryLimit(&'a str, &'static str, u64),
+    IoLimit(&'a str),
+    /// The thread that was blocked for longest.
+    MostBlocked(&'a [u8]),
+    Unknown(f64, UnknownCpu),
     AlwaysRunnable,
     SmallWaits(SmallWaits),
+    NoWakeups(Remedy),
+}
+
+/// Why some waiting has no cause.
+#[derive(Clone, Copy)]
+pub(crate) enum UnknownCpu {
+    /// No event says on which CPU the thread was queued.
+    Unplaced,
+    /// None says what that CPU was running.
+    Unshown,
 }
 
 pub(crate) enum Advice<'a> {
-    RaiseQuota(Target<'a>, Option<&'a QuotaFinding>),
-    /// The quota is this cgroup's, or that of one below it.
-    FindQuota(&'a str),
-    LimitNeighbour(Target<'a>, Favour<'a>),
-    SpreadLoad(Favour<'a>),
+    RaiseQuota(Owner<'a>, &'a str, Option<&'a QuotaFinding>),
+    LimitNeighbour(Target<'a>),
+    MoveRealtime(Target<'a>),
+    SpreadLoad,
+    RaiseWeight(&'a str),
+    /// The same where the trace does not show its cgroup.
+    RaiseUnknownWeight(&'a str),
+    RaisePriority(&'a str),
+    LowerNice(&'a str, i16),
+    ChangePolicy(&'a str),
+    /// With the cgroup whose cpuset confines it, if one does.
+    WidenAffinity(Option<&'a str>),
+    AddCpus,
+    RaiseRtLimit {
+        is_deadline: bool,
+    },
+    SteerInterrupts,
+    AddMemory,
+    ReduceCompaction,
+    ProfileKernel,
+    MoveRecorder,
     RecordInterrupts(Remedy),
-    /// What helps against a cause, whoever its culprit is.
-    Against(Cause),
-    /// The share that removing a second cause would save.
-    Also(Cause, Target<'a>, f64),
+    ReduceSteal,
+    LimitIdleStates {
+        knows_steal: bool,
+    },
+    RaiseMemoryLimit(&'a str),
+    RaiseIoLimit(&'a str),
     LookAt(Activity),
     LookAtAllCpus,
     LookAtLongerTime,
+    RecordWakeups(Remedy),
 }
 
 /// What to act on.
-#[derive(Clone, Copy)]
 pub(crate) enum Target<'a> {
-    Threads(&'a [String]),
-    /// A cgroup, a process or an interrupt, as in [`Share::by`].
+    Threads(Vec<&'a [u8]>),
+    /// A cgroup or a process, as in [`Share::by`].
     Culprit(&'a str),
-}
-
-/// How to give the victim more of a contended CPU.
-#[derive(Clone, Copy)]
-pub(crate) enum Favour<'a> {
-    Weight { cgroup: &'a str },
-    Nice { subject: &'a str },
 }
 
 pub(crate) enum NoVerdict<'a> {
@@ -116,11 +195,20 @@ pub(crate) enum NoVerdict<'a> {
     HiddenWaits(u64, Remedy),
     /// Only this share of the time is covered.
     Uncovered(f64, Remedy),
-    UnknownCpu(f64, Remedy),
-    /// What seems to be `cause` may be throttling.
-    Quota {
-        holder: Option<Holder<'a>>,
-        cause: Cause,
-        doubt: QuotaDoubt,
-    },
+    UnknownCpu(f64, UnknownCpu, Remedy),
+    /// What seems to be the cause may be throttling.
+    Quota(Held<'a>, QuotaDoubt),
+}
+
+/// Why a trace cannot tell a quota from contention.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum QuotaDoubt {
+    /// Why the pattern of the stalls does not tell, what the trace lacks, and its tool's remedy.
+    Blind(Ambiguity, QuotaBlindSpot, Remedy),
+    EndsMidWait,
+    FewRefills(Remedy),
+    /// Some cgroup has a quota, and the waits were for an idle CPU.
+    LooksIdle(Remedy),
+    /// The stalls look like throttling, and no quota fits them.
+    Unfitted,
 }

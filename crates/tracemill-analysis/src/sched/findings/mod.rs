@@ -1,9 +1,12 @@
 //! Verdicts, evidence and advice, as data.
 
-pub mod advice;
+mod advice;
+pub mod advice_code;
+pub mod case;
 pub mod change;
-pub mod doubt;
+mod doubt;
+mod evidence;
 pub mod finding;
 pub mod report;
-pub mod verdict;
+mod verdict;
 pub mod victims;

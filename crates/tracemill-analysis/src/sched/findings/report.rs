@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use super::advice_code::AdviceCode;
 use super::finding::SmallWaits;
 use crate::sched::causes::cause::{Cause, Share};
 use crate::sched::causes::quota::{Basis, QuotaFinding};
@@ -22,9 +23,14 @@ pub struct Victim {
     pub verdict: Option<Verdict>,
     /// Why the trace supports no verdict, and how to record one that does.
     pub reason: Option<String>,
+    /// With no verdict: the causes between which the trace cannot choose, if that is why.
+    pub candidates: Vec<Candidate>,
     /// Their time waiting for a CPU, waits that the trace cuts off included. `None` if the trace
     /// cannot show it.
     pub wait_ns: Option<u64>,
+    /// In a trace with no wakeups, the part of that which follows preemptions. It then stands for
+    /// `wait_ns` in all that is said of causes.
+    pub preemption_wait_ns: Option<u64>,
     /// How many whole waits there were.
     pub waits: Option<u64>,
     /// Their median.
@@ -58,16 +64,40 @@ pub struct Victim {
     pub baseline: Option<Comparison>,
 }
 
+impl Victim {
+    /// The waiting that its causes sum to.
+    pub fn explained_ns(&self) -> Option<u64> {
+        self.wait_ns.or(self.preemption_wait_ns)
+    }
+}
+
+/// A cause that the trace leaves open.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Candidate {
+    /// The cause.
+    pub cause: Cause,
+    /// Its culprit, as in [`Share::by`], if that is known.
+    pub by: Option<String>,
+}
+
 /// The main cause of a subject's waiting.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Verdict {
     /// The cause.
     pub cause: Cause,
-    /// The main culprit, as in [`Share::by`]. `None` for a quota of uncertain owner.
+    /// The main culprit, as in [`Share::by`]. `None` for a quota of uncertain or unknown owner.
     pub by: Option<String>,
-    /// The cause's share of the waiting, from 0 to 1.
+    /// The cause's share of the waiting, from 0 to 1. For [`Cause::Blocked`], its share of the
+    /// waiting and the blocked time together.
     pub share: f64,
+    /// The same for the main culprit alone.
+    pub by_share: f64,
+    /// The cause's share of all the threads' time.
+    pub time_share: f64,
+    /// Whether it rests on preemptions alone, since the trace has no wakeups.
+    pub partial: bool,
     /// How sure it is.
     pub basis: Basis,
     /// The verdict in a sentence.
@@ -76,6 +106,8 @@ pub struct Verdict {
     pub evidence: Vec<String>,
     /// What to try next.
     pub next: String,
+    /// The same as codes, the most useful first.
+    pub advice: Vec<AdviceCode>,
     #[serde(skip)]
     pub(crate) small_waits: Option<SmallWaits>,
 }

@@ -1,23 +1,36 @@
-//! Which threads waited badly enough to be explained, and in what order.
+//! Which threads fared badly enough to be explained, and in what order.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use rustc_hash::FxHashSet;
+
 use crate::sched::causes::blockers::BlockerTable;
+use crate::sched::causes::thread_kind::ThreadKind;
 use crate::sched::state::coverage::Coverage;
 use crate::sched::stats::cgroup_names::short_cgroup;
 use crate::sched::stats::grouping::text;
 use crate::sched::timeline::builder::{TimeSplit, TimelineBuilder};
 
-/// No wait up to this long is a problem, unless waits are a large part of the time.
-pub(crate) const HARMLESS_WAIT_NS: u64 = 10_000_000;
+const MS: u64 = 1_000_000;
+/// Any machine has a long wait now and then. They are strays if they are fewer than this, if none
+/// is longer than this...
+const STRAYS: (u64, u64) = (10, 50 * MS);
+/// ...and if together they are no more than this long, or this share of the trace.
+const STRAY_TIME: (u64, f64) = (20 * MS, 0.02);
 /// Waits are a large part if they are this much of the time that threads wanted to run...
 const LARGE_SHARE: f64 = 0.1;
 /// ...and this much of the time that passed.
 const LARGE_SHARE_OF_TRACE: f64 = 0.01;
+/// Threads are blocked if they are in state D this many times as long as they wait for a CPU, and
+/// for this share of the trace.
+const BLOCKED: (u64, f64) = (3, 0.05);
+/// A kernel thread is starved by a wait of this length.
+const STARVED_NS: u64 = 100 * MS;
 /// A thread that runs this long for each time that it sleeps would use any CPU time it got.
-const BATCH_RUN_NS: u64 = 50_000_000;
+const BATCH_RUN_NS: u64 = 50 * MS;
 /// Nearly every quota's period is 100 ms, and an overdraft can make a thread sit out two.
-const USUAL_THROTTLE_NS: u64 = 200_000_000;
+const USUAL_THROTTLE_NS: u64 = 200 * MS;
 
 /// Some entities that are explained together.
 pub(crate) struct ThreadGroup {
@@ -29,12 +42,15 @@ pub(crate) struct ThreadGroup {
 pub(crate) struct Severity {
     pub time: TimeSplit,
     pub longest_ns: u64,
+    /// How many whole waits it had, and how many more the trace should show and does not.
+    pub waits: u64,
+    pub hidden_waits: u64,
     /// Its waits that the trace ends in, too soon for a quota's timer to be sure to have fired.
     pub undecided_ns: u64,
+    /// Its long waits, and their time.
+    long: (u64, u64),
     /// The waiting of those of its threads that often sleep, as a service's do.
     service_wait_ns: u64,
-    /// Whether a loss hides some of its waits, which may have been the long ones.
-    is_hidden: bool,
     duration_ns: u64,
 }
 
@@ -45,85 +61,164 @@ impl Severity {
         builder: &TimelineBuilder<'_>,
         coverage: &Coverage,
     ) -> Vec<Self> {
+        let (stats, is_partial) = (&builder.stats, coverage.shows_only_preemptions());
         let mut longest: Vec<_> =
-            builder.stats.entities.iter().map(|entity| entity.totals.max_ns).collect();
+            stats.entities.iter().map(|entity| entity.totals.max_ns).collect();
         let mut undecided = vec![0; longest.len()];
-        for cut in &builder.stats.cuts {
+        for cut in &stats.cuts {
             if !cut.wait.has_ended && cut.end_ns - cut.wait.start_ns < USUAL_THROTTLE_NS {
-                undecided[cut.entity] = builder.stats.window.overlap(cut.wait.start_ns, cut.end_ns);
+                undecided[cut.entity] = stats.window.overlap(cut.wait.start_ns, cut.end_ns);
             }
             longest[cut.entity] = longest[cut.entity].max(cut.end_ns - cut.wait.start_ns);
         }
-        let has_discarded = |&entity: &usize| builder.stats.entities[entity].totals.discarded > 0;
         let severity = |group: &ThreadGroup| {
             let times = || group.entities.iter().map(|&entity| &builder.times[entity]);
-            let services =
-                times().filter(|times| times.time.running_ns / times.sleeps.max(1) < BATCH_RUN_NS);
+            let totals = || group.entities.iter().map(|&entity| &stats.entities[entity].totals);
+            // With no wakeups, each sleep shows as a wait that lacks one.
+            let services = times().zip(totals()).filter(|(times, totals)| {
+                let sleeps = u64::from(times.sleeps) + totals.lacking_wakeup;
+                times.time.running_ns / sleeps.max(1) < BATCH_RUN_NS
+            });
             Self {
                 time: times().map(|times| times.time).sum(),
                 longest_ns: group.entities.iter().map(|&entity| longest[entity]).max().unwrap_or(0),
+                waits: totals().map(|totals| totals.all_waits().count).sum(),
+                hidden_waits: totals()
+                    .map(|it| it.discarded - it.lacking_wakeup * u64::from(is_partial))
+                    .sum(),
                 undecided_ns: group.entities.iter().map(|&entity| undecided[entity]).sum(),
-                service_wait_ns: services.map(|times| times.time).sum::<TimeSplit>().waiting_ns,
-                is_hidden: !coverage.is_whole() && group.entities.iter().any(has_discarded),
+                long: times().fold((0, 0), |(count, ns), times| {
+                    (count + u64::from(times.long_waits), times.long_ns.saturating_add(ns))
+                }),
+                service_wait_ns: services.map(|(it, _)| it.time).sum::<TimeSplit>().waiting_ns,
                 duration_ns: coverage.duration_ns(),
             }
         };
         groups.iter().map(severity).collect()
     }
 
-    /// Whether its waits are too small to be anyone's problem.
+    /// Whether its waits for a CPU are too small to be anyone's problem.
     pub fn is_harmless(&self) -> bool {
-        let (waiting, running) = (self.time.waiting_ns as f64, self.time.running_ns as f64);
-        let is_large = waiting > LARGE_SHARE * (waiting + running)
-            && waiting > LARGE_SHARE_OF_TRACE * self.duration_ns as f64;
-        self.longest_ns <= HARMLESS_WAIT_NS && !is_large
+        let ((count, long_ns), duration) = (self.long, self.duration_ns as f64);
+        let are_strays = count < STRAYS.0
+            && self.longest_ns <= STRAYS.1
+            && (long_ns <= STRAY_TIME.0 || (long_ns as f64) < STRAY_TIME.1 * duration);
+        let waiting = self.time.waiting_ns.saturating_sub(long_ns) as f64;
+        let is_large = waiting > LARGE_SHARE * (waiting + self.time.running_ns as f64)
+            && waiting > LARGE_SHARE_OF_TRACE * duration;
+        are_strays && !is_large
+    }
+
+    /// Whether it lost far more time in uninterruptible sleep than waiting for a CPU.
+    pub fn is_blocked(&self) -> bool {
+        let TimeSplit { uninterruptible_ns: ns, waiting_ns, running_ns, .. } = self.time;
+        ns > STRAYS.1.max(waiting_ns.saturating_mul(BLOCKED.0))
+            && ns as f64 > BLOCKED.1 * self.duration_ns as f64
+            && ns as f64 > LARGE_SHARE * (ns as f64 + running_ns as f64)
     }
 
     pub fn is_always_runnable(&self) -> bool {
         self.service_wait_ns < self.time.waiting_ns / 4
     }
 
-    /// Greater is worse. A batch job waits whenever it has company, so it counts for little.
-    fn rank(&self) -> impl Ord + use<> {
+    /// Whether threads of this kind are listed as victims.
+    fn is_harmed(&self, kind: ThreadKind) -> bool {
+        match kind {
+            ThreadKind::Program => self.is_blocked() || !self.is_harmless(),
+            ThreadKind::Kernel => self.longest_ns >= STARVED_NS,
+            ThreadKind::Recorder => false,
+        }
+    }
+
+    /// Greater is worse. A batch job waits whenever it has company, so it counts for little, unless
+    /// it `is_throttled`.
+    fn rank(&self, kind: ThreadKind, is_throttled: bool, is_whole: bool) -> impl Ord + use<> {
         let batch_wait_ns = self.time.waiting_ns - self.service_wait_ns;
-        let is_starved = self.service_wait_ns as f64
-            > LARGE_SHARE_OF_TRACE * self.duration_ns as f64
-            && !self.is_always_runnable();
-        let is_harmless = self.is_harmless();
-        (
-            !is_harmless,
-            is_starved,
-            is_harmless && self.is_hidden,
-            self.service_wait_ns + batch_wait_ns / 10,
-        )
+        let (ns, is_batch) = match self.is_blocked() && kind == ThreadKind::Program {
+            true => (self.time.uninterruptible_ns, false),
+            false if is_throttled => (self.time.waiting_ns, false),
+            false => (self.service_wait_ns + batch_wait_ns / 10, self.is_always_runnable()),
+        };
+        let is_harmed = self.is_harmed(kind);
+        let is_starved =
+            is_harmed && !is_batch && ns as f64 > LARGE_SHARE_OF_TRACE * self.duration_ns as f64;
+        // A loss may hide the long waits of one that seems well.
+        let is_hidden = !is_harmed && !is_whole && self.hidden_waits > 0;
+        (is_harmed, is_hidden, Reverse(kind), is_starved, ns)
     }
 }
 
-/// Every group on the machine: each cgroup, and by name what is in the root cgroup or has none.
+/// Every group on the machine: each cgroup, and by process what is in the root cgroup or has none.
+/// The recorder's threads are a group of their own.
 pub(crate) fn everyone(blockers: &BlockerTable<'_>) -> Vec<ThreadGroup> {
+    #[derive(PartialEq, Eq, PartialOrd, Ord)]
+    enum Key<'a> {
+        Cgroup(&'a str),
+        /// Processes of one name go together, if all their threads have it.
+        Process(&'a [u8], Option<u32>, ThreadKind),
+    }
+    let all = || (0..blockers.len()).filter(|&entity| !blockers.is_idle(entity));
+    let cgroup = |entity| blockers.who(entity).cgroup.filter(|&path| path != "/");
+    let is_renamed = |&one: &usize| {
+        cgroup(one).is_none() && blockers.who(one).name != blockers.process_name(one)
+    };
+    let mixed: FxHashSet<_> =
+        all().filter(is_renamed).filter_map(|one| blockers.who(one).pid).collect();
     let mut groups = BTreeMap::<_, Vec<usize>>::new();
-    for (entity, who) in blockers.everyone().enumerate().filter(|&(one, _)| !blockers.is_idle(one))
-    {
-        let key = who.cgroup.filter(|&path| path != "/").ok_or(who.name.unwrap_or(b"(unknown)"));
+    for entity in all() {
+        let key = match (cgroup(entity), blockers.kind(entity)) {
+            (Some(path), kind) if kind != ThreadKind::Recorder => Key::Cgroup(path),
+            (_, kind) => {
+                let pid = blockers.who(entity).pid.filter(|pid| mixed.contains(pid));
+                Key::Process(blockers.process_name(entity).unwrap_or(b"(unknown)"), pid, kind)
+            }
+        };
         groups.entry(key).or_default().push(entity);
     }
-    let group = |(key, entities): (Result<&str, &[u8]>, _)| ThreadGroup {
-        label: key.map_or_else(text, short_cgroup),
-        entities,
+    let group = |(key, entities)| match key {
+        Key::Cgroup(path) => ThreadGroup { label: short_cgroup(path), entities },
+        Key::Process(name, ..) => ThreadGroup { label: text(name), entities },
     };
     groups.into_iter().map(group).collect()
 }
 
-/// Everyone, the worst off first, and how many of them are not harmless.
-pub(crate) fn ranked(
-    blockers: &BlockerTable<'_>,
-    builder: &TimelineBuilder<'_>,
-    coverage: &Coverage,
-) -> (Vec<ThreadGroup>, usize) {
-    let groups = everyone(blockers);
-    let mut ranked: Vec<_> =
-        Severity::of_each(&groups, builder, coverage).into_iter().zip(groups).collect();
-    ranked.sort_by_cached_key(|(severity, _)| std::cmp::Reverse(severity.rank()));
-    let harmed = ranked.partition_point(|(severity, _)| !severity.is_harmless());
-    (ranked.into_iter().map(|(_, group)| group).collect(), harmed)
+/// Everyone, the worst off first.
+pub(crate) struct Ranking {
+    pub groups: Vec<ThreadGroup>,
+    /// How many of them are victims.
+    pub harmed: usize,
+    /// The recorder, if it waited long.
+    pub recorder: Option<Severity>,
+}
+
+impl Ranking {
+    pub fn of(
+        blockers: &BlockerTable<'_>,
+        builder: &TimelineBuilder<'_>,
+        coverage: &Coverage,
+    ) -> Self {
+        let groups = everyone(blockers);
+        let severities = Severity::of_each(&groups, builder, coverage);
+        let with_kind = |(severity, group): (Severity, ThreadGroup)| {
+            (blockers.kind(group.entities[0]), severity, group)
+        };
+        let mut all: Vec<_> = severities.into_iter().zip(groups).map(with_kind).collect();
+        all.sort_by_cached_key(|(kind, severity, group)| {
+            let scopes = blockers.quota_scopes(group.entities[0]);
+            let throttled_ns =
+                scopes.filter_map(|path| blockers.machine.context.throttled_ns(path)).max();
+            let is_throttled =
+                throttled_ns.unwrap_or(0) as f64 > LARGE_SHARE * coverage.duration_ns() as f64;
+            Reverse(severity.rank(*kind, is_throttled, coverage.is_whole()))
+        });
+        let harmed = all.partition_point(|(kind, severity, _)| severity.is_harmed(*kind));
+        let (mut groups, mut recorder) = (Vec::new(), None);
+        for (kind, severity, group) in all {
+            if kind == ThreadKind::Recorder && !severity.is_harmless() {
+                recorder.get_or_insert(severity);
+            }
+            groups.push(group);
+        }
+        Self { groups, harmed, recorder }
+    }
 }

@@ -86,7 +86,7 @@ pub struct CgroupFigures {
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Culprit {
-    /// Which of the three it is; `Unknown` in [`CgroupFigures::held_by`].
+    /// What it is to that cgroup; `Unknown` in [`CgroupFigures::held_by`].
     pub cause: Cause,
     /// The cgroup, or the interrupt.
     pub by: String,
@@ -166,6 +166,7 @@ impl Figures {
                     is_inside = paths.is_some_and(|(holder, victim)| is_within(holder, victim));
                     Some(label(holder))
                 }
+                Blocker::Realtime(holder) => Some(label(holder)),
                 _ => None,
             };
             let (cause, by) = match blocker.cause(|_| by == Some(own) && own != Self::UNKNOWN) {
@@ -208,7 +209,7 @@ impl Figures {
             self.cgroups.len() >= options.most_cgroups && !self.cgroups.contains_key(label);
         let label = if is_full { Self::OTHER } else { label };
         if !self.cgroups.contains_key(label) {
-            let mut causes = vec![Cause::Unknown, Cause::Interrupt, Cause::Own];
+            let mut causes = vec![Cause::Unknown, Cause::Interrupt, Cause::Own, Cause::Realtime];
             if context.quota(label).is_some() {
                 causes.extend([Cause::Throttled, Cause::Neighbour, Cause::Idle]);
             }
@@ -302,8 +303,9 @@ impl CgroupFigures {
 
 /// Keeps the worst of `culprits`, without the cgroups that no longer exist.
 fn rank(culprits: &mut Vec<Culprit>, exists: impl Fn(&str) -> bool) {
-    culprits
-        .retain(|one| !matches!(one.cause, Cause::Neighbour | Cause::Unknown) || exists(&one.by));
+    culprits.retain(|one| {
+        !matches!(one.cause, Cause::Neighbour | Cause::Realtime | Cause::Unknown) || exists(&one.by)
+    });
     culprits.sort_by(|a, b| b.weight.total_cmp(&a.weight).then_with(|| a.by.cmp(&b.by)));
     culprits.truncate(CULPRITS_FOLLOWED);
     culprits.shrink_to(CULPRITS_FOLLOWED);

@@ -10,9 +10,9 @@ use tracemill_model::Update;
 use super::figures::Tally;
 use super::quotas::{Quotas, Stall};
 use crate::sched::causes::classifier::{self, CpuState};
-use crate::sched::decode::event::State;
+use crate::sched::decode::event::{RtPrio, State};
 use crate::sched::state::tracker::{Machine, Observer, Run, ThreadId, Tracker, Wait};
-use crate::sched::timeline::Current;
+use crate::sched::timeline::{Current, OnCpu};
 use crate::slot;
 
 /// A stall that has lasted this long is longer than any quota's period, and is told in parts.
@@ -76,9 +76,10 @@ pub(super) struct Charge {
     pub wait_ns: u64,
 }
 
-/// The threads of one group that are queued on one CPU.
+/// The threads of one group and priority that are queued on one CPU.
 struct Queue {
     cgroup: CgroupKey,
+    prio: RtPrio,
     threads: u64,
     since_ns: u64,
     charges: Vec<Charge>,
@@ -108,7 +109,9 @@ pub(super) enum RoundEnd {
 pub(super) struct Queues {
     cpus: Vec<Cpu>,
     /// By thread: where it is counted as queued.
-    places: Vec<Option<(u32, CgroupKey)>>,
+    places: Vec<Option<(u32, CgroupKey, RtPrio)>>,
+    /// Whether the switch in progress leaves a thread runnable.
+    is_preempting: bool,
     spare: Vec<Vec<Charge>>,
     sums: Sums,
     quotas: Quotas,
@@ -162,8 +165,8 @@ impl Queues {
         let cpu = self.cpu(cpu);
         let wall_ns = now_ns.saturating_sub(cpu.charged_ns);
         cpu.charged_ns += wall_ns;
-        let blocker = cpu.state.on_cpu;
-        for Queue { threads, charges, .. } in cpu.queues.iter_mut().filter(|_| wall_ns > 0) {
+        for Queue { threads, charges, prio, .. } in cpu.queues.iter_mut().filter(|_| wall_ns > 0) {
+            let blocker = cpu.state.rt_limit(*prio).unwrap_or(cpu.state.ahead_of(*prio));
             let wait_ns = wall_ns.saturating_mul(*threads);
             match charges.iter_mut().rfind(|charge| charge.blocker == blocker) {
                 Some(charge) => {
@@ -187,8 +190,11 @@ impl Queues {
                 queue.charges.clear();
                 continue;
             }
-            // No quota has stopped a cgroup on a CPU that it holds.
-            if Some(cgroup) != state.current.thread() && self.quotas.wants(*charged_ns - start_ns) {
+            // No quota has stopped a cgroup on a CPU that it holds, or a real-time thread anywhere.
+            if Some(cgroup) != state.current.thread()
+                && !queue.prio.is_realtime()
+                && self.quotas.wants(*charged_ns - start_ns)
+            {
                 self.quotas.add(Stall::new(
                     cgroup,
                     cpu,
@@ -206,14 +212,22 @@ impl Queues {
     }
 
     #[inline(always)]
-    fn join(&mut self, thread: ThreadId, cgroup: CgroupKey, cpu: u32, now_ns: u64) {
-        *slot(&mut self.places, thread.index()) = Some((cpu, cgroup));
-        match self.charge(cpu, now_ns).queues.iter_mut().find(|queue| queue.cgroup == cgroup) {
+    fn join(&mut self, machine: &Machine, thread: ThreadId, cgroup: CgroupKey) {
+        let (cpu, prio) = (machine[thread].cpu, RtPrio::of(machine[thread].prio));
+        *slot(&mut self.places, thread.index()) = Some((cpu, cgroup, prio));
+        let queues = &mut self.charge(cpu, machine.now_ns).queues;
+        match queues.iter_mut().find(|queue| (queue.cgroup, queue.prio) == (cgroup, prio)) {
             Some(queue) => queue.threads += 1,
             None => {
                 let (charges, cpu) =
                     (self.spare.pop().unwrap_or_default(), &mut self.cpus[cpu as usize]);
-                cpu.queues.push(Queue { cgroup, threads: 1, since_ns: cpu.charged_ns, charges });
+                cpu.queues.push(Queue {
+                    cgroup,
+                    prio,
+                    threads: 1,
+                    since_ns: cpu.charged_ns,
+                    charges,
+                });
             }
         }
     }
@@ -221,7 +235,7 @@ impl Queues {
     /// Makes the charges of an unsure thread count, now that it turns out to have been waiting.
     #[inline(always)]
     fn confirm(&mut self, thread: ThreadId) {
-        if let Some(Some((cpu, key))) = self.places.get_mut(thread.index())
+        if let Some(Some((cpu, key, _))) = self.places.get_mut(thread.index())
             && key.0 & CgroupKey::UNSURE != 0
         {
             let queues = self.cpus[*cpu as usize].queues.iter_mut();
@@ -233,12 +247,13 @@ impl Queues {
     /// Returns the group as which the thread was queued, if it was.
     #[inline(always)]
     fn leave(&mut self, thread: ThreadId, now_ns: u64) -> Option<CgroupKey> {
-        let (cpu, cgroup) = self.places.get_mut(thread.index())?.take()?;
+        let (cpu, cgroup, prio) = self.places.get_mut(thread.index())?.take()?;
         let queues = &mut self.charge(cpu, now_ns).queues;
-        let index = queues.iter().position(|queue| queue.cgroup == cgroup)?;
+        let is_it = |queue: &Queue| (queue.cgroup, queue.prio) == (cgroup, prio);
+        let index = queues.iter().position(is_it)?;
         queues[index].threads -= 1;
         if queues[index].threads == 0 {
-            self.restart(cpu, |queue| queue.cgroup == cgroup);
+            self.restart(cpu, is_it);
             self.spare.push(self.cpus[cpu as usize].queues.swap_remove(index).charges);
         }
         Some(cgroup)
@@ -278,6 +293,7 @@ impl Observer for Queues {
     fn queued(&mut self, machine: &Machine, id: ThreadId) {
         let (thread, now_ns) = (&machine[id], machine.now_ns);
         self.leave(id, now_ns);
+        self.is_preempting = matches!(thread.state, State::Runnable | State::Preempted);
         // Where enqueues are recorded, a wait starts there, and not when the waker begins.
         let is_waiting = match thread.state {
             State::Runnable | State::Preempted => true,
@@ -289,14 +305,14 @@ impl Observer for Queues {
         if is_waiting && !is_guessed && now_ns >= machine.blind_ns() {
             let unsure = CgroupKey(CgroupKey::THREAD | CgroupKey::UNSURE | u64::from(id.0));
             let key = if thread.is_waiting() { CgroupKey::of(machine, id) } else { unsure };
-            self.join(id, key, thread.cpu, now_ns);
+            self.join(machine, id, key);
         }
     }
 
     fn moved(&mut self, machine: &Machine, thread: ThreadId) {
         self.confirm(thread);
         if let Some(cgroup) = self.leave(thread, machine.now_ns) {
-            self.join(thread, cgroup, machine[thread].cpu, machine.now_ns);
+            self.join(machine, thread, cgroup);
         }
     }
 
@@ -329,7 +345,11 @@ impl Observer for Queues {
         if cgroups[0] != cgroups[1] {
             self.restart(cpu, |queue| cgroups.contains(&Some(queue.cgroup)));
         }
-        self.cpus[cpu as usize].state.set(current, state.interrupts.last().copied());
+        let prio = RtPrio::of(current.thread().and(state.current).and_then(|id| machine.prio(id)));
+        let (own, has_preempted) =
+            (&mut self.cpus[cpu as usize].state, std::mem::take(&mut self.is_preempting));
+        own.run(OnCpu { current, prio, has_preempted });
+        state.interrupts.last().into_iter().for_each(|&source| own.interrupt(source));
     }
 
     fn updated(&mut self, machine: &Machine, update: &Update) {

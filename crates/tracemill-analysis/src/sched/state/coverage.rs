@@ -185,6 +185,12 @@ impl Coverage {
             && self.missed_switches == 0
     }
 
+    /// Whether it has the whole machine's switches and no wakeups.
+    pub(crate) fn shows_only_preemptions(&self) -> bool {
+        let Absent { wakeup_waits, preemption_waits, idle_time, .. } = &self.absent;
+        wakeup_waits.is_some() && preemption_waits.is_none() && idle_time.is_none()
+    }
+
     /// What to do about the events that are missing.
     pub(crate) fn remedy(&self) -> Remedy {
         self.remedy_for(match self.whole_from_ns {

@@ -1,21 +1,27 @@
 //! The observer that fills a timeline, with each thread's totals and where its time went.
 
 use serde::Serialize;
-use tracemill_model::Result;
+use tracemill_model::{Result, Update};
 
-use super::log::{CERTAIN, CHOSEN, MISPLACED};
-use super::{Current, Sleep, Timeline};
-use crate::lengthen;
-use crate::sched::decode::event::State;
+use super::log::{BRIEF, CERTAIN, CHOSEN, Early, FirstRun, MISPLACED};
+use super::{BRIEF_RUN_NS, Current, OnCpu, Sleep, ThrottleEvent, Timeline};
+use crate::sched::decode::event::{RtPrio, State};
 use crate::sched::state::tracker::{Machine, Observer, Run, Switch, ThreadId, Wait, WaitKind};
 use crate::sched::stats::table::ThreadStats;
+use crate::{lengthen, slot};
+
+/// A wait counts as long from this length on.
+pub(crate) const LONG_WAIT_NS: u64 = 10_000_000;
 
 /// What an entity did besides what the table has.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct EntityTimes {
     pub time: TimeSplit,
     /// How often it went to sleep of its own accord.
-    pub sleeps: u64,
+    pub sleeps: u32,
+    /// Its long waits, and their time.
+    pub long_waits: u32,
+    pub long_ns: u64,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -35,6 +41,10 @@ pub(crate) struct TimelineBuilder<'a> {
     pub traces: Vec<(u64, usize)>,
     /// By thread.
     progress: Vec<Progress>,
+    /// By CPU: the number of the wait that the present run ended, its thread, and when.
+    ended_waits: Vec<(u64, ThreadId, u64)>,
+    /// Whether the switch in progress leaves a thread runnable.
+    is_preempting: bool,
     keeps_sleeps: bool,
 }
 
@@ -42,8 +52,8 @@ impl<'a> TimelineBuilder<'a> {
     pub fn new(mut stats: ThreadStats<'a>, keeps_sleeps: bool) -> Self {
         // The timeline has them.
         stats.keeps_lengths = false;
-        let (timeline, times, traces, progress) = Default::default();
-        Self { stats, timeline, times, traces, progress, keeps_sleeps }
+        let (timeline, times, traces, progress, ended_waits, is_preempting) = Default::default();
+        Self { stats, timeline, times, traces, progress, ended_waits, is_preempting, keeps_sleeps }
     }
 
     #[inline(always)]
@@ -83,6 +93,32 @@ impl<'a> TimelineBuilder<'a> {
         entity
     }
 
+    #[cold]
+    fn note_first_run(&mut self, machine: &Machine, run: Run) {
+        let current = Current::of(Some(run.thread), |id| self.entity(machine, id) as u32);
+        let prio = RtPrio::of(current.thread().and_then(|_| machine.prio(run.thread)));
+        let on_cpu = OnCpu { current, prio, has_preempted: false };
+        let first = FirstRun { start_ns: run.start_ns, end_ns: run.end_ns, on_cpu };
+        slot(&mut self.timeline.first_runs, run.cpu as usize).get_or_insert(first);
+    }
+
+    /// Takes back the waits of threads that first turn up at a switch. Where wakeups are not
+    /// recorded, they may as well have been asleep.
+    pub fn drop_early_waits(&mut self) {
+        self.timeline.early.retain(|(.., early)| matches!(early, Early::Run(_)));
+        for cut in self.stats.cuts.extract_if(.., |cut| cut.wait.kind.is_none()) {
+            let (times, ns) = (
+                &mut self.times[cut.entity],
+                self.stats.window.overlap(cut.wait.start_ns, cut.end_ns),
+            );
+            times.time.waiting_ns = times.time.waiting_ns.saturating_sub(ns);
+            times.time.unknown_ns += ns;
+            if ns > LONG_WAIT_NS {
+                (times.long_waits, times.long_ns) = (times.long_waits - 1, times.long_ns - ns);
+            }
+        }
+    }
+
     /// Accounts for what is left of each thread's time, and ends the timeline.
     pub fn close(&mut self, machine: &Machine) -> Result<()> {
         for thread in machine.thread_ids() {
@@ -107,6 +143,9 @@ impl Observer for TimelineBuilder<'_> {
     #[inline(always)]
     fn ran(&mut self, machine: &Machine, run: Run) {
         self.stats.ran(machine, run);
+        if !run.is_from_switch {
+            self.note_first_run(machine, run);
+        }
         if run.thread != ThreadId::IDLE && self.stats.selection.has_cpu(Some(run.cpu)) {
             self.spend(machine, run.thread, (run.start_ns, run.end_ns), |time| {
                 &mut time.running_ns
@@ -118,8 +157,16 @@ impl Observer for TimelineBuilder<'_> {
     fn queued(&mut self, machine: &Machine, thread: ThreadId) {
         let entity = self.entity(machine, thread) as u32;
         let kind = machine[thread].wait().map_or(WaitKind::Wakeup, |(kind, _)| kind);
+        let (now_ns, cpu, prio) = (machine.now_ns, machine[thread].cpu, machine[thread].prio);
+        self.is_preempting = kind == WaitKind::Preemption;
+        if self.is_preempting
+            && let Some(&(number, of, ended_ns)) = self.ended_waits.get(cpu as usize)
+            && (of == thread) & (now_ns - ended_ns < BRIEF_RUN_NS)
+        {
+            self.timeline.flag(number, BRIEF);
+        }
         self.progress[thread.index()].wait =
-            self.timeline.enqueue(machine.now_ns, machine[thread].cpu, entity, kind);
+            self.timeline.enqueue(now_ns, cpu, entity, kind, RtPrio::of(prio));
     }
 
     fn misplaced(&mut self, thread: ThreadId) {
@@ -143,9 +190,25 @@ impl Observer for TimelineBuilder<'_> {
             false => self.entity(machine, wait.thread),
         };
         let flags = CERTAIN | (CHOSEN * u64::from(is_chosen));
-        match wait.kind {
-            Some(_) => self.timeline.flag(self.progress[wait.thread.index()].wait, flags),
-            None => self.timeline.early_waits.push((wait.start_ns, cpu, entity as u32, flags)),
+        let ns = self.stats.window.overlap(wait.start_ns, machine.now_ns);
+        if ns > LONG_WAIT_NS && is_chosen {
+            let times = &mut self.times[entity];
+            (times.long_waits, times.long_ns) =
+                (times.long_waits.saturating_add(1), times.long_ns + ns);
+        }
+        if wait.kind.is_none() {
+            let (entity, prio) = (entity as u32, RtPrio::of(machine[wait.thread].prio));
+            return self.timeline.early.push((
+                wait.start_ns,
+                cpu,
+                Early::Wait { entity, prio, flags },
+            ));
+        }
+        let number = self.progress[wait.thread.index()].wait;
+        self.timeline.flag(number, flags);
+        *slot(&mut self.ended_waits, cpu as usize) = (number, wait.thread, machine.now_ns);
+        if wait.has_ended && machine[wait.thread].is_unplaced_child() {
+            self.timeline.placements.push((number, cpu));
         }
     }
 
@@ -168,7 +231,8 @@ impl Observer for TimelineBuilder<'_> {
             }
             _ => self.spend(machine, thread, (start_ns, end_ns), |time| &mut time.sleeping_ns),
         };
-        self.times[entity].sleeps += u64::from(state == State::Sleeping);
+        let sleeps = &mut self.times[entity].sleeps;
+        *sleeps = sleeps.saturating_add((state == State::Sleeping).into());
         if self.keeps_sleeps {
             let (is_uninterruptible, waker) =
                 (state == State::Uninterruptible, machine[thread].waker());
@@ -185,7 +249,10 @@ impl Observer for TimelineBuilder<'_> {
             Some(&source) => self.timeline.interrupt(machine.now_ns, cpu, source),
             None => {
                 let current = Current::of(state.current, |id| self.entity(machine, id) as u32);
-                self.timeline.run(machine.now_ns, cpu, current);
+                let prio =
+                    RtPrio::of(current.thread().and(state.current).and_then(|id| machine[id].prio));
+                let has_preempted = std::mem::take(&mut self.is_preempting);
+                self.timeline.run(machine.now_ns, cpu, OnCpu { current, prio, has_preempted });
             }
         }
     }
@@ -201,6 +268,17 @@ impl Observer for TimelineBuilder<'_> {
 
     fn timer(&mut self, machine: &Machine, cpu: u32, timer: u32) {
         self.timeline.fire(machine.now_ns, cpu, timer);
+    }
+
+    fn throttled(&mut self, machine: &Machine, cpu: u32, cgroup: u64, is_throttled: bool) {
+        let time_ns = machine.now_ns;
+        self.timeline.throttle_events.push(ThrottleEvent { time_ns, cgroup, cpu, is_throttled });
+    }
+
+    fn updated(&mut self, machine: &Machine, update: &Update) {
+        if matches!(update, Update::Throttling { .. } | Update::CountersRead) {
+            self.timeline.counted_until_ns = machine.now_ns;
+        }
     }
 }
 

@@ -11,7 +11,7 @@ use tracemill_model::filter::Window;
 
 use super::replay::{Cpus, Transition};
 use super::spill::Spill;
-use super::{Current, Sleep, Timeline};
+use super::{Current, OnCpu, Sleep, Timeline};
 
 const INTERVALS_IN_A_SEGMENT: usize = 1 << 17;
 const RUNNING: u32 = 0;
@@ -64,7 +64,9 @@ impl ThreadIndex {
         let mut cpus = vec![(0, Current::Unknown); timeline.queues()];
         let mut enqueued_ns = FxHashMap::default();
         timeline.replay(Cpus::All, &is_followed, |time_ns, transition| match transition {
-            Transition::Run { cpu, current } if current != cpus[cpu as usize].1 => {
+            Transition::Run { cpu, on_cpu: OnCpu { current, .. } }
+                if current != cpus[cpu as usize].1 =>
+            {
                 let before = std::mem::replace(&mut cpus[cpu as usize], (time_ns, current));
                 if let (from_ns, Current::Thread(entity)) = before {
                     add(entity, from_ns, time_ns, ThreadState::Running { cpu });
@@ -168,10 +170,10 @@ mod tests {
             let (waker, stack) = ((turn % 3 > 0).then_some(ThreadId(entity)), Some(turn as u32));
             let is_uninterruptible = turn % 5 == 0;
             let sleep = Sleep { start_ns: at - 61, end_ns: at, is_uninterruptible, waker, stack };
-            let number = timeline.enqueue(at, 0, entity, WaitKind::Wakeup);
+            let number = timeline.enqueue(at, 0, entity, WaitKind::Wakeup, Default::default());
             timeline.sleep(entity, sleep);
-            timeline.run(at + 4, 0, Current::Thread(entity));
-            timeline.run(at + 9, 0, Current::Idle);
+            timeline.run(at + 4, 0, OnCpu { current: Current::Thread(entity), ..OnCpu::default() });
+            timeline.run(at + 9, 0, OnCpu { current: Current::Idle, ..OnCpu::default() });
             let mut expect = |from_ns, to_ns, state| {
                 all.push((entity, Interval { span: Window { from_ns, to_ns }, state }));
             };

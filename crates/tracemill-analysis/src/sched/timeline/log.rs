@@ -1,17 +1,23 @@
 //! The records of a timeline, as they are written.
 
+use rustc_hash::FxHashSet;
 use tracemill_model::Result;
 
 use super::spill::Spill;
+use crate::sched::decode::event::RtPrio;
 use crate::sched::state::tracker::{ThreadId, WaitKind};
 
 const NONE: u32 = u32::MAX;
-/// The flags that an enqueue may get later: its wait is certain, its CPU was a guess, and it ended
-/// on a CPU that was chosen.
+/// The flags that an enqueue may get later: its wait is certain, its CPU was a guess, it ended on a
+/// CPU that was chosen, and the run that followed was preempted within [`BRIEF_RUN_NS`].
 pub(super) const CERTAIN: u64 = 1;
 pub(super) const MISPLACED: u64 = 2;
 pub(super) const CHOSEN: u64 = 4;
-const FLAGS_IN_A_WORD: u64 = 21;
+pub(super) const BRIEF: u64 = 8;
+const FLAGS_IN_A_WORD: u64 = 16;
+
+/// From Linux 6.18 a throttled thread runs until it returns to user space, which takes less than this.
+pub(crate) const BRIEF_RUN_NS: u64 = 500_000;
 
 /// What a CPU runs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -39,6 +45,39 @@ impl<T> Current<T> {
     }
 }
 
+/// What has a CPU from some moment on.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct OnCpu<T = u32> {
+    pub current: Current<T>,
+    pub prio: RtPrio,
+    /// Whether the thread that it has just replaced is still runnable.
+    pub has_preempted: bool,
+}
+
+/// A CPU's first run. Only its end need show whose it was, and at what priority.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct FirstRun {
+    pub start_ns: u64,
+    pub end_ns: u64,
+    pub on_cpu: OnCpu,
+}
+
+/// What is known to have begun before any record of it.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Early {
+    Wait { entity: u32, prio: RtPrio, flags: u64 },
+    Run(OnCpu),
+}
+
+/// The kernel's report that a quota stops a cgroup on a CPU, or lets it go on.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct ThrottleEvent {
+    pub time_ns: u64,
+    pub cgroup: u64,
+    pub cpu: u32,
+    pub is_throttled: bool,
+}
+
 /// One sleep of a thread.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Sleep {
@@ -51,7 +90,10 @@ pub(crate) struct Sleep {
     pub stack: Option<u32>,
 }
 
-/// A record's kind, in the low bits of its CPU's word.
+/// A record's first word has its kind, then its CPU, and in the highest bits these.
+pub(super) const HAS_PREEMPTED: u32 = 1 << 23;
+pub(super) const PRIO_SHIFT: u32 = 24;
+
 pub(super) mod kind {
     pub const BITS: u32 = 3;
     pub const CURRENT: u32 = 0;
@@ -67,15 +109,24 @@ pub(super) mod kind {
 #[derive(Default)]
 pub(crate) struct Timeline {
     pub(super) records: Spill,
-    /// Three bits for each enqueue.
+    /// Four bits for each enqueue.
     flags: Vec<u64>,
     enqueues: u64,
-    /// Waits that began before the trace showed their threads: start, CPU, entity and flags.
-    pub(super) early_waits: Vec<(u64, u32, u32, u64)>,
+    /// Each with its start and its CPU.
+    pub(super) early: Vec<(u64, u32, Early)>,
+    /// By CPU.
+    pub(super) first_runs: Vec<Option<FirstRun>>,
+    /// The numbers of new threads' first enqueues, each with the CPU on which the thread then ran.
+    pub(super) placements: Vec<(u64, u32)>,
+    /// The entities that have run at a real-time priority.
+    pub realtime: FxHashSet<u32>,
+    pub throttle_events: Vec<ThrottleEvent>,
+    /// When `cpu.stat` was last read.
+    pub counted_until_ns: u64,
     /// These are known once it is closed.
     pub(super) entities: usize,
     cpus: u32,
-    pub(super) end_ns: u64,
+    pub end_ns: u64,
 }
 
 impl Timeline {
@@ -84,15 +135,20 @@ impl Timeline {
         self.records.push(time_ns, [cpu << kind::BITS | kind, word]);
     }
 
-    /// From now on `cpu` runs `current`, and is in no interrupt.
+    /// From now on `cpu` runs this, and is in no interrupt.
     #[inline(always)]
-    pub(super) fn run(&mut self, time_ns: u64, cpu: u32, current: Current) {
+    pub(super) fn run(&mut self, time_ns: u64, cpu: u32, on_cpu: OnCpu) {
+        let OnCpu { current, prio, has_preempted } = on_cpu;
+        let rest = u32::from(prio.0) << PRIO_SHIFT | (HAS_PREEMPTED * u32::from(has_preempted));
         let word = match current {
             Current::Unknown => NONE,
             Current::Idle => NONE - 1,
             Current::Thread(entity) => entity,
         };
-        self.write(time_ns, cpu, kind::CURRENT, word);
+        if prio.is_realtime() {
+            self.realtime.insert(word);
+        }
+        self.write(time_ns, cpu, kind::CURRENT | rest, word);
     }
 
     #[inline(always)]
@@ -115,9 +171,16 @@ impl Timeline {
 
     /// Writes that a wait may begin, and returns its number. Only its end shows if it is certain.
     #[inline(always)]
-    pub(super) fn enqueue(&mut self, time_ns: u64, cpu: u32, entity: u32, why: WaitKind) -> u64 {
+    pub(super) fn enqueue(
+        &mut self,
+        time_ns: u64,
+        cpu: u32,
+        entity: u32,
+        why: WaitKind,
+        prio: RtPrio,
+    ) -> u64 {
         let kind = if why == WaitKind::Wakeup { kind::WOKEN } else { kind::PREEMPTED };
-        self.write(time_ns, cpu, kind, entity);
+        self.write(time_ns, cpu, kind | u32::from(prio.0) << PRIO_SHIFT, entity);
         if self.enqueues.is_multiple_of(FLAGS_IN_A_WORD) {
             self.flags.push(0);
         }
@@ -128,18 +191,23 @@ impl Timeline {
     #[inline(always)]
     pub(super) fn flag(&mut self, number: u64, flags: u64) {
         self.flags[(number / FLAGS_IN_A_WORD) as usize] |=
-            flags << (3 * (number % FLAGS_IN_A_WORD));
+            flags << (4 * (number % FLAGS_IN_A_WORD));
     }
 
     #[inline(always)]
     pub(super) fn flags(&self, number: u64) -> u64 {
-        self.flags[(number / FLAGS_IN_A_WORD) as usize] >> (3 * (number % FLAGS_IN_A_WORD))
+        self.flags[(number / FLAGS_IN_A_WORD) as usize] >> (4 * (number % FLAGS_IN_A_WORD))
     }
 
     /// Ends the writing. Fails if any of it did.
     pub(super) fn close(&mut self, entities: usize, cpus: usize, end_ns: u64) -> Result<()> {
         (self.entities, self.cpus, self.end_ns) = (entities, cpus as u32, end_ns);
-        self.early_waits.sort_unstable();
+        let runs = (0..).zip(&self.first_runs).filter_map(|(cpu, run)| Some((cpu, (*run)?)));
+        self.early.extend(runs.map(|(cpu, run)| (run.start_ns, cpu, Early::Run(run.on_cpu))));
+        let first = self.first_runs.iter().flatten().filter(|run| run.on_cpu.prio.is_realtime());
+        self.realtime.extend(first.filter_map(|run| run.on_cpu.current.thread()));
+        self.early.sort_by_key(|&(start_ns, cpu, _)| (start_ns, cpu));
+        self.placements.sort_unstable();
         self.records.close()
     }
 

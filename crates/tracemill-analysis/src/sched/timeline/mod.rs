@@ -11,4 +11,4 @@ mod log;
 pub mod replay;
 mod spill;
 
-pub(crate) use self::log::{Current, Sleep, Timeline};
+pub(crate) use self::log::{BRIEF_RUN_NS, Current, OnCpu, Sleep, ThrottleEvent, Timeline};

@@ -2,8 +2,9 @@
 
 use tracemill_model::Result;
 
-use super::log::{CERTAIN, CHOSEN, MISPLACED, kind};
-use super::{Current, Sleep, Timeline};
+use super::log::{BRIEF, CERTAIN, CHOSEN, Early, HAS_PREEMPTED, MISPLACED, PRIO_SHIFT, kind};
+use super::{Current, OnCpu, Sleep, Timeline};
+use crate::sched::decode::event::RtPrio;
 use crate::sched::state::tracker::WaitKind;
 
 /// The start or the end of an interval.
@@ -12,7 +13,7 @@ pub(crate) enum Transition {
     /// The CPU runs this, and is in no interrupt.
     Run {
         cpu: u32,
-        current: Current,
+        on_cpu: OnCpu,
     },
     Interrupt {
         cpu: u32,
@@ -38,6 +39,9 @@ pub(crate) struct Queued {
     pub start_ns: u64,
     /// Why, unless that was before the trace.
     pub kind: Option<WaitKind>,
+    pub prio: RtPrio,
+    /// Whether the run that ends its wait is preempted almost at once.
+    pub runs_briefly: bool,
 }
 
 /// How a thread leaves a queue.
@@ -61,7 +65,7 @@ pub(crate) enum Cpus {
 enum State {
     Ignored,
     Out,
-    Queued { cpu: u32, start_ns: u64, kind: Option<WaitKind> },
+    Queued { cpu: u32, start_ns: u64, kind: Option<WaitKind>, prio: RtPrio, runs_briefly: bool },
 }
 
 struct Replay<'a, F> {
@@ -70,7 +74,9 @@ struct Replay<'a, F> {
     /// By entity.
     states: Vec<State>,
     enqueues: u64,
-    early_waits: &'a [(u64, u32, u32, u64)],
+    early: &'a [(u64, u32, Early)],
+    /// When the last of the CPUs' first runs ends.
+    first_runs_end_ns: u64,
     /// The first record of a sleep, until its second comes.
     sleep: Option<(u64, bool, u32)>,
     take: F,
@@ -87,9 +93,21 @@ impl Timeline {
         take: impl FnMut(u64, Transition),
     ) -> Result<()> {
         let state = |entity| if is_followed(entity) { State::Out } else { State::Ignored };
-        let (states, early_waits) = ((0..self.entities).map(state).collect(), &self.early_waits);
-        let mut replay =
-            Replay { timeline: self, cpus, states, enqueues: 0, early_waits, sleep: None, take };
+        let mut replay = Replay {
+            timeline: self,
+            cpus,
+            states: (0..self.entities).map(state).collect(),
+            enqueues: 0,
+            early: &self.early,
+            first_runs_end_ns: self
+                .first_runs
+                .iter()
+                .flatten()
+                .map(|run| run.end_ns)
+                .fold(0, u64::max),
+            sleep: None,
+            take,
+        };
         self.records.for_each(
             #[inline(always)]
             |time_ns, words| replay.record(time_ns, words),
@@ -102,7 +120,9 @@ impl Timeline {
 impl<F: FnMut(u64, Transition)> Replay<'_, F> {
     #[inline(always)]
     fn record(&mut self, time_ns: u64, words: [u32; 2]) {
-        let (kind, cpu, word) = (words[0] % (1 << kind::BITS), words[0] >> kind::BITS, words[1]);
+        let [head, word] = words;
+        let (kind, cpu) = (head % (1 << kind::BITS), (head % HAS_PREEMPTED) >> kind::BITS);
+        let prio = RtPrio((head >> PRIO_SHIFT) as u8);
         if let Some((start_ns, is_uninterruptible, entity)) = self.sleep {
             self.sleep = None;
             if !matches!(self.states[entity as usize], State::Ignored) {
@@ -111,13 +131,8 @@ impl<F: FnMut(u64, Transition)> Replay<'_, F> {
             }
             return;
         }
-        while let Some((&(start_ns, cpu, entity, flags), later)) = self.early_waits.split_first()
-            && start_ns <= time_ns
-        {
-            self.early_waits = later;
-            if flags & self.cpus as u64 != 0 {
-                self.enqueue(start_ns, Queued { entity, cpu, start_ns, kind: None });
-            }
+        if self.early.first().is_some_and(|early| early.0 <= time_ns) {
+            self.begin_early(time_ns);
         }
         match kind {
             kind::CURRENT => {
@@ -125,17 +140,28 @@ impl<F: FnMut(u64, Transition)> Replay<'_, F> {
                 if let Current::Thread(entity) = current {
                     self.dequeue(time_ns, entity, Exit::Ran);
                 }
-                (self.take)(time_ns, Transition::Run { cpu, current });
+                let mut on_cpu = OnCpu { current, prio, has_preempted: head & HAS_PREEMPTED != 0 };
+                if time_ns < self.first_runs_end_ns
+                    && let Some(Some(first)) = self.timeline.first_runs.get(cpu as usize)
+                    && (first.start_ns..first.end_ns).contains(&time_ns)
+                {
+                    on_cpu = first.on_cpu;
+                }
+                (self.take)(time_ns, Transition::Run { cpu, on_cpu });
             }
             kind::INTERRUPT => (self.take)(time_ns, Transition::Interrupt { cpu, source: word }),
             kind::WOKEN | kind::PREEMPTED => {
                 let flags = self.timeline.flags(self.enqueues);
                 self.enqueues += 1;
                 if flags & self.cpus as u64 != 0 {
-                    let cpu = if flags & MISPLACED != 0 { self.timeline.nowhere() } else { cpu };
+                    let cpu = if flags & MISPLACED != 0 { self.placement() } else { cpu };
                     let is_woken = kind == kind::WOKEN;
                     let kind = Some(if is_woken { WaitKind::Wakeup } else { WaitKind::Preemption });
-                    self.enqueue(time_ns, Queued { entity: word, cpu, start_ns: time_ns, kind });
+                    let (entity, start_ns, runs_briefly) = (word, time_ns, flags & BRIEF != 0);
+                    self.enqueue(
+                        time_ns,
+                        Queued { entity, cpu, start_ns, kind, prio, runs_briefly },
+                    );
                 }
             }
             kind::MIGRATED => {
@@ -148,22 +174,54 @@ impl<F: FnMut(u64, Transition)> Replay<'_, F> {
         }
     }
 
+    /// Tells of what is known to have begun by `time_ns`, though no record says so.
+    #[cold]
+    fn begin_early(&mut self, time_ns: u64) {
+        while let Some((&(start_ns, cpu, early), later)) = self.early.split_first()
+            && start_ns <= time_ns
+        {
+            self.early = later;
+            match early {
+                Early::Run(on_cpu) => (self.take)(start_ns, Transition::Run { cpu, on_cpu }),
+                Early::Wait { entity, prio, flags } if flags & self.cpus as u64 != 0 => {
+                    let (kind, runs_briefly) = (None, false);
+                    self.enqueue(
+                        start_ns,
+                        Queued { entity, cpu, start_ns, kind, prio, runs_briefly },
+                    )
+                }
+                Early::Wait { .. } => {}
+            }
+        }
+    }
+
+    /// The queue of the latest enqueue, whose own CPU was only a guess.
+    #[cold]
+    fn placement(&self) -> u32 {
+        let placements = &self.timeline.placements;
+        let found = placements.binary_search_by_key(&(self.enqueues - 1), |&(number, _)| number);
+        found.map_or(self.timeline.nowhere(), |index| placements[index].1)
+    }
+
     #[inline(always)]
-    fn enqueue(&mut self, time_ns: u64, queued @ Queued { entity, cpu, start_ns, kind }: Queued) {
+    fn enqueue(&mut self, time_ns: u64, queued: Queued) {
+        let Queued { entity, cpu, start_ns, kind, prio, runs_briefly } = queued;
         let state = &mut self.states[entity as usize];
         if !matches!(state, State::Ignored) {
-            *state = State::Queued { cpu, start_ns, kind };
+            *state = State::Queued { cpu, start_ns, kind, prio, runs_briefly };
             (self.take)(time_ns, Transition::Enqueue(queued));
         }
     }
 
     #[inline(always)]
     fn dequeue(&mut self, time_ns: u64, entity: u32, exit: Exit) -> Option<Queued> {
-        let State::Queued { cpu, start_ns, kind } = self.states[entity as usize] else {
+        let State::Queued { cpu, start_ns, kind, prio, runs_briefly } =
+            self.states[entity as usize]
+        else {
             return None;
         };
         self.states[entity as usize] = State::Out;
-        let queued = Queued { entity, cpu, start_ns, kind };
+        let queued = Queued { entity, cpu, start_ns, kind, prio, runs_briefly };
         (self.take)(time_ns, Transition::Dequeue(queued, exit));
         Some(queued)
     }

@@ -1,11 +1,11 @@
 //! A quota that fits a cgroup's periods: its size, and where and when it stopped the cgroup.
 
 use tracemill_model::Context;
-use tracemill_model::filter::Window;
+use tracemill_model::filter::{Window, is_within};
 
+use super::finding::{Basis, Quota, QuotaFinding, Stop};
 use super::pattern::{MIN_SHARE, Pattern, median};
 use super::periods::{OpenStall, Period, Record, TICK_NS};
-use super::{Basis, QuotaFinding};
 
 /// The chance, at most, that stalls end after a timer as often as they do by coincidence.
 const COINCIDENCE: f64 = 1e-4;
@@ -15,8 +15,7 @@ const ENOUGH_FOR_SCATTER: usize = 15;
 
 pub(super) struct Fit {
     pub finding: QuotaFinding,
-    /// Each CPU on which the quota stopped the cgroup, from when until when.
-    pub stops: Vec<(u32, u64, u64)>,
+    pub stops: Vec<Stop>,
     /// Greater for the better of two timers.
     pub strength: f64,
     /// The throttled time in its `cpu.stat`, if that has any.
@@ -34,7 +33,14 @@ pub(super) struct Fit {
 }
 
 impl Fit {
-    pub fn new(path: &str, record: &Record, context: &Context, window: Window) -> Option<Self> {
+    /// If `is_sure`, the record's timer is known to be that of a quota over the cgroup.
+    pub fn new(
+        path: &str,
+        record: &Record,
+        is_sure: bool,
+        context: &Context,
+        window: Window,
+    ) -> Option<Self> {
         let pattern = Pattern::of(record);
         let counted = context.throttling(path).map_or(0, |(first, last)| {
             last.throttled_periods.saturating_sub(first.throttled_periods)
@@ -48,7 +54,9 @@ impl Fit {
         let is_quota = match is_recorded {
             // A pattern that has far more throttled periods than `cpu.stat` has some other cause.
             true => pattern.spent().filter(|&is_spent| is_spent).count() as u64 / 4 <= counted,
-            false => pattern.is_steady() && (pattern.chance < COINCIDENCE || is_at_limit),
+            false => {
+                is_sure || (pattern.is_steady() && (pattern.chance < COINCIDENCE || is_at_limit))
+            }
         };
 
         let (mut stops, mut throttled, mut apart) = (Vec::new(), Vec::new(), 0);
@@ -187,6 +195,37 @@ impl Fit {
             other.stops.iter().map(|&(_, from_ns, to_ns)| (to_ns - from_ns) as f64).sum();
         other.stops.iter().map(shared).sum::<f64>() / all.max(1.0)
     }
+}
+
+/// Keeps the best fit of each cgroup. Then, where the same stops fit both a cgroup and one above
+/// it, keeps the one that has the quota.
+pub(super) fn owners(mut fits: Vec<Fit>) -> Vec<Quota> {
+    fits.sort_by(|a, b| {
+        a.finding.cgroup.cmp(&b.finding.cgroup).then(b.strength.total_cmp(&a.strength))
+    });
+    fits.dedup_by(|later, first| later.finding.cgroup == first.finding.cgroup);
+    // Ancestors sort first, so each is decided before its descendants are.
+    let mut kept = Vec::<Fit>::new();
+    let mut fits = fits.into_iter();
+    while let Some(fit) = fits.next() {
+        let is_rival = |above: &Fit, below: &Fit| {
+            is_within(&below.finding.cgroup, &above.finding.cgroup) && above.is_in_step_with(below)
+        };
+        if kept.iter().any(|above| is_rival(above, &fit)) {
+            continue;
+        }
+        let mut below: Vec<_> =
+            fits.as_mut_slice().iter_mut().filter(|below| is_rival(&fit, below)).collect();
+        if below.iter().all(|below| fit.outranks_child(below)) {
+            kept.push(fit);
+        } else if below.iter().all(|below| fit.may_stop(below)) {
+            // Members that all stop at once may share a quota, or each have one of the same length.
+            for below in below.iter_mut().filter(|below| below.finding.basis == Basis::Inferred) {
+                below.finding.or_ancestor = Some(fit.finding.cgroup.clone());
+            }
+        }
+    }
+    kept.into_iter().map(|Fit { finding, stops, .. }| Quota { finding, stops }).collect()
 }
 
 /// The mean length of the periods that are of about the usual length, in which delays cancel out.

@@ -1,31 +1,49 @@
-//! When CPU quotas stopped a cgroup. No event marks that: a throttled thread just waits.
+//! When CPU quotas stopped a cgroup. A throttled thread looks like any other that waits.
 //!
-//! A cgroup with a quota has a timer that refills it each period, but the trace does not say whose
-//! each timer is. A cgroup's own is the one after which it runs again, period after period, each
-//! time having used the same CPU time before it stopped.
+//! The best method that a trace allows is used:
 //!
-//! 1. `timers`: which timers are for quotas, and the few that may be each cgroup's.
-//! 2. `periods`: for each such pair, what the cgroup used in each period and where it was stalled.
-//! 3. `pattern` and `fit`: whether that is what a quota does, and in which periods it ran out.
-//! 4. Here: which of a cgroup and its ancestors has the quota, where several fit.
+//! 1. `recorded`: the kernel's own events, which `record` stores where it can.
+//! 2. `timers`: a cgroup with a quota has a timer that refills it each period, but the trace does not
+//!    say whose each timer is. A cgroup's own is the one after which it runs again, period after
+//!    period, each time having used the same CPU time before it stopped.
+//! 3. `grid`: with no timers, the refills are found from the times at which long stalls end.
+//!
+//! For the last two, `periods` has what a cgroup used from refill to refill, and `pattern` and `fit`
+//! say in which periods the quota ran out and which cgroup has it. Where they fall short of a
+//! recorded `cpu.stat`, that decides.
 
+mod finding;
 mod fit;
+mod grid;
+mod groups;
+mod long_stalls;
 mod pattern;
 mod periods;
+mod recorded;
 mod stalls;
 mod timers;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde::Serialize;
-use tracemill_model::filter::{Window, ancestors, is_within};
-use tracemill_model::{Error, Result, Symbols};
+use tracemill_model::filter::Window;
+use tracemill_model::{Context, Result, Symbols};
 
+use self::finding::Quota;
+pub use self::finding::{Basis, QuotaFinding};
 use self::fit::Fit;
-use self::stalls::Groups;
+pub(crate) use self::grid::Ambiguity;
+use self::grid::Reading;
+use self::groups::Groups;
+use self::long_stalls::LongStalls;
+use self::timers::Pair;
 pub(crate) use self::timers::{QuotaBlindSpot, Signs};
 use super::blockers::BlockerTable;
 use crate::sched::timeline::Timeline;
+
+/// A reading of `cpu.stat` that is no older than this at the end of the report covers all of it.
+const FRESH_NS: u64 = 50_000_000;
+/// With less of the time in `cpu.stat` than this placed, the counters are used instead.
+const MIN_PLACED: f64 = 0.8;
 
 /// An index in [`Throttles::findings`].
 pub(crate) type QuotaId = u32;
@@ -39,25 +57,46 @@ pub(crate) struct ThrottleChange {
     pub is_throttled: bool,
 }
 
+/// What shows when quotas ran out.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Method {
+    Events,
+    /// This many quota timers fired.
+    Timers(usize),
+    /// The pattern of the stalls alone, for this reason.
+    Pattern(QuotaBlindSpot),
+    /// None is sought, as under a sched_ext scheduler, which need not enforce any.
+    #[default]
+    None,
+}
+
 /// All that is known of quotas.
 #[derive(Default)]
 pub(crate) struct Throttles {
     /// In order of time.
     pub changes: Vec<ThrottleChange>,
     pub findings: Vec<QuotaFinding>,
-    /// Why throttling cannot be seen in this trace, if it cannot.
-    pub blind_spot: Option<QuotaBlindSpot>,
-    /// How many quota timers fired.
-    pub timers: usize,
-    /// By cgroup, how much its stalls look like throttling, whether or not a quota fits them.
+    pub method: Method,
+    /// With timers: by cgroup, how much its stalls look like throttling, whether or not a quota fits.
     pub signs: BTreeMap<String, Signs>,
+    /// Without: the cgroups or programs whose stalls may be throttling, or may not.
+    pub ambiguities: BTreeMap<String, Ambiguity>,
+    /// Whether `cpu.stat` was read at the end.
+    is_counted: bool,
     /// The quotas over the entities of each class, the innermost first. Class 0 has none.
     classes: Vec<Vec<QuotaId>>,
     class_of_entity: Vec<u32>,
 }
 
+struct Search<'a> {
+    blockers: &'a BlockerTable<'a>,
+    timeline: &'a Timeline,
+    window: Window,
+    is_quota_timer: Vec<bool>,
+}
+
 impl Throttles {
-    /// Finds the quotas that stopped the cgroups of the entities that have a subject.
+    /// Finds the quotas that stopped the entities that have a subject.
     pub fn find(
         blockers: &BlockerTable<'_>,
         timeline: &Timeline,
@@ -65,64 +104,119 @@ impl Throttles {
         symbols: &Symbols,
         window: Window,
     ) -> Result<Self> {
-        let is_quota_timer = match timers::quota_timers(blockers.machine, symbols) {
-            Ok(is_quota_timer) => is_quota_timer,
-            Err(blind_spot) => return Ok(Self { blind_spot: Some(blind_spot), ..Self::default() }),
+        let (machine, context) = (blockers.machine, &blockers.machine.context);
+        let named = timers::quota_timers(machine, symbols);
+        let timers = named.iter().flatten().filter(|&&is| is).count();
+        let method = match named {
+            _ if context.sched_ext().is_some() => return Ok(Self::default()),
+            _ if machine.tables.has_throttles && blockers.has_cgroups => Method::Events,
+            Err(blind_spot) => Method::Pattern(blind_spot),
+            Ok(_) if timers > 0 && !blockers.has_cgroups => {
+                Method::Pattern(QuotaBlindSpot::NoCgroups)
+            }
+            Ok(_) => Method::Timers(timers),
         };
-        let timers = is_quota_timer.iter().filter(|&&is| is).count();
-        let mut throttles = Self { timers, ..Self::default() };
-        if timers == 0 || !blockers.has_cgroups {
-            throttles.blind_spot = (timers > 0).then_some(QuotaBlindSpot::NoCgroups);
-            return Ok(throttles);
-        }
-        let fit_all = |groups: &Groups<'_>| {
-            let (pairs, signs) = timers::shortlist(groups, timeline, &is_quota_timer, window)?;
-            let fit = |record: &periods::Record| {
-                Fit::new(groups.paths[record.pair.group], record, &blockers.machine.context, window)
-            };
-            let fits: Vec<_> =
-                periods::collect(groups, timeline, pairs)?.iter().filter_map(fit).collect();
-            Ok::<_, Error>((fits, signs))
+        let is_counted = timeline.counted_until_ns + FRESH_NS >= window.to_ns;
+        let mut throttles = Self { method, is_counted, ..Self::default() };
+        let search =
+            Search { blockers, timeline, window, is_quota_timer: named.unwrap_or_default() };
+        let has_subject = |entity: usize| subjects[entity].is_some();
+        let mut quotas = match method {
+            Method::Events => recorded::from_events(blockers, timeline, window),
+            Method::Timers(0) => Vec::new(),
+            _ => throttles.infer(&search, has_subject)?,
         };
-        let of_subjects = Groups::new(blockers, |entity, _| subjects[entity].is_some());
-        let (mut fits, signs) = fit_all(&of_subjects)?;
-        throttles.signs = of_subjects.paths.iter().map(|&path| path.into()).zip(signs).collect();
-        // An ancestor also seems to have a quota if another of its members has one.
-        let fitting: BTreeSet<_> = fits.iter().map(|fit| fit.finding.cgroup.as_str()).collect();
-        let with_members = Groups::new(blockers, |entity, path| {
-            subjects[entity].is_some() || ancestors(path).any(|above| fitting.contains(above))
-        });
-        if with_members.paths.len() > of_subjects.paths.len() {
-            (fits, _) = fit_all(&with_members)?;
-        }
-        owners(fits).into_iter().for_each(|fit| throttles.add(fit));
+        search.follow_counters(&mut quotas, has_subject, method)?;
+        quotas.into_iter().for_each(|quota| throttles.add(quota));
         throttles.changes.sort_by_key(|change| (change.time_ns, change.is_throttled));
         throttles.classify(blockers);
         Ok(throttles)
     }
 
-    fn add(&mut self, fit: Fit) {
+    fn infer(
+        &mut self,
+        search: &Search<'_>,
+        has_subject: impl Fn(usize) -> bool,
+    ) -> Result<Vec<Quota>> {
+        let (blockers, context) = (search.blockers, &search.blockers.machine.context);
+        let is_free = |path: &str| self.counted_ns(context, path) == Some(0);
+        let of_subjects = Groups::new(blockers, &has_subject, is_free);
+        let mut fits = self.fit(search, &of_subjects)?;
+        // An ancestor also seems to have a quota if another of its members has one.
+        let fitting: BTreeSet<_> = fits.iter().map(|fit| fit.finding.cgroup.as_str()).collect();
+        if blockers.has_cgroups && !fitting.is_empty() {
+            let is_member = |entity| blockers.quota_scopes(entity).any(|it| fitting.contains(it));
+            let is_free = |path: &str| self.counted_ns(context, path) == Some(0);
+            let all = Groups::new(blockers, |one| has_subject(one) || is_member(one), is_free);
+            if all.paths.len() > of_subjects.paths.len() {
+                fits = self.fit(search, &all)?;
+            }
+        }
+        Ok(fit::owners(fits))
+    }
+
+    /// The quotas that fit `groups`. It notes the doubts that are left.
+    fn fit(&mut self, search: &Search<'_>, groups: &Groups<'_>) -> Result<Vec<Fit>> {
+        let Search { blockers, timeline, window, .. } = *search;
+        let (context, name) =
+            (&blockers.machine.context, |group: usize| groups.paths[group].into());
+        let (pairs, firings) = if let Method::Timers(_) = self.method {
+            let (pairs, signs) =
+                timers::shortlist(groups, timeline, &search.is_quota_timer, window)?;
+            self.signs = (0..).map(name).zip(signs).collect();
+            (pairs, None)
+        } else {
+            let (mut pairs, mut firings, all) = (vec![], vec![], LongStalls::of(groups, timeline)?);
+            for (group, stalls) in all.of.iter().enumerate() {
+                let known_ns = context.quota(groups.paths[group]).flatten().map(|it| it.period_ns);
+                let start_ns = blockers.machine.start_ns.unwrap_or(0);
+                match grid::read(stalls, all.stalled_ns[group], known_ns, start_ns) {
+                    Reading::Quota(period_ns, refills) => {
+                        firings.extend(refills.into_iter().map(|ns| (ns, group as u32)));
+                        pairs.push(Pair { group, timers: vec![group as u32], period_ns });
+                    }
+                    Reading::Ambiguous(why) => _ = self.ambiguities.insert(name(group), why),
+                    Reading::NoQuota => {}
+                }
+            }
+            firings.sort_unstable();
+            (pairs, Some(firings))
+        };
+        let records = periods::collect(groups, timeline, pairs, firings.as_deref())?;
+        let fit = |record: &periods::Record| {
+            Fit::new(groups.paths[record.pair.group], record, firings.is_some(), context, window)
+        };
+        Ok(records.iter().filter_map(fit).collect())
+    }
+
+    fn add(&mut self, Quota { finding, stops }: Quota) {
         let quota = self.findings.len() as QuotaId;
-        for (cpu, from_ns, to_ns) in fit.stops.into_iter().filter(|(_, from, to)| from < to) {
+        for (cpu, from_ns, to_ns) in stops.into_iter().filter(|(_, from, to)| from < to) {
             let change =
                 |(time_ns, is_throttled)| ThrottleChange { time_ns, cpu, quota, is_throttled };
             self.changes.extend([(from_ns, true), (to_ns, false)].map(change));
         }
-        self.findings.push(fit.finding);
+        self.findings.push(finding);
     }
 
     fn classify(&mut self, blockers: &BlockerTable<'_>) {
         let quotas: BTreeMap<_, _> =
             self.findings.iter().map(|quota| &*quota.cgroup).zip(0..).collect();
         let mut classes = BTreeMap::from([(Vec::new(), 0)]);
-        for who in blockers.everyone() {
-            let above = ancestors(who.cgroup.unwrap_or("/")).rev();
+        for entity in (0..blockers.len()).filter(|_| !quotas.is_empty()) {
+            let above = blockers.quota_scopes(entity).rev();
             let over: Vec<_> = above.filter_map(|path| quotas.get(path).copied()).collect();
             let next = classes.len() as u32;
             self.class_of_entity.push(*classes.entry(over).or_insert(next));
         }
         self.classes = vec![Vec::new(); classes.len()];
         classes.into_iter().for_each(|(over, class)| self.classes[class as usize] = over);
+    }
+
+    /// For how long a quota of its own stopped the cgroup `path`, if the trace records that.
+    pub fn counted_ns(&self, context: &Context, path: &str) -> Option<u64> {
+        let is_current = self.is_counted || context.quota(path) == Some(None);
+        context.throttled_ns(path).filter(|&ns| is_current || ns > 0)
     }
 
     /// Entities of one class are under the same quotas.
@@ -138,63 +232,40 @@ impl Throttles {
     }
 }
 
-/// Keeps the best fit of each cgroup. Then, where the same stops fit both a cgroup and one above
-/// it, keeps the one that has the quota.
-fn owners(mut fits: Vec<Fit>) -> Vec<Fit> {
-    fits.sort_by(|a, b| {
-        a.finding.cgroup.cmp(&b.finding.cgroup).then(b.strength.total_cmp(&a.strength))
-    });
-    fits.dedup_by(|later, first| later.finding.cgroup == first.finding.cgroup);
-    // Ancestors sort first, so each is decided before its descendants are.
-    let mut kept = Vec::<Fit>::new();
-    let mut fits = fits.into_iter();
-    while let Some(fit) = fits.next() {
-        let is_rival = |above: &Fit, below: &Fit| {
-            is_within(&below.finding.cgroup, &above.finding.cgroup) && above.is_in_step_with(below)
+impl Search<'_> {
+    /// Replaces those of `quotas` that fall well short of `cpu.stat`, and adds those that are missing.
+    fn follow_counters(
+        &self,
+        quotas: &mut Vec<Quota>,
+        has_subject: impl Fn(usize) -> bool,
+        method: Method,
+    ) -> Result<()> {
+        let context = &self.blockers.machine.context;
+        let placed_ns = |quotas: &[Quota], path: &str| {
+            quotas.iter().find(|quota| quota.finding.cgroup == path).map(Quota::stopped_ns)
         };
-        if kept.iter().any(|above| is_rival(above, &fit)) {
-            continue;
+        let is_settled = |path: &str| match placed_ns(quotas, path) {
+            Some(_) if method == Method::Events => true,
+            ns => {
+                ns.unwrap_or(0) as f64
+                    >= MIN_PLACED * context.throttled_ns(path).unwrap_or(0) as f64
+            }
+        };
+        if !self.blockers.has_cgroups || self.timeline.counted_until_ns == 0 {
+            return Ok(());
         }
-        let mut below: Vec<_> =
-            fits.as_mut_slice().iter_mut().filter(|below| is_rival(&fit, below)).collect();
-        if below.iter().all(|below| fit.outranks_child(below)) {
-            kept.push(fit);
-        } else if below.iter().all(|below| fit.may_stop(below)) {
-            // Members that all stop at once may share a quota, or each have one of the same length.
-            for below in below.iter_mut().filter(|below| below.finding.basis == Basis::Inferred) {
-                below.finding.or_ancestor = Some(fit.finding.cgroup.clone());
+        let groups = Groups::new(self.blockers, has_subject, is_settled);
+        for (path, stalls) in groups.paths.iter().zip(LongStalls::of(&groups, self.timeline)?.of) {
+            let counted =
+                recorded::from_counters(path, &stalls, self.blockers, self.timeline, self.window);
+            let before_ns = placed_ns(quotas, path).unwrap_or(0) as f64;
+            if let Some(quota) =
+                counted.filter(|it| MIN_PLACED * it.stopped_ns() as f64 > before_ns)
+            {
+                quotas.retain(|quota| quota.finding.cgroup != *path);
+                quotas.push(quota);
             }
         }
+        Ok(())
     }
-    kept
-}
-
-/// Where a finding comes from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Basis {
-    /// The trace records it.
-    Measured,
-    /// It is worked out from a pattern in the trace.
-    Inferred,
-}
-
-/// A quota that ran out.
-#[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
-pub struct QuotaFinding {
-    /// The cgroup that has it.
-    pub cgroup: String,
-    /// A cgroup above that which may have it instead, where the trace cannot tell.
-    pub or_ancestor: Option<String>,
-    /// The CPU time that it allows in a period.
-    pub quota_ns: u64,
-    /// The period.
-    pub period_ns: u64,
-    /// In how many periods the cgroup ran or waited.
-    pub periods: u64,
-    /// In how many it was stopped.
-    pub throttled_periods: u64,
-    /// Whether `cpu.max` was recorded.
-    pub basis: Basis,
 }

@@ -92,13 +92,15 @@ impl<'a> Pattern<'a> {
 
 impl Rule {
     fn is_typical(self, period: &Period) -> bool {
-        period.stalls.iter().any(|stall| {
-            let is_long = length_class(stall.end_ns - stall.start_ns) >= Some(self.class);
-            let follows = is_long
-                && stall.end_ns - period.end_ns <= self.prompt_ns
-                && period.stopped_ns.is_some();
-            follows || period.is_surely_stopped(stall)
-        })
+        !period.is_cut
+            && period.stalls.iter().any(|stall| {
+                let is_long = length_class(stall.end_ns - stall.start_ns) >= Some(self.class);
+                let follows = is_long
+                    && !stall.is_released
+                    && stall.end_ns - period.end_ns <= self.prompt_ns
+                    && period.stopped_ns.is_some();
+                follows || period.is_surely_stopped(stall)
+            })
     }
 }
 
@@ -106,23 +108,26 @@ impl Rule {
 fn best_rule(record: &Record) -> Option<(f64, Rule)> {
     let mut rules = Vec::new();
     for (index, prompt_ns) in PROMPT_NS.into_iter().enumerate() {
-        // Ticks and timers can keep step, which makes a short delay likelier than it seems.
-        let odds = (prompt_ns + 3 * TICK_NS / 4) as f64 / record.pair.period_ns as f64;
         let (mut stalls, mut prompt) = (0.0, 0.0);
-        for (class, endings) in record.endings.iter().enumerate().rev().filter(|_| odds < 0.9) {
+        for (class, endings) in record.endings.iter().enumerate().rev() {
             (stalls, prompt) =
                 (stalls + endings.stalls as f64, prompt + endings.prompt[index] as f64);
-            let share = prompt / stalls;
-            if share >= MIN_SHARE.max((1.0 + odds) / 2.0) {
-                // Chernoff's bound on the tail of the binomial distribution.
-                let surprise = |p: f64, q: f64| if p > 0.0 { p * (p / q).ln() } else { 0.0 };
-                let chance =
-                    (-stalls * (surprise(share, odds) + surprise(1.0 - share, 1.0 - odds))).exp();
-                rules.push((chance, Rule { class, prompt_ns }));
-            }
+            let chance = chance_of(stalls, prompt / stalls, prompt_ns, record.pair.period_ns);
+            rules.extend(chance.map(|chance| (chance, Rule { class, prompt_ns })));
         }
     }
     rules.into_iter().min_by(|a, b| a.0.total_cmp(&b.0))
+}
+
+/// The chance that such a `share` of some `stalls` end within `window_ns` of one phase of a period
+/// by coincidence. `None` if they are too few of them to matter.
+pub(super) fn chance_of(stalls: f64, share: f64, window_ns: u64, period_ns: u64) -> Option<f64> {
+    // Ticks and timers can keep step, which makes a short delay likelier than it seems.
+    let odds = (window_ns + 3 * TICK_NS / 4) as f64 / period_ns as f64;
+    // Chernoff's bound on the tail of the binomial distribution.
+    let surprise = |p: f64, q: f64| if p > 0.0 { p * (p / q).ln() } else { 0.0 };
+    (odds < 0.9 && share >= MIN_SHARE.max((1.0 + odds) / 2.0))
+        .then(|| (-stalls * (surprise(share, odds) + surprise(1.0 - share, 1.0 - odds))).exp())
 }
 
 pub(super) fn median(values: impl Iterator<Item = u64>) -> u64 {

@@ -3,8 +3,9 @@
 use rustc_hash::FxHashMap;
 use tracemill_model::Result;
 
+use super::groups::Groups;
 use super::pattern::median;
-use super::stalls::{Groups, Stall, State, Watcher};
+use super::stalls::{self, Release, Stall, State, Watcher};
 use super::timers::Pair;
 use crate::sched::timeline::Timeline;
 
@@ -36,6 +37,8 @@ pub(super) struct Period {
     pub stalls: Vec<OpenStall>,
     /// How late its timer often fires. A guest whose host is busy is that late in all it does.
     pub lag_ns: u64,
+    /// Whether the trace ends it, and not a firing.
+    pub is_cut: bool,
 }
 
 impl Period {
@@ -44,7 +47,8 @@ impl Period {
         let idle_ns =
             stall.idle_since_ns.map_or(0, |since_ns| self.end_ns - since_ns.max(stall.start_ns));
         let prompt_ns = (idle_ns / 20).clamp(PROMPT_NS[0], PROMPT_NS[1]) + self.lag_ns;
-        idle_ns >= SURELY_STOPPED_NS + self.lag_ns
+        !self.is_cut
+            && idle_ns >= SURELY_STOPPED_NS + self.lag_ns
             && stall.end_ns - stall.refill_ns <= prompt_ns
             && stall.used_since_ns <= self.leftover_ns()
     }
@@ -79,6 +83,8 @@ pub(super) struct OpenStall {
     pub used_since_ns: u64,
     /// Since when the CPU had been idle, if it was.
     pub idle_since_ns: Option<u64>,
+    /// Whether a neighbour ended it by leaving the CPU, which is no sign of a refill.
+    pub is_released: bool,
 }
 
 /// How many stalls there were of some length, and how many of them ended promptly after a firing,
@@ -114,6 +120,7 @@ pub(super) fn collect(
     groups: &Groups<'_>,
     timeline: &Timeline,
     pairs: Vec<Pair>,
+    firings: Option<&[(u64, u32)]>,
 ) -> Result<Vec<Record>> {
     let mut collector = Collector {
         records: Vec::new(),
@@ -133,7 +140,7 @@ pub(super) fn collect(
         });
     }
     if !collector.records.is_empty() {
-        groups.follow(timeline, &mut collector)?;
+        stalls::follow(groups, timeline, firings, &mut collector)?;
     }
     collector.records.iter_mut().for_each(Record::measure_lag);
     Ok(collector.records)
@@ -143,10 +150,37 @@ impl Record {
     /// The lengths of its periods, but for those in which the timer paused.
     pub fn lengths_ns(&self) -> impl Iterator<Item = u64> {
         let (lengths, usual_ns) = (
-            self.periods.iter().map(|period| period.end_ns - period.start_ns),
+            self.periods.iter().filter(|it| !it.is_cut).map(|it| it.end_ns - it.start_ns),
             self.pair.period_ns,
         );
         lengths.filter(move |length_ns| length_ns.abs_diff(usual_ns) < usual_ns / 2)
+    }
+
+    fn end_period(&mut self, state: &State, is_cut: bool) {
+        let (group, end_ns) = (&state.groups[self.pair.group], state.now_ns);
+        let used_ns = group.used_ns(end_ns);
+        let (start_ns, used_before_ns) = self.latest.replace((end_ns, used_ns)).unwrap_or((0, 0));
+        let open = |stall: &Stall| OpenStall {
+            cpu: stall.cpu,
+            start_ns: stall.start_ns,
+            end_ns: u64::MAX,
+            refill_ns: end_ns,
+            used_since_ns: used_ns - stall.used_ns.max(used_before_ns),
+            idle_since_ns: state.cpus[stall.cpu as usize].idle_since_ns(),
+            is_released: false,
+        };
+        if !group.stalls.is_empty() || (used_ns > used_before_ns && !is_cut) {
+            self.periods.push(Period {
+                start_ns,
+                end_ns,
+                used_ns: used_ns - used_before_ns,
+                stopped_ns: (group.running == 0).then_some(group.changed_ns),
+                queued: group.queued,
+                stalls: group.stalls.iter().map(open).collect(),
+                lag_ns: 0,
+                is_cut,
+            });
+        }
     }
 
     fn measure_lag(&mut self) {
@@ -162,7 +196,7 @@ impl Watcher for Collector {
     fn fired(&mut self, state: &State, timer: u32) {
         for &index in self.by_timer.get(&timer).into_iter().flatten() {
             let record = &mut self.records[index];
-            let (group, end_ns) = (&state.groups[record.pair.group], state.now_ns);
+            let end_ns = state.now_ns;
             if record
                 .latest
                 .is_some_and(|(fired_ns, _)| end_ns - fired_ns < record.pair.period_ns / 2)
@@ -176,41 +210,26 @@ impl Watcher for Collector {
                 let stalls = period.into_iter().flat_map(|period| &mut period.stalls);
                 stalls
                     .filter(|open| {
-                        open.end_ns == u64::MAX && state.idle_since_ns[open.cpu as usize].is_some()
+                        open.end_ns == u64::MAX
+                            && state.cpus[open.cpu as usize].idle_since_ns().is_some()
                     })
                     .for_each(|open| open.refill_ns = end_ns);
                 continue;
             }
-            let used_ns = group.used_ns(end_ns);
-            let (start_ns, used_before_ns) =
-                record.latest.replace((end_ns, used_ns)).unwrap_or((0, 0));
-            let open = |stall: &Stall| OpenStall {
-                cpu: stall.cpu,
-                start_ns: stall.start_ns,
-                end_ns: u64::MAX,
-                refill_ns: end_ns,
-                used_since_ns: used_ns - stall.used_ns.max(used_before_ns),
-                idle_since_ns: state.idle_since_ns[stall.cpu as usize],
-            };
-            if used_ns > used_before_ns || !group.stalls.is_empty() {
-                let (stopped_ns, stalls) = (
-                    (group.running == 0).then_some(group.changed_ns),
-                    group.stalls.iter().map(open).collect(),
-                );
-                record.periods.push(Period {
-                    start_ns,
-                    end_ns,
-                    used_ns: used_ns - used_before_ns,
-                    stopped_ns,
-                    queued: group.queued,
-                    stalls,
-                    lag_ns: 0,
-                });
+            record.end_period(state, false);
+        }
+    }
+
+    fn ended(&mut self, state: &State) {
+        for record in &mut self.records {
+            let (latest, period_ns) = (record.latest, record.pair.period_ns);
+            if latest.is_some_and(|(fired_ns, _)| state.now_ns - fired_ns <= period_ns) {
+                record.end_period(state, true);
             }
         }
     }
 
-    fn resumed(&mut self, state: &State, group: usize, stall: Stall) {
+    fn resumed(&mut self, state: &State, group: usize, stall: Stall, release: Release) {
         for &index in &self.by_group[group] {
             let Record { periods, endings, latest, .. } = &mut self.records[index];
             let spanned =
@@ -218,8 +237,11 @@ impl Watcher for Collector {
             let same = spanned
                 .flat_map(|period| &mut period.stalls)
                 .filter(|open| (open.cpu, open.start_ns) == (stall.cpu, stall.start_ns));
-            same.for_each(|open| open.end_ns = state.now_ns);
-            if let Some(class) = length_class(state.now_ns - stall.start_ns) {
+            let is_released = release == Release::Neighbour;
+            same.for_each(|open| (open.end_ns, open.is_released) = (state.now_ns, is_released));
+            if let Some(class) = length_class(state.now_ns - stall.start_ns)
+                && !matches!(release, Release::Neighbour | Release::Cut)
+            {
                 let delay_ns = latest
                     .filter(|&(fired_ns, _)| fired_ns > stall.start_ns)
                     .map(|(fired_ns, _)| state.now_ns - fired_ns);

@@ -1,122 +1,139 @@
 //! Follows cgroups through the timeline: what they use, and when they are stalled.
 //!
 //! A cgroup is stalled on a CPU while it has threads queued there and none of its threads holds it.
+//! Real-time threads are under no quota, and do not count. Nor does a run that is preempted almost
+//! at once, since from Linux 6.18 a throttled thread runs on until it returns to user space.
 
-use std::collections::BTreeMap;
-
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 use tracemill_model::Result;
-use tracemill_model::filter::ancestors;
 
-use crate::sched::causes::blockers::BlockerTable;
-use crate::sched::timeline::replay::{Cpus, Queued, Transition};
-use crate::sched::timeline::{Current, Timeline};
+use super::groups::Groups;
+use crate::sched::timeline::replay::{Cpus, Exit, Queued, Transition};
+use crate::sched::timeline::{BRIEF_RUN_NS, Current, OnCpu, Timeline};
 
-/// The cgroups that may have a quota over a subject, each taken with its descendants.
-pub(super) struct Groups<'a> {
-    pub paths: Vec<&'a str>,
-    /// For each entity, the index in `lineages` of the groups that it is in.
-    over: Vec<u32>,
-    lineages: Vec<Vec<usize>>,
+/// Nearly every quota has this period.
+pub(super) const USUAL_PERIOD_NS: u64 = 100_000_000;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Stall {
+    pub cpu: u32,
+    pub start_ns: u64,
+    /// [`Group::used_ns`] at the start.
+    pub used_ns: u64,
+    /// Its CPU time in the one or two usual periods before.
+    pub recent_ns: u64,
 }
 
-impl<'a> Groups<'a> {
-    /// The cgroups of the entities that `is_wanted`, and their ancestors.
-    pub fn new(blockers: &BlockerTable<'a>, is_wanted: impl Fn(usize, &str) -> bool) -> Self {
-        let context = &blockers.machine.context;
-        let may_be_throttled = |path: &&str| {
-            let never = context.throttling(path).is_some_and(|(first, last)| {
-                first.periods < last.periods && first.throttled_periods == last.throttled_periods
-            });
-            let has_been = context
-                .throttling(path)
-                .is_some_and(|(first, last)| first.throttled_periods < last.throttled_periods);
-            *path != "/" && !never && (has_been || context.quota(path) != Some(None))
-        };
-        let wanted = blockers
-            .everyone()
-            .enumerate()
-            .filter_map(|(entity, who)| who.cgroup.filter(|path| is_wanted(entity, path)));
-        let wanted: FxHashSet<_> = wanted.collect();
-        let mut indices: BTreeMap<_, _> = wanted
-            .into_iter()
-            .flat_map(ancestors)
-            .filter(may_be_throttled)
-            .map(|path| (path, 0))
-            .collect();
-        indices.values_mut().enumerate().for_each(|(place, index)| *index = place);
-        let (mut lineages, mut known) = (Vec::new(), FxHashMap::default());
-        let over = |path: Option<&'a str>| {
-            *known.entry(path).or_insert_with(|| {
-                let above = path.into_iter().flat_map(ancestors);
-                lineages.push(above.filter_map(|above| indices.get(above).copied()).collect());
-                lineages.len() as u32 - 1
-            })
-        };
-        let over = blockers.everyone().map(|who| who.cgroup).map(over).collect();
-        Self { paths: indices.into_keys().collect(), over, lineages }
+/// What lets a stalled group go on.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Release {
+    /// The CPU was idle.
+    Idle,
+    /// This entity is made to give it up.
+    Preempted(u32),
+    /// A real-time thread leaves it, or another goes to sleep that had it for much of the stall.
+    Neighbour,
+    /// The trace ends.
+    Cut,
+    /// Any other way, such as a migration.
+    #[default]
+    Other,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Group {
+    /// On how many CPUs it is running.
+    pub running: u64,
+    /// How many of its threads are waiting.
+    pub queued: u32,
+    pub stalls: Vec<Stall>,
+    /// When it last began or ceased to run on a CPU, and its CPU time up to then.
+    pub changed_ns: u64,
+    used_ns: u64,
+    /// Its CPU time at two earlier moments, and when the later was.
+    marks_ns: [u64; 2],
+    marked_ns: u64,
+}
+
+impl Group {
+    /// Its CPU time from the start of the trace.
+    pub fn used_ns(&self, now_ns: u64) -> u64 {
+        self.used_ns.saturating_add(self.running.saturating_mul(now_ns - self.changed_ns))
     }
 
-    fn over(&self, entity: usize) -> &[usize] {
-        &self.lineages[self.over[entity] as usize]
+    fn mark(&mut self, now_ns: u64) {
+        if now_ns - self.marked_ns > USUAL_PERIOD_NS {
+            let has_rested = self.running == 0 && now_ns - self.changed_ns > USUAL_PERIOD_NS;
+            let before_ns = if has_rested { self.used_ns } else { self.marks_ns[1] };
+            (self.marks_ns, self.marked_ns) = ([before_ns, self.used_ns(now_ns)], now_ns);
+        }
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Cpu {
+    on_cpu: OnCpu,
+    since_ns: u64,
+    /// The start of its latest idle time of some length that has ended.
+    idled_ns: u64,
+    /// How its latest run of some length ended, and that length.
+    left: (Release, u64),
+    /// A thread whose run here is brief, and since when that has run.
+    brief: Option<(u32, u64)>,
+}
+
+impl Cpu {
+    pub fn idle_since_ns(&self) -> Option<u64> {
+        (self.on_cpu.current == Current::Idle).then_some(self.since_ns)
     }
 
-    /// Tells `watcher` of each stall's end and each timer's firing.
-    pub fn follow(&self, timeline: &Timeline, watcher: &mut impl Watcher) -> Result<()> {
-        let mut state = State {
-            now_ns: 0,
-            groups: vec![Group::default(); self.paths.len()],
-            idle_since_ns: vec![None; timeline.queues()],
-        };
-        let mut holders = vec![Current::Unknown; timeline.queues()];
-        let mut presence = FxHashMap::<(usize, u32), Presence>::default();
-        let mut update = |state: &mut State,
-                          watcher: &mut _,
-                          entity: u32,
-                          cpu: u32,
-                          change: fn(&mut Presence)| {
-            for &group in self.over(entity as usize) {
-                let presence = presence.entry((group, cpu)).or_default();
-                let before = *presence;
-                change(presence);
-                state.change(group, cpu, before, *presence, watcher);
-            }
-        };
-        timeline.replay(
-            Cpus::All,
-            |entity| !self.over(entity).is_empty(),
-            |time_ns, transition| {
-                state.now_ns = state.now_ns.max(time_ns);
-                match transition {
-                    Transition::Run { cpu, current } if holders[cpu as usize] != current => {
-                        // The newcomer first, so that a switch within a cgroup is no stall.
-                        if let Current::Thread(entity) = current {
-                            update(&mut state, watcher, entity, cpu, |here| here.running += 1);
-                        }
-                        if let Current::Thread(entity) =
-                            std::mem::replace(&mut holders[cpu as usize], current)
-                        {
-                            update(&mut state, watcher, entity, cpu, |here| here.running -= 1);
-                        }
-                        state.idle_since_ns[cpu as usize] =
-                            (current == Current::Idle).then_some(time_ns);
-                    }
-                    Transition::Enqueue(Queued { cpu, entity, .. })
-                        if cpu != timeline.nowhere() =>
-                    {
-                        update(&mut state, watcher, entity, cpu, |here| here.queued += 1)
-                    }
-                    Transition::Dequeue(Queued { cpu, entity, .. }, _)
-                        if cpu != timeline.nowhere() =>
-                    {
-                        update(&mut state, watcher, entity, cpu, |here| here.queued -= 1)
-                    }
-                    Transition::Timer(timer) => watcher.fired(&state, timer),
-                    _ => {}
-                }
-            },
-        )
+    /// When it last became idle for more than a moment.
+    pub fn idled_ns(&self, now_ns: u64) -> u64 {
+        self.idle_since_ns().filter(|ns| now_ns - ns >= BRIEF_RUN_NS).unwrap_or(self.idled_ns)
     }
+
+    /// The thread that it runs, if a quota can apply to that.
+    fn fair_thread(&self) -> Option<u32> {
+        self.on_cpu.current.thread().filter(|_| !self.on_cpu.prio.is_realtime())
+    }
+
+    fn run(&mut self, next: OnCpu, now_ns: u64) {
+        let length_ns = now_ns - self.since_ns;
+        let release = match self.on_cpu.current {
+            Current::Idle => Release::Idle,
+            Current::Unknown => Release::Other,
+            Current::Thread(entity) if next.has_preempted => Release::Preempted(entity),
+            Current::Thread(_) => Release::Neighbour,
+        };
+        if length_ns >= BRIEF_RUN_NS || release == Release::Idle {
+            self.left = match self.on_cpu.prio.is_realtime() {
+                true => (Release::Neighbour, u64::MAX),
+                false => (release, length_ns),
+            };
+        }
+        self.idled_ns = self.idled_ns(now_ns);
+        (self.on_cpu, self.since_ns) = (next, now_ns);
+    }
+}
+
+pub(super) struct State {
+    pub now_ns: u64,
+    pub groups: Vec<Group>,
+    pub cpus: Vec<Cpu>,
+}
+
+#[allow(unused_variables)]
+pub(super) trait Watcher {
+    fn fired(&mut self, state: &State, timer: u32) {}
+
+    /// `entity` gets `cpu`.
+    fn runs(&mut self, state: &State, cpu: u32, entity: u32) {}
+
+    /// A stall of `group` ends now.
+    fn resumed(&mut self, state: &State, group: usize, stall: Stall, release: Release);
+
+    /// The trace ends. The stalls that it cuts off are told of after this.
+    fn ended(&mut self, state: &State) {}
 }
 
 #[derive(Clone, Copy, Default)]
@@ -131,70 +148,157 @@ impl Presence {
     }
 }
 
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Stall {
-    pub cpu: u32,
-    pub start_ns: u64,
-    /// [`Group::used_ns`] at the start.
-    pub used_ns: u64,
+struct Follower<'a, W> {
+    groups: &'a Groups<'a>,
+    state: State,
+    presence: FxHashMap<(usize, u32), Presence>,
+    /// The thread whose wait the next run ends, and its queue.
+    entering: Option<(u32, u32)>,
+    watcher: &'a mut W,
 }
 
-#[derive(Clone, Default)]
-pub(super) struct Group {
-    /// On how many CPUs it is running.
-    pub running: u64,
-    /// How many of its threads are waiting.
-    pub queued: u32,
-    pub stalls: Vec<Stall>,
-    /// When it last began or ceased to run on a CPU, and its CPU time up to then.
-    pub changed_ns: u64,
-    used_ns: u64,
-}
-
-impl Group {
-    /// Its CPU time from the start of the trace.
-    pub fn used_ns(&self, now_ns: u64) -> u64 {
-        self.used_ns.saturating_add(self.running.saturating_mul(now_ns - self.changed_ns))
-    }
-}
-
-pub(super) struct State {
-    pub now_ns: u64,
-    pub groups: Vec<Group>,
-    /// For each CPU that is idle, since when.
-    pub idle_since_ns: Vec<Option<u64>>,
-}
-
-impl State {
-    fn change(
-        &mut self,
-        index: usize,
-        cpu: u32,
-        before: Presence,
-        after: Presence,
-        watcher: &mut impl Watcher,
-    ) {
-        let (group, now_ns) = (&mut self.groups[index], self.now_ns);
-        let used_ns = group.used_ns(now_ns);
-        group.queued = group.queued + after.queued - before.queued;
-        if (before.running > 0) != (after.running > 0) {
-            group.running = if after.running > 0 { group.running + 1 } else { group.running - 1 };
-            (group.used_ns, group.changed_ns) = (used_ns, now_ns);
+/// Tells `watcher` what happens to `groups`. `firings`, which are times and timers in order, take
+/// the place of the trace's own timers if they are given.
+pub(super) fn follow(
+    groups: &Groups<'_>,
+    timeline: &Timeline,
+    mut firings: Option<&[(u64, u32)]>,
+    watcher: &mut impl Watcher,
+) -> Result<()> {
+    let state = State {
+        now_ns: 0,
+        groups: vec![Group::default(); groups.paths.len()],
+        cpus: vec![Cpu::default(); timeline.queues()],
+    };
+    let mut it =
+        Follower { groups, state, presence: FxHashMap::default(), entering: None, watcher };
+    let counts = |queued: Queued| queued.cpu != timeline.nowhere() && !queued.prio.is_realtime();
+    let is_followed = |entity| !groups.over(entity).is_empty();
+    timeline.replay(
+        Cpus::All,
+        is_followed,
+        #[inline(always)]
+        |time_ns, transition| {
+            while let Some([(fired_ns, timer), later @ ..]) = firings
+                && *fired_ns <= time_ns
+            {
+                (it.state.now_ns, firings) = (it.state.now_ns.max(*fired_ns), Some(later));
+                it.watcher.fired(&it.state, *timer);
+            }
+            it.state.now_ns = it.state.now_ns.max(time_ns);
+            match transition {
+                Transition::Run { cpu, on_cpu } => {
+                    it.run(cpu, on_cpu);
+                    if let Some((entity, cpu)) = it.entering.take() {
+                        it.update(entity, cpu, false, |presence| presence.queued -= 1);
+                    }
+                }
+                Transition::Enqueue(queued) if counts(queued) => it.enqueue(queued),
+                Transition::Dequeue(queued, exit) if counts(queued) => it.dequeue(queued, exit),
+                Transition::Timer(timer) if firings.is_none() => it.watcher.fired(&it.state, timer),
+                _ => {}
+            }
+        },
+    )?;
+    it.state.now_ns = it.state.now_ns.max(timeline.end_ns);
+    it.watcher.ended(&it.state);
+    for (index, group) in it.state.groups.iter().enumerate() {
+        for &stall in &group.stalls {
+            it.watcher.resumed(&it.state, index, stall, Release::Cut);
         }
-        if after.is_stalled() && !before.is_stalled() {
-            group.stalls.push(Stall { cpu, start_ns: now_ns, used_ns });
-        } else if before.is_stalled()
-            && !after.is_stalled()
-            && let Some(place) = group.stalls.iter().position(|stall| stall.cpu == cpu)
-        {
-            let stall = group.stalls.swap_remove(place);
-            watcher.resumed(self, index, stall);
-        }
     }
+    Ok(())
 }
 
-pub(super) trait Watcher {
-    fn fired(&mut self, state: &State, timer: u32);
-    /// A stall of `group` ends now.
-    fn resumed(&mut self, state: &State, group: usize, stall: Stall);
+impl<W: Watcher> Follower<'_, W> {
+    #[inline(always)]
+    fn run(&mut self, cpu: u32, next: OnCpu) {
+        let here = &mut self.state.cpus[cpu as usize];
+        if let Some((entity, _)) = here.brief {
+            if next.current == Current::Thread(entity) {
+                return;
+            }
+            // The wait that followed its run is not certain.
+            here.brief = None;
+            self.update(entity, cpu, false, |presence| presence.queued -= 1);
+        }
+        let here = &mut self.state.cpus[cpu as usize];
+        if here.on_cpu.current == next.current {
+            return;
+        }
+        let before = here.fair_thread();
+        here.run(next, self.state.now_ns);
+        // The newcomer first, so that a switch within a cgroup is no stall.
+        if let Some(entity) = here.fair_thread() {
+            self.watcher.runs(&self.state, cpu, entity);
+            self.update(entity, cpu, true, |presence| presence.running += 1);
+        }
+        if let Some(entity) = before {
+            self.update(entity, cpu, false, |presence| presence.running -= 1);
+        }
+    }
+
+    #[inline(always)]
+    fn enqueue(&mut self, Queued { entity, cpu, .. }: Queued) {
+        let here = &mut self.state.cpus[cpu as usize];
+        let Some((_, since_ns)) = here.brief.take_if(|(brief, _)| *brief == entity) else {
+            return self.update(entity, cpu, false, |presence| presence.queued += 1);
+        };
+        let holders =
+            here.fair_thread().map_or(&[][..], |holder| self.groups.over(holder as usize));
+        for group in self.groups.over(entity as usize).iter().filter(|it| !holders.contains(it)) {
+            self.state.groups[*group].used_ns += self.state.now_ns - since_ns;
+        }
+    }
+
+    #[inline(always)]
+    fn dequeue(&mut self, Queued { entity, cpu, runs_briefly, .. }: Queued, exit: Exit) {
+        let here = &mut self.state.cpus[cpu as usize];
+        match exit {
+            Exit::Ran if runs_briefly && here.brief.is_none() => {
+                here.brief = Some((entity, self.state.now_ns))
+            }
+            // It stays queued until its run is told of, which comes next.
+            Exit::Ran => self.entering = Some((entity, cpu)),
+            Exit::Migrated => self.update(entity, cpu, false, |presence| presence.queued -= 1),
+            Exit::Cut => {}
+        }
+    }
+
+    /// Changes the presence on `cpu` of the groups of `entity`, which `gets_cpu` or not.
+    #[inline(always)]
+    fn update(&mut self, entity: u32, cpu: u32, gets_cpu: bool, change: impl Fn(&mut Presence)) {
+        for &index in self.groups.over(entity as usize) {
+            let presence = self.presence.entry((index, cpu)).or_default();
+            let before = *presence;
+            change(presence);
+            let (after, now_ns) = (*presence, self.state.now_ns);
+            let group = &mut self.state.groups[index];
+            group.mark(now_ns);
+            let used_ns = group.used_ns(now_ns);
+            group.queued = group.queued + after.queued - before.queued;
+            if (before.running > 0) != (after.running > 0) {
+                group.running =
+                    if after.running > 0 { group.running + 1 } else { group.running - 1 };
+                (group.used_ns, group.changed_ns) = (used_ns, now_ns);
+            }
+            if after.is_stalled() && !before.is_stalled() {
+                let recent_ns = used_ns - group.marks_ns[0];
+                group.stalls.push(Stall { cpu, start_ns: now_ns, used_ns, recent_ns });
+            } else if before.is_stalled()
+                && !after.is_stalled()
+                && let Some(place) = group.stalls.iter().position(|stall| stall.cpu == cpu)
+            {
+                let stall = group.stalls.swap_remove(place);
+                let release = match self.state.cpus[cpu as usize].left {
+                    (Release::Neighbour, ran_ns) if ran_ns < (now_ns - stall.start_ns) / 4 => {
+                        Release::Other
+                    }
+                    (release, _) if gets_cpu => release,
+                    _ => Release::Other,
+                };
+                self.watcher.resumed(&self.state, index, stall, release);
+            }
+        }
+    }
 }

@@ -6,8 +6,9 @@ use rustc_hash::FxHashMap;
 use tracemill_model::filter::Window;
 use tracemill_model::{Result, Symbols};
 
+use super::groups::Groups;
 use super::periods::PROMPT_NS;
-use super::stalls::{Groups, Stall, State, Watcher};
+use super::stalls::{self, Release, Stall, State, Watcher};
 use crate::sched::state::tracker::Machine;
 use crate::sched::timeline::Timeline;
 
@@ -28,7 +29,7 @@ const TIMERS_FOR_A_GROUP: usize = 4;
 const MAX_PAIRS: usize = 2048;
 const GAPS_KEPT: usize = 31;
 
-/// Why throttling cannot be seen in a trace.
+/// Why no timer shows when a quota is refilled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum QuotaBlindSpot {
     NoTimers,
@@ -132,9 +133,12 @@ impl Watcher for Votes<'_> {
         }
     }
 
-    fn resumed(&mut self, state: &State, group: usize, stall: Stall) {
+    fn resumed(&mut self, state: &State, group: usize, stall: Stall, release: Release) {
         let stalled_ns = self.window.overlap(stall.start_ns, state.now_ns) as f64;
         self.stalled_ns[group] += stalled_ns;
+        if matches!(release, Release::Neighbour | Release::Cut) {
+            return;
+        }
         let since_ns = stall.start_ns.max(state.now_ns.saturating_sub(RECENT.1));
         for &(fired_ns, timer) in
             self.recent.iter().take_while(|&&(fired_ns, _)| fired_ns > since_ns)
@@ -165,7 +169,7 @@ pub(super) fn shortlist(
         gaps,
         scores: vec![FxHashMap::default(); groups.paths.len()],
     };
-    groups.follow(timeline, &mut votes)?;
+    stalls::follow(groups, timeline, None, &mut votes)?;
     votes.gaps.values_mut().for_each(|(_, gaps)| gaps.sort_unstable());
     // A timer pauses while its cgroup is idle, so the longer gaps are not periods.
     let period = |timer| votes.gaps[&timer].1.get(votes.gaps[&timer].1.len() / 3).copied();

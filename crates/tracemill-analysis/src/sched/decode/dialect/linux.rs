@@ -33,6 +33,7 @@ const LTTNG: Vocabulary = Vocabulary {
                 ("irq", after("irq_").filter(|rest| rest.starts_with("softirq")).unwrap_or(name))
             }
             "softirq" => ("irq", name),
+            "tracemill" => ("tracemill", after("tracemill_")?),
             "timer" | "hrtimer" => ("timer", after("timer_").unwrap_or(name)),
             _ => ("irq_vectors", after("x86_irq_vectors_")?),
         })
@@ -147,6 +148,11 @@ fn tracepoint(
         ("timer", "hrtimer_expire_entry") => {
             EventDecoder::Timer { timer: field("hrtimer")?, function: field("function")? }
         }
+        ("tracemill", "throttle" | "unthrottle") => EventDecoder::Throttle {
+            cgroup: field("cgroup_id")?,
+            cpu: field("rq_cpu")?,
+            is_throttled: name == "throttle",
+        },
         ("irq", "irq_handler_entry" | "irq_handler_exit" | "softirq_entry" | "softirq_exit")
         | ("irq_vectors" | "ipi", _) => {
             // An entry whose exit is not recorded would never end.

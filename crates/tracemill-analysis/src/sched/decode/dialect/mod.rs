@@ -170,6 +170,12 @@ pub(crate) enum EventDecoder {
         timer: PayloadInt,
         function: PayloadInt,
     },
+    /// A quota stops a cgroup on a CPU, or lets it go on.
+    Throttle {
+        cgroup: PayloadInt,
+        cpu: PayloadInt,
+        is_throttled: bool,
+    },
 }
 
 /// What a producer's traces cannot show.

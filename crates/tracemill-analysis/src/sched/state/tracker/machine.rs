@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use tracemill_model::filter::Identity;
-use tracemill_model::{Context, IdMap, Update, until_nul};
+use tracemill_model::{Context, IdMap, Policy, SchedParams, Update, until_nul};
 
 use super::thread::{Process, Thread, ThreadId};
-use crate::sched::decode::event::State;
+use crate::sched::decode::event::{Prio, State};
 use crate::sched::decode::tables::{Place, SharedTables, Tables, TaskId, TaskInfo, shared_name};
 
 /// An exiting thread can sleep and be woken after the kernel has begun to show it as dead. But a
@@ -346,6 +346,25 @@ impl Machine {
         let full_name = self.full_names.get(&id).map(|name| &**name);
         let name = full_name.or_else(|| thread.name()).or_else(|| noted()?.name.as_deref());
         Identity { tid: Some(thread.tid), pid, name, cgroup: self.cgroup_path(thread.cgroup) }
+    }
+
+    /// A thread's policy and affinity, if the recorder noted them.
+    pub fn sched_params(&self, id: ThreadId) -> Option<&SchedParams> {
+        let tid = self[id].tid;
+        (self.namespace.is_none() && self.owner(tid) == Some(id)).then_some(())?;
+        self.context.task(tid)?.sched.as_ref()
+    }
+
+    /// A thread's latest priority: by its events, or else by what the recorder noted.
+    pub fn prio(&self, id: ThreadId) -> Option<Prio> {
+        self[id].prio.or_else(|| {
+            let params = self.sched_params(id)?;
+            Prio::new(match params.policy {
+                Policy::Deadline => -1,
+                Policy::Fifo | Policy::RoundRobin => 99 - i32::from(params.rt_priority),
+                _ => 120 + i32::from(params.nice),
+            })
+        })
     }
 
     /// A number that changes whenever [`Machine::identity`] may give something else for `id`.

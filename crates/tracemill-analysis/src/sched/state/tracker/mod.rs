@@ -100,6 +100,10 @@ impl Tracker {
             EventKind::InterruptEntry(source) => self.enter_interrupt(cpu, source, observer),
             EventKind::InterruptExit => self.exit_interrupt(cpu, observer),
             EventKind::Timer(timer) => observer.timer(&self.machine, cpu, timer),
+            EventKind::Throttle { cgroup: [low, high], cpu, is_throttled } => {
+                let cgroup = u64::from(high) << 32 | u64::from(low);
+                observer.throttled(&self.machine, cpu.into(), cgroup, is_throttled)
+            }
         }
     }
 

@@ -97,6 +97,9 @@ pub trait Observer {
     /// The kernel timer with this index in the tables fires.
     fn timer(&mut self, machine: &Machine, cpu: u32, timer: u32) {}
 
+    /// A quota, its own or an ancestor's, stops the cgroup with this id on `cpu`, or lets it go on.
+    fn throttled(&mut self, machine: &Machine, cpu: u32, cgroup: u64, is_throttled: bool) {}
+
     /// The context has taken in an update.
     fn updated(&mut self, machine: &Machine, update: &Update) {}
 

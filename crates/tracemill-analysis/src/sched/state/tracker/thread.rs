@@ -126,6 +126,11 @@ impl Thread {
             && !self.was_enqueued()
     }
 
+    /// Whether it is new, and no enqueue or migration has told on which CPU it waits.
+    pub fn is_unplaced_child(&self) -> bool {
+        self.state == State::New && self.is_on_former_cpu()
+    }
+
     /// When it ended, if it has.
     pub fn ended_ns(&self) -> Option<u64> {
         (self.state == State::Dead).then_some(self.since_ns)
