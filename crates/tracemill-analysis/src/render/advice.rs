@@ -51,14 +51,14 @@ impl fmt::Display for Advice<'_> {
                 };
                 format!("raise or remove the CPU limit of {whose}{}", now.unwrap_or_default())
             }
-            Self::LimitNeighbour(target) => format!("limit or move {target}"),
-            Self::MoveRealtime(target) => format!("move {target} to other CPUs or to a normal policy (no weight or nice value holds against it)"),
+            Self::LimitNeighbour(targets) => format!("limit or move {}", list(targets)),
+            Self::MoveRealtime(targets) => format!("move {} to other CPUs or to a normal policy (no weight or nice value holds against a real-time thread)", list(targets)),
             Self::SpreadLoad => "spread the load of its overcommitted CPUs".into(),
             Self::RaiseWeight(path) => format!("give {} more weight (cpu.weight, or its CPU request)", cgroup(path)),
             Self::RaiseUnknownWeight(subject) => format!("give {} more weight (cpu.weight if it has its own cgroup, else nice)", printable(subject)),
             Self::RaisePriority(subject) => format!("give {} a higher priority (nice)", printable(subject)),
-            Self::LowerNice(subject, nice) => format!("lower the nice value of {} from {nice}", printable(subject)),
-            Self::ChangePolicy(subject) => format!("take {} out of SCHED_IDLE (chrt --other, or cpu.idle for a cgroup)", cgroup(subject)),
+            Self::LowerNice(target, nice) => format!("lower the nice value of {target} from {nice}"),
+            Self::ChangePolicy(target) => format!("take {target} out of SCHED_IDLE (chrt --other, or cpu.idle for a cgroup)"),
             Self::WidenAffinity(Some(path)) => format!("add the idle CPUs to the cpuset of {}", cgroup(path)),
             Self::WidenAffinity(None) => "let it run on the idle CPUs too (taskset)".into(),
             Self::AddCpus => "give it more CPUs, or run fewer of its threads at once".into(),
@@ -90,8 +90,14 @@ impl fmt::Display for Advice<'_> {
 impl fmt::Display for Target<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&match self {
-            Self::Threads(names) => names.iter().map(|it| name(it)).collect::<Vec<_>>().join(", "),
-            Self::Culprit(by) => cgroup(by),
+            Self::Thread(thread) => name(thread),
+            Self::Group(by) => cgroup(by),
         })
     }
+}
+
+fn list(targets: &[Target<'_>]) -> String {
+    let mut names: Vec<_> = targets.iter().map(Target::to_string).collect();
+    let last = names.pop().unwrap_or_default();
+    if names.is_empty() { last } else { format!("{} and {last}", names.join(", ")) }
 }

@@ -20,7 +20,9 @@ impl fmt::Display for NoVerdict<'_> {
             Self::NoWaits(reason) => return write!(f, "Waits cannot be measured: {reason}"),
             Self::Quota(held, doubt) => {
                 let other = match (held.0.cause, held.0.culprit()) {
-                    (Cause::Neighbour, Some(culprit)) => format!("{culprit} kept it off its CPU"),
+                    (Cause::Neighbour | Cause::Realtime, Some(culprit)) => {
+                        format!("{culprit} kept it off its CPU")
+                    }
                     (Cause::Idle, _) => "an idle CPU was slow to run it".into(),
                     _ => "it waited behind its own threads".into(),
                 };

@@ -12,6 +12,11 @@ fn cpus(set: &CpuSet) -> String {
     format!("CPU{} {set}", if set.len() == 1 { "" } else { "s" })
 }
 
+/// The victim, or one of its threads.
+fn its(thread: Option<&[u8]>) -> String {
+    thread.map_or("it".into(), |thread| format!("its thread {}", name(thread)))
+}
+
 /// A kernel priority as `chrt` shows it.
 fn realtime(prio: i16) -> String {
     match prio {
@@ -58,12 +63,14 @@ impl fmt::Display for Evidence<'_> {
                 });
                 format!("it is {}{}", realtime(prio), limit.unwrap_or_default())
             }
-            Self::Policy(Policy::Idle) => {
-                "it is SCHED_IDLE, so nearly any other thread runs first".into()
+            Self::Policy(thread, Policy::Idle) => {
+                format!("{} is SCHED_IDLE, so nearly any other thread runs first", its(thread))
             }
-            Self::Policy(_) => "it is SCHED_BATCH, so it preempts nobody when it wakes".into(),
-            Self::Nice(own, holder, other) => {
-                format!("it runs at nice {own}, and {} at {other}", name(holder))
+            Self::Policy(thread, _) => {
+                format!("{} is SCHED_BATCH, so it preempts nobody when it wakes", its(thread))
+            }
+            Self::Nice(thread, own, holder, other) => {
+                format!("{} runs at nice {own}, and {} at {other}", its(thread), name(holder))
             }
             Self::Weights([(own, weight), (other, others)]) => {
                 format!(
@@ -79,9 +86,7 @@ impl fmt::Display for Evidence<'_> {
                 format!("it is pinned to {} by the cpuset of {}", cpus(set), cgroup(path))
             }
             Self::Pinned(thread, set, None) => {
-                let who =
-                    thread.map_or("it".into(), |thread| format!("its thread {}", name(thread)));
-                format!("{who} is pinned to {}", cpus(set))
+                format!("{} is pinned to {}", its(thread), cpus(set))
             }
             Self::IdleElsewhere(share, ref only) => {
                 let only =

@@ -159,7 +159,7 @@ impl fmt::Display for SmallWaits {
 impl Victim {
     /// For the worst victim on a machine where nobody waited long: how long that one did.
     pub fn waited_most(&self) -> Option<String> {
-        let waits = self.verdict.as_ref()?.small_waits?;
+        let waits = self.verdict.as_ref()?.small_waits.filter(|waits| waits.ns > 0)?;
         Some(format!("{} waited most: {waits}.", printable(&self.subject)))
     }
 }

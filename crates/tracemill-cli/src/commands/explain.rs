@@ -59,8 +59,8 @@ impl Page<'_> {
         };
         match &report.victim.verdict {
             Some(verdict) if verdict.cause == Cause::None => {
-                let most = report.victim.waited_most().unwrap_or_default();
-                writeln!(out, "{headline}\n{coverage}\n\n{most}")?;
+                let most = report.victim.waited_most().map(|most| format!("\n\n{most}"));
+                writeln!(out, "{headline}\n{coverage}{}", most.unwrap_or_default())?;
                 return explain::comparison(&report.victim)
                     .map_or(Ok(()), |line| writeln!(out, "{line}"));
             }

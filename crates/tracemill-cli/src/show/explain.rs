@@ -117,6 +117,7 @@ impl Wording<'_> {
         let Question { traces, kallsyms, selection, baseline, .. } = self.question;
         let subject = match (&victim.group.cgroup, victim.group.name.as_deref(), victim.group.pid) {
             (Some(cgroup), ..) if cgroup != "/" => option("--cgroup", short_argument(cgroup)),
+            (_, None, _) if let Some(tid) = victim.group.tid => option("--tid", &tid.to_string()),
             (_, None, Some(pid)) => option("--pid", &pid.to_string()),
             (_, name, _) => option("--name", name.unwrap_or("*")),
         };

@@ -124,11 +124,11 @@ impl Kernel<'_> {
             };
             let address = 0xffff_8880_0000_0000 + 0x1000 * group as u64;
             if period_timer_ns <= self.now_ns {
-                self.event(timer_cpu).hrtimer_expire(address, PERIOD_TIMER);
+                self.fire(timer_cpu, address, PERIOD_TIMER);
                 self.refill(group);
             }
             if slack_timer_ns <= self.now_ns {
-                self.event(timer_cpu).hrtimer_expire(address + 0x40, SLACK_TIMER);
+                self.fire(timer_cpu, address + 0x40, SLACK_TIMER);
                 self.bandwidth(group).slack_timer_ns = NEVER;
                 if self.bandwidth(group).pool_ns > SLICE_NS {
                     self.distribute(group);

@@ -4,7 +4,7 @@ use super::bandwidth::Bandwidth;
 use super::fair::{Entity, GroupQueue};
 use super::{CpuStat, Host, Load, MS, Policy, TaskTimes, Truth};
 use crate::simulator::random::Random;
-use crate::{Moment, Recording, State};
+use crate::{Moment, Recording, State, Tracepoint};
 
 /// Far enough from 0, which perf takes to mean that a record has no time.
 const START_NS: u64 = 1_000 * MS;
@@ -68,8 +68,11 @@ impl<'a> Kernel<'a> {
         }
         let mut threads = Vec::new();
         for (index, task) in host.tasks.iter().enumerate() {
-            let name = format!("task-{index}");
-            recording.thread(tid(Some(index)), &name).cgroup(&task.cgroup).prio(task.policy.prio());
+            // Each cgroup runs one process, and another program than the rest.
+            let first = host.tasks.iter().position(|other| other.cgroup == task.cgroup);
+            let name = format!("app{}x-{index}", first.unwrap_or(0));
+            let thread = recording.thread(tid(Some(index)), &name).pid(tid(first));
+            thread.cgroup(&task.cgroup).prio(task.policy.prio());
             let mut groups = Vec::new();
             if let Policy::Nice(_) = task.policy {
                 groups.extend(std::iter::successors(place(&task.cgroup), parent));
@@ -134,7 +137,11 @@ impl<'a> Kernel<'a> {
     /// Writes a tick of each CPU, which shows that it is recorded, and reads `cpu.stat`.
     fn mark_edge(&mut self) {
         for cpu in 0..self.cpus.len() {
-            self.event(cpu).hrtimer_expire(0x1000 + cpu as u64, TICK_TIMER);
+            let running = tid(self.cpus[cpu].curr);
+            match self.recording.declares(Tracepoint::StatRuntime) {
+                true => _ = self.event(cpu).stat_runtime(running, 0),
+                false => self.fire(cpu, 0x1000 + cpu as u64, TICK_TIMER),
+            }
         }
         if self.host.has_cpu_stat {
             for (cgroup, stat) in self.host.cgroups.iter().zip(&self.truth.cgroups) {
@@ -142,6 +149,14 @@ impl<'a> Kernel<'a> {
                 self.recording.note(self.now_ns, words, &cgroup.path);
             }
             self.recording.note(self.now_ns, [COUNTERS_READ, 0, 0, 0], "");
+        }
+    }
+
+    pub fn fire(&mut self, cpu: usize, timer: u64, function: u64) {
+        let is_recorded = self.recording.declares(Tracepoint::HrtimerExpire);
+        let moment = self.event(cpu);
+        if is_recorded {
+            moment.hrtimer_expire(timer, function);
         }
     }
 

@@ -18,6 +18,7 @@ mod order;
 mod overwrite;
 mod partial;
 mod pid_filter;
+mod plain_quotas;
 mod quotas;
 mod reader;
 mod removal;

@@ -23,6 +23,11 @@ const MAX_NAMES: usize = 3;
 /// A cause, and the index in [`BlockerTable::culprits`] of its culprit.
 pub(crate) type Blame = (Cause, Option<u32>);
 
+/// What stands for a thread that the trace does not name.
+pub(crate) fn unnamed(tid: Option<u32>) -> String {
+    tid.map_or("(unknown)".into(), |tid| format!("thread {tid}"))
+}
+
 /// A value for each blocker.
 pub(crate) struct ByBlocker<V> {
     threads: Vec<V>,
@@ -57,22 +62,22 @@ impl<'a> BlockerTable<'a> {
         let all = || entities.iter().map(|entity| identity(machine, entity.key));
         let has_cgroups = all().any(|who| who.cgroup.is_some_and(|path| path != "/"));
         let (mut culprits, mut indices) = (Vec::new(), FxHashMap::default());
-        let mut index = |name| {
+        let mut index = |name: Result<&'a [u8], Option<u32>>| {
             *indices.entry(name).or_insert_with(|| {
-                culprits.push(text(name));
+                culprits.push(name.map_or_else(unnamed, text));
                 culprits.len() as u32 - 1
             })
         };
         let culprit = |who: Identity<'a>| {
             let process = || who.pid.and_then(|pid| machine.process_name(pid)).or(who.name);
             let cgroup = who.cgroup.filter(|_| has_cgroups).map(str::as_bytes);
-            index(cgroup.or_else(process).unwrap_or(b"(unknown)"))
+            index(cgroup.or_else(process).ok_or(who.tid))
         };
         let threads: Vec<_> = all().map(culprit).collect();
         let realtime = builder.timeline.realtime.iter();
         let realtime = realtime.map(|&entity| (entity, threads[entity as usize])).collect();
         let interrupts =
-            machine.tables.interrupts.iter().map(|name| index(name.as_bytes())).collect();
+            machine.tables.interrupts.iter().map(|name| index(Ok(name.as_bytes()))).collect();
         let (quotas, rt_limit, idle, unknown) = Default::default();
         let by = ByBlocker { threads, interrupts, quotas, realtime, rt_limit, idle, unknown };
         Self { machine, info, entities, has_cgroups, culprits, by }

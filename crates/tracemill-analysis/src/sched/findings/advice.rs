@@ -4,7 +4,7 @@
 use tracemill_model::Policy;
 use tracemill_model::filter::is_within;
 
-use super::case::{Case, Holder};
+use super::case::{Case, Holder, Thread};
 use super::evidence::{MIN_NICE_GAP, MIN_STEAL};
 use super::finding::{Activity, Advice, Culprits, Evidence, MainCause, Target};
 use crate::sched::causes::cause::{Cause, Share};
@@ -14,7 +14,7 @@ use crate::sched::state::absence::Need;
 
 /// A second cause is worth a mention from this share on.
 const NOTABLE: f64 = 0.15;
-const MAX_TARGETS: usize = 3;
+const MAX_TARGETS: usize = 4;
 /// More weight does little for a cgroup that has this many times its neighbour's.
 const AMPLE_WEIGHT: u32 = 10;
 /// The softirqs that run where a device interrupts. The others are the kernel's own housekeeping.
@@ -60,7 +60,13 @@ impl<'a> Case<'a> {
                 self.widen_affinity(),
             ),
             Cause::RtThrottled => (Advice::RaiseRtLimit { is_deadline: main.is_deadline }, None),
-            Cause::Own => (self.widen_affinity().unwrap_or(Advice::AddCpus), None),
+            Cause::Own => {
+                let more = self.widen_affinity().unwrap_or(Advice::AddCpus);
+                match self.favour(share) {
+                    Some((step, true)) => (step, Some(more)),
+                    _ => (more, None),
+                }
+            }
             Cause::Interrupt => {
                 let softirq = by.strip_prefix("softirq ").unwrap_or_default();
                 let is_device = by.starts_with("irq ") || DEVICE_SOFTIRQS.contains(&softirq);
@@ -84,6 +90,11 @@ impl<'a> Case<'a> {
             None => self.against_holder(share),
         };
         let (favour, is_main_reason) = self.favour(share).unzip();
+        // A batch job that gets most of its CPU has no claim on anyone else's.
+        let time = self.severity.time;
+        if self.victim.always_runnable && time.running_ns > time.waiting_ns {
+            return vec![self.widen_affinity().unwrap_or(Advice::AddCpus)];
+        }
         let (widen, on_neighbour) = (self.widen_affinity(), Some(on_neighbour));
         let steps = match (is_main_reason, self.affinity()) {
             (Some(true), _) => [favour, widen, on_neighbour],
@@ -93,26 +104,34 @@ impl<'a> Case<'a> {
         steps.into_iter().flatten().collect()
     }
 
-    /// Moving the threads of `share`, if most of its time is that of another program's.
+    /// Moving the culprit of `share`, and those that cause about as much, if it can be moved.
     fn move_away(&self, share: &'a Share) -> Option<Advice<'a>> {
+        let mut targets = self.targets(share)?;
+        let is_alike =
+            |it: &&Share| it.cause == share.cause && it.by != share.by && it.ns >= share.ns / 2;
+        let others = self.victim.causes.iter().filter(is_alike).filter_map(|it| self.targets(it));
+        targets.extend(others.flatten());
+        targets.truncate(MAX_TARGETS);
+        Some(match share.cause {
+            Cause::Realtime => Advice::MoveRealtime(targets),
+            _ => Advice::LimitNeighbour(targets),
+        })
+    }
+
+    /// What to move of the culprit of `share`, if most of its time is that of another program's.
+    fn targets(&self, share: &'a Share) -> Option<Vec<Target<'a>>> {
         let all = self.holders_of(share);
         let movable =
             all.clone().filter(|it| it.thread.kind == ThreadKind::Program && !it.is_sibling);
         let time_ns = |holder: &Holder<'_>| holder.ns as f64;
         (2.0 * movable.clone().map(time_ns).sum::<f64>() > all.map(time_ns).sum()).then_some(())?;
         let by = share.by.as_deref()?;
-        // Threads are the target where their cgroup is the root, or has the victim too.
+        // A policy is a thread's. Threads are also named where their cgroup has the victim too.
         let is_shared = by == "/" || self.cgroups.iter().flatten().any(|&own| is_within(own, by));
         let named = movable.enumerate().filter(|&(rank, it)| rank == 0 || it.ns >= share.ns / 10);
-        let target = match is_shared {
-            true => {
-                Target::Threads(named.take(MAX_TARGETS).map(|(_, it)| it.thread.name).collect())
-            }
-            false => Target::Culprit(by),
-        };
-        Some(match share.cause {
-            Cause::Realtime => Advice::MoveRealtime(target),
-            _ => Advice::LimitNeighbour(target),
+        Some(match is_shared || share.cause == Cause::Realtime {
+            true => named.map(|(_, it)| Target::Thread(it.thread.name)).collect(),
+            false => vec![Target::Group(by)],
         })
     }
 
@@ -126,7 +145,7 @@ impl<'a> Case<'a> {
             |starts: &[&str]| starts.iter().any(|it| thread.name.starts_with(it.as_bytes()));
         match thread.kind {
             ThreadKind::Program if share.cause == Cause::Realtime => {
-                Advice::MoveRealtime(Target::Threads(vec![thread.name]))
+                Advice::MoveRealtime(vec![Target::Thread(thread.name)])
             }
             ThreadKind::Program => Advice::AddCpus,
             ThreadKind::Recorder => Advice::MoveRecorder,
@@ -155,18 +174,24 @@ impl<'a> Case<'a> {
             let is_ample = weights.is_some_and(|(own, other)| own / AMPLE_WEIGHT >= other.max(1));
             let is_low = weights.is_some_and(|(own, other)| own <= other / 2);
             return match is_idle {
-                true => Some((Advice::ChangePolicy(rivals.own), true)),
+                true => Some((Advice::ChangePolicy(Target::Group(rivals.own)), true)),
                 false => (!is_ample).then_some((Advice::RaiseWeight(rivals.own), is_low)),
             };
         }
         let holder = self.holders_of(neighbour).next();
+        let own = if neighbour.cause == Cause::Own {
+            Target::Thread(thread.name)
+        } else {
+            Target::Group(subject)
+        };
+        let is_idle = |it: &Thread<'_>| it.params.is_some_and(|it| it.policy == Policy::Idle);
         let others = holder.and_then(|it| it.thread.nice()).unwrap_or(0);
         Some(match thread.nice().unwrap_or(0) {
-            _ if thread.params.is_some_and(|it| it.policy == Policy::Idle) => {
-                (Advice::ChangePolicy(subject), true)
+            _ if is_idle(&thread) && !holder.is_some_and(|it| is_idle(&it.thread)) => {
+                (Advice::ChangePolicy(own), true)
             }
             nice if nice > 0 && nice >= others + MIN_NICE_GAP => {
-                (Advice::LowerNice(subject, nice), true)
+                (Advice::LowerNice(own, nice), true)
             }
             nice if nice == -20 || nice + 2 * MIN_NICE_GAP <= others => return None,
             _ if self.cgroups.is_none() && holder.is_none_or(|it| !it.is_sibling) => {

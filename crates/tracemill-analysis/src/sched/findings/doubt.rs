@@ -36,16 +36,21 @@ impl Case<'_> {
     /// Why `top` may really be throttling, and how to find out.
     pub fn doubt(&self, top: &Share) -> Option<QuotaDoubt> {
         let is_counted = |path| self.throttles.counted_ns(self.context, path).is_some();
-        if !top.cause.may_be_throttling(false)
+        // A real-time thread is a cause in any case, but a quota may be the larger one.
+        let cause = if top.cause == Cause::Realtime { Cause::Neighbour } else { top.cause };
+        if !cause.may_be_throttling(false)
             || self.is_surely_free()
             || (self.cgroups.is_some() && self.enclosing().all(is_counted))
         {
             return None;
         }
         let unseen = (self.unseen_quota.as_ref())
-            .filter(|unseen| unseen.may_explain(top.cause, top.by.as_deref()))
+            .filter(|unseen| unseen.may_explain(cause, top.by.as_deref()))
             .map(|unseen| QuotaDoubt::of(unseen, self.throttles, self.coverage));
         let Method::Timers(timers) = self.throttles.method else { return unseen };
+        if top.cause == Cause::Realtime {
+            return unseen;
+        }
 
         // While its own cgroup runs on a CPU, a thread is not throttled there.
         let cgroups = self.cgroups.as_ref();

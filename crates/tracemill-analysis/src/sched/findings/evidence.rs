@@ -46,9 +46,10 @@ impl<'a> Case<'a> {
             });
         }
         if !is_limit && top.cause != Cause::Idle {
-            let name = self.thread.map(|it| it.name).filter(|_| self.victim.group.threads > 1);
-            evidence
-                .extend(self.affinity().map(|cpus| Evidence::Pinned(name, cpus, self.cpuset())));
+            evidence.extend(
+                self.affinity()
+                    .map(|cpus| Evidence::Pinned(self.worst_thread(), cpus, self.cpuset())),
+            );
             let are_few = self.affinity().is_none()
                 && self.has_all_cpus
                 && self.cpus.len() < self.machine_cpus;
@@ -66,6 +67,11 @@ impl<'a> Case<'a> {
         evidence
             .extend(self.coverage.shows_only_preemptions().then_some(Evidence::NoWakeups(remedy)));
         evidence
+    }
+
+    /// The name of the thread that lost most time, if the victim has threads of other names too.
+    fn worst_thread(&self) -> Option<&'a [u8]> {
+        Some(self.thread?.name).filter(|_| self.victim.group.name.is_none())
     }
 
     pub fn stolen(&self) -> Option<Evidence<'a>> {
@@ -106,11 +112,18 @@ impl<'a> Case<'a> {
                 let weight = |path| Some((path, self.settings(path)?.weight?));
                 Some(Evidence::Weights([weight(rivals.own)?, weight(rivals.other?)?]))
             }
-            (Cause::Neighbour, None) => match own.params.map(|params| params.policy) {
-                Some(policy @ (Policy::Idle | Policy::Batch)) => Some(Evidence::Policy(policy)),
+            (Cause::Neighbour | Cause::Own, None) => match own.params.map(|params| params.policy) {
+                Some(policy @ (Policy::Idle | Policy::Batch)) => {
+                    Some(Evidence::Policy(self.worst_thread(), policy))
+                }
                 _ => {
                     let (nice, others) = (own.nice()?, holder?.nice()?);
-                    (nice != others).then_some(Evidence::Nice(nice, holder?.name, others))
+                    (nice != others).then_some(Evidence::Nice(
+                        self.worst_thread(),
+                        nice,
+                        holder?.name,
+                        others,
+                    ))
                 }
             },
             _ => None,
@@ -119,8 +132,7 @@ impl<'a> Case<'a> {
 
     /// The pressure on a blocked victim's cgroup, and the limits that may be behind it.
     pub fn blocking(&self) -> Vec<Evidence<'a>> {
-        let thread = self.thread.filter(|_| self.victim.group.threads > 1);
-        let mut evidence = Vec::from_iter(thread.map(|thread| Evidence::MostBlocked(thread.name)));
+        let mut evidence = Vec::from_iter(self.worst_thread().map(Evidence::MostBlocked));
         let Some(path) = self.thread.and_then(|thread| thread.cgroup) else { return evidence };
         let pressure = self.context.pressure(path).copied().unwrap_or_default();
         // A pressure file counts wall time, however many threads are stalled.

@@ -114,13 +114,14 @@ pub(crate) enum Evidence<'a> {
     Realtime(&'a [u8], i16),
     /// The victim's own priority, and the limit on real-time threads if that is recorded.
     OwnRealtime(i16, Option<Quota>),
-    Policy(Policy),
-    /// The victim's nice value, and a neighbour with its own.
-    Nice(i16, &'a [u8], i16),
+    /// This and the next begin with a thread of the victim, as [`Evidence::Pinned`] does.
+    Policy(Option<&'a [u8]>, Policy),
+    /// Its nice value, and a neighbour with its own.
+    Nice(Option<&'a [u8]>, i16, &'a [u8], i16),
     /// The victim's cgroup and a neighbour's, each with its weight.
     Weights([(&'a str, u32); 2]),
     IdleCgroup(&'a str),
-    /// A thread, unless it is the only one; its CPUs; and the cgroup whose cpuset those are.
+    /// A thread, unless all have one name; its CPUs; and the cgroup whose cpuset those are.
     Pinned(Option<&'a [u8]>, &'a CpuSet, Option<&'a str>),
     /// With the CPUs for which it waited, if they are only some.
     IdleElsewhere(f64, Option<CpuSet>),
@@ -149,15 +150,15 @@ pub(crate) enum UnknownCpu {
 
 pub(crate) enum Advice<'a> {
     RaiseQuota(Owner<'a>, &'a str, Option<&'a QuotaFinding>),
-    LimitNeighbour(Target<'a>),
-    MoveRealtime(Target<'a>),
+    LimitNeighbour(Vec<Target<'a>>),
+    MoveRealtime(Vec<Target<'a>>),
     SpreadLoad,
     RaiseWeight(&'a str),
     /// The same where the trace does not show its cgroup.
     RaiseUnknownWeight(&'a str),
     RaisePriority(&'a str),
-    LowerNice(&'a str, i16),
-    ChangePolicy(&'a str),
+    LowerNice(Target<'a>, i16),
+    ChangePolicy(Target<'a>),
     /// With the cgroup whose cpuset confines it, if one does.
     WidenAffinity(Option<&'a str>),
     AddCpus,
@@ -184,9 +185,9 @@ pub(crate) enum Advice<'a> {
 
 /// What to act on.
 pub(crate) enum Target<'a> {
-    Threads(Vec<&'a [u8]>),
-    /// A cgroup or a process, as in [`Share::by`].
-    Culprit(&'a str),
+    Thread(&'a [u8]),
+    /// A cgroup or a process, as in [`Share::by`], or the victim's subject.
+    Group(&'a str),
 }
 
 pub(crate) enum NoVerdict<'a> {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashSet;
 
-use crate::sched::causes::blockers::BlockerTable;
+use crate::sched::causes::blockers::{BlockerTable, unnamed};
 use crate::sched::causes::thread_kind::ThreadKind;
 use crate::sched::state::coverage::Coverage;
 use crate::sched::stats::cgroup_names::short_cgroup;
@@ -105,7 +105,8 @@ impl Severity {
             && (long_ns <= STRAY_TIME.0 || (long_ns as f64) < STRAY_TIME.1 * duration);
         let waiting = self.time.waiting_ns.saturating_sub(long_ns) as f64;
         let is_large = waiting > LARGE_SHARE * (waiting + self.time.running_ns as f64)
-            && waiting > LARGE_SHARE_OF_TRACE * duration;
+            && waiting > LARGE_SHARE_OF_TRACE * duration
+            && waiting > (STRAY_TIME.0 as f64).min(LARGE_SHARE * duration);
         are_strays && !is_large
     }
 
@@ -156,6 +157,8 @@ pub(crate) fn everyone(blockers: &BlockerTable<'_>) -> Vec<ThreadGroup> {
         Cgroup(&'a str),
         /// Processes of one name go together, if all their threads have it.
         Process(&'a [u8], Option<u32>, ThreadKind),
+        /// A thread of which the trace has no name.
+        Thread(Option<u32>),
     }
     let all = || (0..blockers.len()).filter(|&entity| !blockers.is_idle(entity));
     let cgroup = |entity| blockers.who(entity).cgroup.filter(|&path| path != "/");
@@ -170,7 +173,10 @@ pub(crate) fn everyone(blockers: &BlockerTable<'_>) -> Vec<ThreadGroup> {
             (Some(path), kind) if kind != ThreadKind::Recorder => Key::Cgroup(path),
             (_, kind) => {
                 let pid = blockers.who(entity).pid.filter(|pid| mixed.contains(pid));
-                Key::Process(blockers.process_name(entity).unwrap_or(b"(unknown)"), pid, kind)
+                let name = blockers.process_name(entity);
+                name.map_or(Key::Thread(blockers.who(entity).tid), |name| {
+                    Key::Process(name, pid, kind)
+                })
             }
         };
         groups.entry(key).or_default().push(entity);
@@ -178,6 +184,7 @@ pub(crate) fn everyone(blockers: &BlockerTable<'_>) -> Vec<ThreadGroup> {
     let group = |(key, entities)| match key {
         Key::Cgroup(path) => ThreadGroup { label: short_cgroup(path), entities },
         Key::Process(name, ..) => ThreadGroup { label: text(name), entities },
+        Key::Thread(tid) => ThreadGroup { label: unnamed(tid), entities },
     };
     groups.into_iter().map(group).collect()
 }

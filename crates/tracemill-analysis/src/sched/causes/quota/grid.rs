@@ -11,7 +11,7 @@ use std::cmp::Reverse;
 
 use super::long_stalls::LongStall;
 use super::pattern::{MIN_SHARE, chance_of, median};
-use super::periods::PROMPT_NS;
+use super::periods::{PROMPT_NS, TICK_NS};
 use super::stalls::{Release, USUAL_PERIOD_NS};
 
 const MS: u64 = 1_000_000;
@@ -64,7 +64,7 @@ pub(super) fn read(
     known_ns: Option<u64>,
     start_ns: u64,
 ) -> Reading {
-    let is_open_to_doubt = |stall: &&LongStall| stall.release != Release::Neighbour;
+    let is_open_to_doubt = |stall: &&LongStall| !stall.is_a_neighbours;
     let stalls: Vec<_> = stalls.iter().filter(is_open_to_doubt).collect();
     let Some((first, last)) = stalls.first().zip(stalls.last()) else { return Reading::NoQuota };
     let length_ns = last.end_ns - first.end_ns + 1;
@@ -192,63 +192,80 @@ impl<'a> Grid<'a> {
         }
         let length_ns = median(stalls.iter().map(|stall| stall.length_ns()));
         let is_contested = share(|stall| stall.release == Release::Idle) < MIN_SHARE;
+        // A short period may be that of the scheduler's tick, at which any stall can end.
+        let is_a_turn =
+            length_ns < SLICE_NS || (known_ns.is_none() && period_ns < USUAL_PERIOD_NS / 3);
         if chance >= COINCIDENCE[1]
             || (time_ns(stalls) as f64) < (1.0 - MIN_SHARE) * stalled_ns
-            || (is_contested && length_ns < SLICE_NS)
+            || (is_contested && is_a_turn)
         {
             return Some(false);
         }
-        // What a pattern shows that is not peculiar to a quota.
-        let is_usual =
-            known_ns.is_some() || [USUAL_PERIOD_NS, USUAL_PERIOD_NS / 2].contains(&period_ns);
-        let unsure = (!is_usual).then_some(false);
-        if share(|stall| stall.release == Release::Other) > 0.5 {
-            return unsure;
-        }
+        let is_round = known_ns.is_some() || ROUND_PERIODS_MS.contains(&(period_ns / MS));
+        let unsure = (!is_round).then_some(false);
 
-        // Each stall with the next on its CPU, a period later.
-        let next = |(index, stall): (usize, &&'a LongStall)| {
-            let later = stalls[index + 1..]
+        // A neighbour that sleeps, or a real-time one, can set the pace too.
+        let has_other_ends =
+            share(|it| it.release == Release::Other || it.realtime_ns > it.length_ns() / 4) > 0.5;
+
+        // The CPU time from each stall to the next on its CPU, a period later.
+        let used = |(index, stall): (usize, &&LongStall)| {
+            let mut later = stalls[index + 1..]
                 .iter()
                 .take_while(|it| it.end_ns < stall.end_ns + period_ns * 3 / 2);
-            later.copied().find(|it| it.begin.cpu == stall.begin.cpu).map(|next| (*stall, next))
+            Some(later.find(|it| it.begin.cpu == stall.begin.cpu)?.used_ns - stall.used_ns)
         };
-        let pairs: Vec<_> = stalls.iter().enumerate().filter_map(next).collect();
-        let used = |(stall, next): &(&LongStall, &LongStall)| {
-            next.begin.used_ns.saturating_sub(stall.used_ns)
-        };
-        let between = |(stall, next): &(&LongStall, &LongStall)| {
-            next.begin.start_ns.saturating_sub(stall.end_ns)
-        };
-        let used_ns = match pairs.len() {
-            0 => median(stalls.iter().map(|stall| stall.begin.recent_ns)),
-            _ => median(pairs.iter().map(used)),
-        };
+        let uses: Vec<_> = stalls.iter().enumerate().filter_map(used).collect();
+        let used_ns = median(uses.iter().copied());
+        let is_usual = |ns: &&u64| ns.abs_diff(used_ns) <= TICK_NS + used_ns / 4;
+        let is_steady = !uses.is_empty()
+            && uses.iter().filter(is_usual).count() as f64 >= MIN_SHARE * uses.len() as f64;
+
+        let is_tighter = |own_ns: u64, other_ns: u64| 2 * own_ns + MS / 2 < other_ns;
         let [starts_ns, ends_ns] =
             [self.jitter_ns(|it| it.begin.start_ns), self.jitter_ns(|it| it.end_ns)];
-        let [ends_keep_time, starts_keep_time] = [(ends_ns, starts_ns), (starts_ns, ends_ns)]
-            .map(|(own_ns, other_ns)| 2 * own_ns + MS / 2 < other_ns);
-        let stays_off = |(stall, next): &&(&LongStall, &LongStall)| {
-            matches!(stall.release, Release::Preempted(_))
-                && stall.neighbour_back_ns + MS >= next.begin.start_ns
-        };
-        let take_turns = 2 * pairs.iter().filter(stays_off).count() > pairs.len();
-        // A neighbour that leaves the CPU unused is stopped by something of its own.
-        let leaves_cpu = used_ns < median(pairs.iter().map(between)) * 3 / 4;
-        let is_a_burst = is_contested && used_ns > SLICE_NS && !starts_keep_time;
-        match take_turns {
-            true if leaves_cpu || starts_keep_time => Some(false),
-            _ if ends_keep_time => Some(true),
-            true if is_a_burst && is_usual && length_ns >= 2 * used_ns => Some(true),
-            false if is_a_burst => Some(true),
-            _ => unsure,
+        // Weights would hardly give such long stalls, and just the usual period too.
+        let is_exact = USUAL_PERIOD_NS.is_multiple_of(period_ns)
+            && ends_ns < MS
+            && length_ns >= (period_ns / 2).max(3 * used_ns);
+        let is_a_burst =
+            is_contested && (used_ns > SLICE_NS || is_exact) && !is_tighter(starts_ns, ends_ns);
+        // If the neighbour that made way stays off for long and returns on time, it may be the one
+        // that is throttled.
+        let back_ns =
+            |it: &LongStall| it.neighbour_back_ns.unwrap_or(it.end_ns).min(it.end_ns + period_ns);
+        let (away_ns, backs_ns) =
+            (median(stalls.iter().map(|it| back_ns(it) - it.end_ns)), self.jitter_ns(back_ns));
+        if away_ns > 2 * TICK_NS && !is_tighter(ends_ns, backs_ns) {
+            // Two that take turns look alike, and the one that gets far less is the likelier.
+            let takes_turns = used_ns >= away_ns * 3 / 4;
+            let is_likelier = takes_turns
+                && !has_other_ends
+                && is_round
+                && is_steady
+                && is_a_burst
+                && length_ns >= 2 * used_ns;
+            return match is_tighter(backs_ns, ends_ns) {
+                true if length_ns < period_ns / 2 => Some(false),
+                false if is_likelier => Some(true),
+                _ => unsure,
+            };
+        }
+        if is_steady
+            && !has_other_ends
+            && (is_a_burst || is_tighter(ends_ns, starts_ns))
+            && (is_round || (ends_ns < MS && starts_ns > MS))
+        {
+            Some(true)
+        } else {
+            unsure
         }
     }
 
     /// How far the times that `of` gives typically are from one phase of the period.
     fn jitter_ns(&self, of: impl Fn(&LongStall) -> u64) -> u64 {
         let refill_ns = |it: &LongStall| {
-            it.end_ns - phase_ns(it.end_ns, self.anchor_ns, self.period_ns).min(it.end_ns)
+            it.end_ns.saturating_sub(phase_ns(it.end_ns, self.anchor_ns, self.period_ns))
         };
         let mut offsets: Vec<_> =
             self.stalls.iter().map(|it| of(it).wrapping_sub(refill_ns(it)) as i64).collect();

@@ -22,8 +22,12 @@ pub(super) struct LongStall {
     pub release: Release,
     /// Whether its CPU became idle while the group was queued there. Little but a quota does that.
     pub saw_cpu_go_idle: bool,
-    /// When the neighbour that it preempted had the CPU again.
-    pub neighbour_back_ns: u64,
+    /// Whether a neighbour ended it by leaving, or real-time threads had the CPU for most of it.
+    pub is_a_neighbours: bool,
+    /// For how long those had it.
+    pub realtime_ns: u64,
+    /// If it preempted a neighbour, when that had the CPU again.
+    pub neighbour_back_ns: Option<u64>,
 }
 
 impl LongStall {
@@ -36,7 +40,7 @@ pub(super) struct LongStalls<'a> {
     groups: &'a Groups<'a>,
     /// By group, in the order of their ends.
     pub of: Vec<Vec<LongStall>>,
-    /// By group: the time of all its stalls, short ones too, that no neighbour's sleep ended.
+    /// By group: the time of all its stalls, short ones too, but for those that are a neighbour's.
     pub stalled_ns: Vec<u64>,
     min_ns: u64,
     count: usize,
@@ -76,7 +80,7 @@ impl Watcher for LongStalls<'_> {
         if !watched.is_empty() {
             let culprit = self.groups.blockers.culprit_of(entity);
             for (_, group, index) in watched.extract_if(.., |(of, ..)| *of == culprit) {
-                self.of[group][index].neighbour_back_ns = state.now_ns;
+                self.of[group][index].neighbour_back_ns = Some(state.now_ns);
             }
         }
     }
@@ -84,7 +88,10 @@ impl Watcher for LongStalls<'_> {
     #[inline]
     fn resumed(&mut self, state: &State, group: usize, begin: Stall, release: Release) {
         let (end_ns, cpu) = (state.now_ns, begin.cpu as usize);
-        if release != Release::Neighbour {
+        let realtime_ns = state.cpus[cpu].realtime_ns(end_ns) - begin.realtime_ns;
+        let is_a_neighbours =
+            release == Release::Neighbour || realtime_ns > (end_ns - begin.start_ns) / 4 * 3;
+        if !is_a_neighbours {
             self.stalled_ns[group] = self.stalled_ns[group].saturating_add(end_ns - begin.start_ns);
         }
         if end_ns - begin.start_ns < self.min_ns {
@@ -102,7 +109,9 @@ impl Watcher for LongStalls<'_> {
             used_ns: state.groups[group].used_ns(end_ns),
             release,
             saw_cpu_go_idle: state.cpus[cpu].idled_ns(end_ns) >= begin.start_ns,
-            neighbour_back_ns: u64::MAX,
+            is_a_neighbours,
+            realtime_ns,
+            neighbour_back_ns: matches!(release, Release::Preempted(_)).then_some(u64::MAX),
         });
         self.count += 1;
         while self.count > MAX_STALLS {

@@ -43,7 +43,7 @@ use crate::sched::timeline::Timeline;
 /// A reading of `cpu.stat` that is no older than this at the end of the report covers all of it.
 const FRESH_NS: u64 = 50_000_000;
 /// With less of the time in `cpu.stat` than this placed, the counters are used instead.
-const MIN_PLACED: f64 = 0.8;
+const MIN_PLACED: f64 = 0.6;
 
 /// An index in [`Throttles::findings`].
 pub(crate) type QuotaId = u32;

@@ -22,6 +22,8 @@ pub(super) struct Stall {
     pub used_ns: u64,
     /// Its CPU time in the one or two usual periods before.
     pub recent_ns: u64,
+    /// [`Cpu::realtime_ns`] at the start.
+    pub realtime_ns: u64,
 }
 
 /// What lets a stalled group go on.
@@ -31,7 +33,7 @@ pub(super) enum Release {
     Idle,
     /// This entity is made to give it up.
     Preempted(u32),
-    /// A real-time thread leaves it, or another goes to sleep that had it for much of the stall.
+    /// A thread that had it for nearly all the stall goes to sleep, or is a real-time one.
     Neighbour,
     /// The trace ends.
     Cut,
@@ -76,8 +78,9 @@ pub(super) struct Cpu {
     since_ns: u64,
     /// The start of its latest idle time of some length that has ended.
     idled_ns: u64,
-    /// How its latest run of some length ended, and that length.
-    left: (Release, u64),
+    realtime_ns: u64,
+    /// Who last had it for more than a moment, since when, and how that ended.
+    left: (Current, u64, Release),
     /// A thread whose run here is brief, and since when that has run.
     brief: Option<(u32, u64)>,
 }
@@ -90,6 +93,11 @@ impl Cpu {
     /// When it last became idle for more than a moment.
     pub fn idled_ns(&self, now_ns: u64) -> u64 {
         self.idle_since_ns().filter(|ns| now_ns - ns >= BRIEF_RUN_NS).unwrap_or(self.idled_ns)
+    }
+
+    /// For how long it has run real-time threads.
+    pub fn realtime_ns(&self, now_ns: u64) -> u64 {
+        self.realtime_ns + (now_ns - self.since_ns) * u64::from(self.on_cpu.prio.is_realtime())
     }
 
     /// The thread that it runs, if a quota can apply to that.
@@ -106,12 +114,12 @@ impl Cpu {
             Current::Thread(_) => Release::Neighbour,
         };
         if length_ns >= BRIEF_RUN_NS || release == Release::Idle {
-            self.left = match self.on_cpu.prio.is_realtime() {
-                true => (Release::Neighbour, u64::MAX),
-                false => (release, length_ns),
-            };
+            let since_ns =
+                if self.left.0 == self.on_cpu.current { self.left.1 } else { self.since_ns };
+            let release = if self.on_cpu.prio.is_realtime() { Release::Neighbour } else { release };
+            self.left = (self.on_cpu.current, since_ns, release);
         }
-        self.idled_ns = self.idled_ns(now_ns);
+        (self.idled_ns, self.realtime_ns) = (self.idled_ns(now_ns), self.realtime_ns(now_ns));
         (self.on_cpu, self.since_ns) = (next, now_ns);
     }
 }
@@ -284,17 +292,20 @@ impl<W: Watcher> Follower<'_, W> {
             }
             if after.is_stalled() && !before.is_stalled() {
                 let recent_ns = used_ns - group.marks_ns[0];
-                group.stalls.push(Stall { cpu, start_ns: now_ns, used_ns, recent_ns });
+                let realtime_ns = self.state.cpus[cpu as usize].realtime_ns(now_ns);
+                group.stalls.push(Stall { cpu, start_ns: now_ns, used_ns, recent_ns, realtime_ns });
             } else if before.is_stalled()
                 && !after.is_stalled()
                 && let Some(place) = group.stalls.iter().position(|stall| stall.cpu == cpu)
             {
                 let stall = group.stalls.swap_remove(place);
                 let release = match self.state.cpus[cpu as usize].left {
-                    (Release::Neighbour, ran_ns) if ran_ns < (now_ns - stall.start_ns) / 4 => {
+                    (_, since_ns, Release::Neighbour)
+                        if since_ns > stall.start_ns + (now_ns - stall.start_ns) / 4 =>
+                    {
                         Release::Other
                     }
-                    (release, _) if gets_cpu => release,
+                    (.., release) if gets_cpu => release,
                     _ => Release::Other,
                 };
                 self.watcher.resumed(&self.state, index, stall, release);
