@@ -151,7 +151,7 @@ fn both_reports_have_the_true_waiting() {
 #[test]
 fn a_neighbour_is_not_blamed_for_a_quota() {
     assert_at_most([2, 0, 0], throttled_victims(), |_, (victim, _)| {
-        !matches!(verdict(victim), None | Some((Cause::Throttled, _)))
+        !matches!(verdict(victim), None | Some((Cause::Throttled | Cause::None, _)))
     });
     assert_at_most([3, 2, 0], throttled_victims(), |case, (victim, times)| {
         let key = (victim.group.cgroup.clone().unwrap(), Cause::Neighbour);

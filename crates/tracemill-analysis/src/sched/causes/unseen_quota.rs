@@ -39,7 +39,7 @@ impl UnseenQuota {
                 // Most of its stalls end at a refill, and yet no quota fits them.
                 Method::Timers(_) => {
                     (scopes().next_back().and_then(|path| throttles.signs.get(path)))
-                        .filter(|signs| signs.until_refill_ns > signs.stalled_ns / 2.0)
+                        .filter(|signs| signs.are_strong())
                         .map(|_| None)
                 }
                 _ => scopes()

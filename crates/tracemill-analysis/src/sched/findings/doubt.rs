@@ -48,9 +48,6 @@ impl Case<'_> {
             .filter(|unseen| unseen.may_explain(cause, top.by.as_deref()))
             .map(|unseen| QuotaDoubt::of(unseen, self.throttles, self.coverage));
         let Method::Timers(timers) = self.throttles.method else { return unseen };
-        if top.cause == Cause::Realtime {
-            return unseen;
-        }
 
         // While its own cgroup runs on a CPU, a thread is not throttled there.
         let cgroups = self.cgroups.as_ref();

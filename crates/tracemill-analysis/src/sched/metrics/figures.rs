@@ -209,7 +209,7 @@ impl Figures {
             self.cgroups.len() >= options.most_cgroups && !self.cgroups.contains_key(label);
         let label = if is_full { Self::OTHER } else { label };
         if !self.cgroups.contains_key(label) {
-            let mut causes = vec![Cause::Unknown, Cause::Interrupt, Cause::Own, Cause::Realtime];
+            let mut causes = vec![Cause::Unknown, Cause::Interrupt, Cause::Own];
             if context.quota(label).is_some() {
                 causes.extend([Cause::Throttled, Cause::Neighbour, Cause::Idle]);
             }

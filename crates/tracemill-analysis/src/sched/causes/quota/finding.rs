@@ -11,9 +11,10 @@ pub(super) struct Quota {
 }
 
 impl Quota {
-    /// Summed over CPUs, as in `cpu.stat`.
-    pub fn stopped_ns(&self) -> u64 {
-        self.stops.iter().fold(0, |sum, (_, from, to)| sum.saturating_add(to.saturating_sub(*from)))
+    /// The length of the stops that end by `time_ns`, summed over CPUs, as in `cpu.stat`.
+    pub fn stopped_ns(&self, time_ns: u64) -> u64 {
+        let ended = self.stops.iter().filter(|&&(.., to_ns)| to_ns < time_ns);
+        ended.fold(0, |sum, (_, from_ns, to_ns)| sum.saturating_add(to_ns.saturating_sub(*from_ns)))
     }
 }
 

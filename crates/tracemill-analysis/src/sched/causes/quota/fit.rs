@@ -48,7 +48,8 @@ impl Fit {
         let is_recorded = counted > 0;
         let (period_ns, cpu_max) = (mean_period(record), context.quota(path).flatten());
         let limit = cpu_max.filter(|it| it.period_ns.abs_diff(period_ns) < it.period_ns / 10);
-        let used_ns = mean(record.periods.iter().map(|period| period.used_ns)) as u64;
+        let used_ns =
+            mean(record.periods.iter().filter(|it| !it.is_cut).map(|period| period.used_ns)) as u64;
         let is_at_limit = limit.is_some_and(|it| it.quota_ns.abs_diff(used_ns) < it.quota_ns / 10)
             && mean(record.periods.iter().map(|it| it.stopped_ns.is_some().into())) >= MIN_SHARE;
         let is_quota = match is_recorded {
@@ -82,8 +83,9 @@ impl Fit {
 
         // Overshoot and repayment cancel out in a mean, which a burst or a change must not spoil.
         // The margin is wide, since a kernel with 100 ticks a second overshoots by up to 10 ms.
-        let usual_ns = median(throttled.iter().map(|period| period.used_ns));
-        let usual = throttled.iter().filter(|period| {
+        let whole = throttled.iter().filter(|period| !period.is_cut);
+        let usual_ns = median(whole.clone().map(|period| period.used_ns));
+        let usual = whole.filter(|period| {
             period.used_ns.abs_diff(usual_ns) <= 3 * period.tolerance_ns(usual_ns)
         });
         // A quota that is smaller than the overshoot is repaid over whole periods with no use.
@@ -209,7 +211,11 @@ pub(super) fn owners(mut fits: Vec<Fit>) -> Vec<Quota> {
     let mut fits = fits.into_iter();
     while let Some(fit) = fits.next() {
         let is_rival = |above: &Fit, below: &Fit| {
-            is_within(&below.finding.cgroup, &above.finding.cgroup) && above.is_in_step_with(below)
+            let (outer, inner) = (&above.finding, &below.finding);
+            // Two recorded limits with unlike periods have a timer each.
+            let are_two = [outer.basis, inner.basis] == [Basis::Measured; 2]
+                && outer.period_ns != inner.period_ns;
+            is_within(&inner.cgroup, &outer.cgroup) && !are_two && above.is_in_step_with(below)
         };
         if kept.iter().any(|above| is_rival(above, &fit)) {
             continue;

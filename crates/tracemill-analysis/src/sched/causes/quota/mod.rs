@@ -9,7 +9,7 @@
 //! 3. `grid`: with no timers, the refills are found from the times at which long stalls end.
 //!
 //! For the last two, `periods` has what a cgroup used from refill to refill, and `pattern` and `fit`
-//! say in which periods the quota ran out and which cgroup has it. Where they fall short of a
+//! say in which periods the quota ran out and which cgroup has it. Where they are far from a
 //! recorded `cpu.stat`, that decides.
 
 mod finding;
@@ -42,8 +42,8 @@ use crate::sched::timeline::Timeline;
 
 /// A reading of `cpu.stat` that is no older than this at the end of the report covers all of it.
 const FRESH_NS: u64 = 50_000_000;
-/// With less of the time in `cpu.stat` than this placed, the counters are used instead.
-const MIN_PLACED: f64 = 0.6;
+/// Inferred stops may be this many times longer or shorter than `cpu.stat` says.
+const MAX_ERROR: f64 = 1.6;
 
 /// An index in [`Throttles::findings`].
 pub(crate) type QuotaId = u32;
@@ -126,7 +126,7 @@ impl Throttles {
             Method::Timers(0) => Vec::new(),
             _ => throttles.infer(&search, has_subject)?,
         };
-        search.follow_counters(&mut quotas, has_subject, method)?;
+        search.follow_counters(&mut quotas, has_subject, &throttles)?;
         quotas.into_iter().for_each(|quota| throttles.add(quota));
         throttles.changes.sort_by_key(|change| (change.time_ns, change.is_throttled));
         throttles.classify(blockers);
@@ -167,10 +167,9 @@ impl Throttles {
             (pairs, None)
         } else {
             let (mut pairs, mut firings, all) = (vec![], vec![], LongStalls::of(groups, timeline)?);
-            for (group, stalls) in all.of.iter().enumerate() {
+            for group in 0..groups.paths.len() {
                 let known_ns = context.quota(groups.paths[group]).flatten().map(|it| it.period_ns);
-                let start_ns = blockers.machine.start_ns.unwrap_or(0);
-                match grid::read(stalls, all.stalled_ns[group], known_ns, start_ns) {
+                match search.read_grid(&all, group, known_ns) {
                     Reading::Quota(period_ns, refills) => {
                         firings.extend(refills.into_iter().map(|ns| (ns, group as u32)));
                         pairs.push(Pair { group, timers: vec![group as u32], period_ns });
@@ -183,10 +182,29 @@ impl Throttles {
             (pairs, Some(firings))
         };
         let records = periods::collect(groups, timeline, pairs, firings.as_deref())?;
-        let fit = |record: &periods::Record| {
-            Fit::new(groups.paths[record.pair.group], record, firings.is_some(), context, window)
+        let fit = |record: &periods::Record, is_sure| {
+            Fit::new(groups.paths[record.pair.group], record, is_sure, context, window)
         };
-        Ok(records.iter().filter_map(fit).collect())
+        let mut fits: Vec<_> = records.iter().filter_map(|it| fit(it, firings.is_some())).collect();
+
+        // Where most stalls end at a refill and the use is too uneven, their pattern may still tell.
+        let is_left = |record: &&periods::Record| {
+            let path = groups.paths[record.pair.group];
+            self.signs.get(path).is_some_and(Signs::are_strong)
+                && fits.iter().all(|fit| fit.finding.cgroup != path)
+        };
+        let left: Vec<_> = records.iter().filter(is_left).collect();
+        if !left.is_empty() {
+            let all = LongStalls::of(groups, timeline)?;
+            let has_pattern = |record: &&periods::Record| {
+                matches!(
+                    search.read_grid(&all, record.pair.group, Some(record.period_ns())),
+                    Reading::Quota(..)
+                )
+            };
+            fits.extend(left.into_iter().filter(has_pattern).filter_map(|it| fit(it, true)));
+        }
+        Ok(fits)
     }
 
     fn add(&mut self, Quota { finding, stops }: Quota) {
@@ -233,38 +251,43 @@ impl Throttles {
 }
 
 impl Search<'_> {
-    /// Replaces those of `quotas` that fall well short of `cpu.stat`, and adds those that are missing.
+    fn read_grid(&self, all: &LongStalls<'_>, group: usize, period_ns: Option<u64>) -> Reading {
+        let start_ns = self.blockers.machine.start_ns.unwrap_or(0);
+        grid::read(&all.of[group], all.stalled_ns[group], period_ns, start_ns)
+    }
+
+    /// Replaces those of `quotas` that are far from `cpu.stat`, and adds those that are missing.
     fn follow_counters(
         &self,
         quotas: &mut Vec<Quota>,
         has_subject: impl Fn(usize) -> bool,
-        method: Method,
+        throttles: &Throttles,
     ) -> Result<()> {
         let context = &self.blockers.machine.context;
-        let placed_ns = |quotas: &[Quota], path: &str| {
-            quotas.iter().find(|quota| quota.finding.cgroup == path).map(Quota::stopped_ns)
-        };
-        let is_settled = |path: &str| match placed_ns(quotas, path) {
-            Some(_) if method == Method::Events => true,
-            ns => {
-                ns.unwrap_or(0) as f64
-                    >= MIN_PLACED * context.throttled_ns(path).unwrap_or(0) as f64
-            }
-        };
         if !self.blockers.has_cgroups || self.timeline.counted_until_ns == 0 {
             return Ok(());
         }
+        // By how much some stops are from the count, as a ratio. Those that are open are not in that.
+        let error = |quota: Option<&Quota>, path: &str| {
+            let placed_ns =
+                quota.map_or(0, |quota| quota.stopped_ns(self.timeline.counted_until_ns));
+            let ratio = (placed_ns + 1) as f64
+                / (context.throttled_ns(path).unwrap_or(placed_ns) + 1) as f64;
+            (1.0 / ratio).max(if throttles.is_counted { ratio } else { 1.0 })
+        };
+        let find =
+            |quotas: &[Quota], path: &str| quotas.iter().position(|it| it.finding.cgroup == path);
+        let is_settled = |path: &str| match find(quotas, path) {
+            Some(_) if throttles.method == Method::Events => true,
+            index => error(index.map(|index| &quotas[index]), path) <= MAX_ERROR,
+        };
         let groups = Groups::new(self.blockers, has_subject, is_settled);
         for (path, stalls) in groups.paths.iter().zip(LongStalls::of(&groups, self.timeline)?.of) {
+            let before = find(quotas, path).map(|index| quotas.remove(index));
             let counted =
                 recorded::from_counters(path, &stalls, self.blockers, self.timeline, self.window);
-            let before_ns = placed_ns(quotas, path).unwrap_or(0) as f64;
-            if let Some(quota) =
-                counted.filter(|it| MIN_PLACED * it.stopped_ns() as f64 > before_ns)
-            {
-                quotas.retain(|quota| quota.finding.cgroup != *path);
-                quotas.push(quota);
-            }
+            let is_better = error(counted.as_ref(), path) < error(before.as_ref(), path);
+            quotas.extend(if is_better { counted } else { before });
         }
         Ok(())
     }

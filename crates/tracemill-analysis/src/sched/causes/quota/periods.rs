@@ -156,6 +156,11 @@ impl Record {
         lengths.filter(move |length_ns| length_ns.abs_diff(usual_ns) < usual_ns / 2)
     }
 
+    /// Its period, in whole milliseconds.
+    pub fn period_ns(&self) -> u64 {
+        ((median(self.lengths_ns()) + 500_000) / 1_000_000).max(1) * 1_000_000
+    }
+
     fn end_period(&mut self, state: &State, is_cut: bool) {
         let (group, end_ns) = (&state.groups[self.pair.group], state.now_ns);
         let used_ns = group.used_ns(end_ns);

@@ -86,14 +86,24 @@ pub(super) fn from_counters(
     let is_habit = 2 * last.throttled_periods.saturating_sub(first.throttled_periods)
         >= last.periods.saturating_sub(first.periods);
     let mut stalls: Vec<_> = stalls.iter().collect();
-    stalls.sort_by_key(|stall| (!stall.saw_cpu_go_idle, Reverse(stall.length_ns())));
+    stalls.sort_by_key(|stall| {
+        (!stall.saw_cpu_go_idle, stall.is_a_neighbours, Reverse(stall.length_ns()))
+    });
     let longest_ns =
         stalls.iter().map(|stall| stall.length_ns()).max()?.min(period_ns(context, path));
     let (mut left_ns, mut stops) = (context.throttled_ns(path)?, Vec::new());
-    for stall in stalls
-        .into_iter()
-        .filter(|it| it.saw_cpu_go_idle || it.length_ns() >= longest_ns / MAX_SPREAD)
-    {
+    // The kernel also counts time in which nobody waits, so not all of it need have a stall.
+    let least_ns = context
+        .quota(path)
+        .flatten()
+        .filter(|it| it.period_ns <= USUAL_PERIOD_NS)
+        .map_or(0, |it| it.quota_ns / 2);
+    let first_ns = blockers.machine.start_ns.unwrap_or(0) + USUAL_PERIOD_NS;
+    let could_be = |stall: &&LongStall| {
+        let has_run = stall.begin.recent_ns >= least_ns || stall.begin.start_ns < first_ns;
+        stall.saw_cpu_go_idle || (has_run && stall.length_ns() >= longest_ns / MAX_SPREAD)
+    };
+    for stall in stalls.into_iter().filter(could_be) {
         // The kernel counts a stop once it has ended.
         let ns = match stall.end_ns < timeline.counted_until_ns.min(timeline.end_ns) {
             true => stall.length_ns().min(left_ns),

@@ -86,6 +86,12 @@ pub(crate) struct Signs {
     pub until_refill_ns: f64,
 }
 
+impl Signs {
+    pub fn are_strong(&self) -> bool {
+        self.until_refill_ns > self.stalled_ns / 2.0
+    }
+}
+
 /// How well one timer accounts for one group's stalls.
 #[derive(Clone, Copy, Default)]
 struct Vote {
