@@ -5,7 +5,7 @@ groups:
       # A batch job always wants more CPU, so leave such cgroups out with id!~"...".
       - alert: CgroupWaitsForCpu
         expr: |
-          rate(tracemill_cgroup_waiting_seconds_total{cause=~"throttled|neighbour|interrupt|unknown"}[5m]) > 0.1
+          rate(tracemill_cgroup_waiting_seconds_total{cause=~"throttled|rt_throttled|neighbour|realtime|interrupt|unknown"}[5m]) > 0.1
           and ignoring (cause)
           rate(tracemill_cgroup_run_seconds_total[5m])
             < 4 * sum without (cause) (rate(tracemill_cgroup_waiting_seconds_total{cause!="self"}[5m]))

@@ -140,17 +140,21 @@ fn the_waits_sum_to_latency_and_their_causes_to_them() {
     );
 }
 
-/// The row of a wait behind forty cgroups in turn, and the conversion's remarks.
-fn wait_behind_forty(options: Options) -> (Value, Vec<String>) {
+/// The row of a wait of 4,780 units behind forty cgroups in turn, and the conversion's remarks.
+fn wait_behind_forty(options: Options, unit_ns: u64) -> (Value, Vec<String>) {
     let mut t = options.record();
     t.thread(1, "victim").cgroup("/victim");
     (100..140).for_each(|tid| _ = t.thread(tid, "hog").cgroup(&format!("/{tid}")));
     t.at(1_000).switch(0, Runnable, 1).switch(1, Preempted, 100);
     let mut time_ns = 1_000;
     for tid in 100..140 {
-        time_ns += u64::from(tid);
+        time_ns += u64::from(tid) * unit_ns;
         t.at(time_ns).wakeup(if tid < 139 { tid + 1 } else { 100 });
-        t.at(time_ns).switch(tid, Sleeping, if tid < 139 { tid + 1 } else { 1 });
+        t.at(time_ns).switch(
+            tid,
+            if tid < 139 { Sleeping } else { Preempted },
+            if tid < 139 { tid + 1 } else { 1 },
+        );
     }
     let written = Written::new(&mut open(&t.bytes()));
     let waits = written.rows("waits");
@@ -160,7 +164,7 @@ fn wait_behind_forty(options: Options) -> (Value, Vec<String>) {
 
 #[test]
 fn a_wait_behind_many_names_the_largest_culprits_and_sums_the_rest() {
-    let (wait, _) = wait_behind_forty(Options::new());
+    let (wait, _) = wait_behind_forty(Options::new(), 1);
     let causes = wait["causes"].as_array().unwrap();
     assert_eq!((causes.len(), sum(causes, "ns")), (33, 4_780));
     assert!(causes.contains(&json!({"cause": "neighbour", "culprit": null, "ns": 828})));
@@ -171,13 +175,14 @@ fn a_wait_behind_many_names_the_largest_culprits_and_sums_the_rest() {
 
 #[test]
 fn a_wait_that_may_be_throttling_has_holders_and_no_culprit() {
-    let (wait, remarks) = wait_behind_forty(Options::new().without(Tracepoint::HrtimerExpire));
-    assert_eq!(wait["causes"], json!([{"cause": "unknown", "culprit": null, "ns": 4_780}]));
+    let (wait, remarks) =
+        wait_behind_forty(Options::new().without(Tracepoint::HrtimerExpire), 10_000);
+    assert_eq!(wait["causes"], json!([{"cause": "unknown", "culprit": null, "ns": 47_800_000}]));
     let columns = ["cause", "throttled_ns", "neighbour_ns", "idle_ns", "unknown_ns"];
-    assert_eq!(pick(&wait, columns), json!(["unknown", null, null, null, 4_780]));
+    assert_eq!(pick(&wait, columns), json!(["unknown", null, null, null, 47_800_000]));
     let held_by = wait["held_by"].as_array().unwrap();
-    assert_eq!(held_by[0], json!({"kind": "neighbour", "holder": "/139", "ns": 139}));
-    assert_eq!(sum(held_by, "ns"), 4_780);
+    assert_eq!(held_by[0], json!({"kind": "neighbour", "holder": "/139", "ns": 1_390_000}));
+    assert_eq!(sum(held_by, "ns"), 47_800_000);
     assert!(remarks[0].contains("cannot tell a CPU quota from contention"));
 }
 
@@ -188,7 +193,7 @@ fn an_explanation_with_no_verdict_has_a_holder_and_no_culprit() {
         t.thread(1, "victim").cgroup("/victim");
         t.thread(2, "hog").cgroup("/batch");
         t.at(1_000).switch(0, Runnable, 1).switch(1, Preempted, 2);
-        t.at(500_000_000).switch(2, Sleeping, 1);
+        t.at(80_000_000).switch(2, Preempted, 1);
         let mut trace = open(&t.bytes());
         let found = Explanation::of(&mut trace, None, &ExplainOptions::default()).unwrap();
         let frame = Frame::of_explanation(&found, &Labels::default().origins(&trace)).unwrap();

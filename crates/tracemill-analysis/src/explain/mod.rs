@@ -9,7 +9,7 @@ mod waits;
 
 use serde::Serialize;
 use tracemill_model::filter::{Selection, Subject};
-use tracemill_model::{Error, Result, Symbols, Trace, side_by_side};
+use tracemill_model::{Error, Result, Symbols, Trace, printable, side_by_side};
 
 use self::analysis::Analysis;
 pub use self::exhibits::{Exhibits, Holder, Lane, Profile, Slice, Stop, Stretch, Timeline};
@@ -70,7 +70,7 @@ pub struct Explanation {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gc_reason: Option<String>,
     /// The event at which a woken thread's wait starts, if the trace has any.
-    pub wait_start: Option<&'static str>,
+    pub wait_start: Option<String>,
     /// Remarks on the recording itself.
     pub notes: Vec<String>,
     /// What the report covers.
@@ -165,11 +165,8 @@ impl Explanation {
             hidden_victims,
             gc,
             gc_reason,
-            wait_start: (absent.wakeup_waits.is_none()).then_some(if machine.tables.has_enqueues {
-                "sched_wakeup"
-            } else {
-                "sched_waking"
-            }),
+            wait_start: (absent.wakeup_waits.is_none())
+                .then(|| printable(machine.tables.enqueues.as_deref().unwrap_or("sched_waking"))),
             notes: notes.iter().map(Note::to_string).collect(),
             coverage: analysis.coverage.clone(),
         })

@@ -53,7 +53,7 @@ pub fn verdict(victim: &Victim) -> Headline {
 pub fn covered(report: &Explanation) -> String {
     let Explanation { victim, victims, coverage, wait_start, .. } = report;
     let is_counted = victims.is_none() && victim.wait_ns.is_some();
-    let start = wait_start.map(|event| format!("; waits start at {event}"));
+    let start = wait_start.as_ref().map(|event| format!("; waits start at {event}"));
     show::coverage(coverage, victim.discarded_waits * u64::from(is_counted))
         + &start.unwrap_or_default()
 }

@@ -63,7 +63,10 @@ fn it_has_the_sections_that_the_traces_support() {
     assert_eq!(sections(&bare), ["verdict", "recording"]);
     assert!(bare.contains("no scheduler events") && bare.contains("24 events"));
     scratch.run("convert -o switches -e sched_switch").ends(0, &[]);
-    assert_eq!(sections(&page("switches")), ["verdict", "usage", "timeline", "recording"]);
+    assert_eq!(
+        sections(&page("switches")),
+        ["verdict", "stalls", "culprits", "usage", "timeline", "recording"]
+    );
 }
 
 #[test]

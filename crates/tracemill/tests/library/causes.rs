@@ -316,7 +316,7 @@ fn causes_beside_a_hog(timeline: impl Fn(&mut Recording)) -> [u64; 3] {
 }
 
 #[test]
-fn nobody_is_blamed_for_a_new_thread_until_its_queue_is_shown() {
+fn a_new_thread_waits_where_it_first_runs_unless_it_migrated() {
     let forked = |then: fn(&mut Recording)| {
         causes_beside_a_hog(|t| {
             t.at(1_000 * MS).fork(20, 10);
@@ -326,7 +326,12 @@ fn nobody_is_blamed_for_a_new_thread_until_its_queue_is_shown() {
     fn runs_on_1(t: &mut Recording) {
         t.at(1_003 * MS).cpu(1).switch(0, State::Runnable, 10);
     }
-    assert_eq!(forked(runs_on_1), [3, 0, 0]);
+    assert_eq!(forked(runs_on_1), [0, 0, 3]);
+    let migrates_first = |t: &mut Recording| {
+        t.at(1_002 * MS).migrate(10, 0, 1);
+        runs_on_1(t);
+    };
+    assert_eq!(forked(migrates_first), [2, 0, 1]);
     assert_eq!(forked(|_| {}), [10, 0, 0]);
     assert_eq!(forked(|t| _ = t.at(1_001 * MS).migrate(10, 0, 0)), [1, 9, 0]);
     assert_eq!(forked(|t| _ = t.at(1_001 * MS).wakeup_new_on(10, 1)), [0, 0, 9]);
@@ -350,7 +355,7 @@ fn a_waker_names_only_the_cpu_on_which_a_thread_last_ran() {
 }
 
 #[test]
-fn cpu_stat_decides_whether_a_listed_wait_may_be_throttling() {
+fn cpu_stat_decides_whether_a_listed_wait_is_throttling() {
     let cause = |options: Options, throttled_ns| {
         let mut t = options.record();
         t.thread(10, "web").cgroup("/web").running_on(0);
@@ -371,6 +376,6 @@ fn cpu_stat_decides_whether_a_listed_wait_may_be_throttling() {
         [Options::new(), Options::new().without(tracemill_testkit::Tracepoint::HrtimerExpire)]
     {
         assert_eq!(cause(options.clone(), 0), Cause::Neighbour);
-        assert_eq!(cause(options, 80 * MS), Cause::Unknown);
+        assert_eq!(cause(options, 80 * MS), Cause::Throttled);
     }
 }

@@ -1,5 +1,6 @@
 //! Tests of the library through its public face, in one binary to keep the build short.
 
+mod advice;
 mod causes;
 mod ctf;
 mod damage;

@@ -153,7 +153,7 @@ fn a_neighbour_is_not_blamed_for_a_quota() {
     assert_at_most([2, 0, 0], throttled_victims(), |_, (victim, _)| {
         !matches!(verdict(victim), None | Some((Cause::Throttled | Cause::None, _)))
     });
-    assert_at_most([3, 2, 0], throttled_victims(), |case, (victim, times)| {
+    assert_at_most([3, 0, 0], throttled_victims(), |case, (victim, times)| {
         let key = (victim.group.cgroup.clone().unwrap(), Cause::Neighbour);
         let blamed_ns = case.listed.get(&key).copied().unwrap_or(0);
         blamed_ns > times.wait_ns - times.throttled_ns + times.wait_ns / 3
@@ -162,17 +162,17 @@ fn a_neighbour_is_not_blamed_for_a_quota() {
 
 #[test]
 fn a_throttled_victim_has_a_verdict() {
-    assert_at_most([9, 5, 0], throttled_victims(), |_, (victim, _)| victim.verdict.is_none());
+    assert_at_most([8, 2, 0], throttled_victims(), |_, (victim, _)| victim.verdict.is_none());
 }
 
 #[test]
 fn a_quota_is_not_invented() {
-    assert_at_most([19, 0, 0], findings(), |case, finding| {
+    assert_at_most([14, 0, 0], findings(), |case, finding| {
         let is_related =
             |path| is_within(path, &finding.cgroup) || is_within(&finding.cgroup, path);
         !case.host.cgroups.iter().any(|it| is_related(&it.path) && case.was_throttled(&it.path))
     });
-    assert_at_most([8, 1, 1], victims(), |_, (victim, times)| {
+    assert_at_most([4, 1, 1], victims(), |_, (victim, times)| {
         3 * times.throttled_ns < times.wait_ns
             && matches!(verdict(victim), Some((Cause::Throttled, _)))
     });
@@ -180,7 +180,7 @@ fn a_quota_is_not_invented() {
 
 #[test]
 fn a_quota_is_given_to_its_owner() {
-    assert_at_most([63, 1, 0], findings(), |case, finding| {
+    assert_at_most([57, 1, 0], findings(), |case, finding| {
         let mut paths = case.host.cgroups.iter().map(|it| &it.path);
         !paths.any(|path| case.names(finding, path) && case.was_throttled(path))
     });
@@ -188,19 +188,20 @@ fn a_quota_is_given_to_its_owner() {
 
 #[test]
 fn quotas_are_found_with_their_period_and_size() {
-    assert_at_most([68, 31, 13], quotas(), |_, (_, finding)| finding.is_none());
-    assert_at_most([28, 0, 0], quotas(), |_, (cgroup, finding)| {
+    assert_at_most([66, 24, 3], quotas(), |_, (_, finding)| finding.is_none());
+    assert_at_most([96, 24, 3], quotas(), |_, (cgroup, finding)| {
         let Quota { quota_ns, period_ns, .. } = cgroup.quota.unwrap();
-        finding.filter(|it| it.cgroup == cgroup.path).is_some_and(|it| {
-            it.period_ns.abs_diff(period_ns) > period_ns / 100
-                || it.quota_ns.abs_diff(quota_ns) > quota_ns / 10
+        finding.is_none_or(|it| {
+            let is_off = it.period_ns.abs_diff(period_ns) > period_ns / 100
+                || it.quota_ns.abs_diff(quota_ns) > quota_ns / 10;
+            is_off && it.cgroup == cgroup.path
         })
     });
 }
 
 #[test]
 fn throttled_time_is_within_a_tenth_of_the_waiting() {
-    assert_at_most([134, 44, 22], victims(), |_, (victim, times)| {
+    assert_at_most([112, 37, 22], victims(), |_, (victim, times)| {
         caused_ns(victim, Cause::Throttled).abs_diff(times.throttled_ns) > times.wait_ns / 10
     });
 }

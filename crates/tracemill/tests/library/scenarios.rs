@@ -205,11 +205,14 @@ fn a_short_trace_may_have_no_verdict_but_never_blames_a_neighbour_for_a_quota() 
         }
         let whole = scenario.explain(scenario.main_victim());
         let start_ns = whole.worst.iter().map(|stall| stall.start_ns).min().unwrap();
-        for length_ms in [60, 150, 250, 350, 500, 800] {
-            let to = time(start_ns + length_ms * MS);
-            let victim = scenario.explain(Selection { to, ..scenario.main_victim() });
-            let is_fair = matches!(verdict(&victim), None | Some((Cause::Throttled, _)));
-            assert!(is_fair, "{}, {length_ms} ms: {:?}", scenario.name, victim.verdict);
+        for symbols in [scenario.symbols(), Symbols::default()] {
+            for length_ms in [60, 150, 250, 350, 500, 800] {
+                let selection =
+                    Selection { to: time(start_ns + length_ms * MS), ..scenario.main_victim() };
+                let victim = explain(&mut scenario.trace, selection, &symbols).victim;
+                let is_fair = matches!(verdict(&victim), None | Some((Cause::Throttled, _)));
+                assert!(is_fair, "{}, {length_ms} ms: {:?}", scenario.name, victim.verdict);
+            }
         }
     }
 }
@@ -257,25 +260,18 @@ fn the_listed_waits_sum_to_what_explain_and_latency_give() {
 }
 
 #[test]
-fn without_symbols_the_listed_waits_blame_nobody_for_more() {
+fn without_symbols_the_pattern_gives_the_same_cause_and_about_the_same_time() {
     for mut scenario in Scenario::all() {
-        let [known, blind] = [scenario.symbols(), Symbols::default()].map(|symbols| {
-            let (everyone, mut blamed) = (Selection::default(), BTreeMap::<_, u64>::new());
-            let waits = Waits::of(&mut scenario.trace, &everyone, &symbols).unwrap();
-            let listed = waits.each(|wait| {
-                for part in &wait.causes {
-                    let key = (part.cause, wait.thread.cgroup.clone(), part.by.map(String::from));
-                    *blamed.entry(key).or_default() += part.ns;
-                }
-                Ok(())
-            });
-            listed.map(|()| blamed).unwrap()
-        });
-        assert_eq!(known.values().sum::<u64>(), blind.values().sum::<u64>());
-        let is_a_blame = |cause| matches!(cause, Cause::Neighbour | Cause::Idle);
-        for (key, &ns) in blind.iter().filter(|(key, _)| is_a_blame(key.0)) {
-            assert_eq!(Some(&ns), known.get(key), "{}: {key:?}", scenario.name);
-        }
+        let (selection, name) = (scenario.main_victim(), scenario.name.clone());
+        let known = scenario.explain(selection.clone());
+        let blind = explain(&mut scenario.trace, selection, &Symbols::default()).victim;
+        let [cause, blind_cause] = [&known, &blind].map(|it| verdict(it).map(|(cause, _)| cause));
+        let [ns, blind_ns] = [&known, &blind].map(|it| caused_ns(it, Cause::Throttled));
+        assert_eq!(blind_cause, cause, "{name}: {:?}", blind.reason);
+        // Heavier neighbours can hide the pattern of a quota that is the lesser cause.
+        let least_ns = if cause == Some(Cause::Throttled) { ns } else { 0 };
+        let error_ns = blind_ns.abs_diff(blind_ns.clamp(least_ns, ns));
+        assert!(error_ns <= known.wait_ns.unwrap() / 10, "{name}: {blind_ns} for {ns}");
     }
 }
 

@@ -64,28 +64,122 @@ fn a_quota_is_blamed_and_not_the_hog_that_held_the_cpu() {
     assert_eq!((holder.by.as_deref(), Some(holder.ns)), (Some("/batch"), api.wait_ns));
 }
 
-#[test]
-fn without_timers_symbols_or_cgroups_there_is_no_verdict() {
+/// The ways in which a trace can lack the timers of a cgroup, each with the hog's name and the remedy.
+fn blind_recordings() -> [(Options, Symbols, &'static str, &'static str); 4] {
     let foreign = Symbols::from_kallsyms("1000 t sched_cfs_period_timer\n2000 t hrtimer_wakeup");
-    for (options, symbols, holder, remedy) in [
+    [
         (Options::new().without(Tracepoint::HrtimerExpire), symbols(), "/batch", "no timer events"),
         (Options::new(), Symbols::default(), "/batch", "--kallsyms"),
         (Options::new(), foreign.unwrap(), "/batch", "do not name its timers"),
         (Options::new().cgroups(false), symbols(), "hog", "has no cgroups"),
-    ] {
-        let api = victim(&throttled(options, 30), "api", &symbols);
-        assert_eq!((verdict(&api), api.wait_ns), (None, Some(30 * 80 * MS)));
+    ]
+}
+
+#[test]
+fn without_timers_symbols_or_cgroups_the_pattern_shows_a_quota() {
+    for (options, symbols, hog, _) in blind_recordings() {
+        let bytes = throttled(options, 30);
+        let api = victim(&bytes, "api", &symbols);
+        assert_eq!(
+            verdict(&api),
+            Some((Cause::Throttled, (hog == "/batch").then_some("/shop/api")))
+        );
+        assert_eq!(caused_ns(&api, Cause::Throttled), 30 * 80 * MS);
+        assert_eq!((api.quotas[0].quota_ns, api.quotas[0].period_ns), (20 * MS, 100 * MS));
+        // The hog's stalls are as regular, and are not taken for a quota of its own.
+        let hog = victim(&bytes, "hog", &symbols);
+        assert_eq!(caused_ns(&hog, Cause::Throttled), 0);
+    }
+}
+
+#[test]
+fn where_the_stalls_are_too_few_for_a_pattern_both_candidates_are_given() {
+    for (options, symbols, hog, remedy) in blind_recordings() {
+        let api = victim(&throttled(options, 2), "api", &symbols);
+        let candidates: Vec<_> =
+            api.candidates.iter().map(|it| (it.cause, it.by.as_deref())).collect();
+        assert_eq!(candidates, [(Cause::Throttled, None), (Cause::Neighbour, Some(hog))]);
         let reason = api.reason.unwrap();
-        assert!(reason.starts_with(holder) && reason.contains("held the CPU for 100%"), "{reason}");
-        assert!(reason.contains(remedy), "{reason}");
+        assert!(reason.starts_with("Either a CPU quota") && reason.contains(remedy), "{reason}");
     }
 }
 
 #[test]
 fn too_few_periods_never_put_the_blame_on_the_hog() {
-    for periods in 1..8 {
-        let api = victim(&throttled(Options::new(), periods), "api", &symbols());
-        assert!(matches!(verdict(&api), None | Some((Cause::Throttled, _))), "{periods}: {api:?}");
+    for periods in 1..12 {
+        for symbols in [symbols(), Symbols::default()] {
+            let api = victim(&throttled(Options::new(), periods), "api", &symbols);
+            assert!(
+                matches!(verdict(&api), None | Some((Cause::Throttled, _))),
+                "{periods}: {api:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_periodic_neighbour_that_sleeps_is_no_quota() {
+    let mut t = Options::new().without(Tracepoint::HrtimerExpire).record();
+    t.thread(10, "api").running_on(0);
+    t.thread(20, "backup");
+    for start_ns in (10..40).map(|period| period * 100 * MS) {
+        t.at(start_ns).wakeup(20).switch(10, Preempted, 20);
+        t.at(start_ns + 80 * MS).switch(20, Sleeping, 10);
+    }
+    let api = victim(&t.bytes(), "api", &symbols());
+    assert_eq!(verdict(&api), Some((Cause::Neighbour, Some("backup"))));
+}
+
+#[test]
+fn threads_that_run_briefly_while_throttled_do_not_end_the_throttling() {
+    for symbols in [symbols(), Symbols::default()] {
+        let mut t = Recording::new();
+        t.thread(10, "api").cgroup("/api");
+        t.thread(11, "api").pid(10).cgroup("/api");
+        t.thread(20, "hog").cgroup("/batch").running_on(0);
+        t.at(1_000 * MS).wakeup(10).switch(20, Preempted, 10);
+        for start_ns in (10..40).map(|period| period * 100 * MS) {
+            t.at(start_ns + 20 * MS).switch(10, Preempted, 20);
+            t.at(start_ns + 50 * MS).wakeup(11).switch(20, Preempted, 11);
+            t.at(start_ns + 50 * MS + 100_000).switch(11, Preempted, 20);
+            t.at(start_ns + 100 * MS - 1).hrtimer_expire(0x5000, PERIOD_TIMER);
+            t.at(start_ns + 100 * MS).switch(20, Preempted, 11);
+            t.at(start_ns + 101 * MS).switch(11, Sleeping, 10);
+        }
+        let api = victim(&t.bytes(), "api", &symbols);
+        assert_eq!(verdict(&api), Some((Cause::Throttled, Some("/api"))));
+        assert_eq!(caused_ns(&api, Cause::Neighbour) / MS, 0);
+    }
+}
+
+#[test]
+fn switches_alone_give_a_partial_verdict() {
+    let mut t = Options::new().tracepoints(&[Tracepoint::Switch]).record();
+    t.thread(10, "web");
+    t.thread(20, "hog").running_on(0);
+    for start_ns in (1..=40).map(|round| round * round * MS + round * 20 * MS) {
+        t.at(start_ns).switch(20, Preempted, 10);
+        t.at(start_ns + MS).switch(10, Preempted, 20);
+        t.at(start_ns + 7 * MS).switch(20, Preempted, 10);
+        t.at(start_ns + 8 * MS).switch(10, Sleeping, 20);
+    }
+    let web = victim(&t.bytes(), "web", &symbols());
+    assert_eq!((web.wait_ns, web.preemption_wait_ns), (None, Some(40 * 6 * MS)));
+    assert_eq!(caused_ns(&web, Cause::Neighbour), 40 * 6 * MS);
+    assert_eq!(verdict(&web), Some((Cause::Neighbour, Some("hog"))));
+    assert!(web.verdict.unwrap().partial);
+}
+
+#[test]
+fn a_cpus_first_switch_tells_who_ran_before_it_and_at_what_priority() {
+    for (prio, cause) in [(120, Cause::Neighbour), (49, Cause::Realtime)] {
+        let mut t = Options::new().cpus(2).record();
+        t.thread(10, "web");
+        t.thread(20, "hog").prio(prio).running_on(1);
+        t.at(1_000 * MS).wakeup_on(10, 1);
+        (1..90).for_each(|round| wait_and_run(&mut t, 30, 1_000 * MS + round * 10 * MS, 1));
+        t.at(1_900 * MS).cpu(1).switch(20, Sleeping, 10);
+        assert_eq!(caused_ns(&victim(&t.bytes(), "web", &symbols()), cause), 900 * MS);
     }
 }
 
@@ -141,12 +235,12 @@ fn a_cpu_is_called_idle_only_if_its_interrupts_are_recorded() {
         (1..50).for_each(|round| wait_and_run(&mut t, 10, round * 50 * MS, 30 * MS));
         let verdict = victim(&t.bytes(), "web", &symbols()).verdict.unwrap();
         assert_eq!(verdict.cause, Cause::Idle);
-        (verdict.summary.split_once(':').unwrap().0.to_owned(), verdict.basis)
+        (verdict.summary.split_once(" for 1.47 s:").unwrap().0.to_owned(), verdict.basis)
     };
     let idle = "web waits for an idle CPU to start running it";
     assert_eq!(judge(Options::new()), (idle.into(), Basis::Measured));
     let no_interrupts = [Tracepoint::Switch, Tracepoint::Wakeup, Tracepoint::HrtimerExpire];
-    let either = "web waits for a CPU that is idle, or in interrupts that were not recorded";
+    let either = "web waits for a CPU that is idle, or in interrupts that were not recorded,";
     assert_eq!(judge(Options::new().tracepoints(&no_interrupts)), (either.into(), Basis::Inferred));
 }
 
@@ -154,7 +248,7 @@ fn a_cpu_is_called_idle_only_if_its_interrupts_are_recorded() {
 fn weight_is_advised_where_it_competes_with_the_culprit() {
     for (cgroup, advice) in [
         ("/shop/web", "Limit or move /batch, or give /shop more weight"),
-        ("/batch/web", "Limit or move /batch, or give /batch/web more weight"),
+        ("/batch/web", "Limit or move hog, or give /batch/web more weight"),
         ("/batch", "Limit or move hog, or give web (10) a higher priority"),
     ] {
         let mut selection = Selection::default();

@@ -78,14 +78,15 @@ impl Decoder {
                 rule.and_then(|rule| Plain::new(&rule.decoder, of)).unwrap_or(Plain::NONE)
             });
             self.plain = plain.collect();
-            for rule in self.rules.iter().flatten() {
+            for (rule, of) in self.rules.iter().zip(types.iter()) {
+                let Some(rule) = rule else { continue };
                 match rule.decoder {
                     EventDecoder::Switch { .. } => self.tables.note_limits(rule.limits),
                     EventDecoder::Timer { .. } => self.tables.note_timers(),
                     EventDecoder::Throttle { .. } => self.tables.note_throttles(),
                     EventDecoder::Migration { .. } => self.tables.note_migrations(),
                     EventDecoder::Wakeup { stage: Stage::Queued, .. } => {
-                        self.tables.note_enqueues()
+                        self.tables.note_enqueues(&of.name)
                     }
                     _ => {}
                 }

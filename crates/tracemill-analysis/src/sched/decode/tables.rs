@@ -92,11 +92,11 @@ pub(crate) struct Tables {
     pub stacks: Vec<Arc<[u64]>>,
     /// Whether timers were being recorded, though none may have fired.
     pub has_timers: bool,
-    /// The same for the enqueues that end wakeups.
-    pub has_enqueues: bool,
-    /// And for migrations.
+    /// The name of the event for the enqueues that end wakeups, if those were.
+    pub enqueues: Option<Arc<str>>,
+    /// Whether migrations were.
     pub has_migrations: bool,
-    /// And for the kernel's own reports of throttling.
+    /// And the kernel's own reports of throttling.
     pub has_throttles: bool,
     /// What the producer of the switches cannot record.
     pub limits: Option<Limits>,
@@ -166,8 +166,8 @@ impl SharedTables {
         self.lock().entries.has_throttles = true;
     }
 
-    pub fn note_enqueues(&self) {
-        self.lock().entries.has_enqueues = true;
+    pub fn note_enqueues(&self, event: &str) {
+        self.lock().entries.enqueues = Some(event.trim_start_matches("sched:").into());
     }
 
     pub fn note_limits(&self, limits: Option<Limits>) {
@@ -190,7 +190,7 @@ impl SharedTables {
         tables.timers.append(&mut entries.timers);
         tables.stacks.append(&mut entries.stacks);
         tables.has_timers = entries.has_timers;
-        tables.has_enqueues = entries.has_enqueues;
+        tables.enqueues.clone_from(&entries.enqueues);
         tables.has_migrations = entries.has_migrations;
         tables.has_throttles = entries.has_throttles;
         tables.limits = entries.limits;

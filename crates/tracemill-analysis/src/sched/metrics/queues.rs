@@ -298,7 +298,7 @@ impl Observer for Queues {
         let is_waiting = match thread.state {
             State::Runnable | State::Preempted => true,
             State::New => thread.was_enqueued(),
-            _ => thread.was_enqueued() || !machine.tables.has_enqueues,
+            _ => thread.was_enqueued() || machine.tables.enqueues.is_none(),
         };
         // A charge cannot be taken back, so a wait on a CPU that is only a guess has no cause.
         let is_guessed = !machine.tables.has_migrations && thread.is_on_former_cpu();

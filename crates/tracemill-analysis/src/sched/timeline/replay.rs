@@ -141,9 +141,10 @@ impl<F: FnMut(u64, Transition)> Replay<'_, F> {
                     self.dequeue(time_ns, entity, Exit::Ran);
                 }
                 let mut on_cpu = OnCpu { current, prio, has_preempted: head & HAS_PREEMPTED != 0 };
-                if time_ns < self.first_runs_end_ns
+                if time_ns <= self.first_runs_end_ns
                     && let Some(Some(first)) = self.timeline.first_runs.get(cpu as usize)
-                    && (first.start_ns..first.end_ns).contains(&time_ns)
+                    && (first.start_ns..=first.end_ns).contains(&time_ns)
+                    && (time_ns < first.end_ns || current == first.on_cpu.current)
                 {
                     on_cpu = first.on_cpu;
                 }

@@ -213,12 +213,22 @@ fn a_quota_takes_its_part_of_a_pause() {
     );
     assert!(gc.pauses > 20 && most.ns > gc.pause_ns / 10 * 9, "{gc:?}");
 
-    // With no symbols the quota does not show, and whoever held the CPU is not blamed for it.
+    // With no symbols, the pattern of the stalls shows the quota.
     let blind = Explanation::of(&mut trace, None, &ExplainOptions::default()).unwrap().gc.unwrap();
-    let (most, held_ns) = (&blind.causes[0], blind.held_by.iter().map(|held| held.ns).sum());
+    assert_eq!((blind.causes[0].cause, &blind.causes[0].by), (most.cause, &most.by));
+    assert!(blind.causes[0].ns.abs_diff(most.ns) < most.ns / 100, "{blind:?}");
+
+    // One stall has no pattern, and whoever held the CPU is not blamed for it.
+    let first = waits.pauses.iter().find(|wait| wait.duration_ns > 10 * MS).unwrap();
+    let selection = tracemill::filter::Selection {
+        to: crate::support::time(first.end_ns() + MS),
+        ..Default::default()
+    };
+    let options = ExplainOptions { selection, ..Default::default() };
+    let short = Explanation::of(&mut trace, None, &options).unwrap().gc.unwrap();
+    let (most, held_ns) = (&short.causes[0], short.held_by.iter().map(|held| held.ns).sum());
     assert_eq!((most.cause, most.ns), (GcCause::Lost(Cause::Unknown), held_ns));
-    assert!(most.ns > gc.pause_ns / 10 * 9, "{blind:?}");
-    assert_eq!(blind.worker_waits[0].cause, Cause::Unknown);
+    assert_eq!(short.worker_waits[0].cause, Cause::Unknown);
 }
 
 #[test]

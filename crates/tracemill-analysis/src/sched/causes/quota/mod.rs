@@ -286,7 +286,8 @@ impl Search<'_> {
             let before = find(quotas, path).map(|index| quotas.remove(index));
             let counted =
                 recorded::from_counters(path, &stalls, self.blockers, self.timeline, self.window);
-            let is_better = error(counted.as_ref(), path) < error(before.as_ref(), path);
+            let is_better =
+                before.is_none() || error(counted.as_ref(), path) < error(before.as_ref(), path);
             quotas.extend(if is_better { counted } else { before });
         }
         Ok(())
