@@ -41,6 +41,9 @@ pub struct TraceInfo {
     /// Whether no CPU's events can be left out unnoticed, so that a CPU with none had none.
     #[serde(skip)]
     pub has_every_cpu: bool,
+    /// Whether it may have both call chains and the mappings to name them by.
+    #[serde(skip)]
+    pub has_call_chains: bool,
     /// If each CPU has streams of its own: when they begin and end. An end that is known to be
     /// whole is that of [`Window::ALL`].
     #[serde(skip)]

@@ -22,8 +22,9 @@ mod window;
 pub mod words;
 
 pub use context::{
-    CgroupSettings, Context, CpuSet, IoLimit, Mapping, Policy, Pressure, PressureTotals, Quota,
-    Resource, SchedParams, Steal, StealReading, SymbolTable, Symbols, Task, Throttling, Update,
+    AddressSpaces, BuildId, CgroupSettings, Context, CpuSet, FileId, Function, IoLimit, Mapping,
+    ModuleId, Policy, Pressure, PressureTotals, Quota, Resource, SchedParams, Steal, StealReading,
+    SymbolTable, Symbols, Task, Throttling, Update,
 };
 pub use error::{Error, Result};
 pub use event::batch::{Batch, Block, Entry, Item, SidebandRecord};
@@ -31,7 +32,8 @@ pub use event::loss::{Loss, LossUnit};
 pub use event::pools::{Detail, PoolEntry, Pools, Reference};
 pub use event::schema::{
     Access, Accesses, Anchor, ByteOrder, EventType, Extent, Field, FieldHandle, Int, Kind, Label,
-    Locate, PayloadInt, PerType, Radix, Registry, Roles, Scope, ShortCuts, Template, Types, Word,
+    Locate, PayloadInt, PerType, Radix, Registry, Roles, Scope, ShortCuts, SyscallArgs, Template,
+    Types, Word,
 };
 pub use event::schema::{
     Counter, EventClass, Link, Location, Part, Setting, Stream, StreamClass, Tracer,

@@ -26,6 +26,7 @@
 //! A [`cfs::Host`] does so too, but schedules as Linux does, with weights, priorities and quotas.
 
 pub mod cfs;
+pub mod elf;
 mod encoder;
 mod file;
 pub mod jfr;

@@ -33,7 +33,7 @@ pub enum Member {
     Read,
     /// The call chain.
     CallChain,
-    /// One user register, which comes between the payload and the cgroup.
+    /// The user registers `ax`, `dx`, `si` and `di`, which come between the payload and the cgroup.
     RegsUser,
     /// The cgroup's id.
     Cgroup,

@@ -38,12 +38,14 @@ pub use open::{OpenOptions, open, read_symbols};
 pub use tracemill_analysis::{Activity, Bucket, Gap, Series, Summary, Support};
 pub use tracemill_formats::Input;
 pub use tracemill_model::{
-    Array, Batch, ByteOrder, CgroupSettings, Clock, Context, CpuSet, Damage, Error, Event,
-    EventType, Field, FieldHandle, Int, IoLimit, Item, Kind, Label, Loss, LossUnit, Losses,
-    Machine, Mapping, Packet, PassedOver, Policy, Pressure, PressureTotals, Quota, Radix,
-    Reference, Resource, Result, SchedParams, Scope, Steal, StealReading, Struct, SymbolTable,
-    Symbols, Task, Throttling, Trace, TraceInfo, Update, Value, View, printable,
+    Array, Batch, BuildId, ByteOrder, CgroupSettings, Clock, Context, CpuSet, Damage, Error, Event,
+    EventType, Field, FieldHandle, FileId, Function, Int, IoLimit, Item, Kind, Label, Loss,
+    LossUnit, Losses, Machine, Mapping, ModuleId, Packet, PassedOver, Policy, Pressure,
+    PressureTotals, Quota, Radix, Reference, Resource, Result, SchedParams, Scope, Steal,
+    StealReading, Struct, SymbolTable, Symbols, Task, Throttling, Trace, TraceInfo, Update, Value,
+    View, printable,
 };
+pub use tracemill_symbols::{Frame, Symbolizer};
 
 /// Scheduling: who ran, who waited for a CPU, for how long, and why.
 pub mod sched {

@@ -5,7 +5,7 @@ use tracemill::Result;
 use tracemill::listing::{self, Listing};
 use tracemill::words::counted;
 
-use crate::flags::{Events, Kallsyms, Selection, Traces};
+use crate::flags::{Events, Names, Selection, Traces};
 use crate::outcome::{Outcome, say};
 use crate::show;
 
@@ -30,7 +30,7 @@ pub struct Flags {
     #[command(flatten)]
     selection: Selection,
     #[command(flatten)]
-    kallsyms: Kallsyms,
+    names: Names,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -54,7 +54,8 @@ pub fn run(mut flags: Flags, outcome: &mut Outcome) -> Result<()> {
             Format::Babeltrace => listing::Format::Babeltrace,
         },
         query: flags.events.within(flags.selection)?,
-        symbols: flags.kallsyms.read()?,
+        symbols: flags.names.kallsyms()?,
+        symfs: flags.names.symfs()?,
         all_fields: flags.all_fields,
     };
     flags.traces.rounds_as_babeltrace = listing.format == listing::Format::Babeltrace;

@@ -2,12 +2,14 @@
 
 pub mod amounts;
 mod events;
+mod names;
 mod question;
 mod rows;
 mod selection;
 mod traces;
 
 pub use events::Events;
+pub use names::Names;
 pub use question::Question;
 pub use rows::{GROUPS, Rows, limit, one_of};
 pub use selection::Selection;

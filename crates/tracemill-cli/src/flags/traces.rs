@@ -105,7 +105,7 @@ impl fmt::Display for Kallsyms {
     }
 }
 
-fn argument(f: &mut fmt::Formatter<'_>, flag: &str, path: &Path) -> fmt::Result {
+pub(super) fn argument(f: &mut fmt::Formatter<'_>, flag: &str, path: &Path) -> fmt::Result {
     write!(f, " {flag}{}", quoted(path))
 }
 

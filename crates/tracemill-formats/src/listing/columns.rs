@@ -1,18 +1,16 @@
 //! The columns that the text formats share.
 
 use tracemill_model::{Event, EventType, Field, Literal, Part, Scope, Text, Value, printable};
+use tracemill_symbols::Frame;
 
 use super::LineContext;
 use super::reading::{FieldWriters, Style};
-
-/// How the kernel's own mapping starts; perf adds the name of a symbol to it.
-const KERNEL: &[u8] = b"[kernel.kallsyms]";
 
 /// The payload as its producer lays it out, or else as `name=value`.
 pub(super) struct Payload(FieldWriters);
 
 impl Payload {
-    pub fn new(event_type: &EventType, around: &LineContext<'_>) -> Self {
+    pub fn new(event_type: &EventType, around: &LineContext<'_, '_>) -> Self {
         let mut readings = FieldWriters::default();
         for (index, field) in
             event_type.fields.iter().filter(|field| is_shown(field, around)).enumerate()
@@ -24,7 +22,7 @@ impl Payload {
     }
 
     #[inline(always)]
-    pub fn write(&self, event: &Event<'_>, around: &LineContext<'_>, out: &mut Text) {
+    pub fn write(&self, event: &Event<'_>, around: &LineContext<'_, '_>, out: &mut Text) {
         let (event_type, listing) = (event.event_type(), around.listing);
         if let Some(template) = event_type.template.as_ref().filter(|_| !listing.all_fields) {
             let start = out.position();
@@ -59,60 +57,49 @@ impl Style for Payload {
     }
 }
 
-pub(super) fn is_shown(field: &Field, around: &LineContext<'_>) -> bool {
+pub(super) fn is_shown(field: &Field, around: &LineContext<'_, '_>) -> bool {
     field.scope == Scope::Payload || around.listing.all_fields
 }
 
 /// A line for each frame, each after a newline. Says whether the event has a call chain.
 #[inline(always)]
-pub(super) fn call_chain(event: &Event<'_>, around: &LineContext<'_>, out: &mut Text) -> bool {
+pub(super) fn call_chain(event: &Event<'_>, around: &LineContext<'_, '_>, out: &mut Text) -> bool {
     event.event_type().roles.call_chain.is_some() && frames(event, around, out)
 }
 
-fn frames(event: &Event<'_>, around: &LineContext<'_>, out: &mut Text) -> bool {
-    let Some(frames) = event.call_chain() else { return false };
-    let pid = event.pid();
-    for frame in frames {
+fn frames(event: &Event<'_>, around: &LineContext<'_, '_>, out: &mut Text) -> bool {
+    let Some(chain) = event.call_chain() else { return false };
+    for frame in around.resolver.borrow_mut().frames(around.context, event.pid(), u64::MAX, chain) {
         out.raw("\n\t");
-        place(frame, pid, true, around, out);
+        // An offset in the file is what `addr2line` takes.
+        write_frame(frame.file_offset.unwrap_or(frame.address), &frame, out);
     }
     true
 }
 
-/// `address symbol+offset (file)`. With `in_file`, an address of a process becomes an offset in
-/// its file, which is what `addr2line` takes.
-pub(super) fn place(
-    address: u64,
-    pid: Option<u32>,
-    in_file: bool,
-    around: &LineContext<'_>,
-    out: &mut Text,
-) {
-    let in_kernel = around.context.mapping(None, address);
-    let in_process = pid
-        .filter(|_| in_kernel.is_none())
-        .and_then(|pid| around.context.mapping(Some(pid), address));
-    let shown = match in_process.filter(|mapping| in_file && !mapping.path.starts_with(b"//anon")) {
-        Some(mapping) => (address - mapping.start).wrapping_add(mapping.file_offset),
-        None => address,
-    };
-    out.spaces(16 - Text::hex_length(shown));
-    out.hex(shown);
-    match around.symbols().find(address).filter(|_| in_process.is_none()) {
-        Some((name, offset)) => {
+/// The place at which `event` was sampled.
+pub(super) fn place(address: u64, event: &Event<'_>, around: &LineContext<'_, '_>, out: &mut Text) {
+    let mut resolver = around.resolver.borrow_mut();
+    for frame in resolver.frames(around.context, event.pid(), u64::MAX, [address].into_iter()) {
+        write_frame(address, &frame, out);
+    }
+}
+
+/// `address symbol+offset (file)`.
+fn write_frame(address: u64, frame: &Frame, out: &mut Text) {
+    out.spaces(16 - Text::hex_length(address));
+    out.hex(address);
+    match &frame.function {
+        Some(name) => {
             out.raw(" ");
             out.text(name.as_bytes());
             out.raw("+0x");
-            out.hex(offset);
+            out.hex(frame.function_offset);
             out.raw(" (");
         }
         None => out.raw(" [unknown] ("),
     }
-    match in_process.or(in_kernel) {
-        Some(mapping) if mapping.path.starts_with(KERNEL) => out.raw("[kernel.kallsyms]"),
-        Some(mapping) => out.text(&mapping.path),
-        None => out.raw("[unknown]"),
-    }
+    out.text(frame.module.as_deref().unwrap_or("[unknown]").as_bytes());
     out.raw(")");
 }
 

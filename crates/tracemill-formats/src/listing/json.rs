@@ -20,7 +20,7 @@ struct Plan {
 }
 
 impl Plan {
-    fn new(event_type: &EventType, around: &LineContext<'_>) -> Self {
+    fn new(event_type: &EventType, around: &LineContext<'_, '_>) -> Self {
         let between = |before, name: &str, after| {
             let mut text = Text::default();
             text.raw(before);
@@ -50,7 +50,7 @@ impl Plan {
 
 impl Lines for JsonLines {
     #[inline]
-    fn event(&mut self, event: &Event<'_>, around: &LineContext<'_>, out: &mut Text) {
+    fn event(&mut self, event: &Event<'_>, around: &LineContext<'_, '_>, out: &mut Text) {
         let plan = self.plans.get(event, |event_type| Plan::new(event_type, around));
         out.raw("{\"time_ns\":");
         out.json_number(event.time_ns());
@@ -88,7 +88,7 @@ fn string(text: Option<&[u8]>, out: &mut Text) {
 }
 
 /// From the thread's id to the start of the fields.
-fn thread(event: &Event<'_>, around: &LineContext<'_>, out: &mut Text) {
+fn thread(event: &Event<'_>, around: &LineContext<'_, '_>, out: &mut Text) {
     out.raw(",\"tid\":");
     let tid = event.tid();
     out.json_number(tid);

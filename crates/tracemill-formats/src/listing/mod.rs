@@ -11,12 +11,15 @@ mod reading;
 mod text;
 mod threads;
 
+use std::cell::RefCell;
 use std::io::Write;
+use std::path::PathBuf;
 
 use tracemill_model::filter::Query;
 use tracemill_model::{
     Context, Event, Loss, Losses, Result, Symbols, Text, Trace, TraceInfo, Types,
 };
+use tracemill_symbols::Resolver;
 
 /// The layout of a line.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -43,6 +46,8 @@ pub struct Listing {
     pub query: Query,
     /// Names for kernel addresses.
     pub symbols: Symbols,
+    /// The folder that has the recorded machine's binaries, to name frames in user space.
+    pub symfs: Option<PathBuf>,
     /// Show every field as `name=value`, not only the payload as its producer lays it out.
     pub all_fields: bool,
 }
@@ -60,14 +65,15 @@ pub struct Listed {
 }
 
 /// What a line may need besides its event.
-struct LineContext<'a> {
+struct LineContext<'a, 'b> {
     listing: &'a Listing,
     context: &'a Context,
+    resolver: &'a RefCell<Resolver<'b>>,
     types: &'a Types,
     infos: &'a [TraceInfo],
 }
 
-impl LineContext<'_> {
+impl LineContext<'_, '_> {
     /// The symbols that were given, or else the trace's own.
     #[inline(always)]
     fn symbols(&self) -> &Symbols {
@@ -78,7 +84,7 @@ impl LineContext<'_> {
 
 /// One of the formats. Each thread has its own, in which to keep what it works out per type.
 trait Lines: Default + Send {
-    fn event(&mut self, event: &Event<'_>, around: &LineContext<'_>, out: &mut Text);
+    fn event(&mut self, event: &Event<'_>, around: &LineContext<'_, '_>, out: &mut Text);
     fn loss(&mut self, loss: &Loss, out: &mut Text);
 
     /// Ends a page. Its lines may lack something that only the page before can tell.

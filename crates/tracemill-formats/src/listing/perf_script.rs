@@ -23,7 +23,7 @@ struct Plan {
 }
 
 impl Plan {
-    fn new(event_type: &EventType, around: &LineContext<'_>) -> Self {
+    fn new(event_type: &EventType, around: &LineContext<'_, '_>) -> Self {
         let listed = around.types.iter().filter(|other| !other.auxiliary);
         let width = listed.map(|other| other.name.len()).max().unwrap_or(0).min(u16::MAX.into());
         let is_counter =
@@ -42,7 +42,7 @@ impl Plan {
 
 impl Lines for PerfLines {
     #[inline]
-    fn event(&mut self, event: &Event<'_>, around: &LineContext<'_>, out: &mut Text) {
+    fn event(&mut self, event: &Event<'_>, around: &LineContext<'_, '_>, out: &mut Text) {
         if self.types != around.types.len() {
             (self.plans, self.types) = (PerType::default(), around.types.len());
         }
@@ -71,7 +71,7 @@ impl Lines for PerfLines {
             out.raw("\n");
         } else if let Some(ip) = ip {
             out.raw(" ");
-            columns::place(ip as u64, event.pid(), false, around, out);
+            columns::place(ip as u64, event, around, out);
         }
         out.raw("\n");
     }
@@ -79,7 +79,7 @@ impl Lines for PerfLines {
     fn loss(&mut self, _: &Loss, _: &mut Text) {}
 }
 
-fn thread(event: &Event<'_>, around: &LineContext<'_>, out: &mut Text) {
+fn thread(event: &Event<'_>, around: &LineContext<'_, '_>, out: &mut Text) {
     let (tid, width) =
         (event.tid(), if event.event_type().roles.call_chain.is_some() { 0 } else { 16 });
     match tid.and_then(|tid| Some((tid, around.context.name(tid)?))) {

@@ -3,12 +3,14 @@
 //! Every worker is sent every batch, so that each can keep its own context up to date, but only
 //! the first to get to a batch formats it.
 
+use std::cell::RefCell;
 use std::io::Write;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, sync_channel};
 
 use tracemill_model::{Batch, Context, Error, Item, Result, Text, Trace, TraceInfo, Types, joined};
+use tracemill_symbols::Resolver;
 
 use super::ordered::OrderedWriter;
 use super::{Format, LineContext, Lines, Listed, Listing};
@@ -29,6 +31,8 @@ struct Worker<'a, L> {
     listing: &'a Listing,
     infos: &'a [TraceInfo],
     filter: Filter,
+    /// One for each trace.
+    resolvers: Vec<RefCell<Resolver<'a>>>,
     lines: L,
     text: Text,
     events: u64,
@@ -45,13 +49,15 @@ pub(super) fn run<L: Lines>(
         sieve.filter.contexts.fill(Context::with_mappings());
     }
     let infos = &trace.infos().to_vec();
+    let resolver = RefCell::new(Resolver::new(&listing.symbols, listing.symfs.as_deref()));
     let ordered = OrderedWriter::new(out);
 
     let workers = std::thread::scope(|scope| {
         let start = |_| {
             let (lines, text, ordered) = (L::default(), Text::default(), &ordered);
             let filter = sieve.filter.clone();
-            let worker = Worker { listing, infos, filter, lines, text, events: 0 };
+            let resolvers = vec![resolver.clone(); infos.len()];
+            let worker = Worker { listing, infos, filter, resolvers, lines, text, events: 0 };
             let (sender, jobs) = sync_channel(BACKLOG);
             (sender, scope.spawn(move || worker.run(jobs, ordered)))
         };
@@ -101,7 +107,8 @@ impl<L: Lines> Worker<'_, L> {
             match (self.filter.admits(&item), item) {
                 (true, Item::Event(event)) => {
                     let context = &self.filter.contexts[event.trace()];
-                    let around = LineContext { listing, context, types, infos };
+                    let resolver = &self.resolvers[event.trace()];
+                    let around = LineContext { listing, context, resolver, types, infos };
                     self.lines.event(&event, &around, &mut self.text);
                     self.events += 1;
                 }

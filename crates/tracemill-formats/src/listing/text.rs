@@ -15,7 +15,7 @@ pub(super) struct TextLines {
 
 impl Lines for TextLines {
     #[inline]
-    fn event(&mut self, event: &Event<'_>, around: &LineContext<'_>, out: &mut Text) {
+    fn event(&mut self, event: &Event<'_>, around: &LineContext<'_, '_>, out: &mut Text) {
         if let Some(time_ns) = event.time_ns() {
             columns::time(time_ns, 5, 9, out);
             out.raw(" ");
@@ -54,7 +54,7 @@ impl Lines for TextLines {
     }
 }
 
-fn thread(event: &Event<'_>, around: &LineContext<'_>, out: &mut Text) {
+fn thread(event: &Event<'_>, around: &LineContext<'_, '_>, out: &mut Text) {
     let tid = event.tid();
     columns::name(tid.and_then(|tid| around.context.name(tid)).unwrap_or(b"?"), 16, out);
     out.raw(" ");

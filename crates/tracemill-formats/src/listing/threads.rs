@@ -33,10 +33,10 @@ impl ThreadColumns {
     pub fn write(
         &mut self,
         event: &Event<'_>,
-        around: &LineContext<'_>,
+        around: &LineContext<'_, '_>,
         is_other: bool,
         out: &mut Text,
-        lay_out: fn(&Event<'_>, &LineContext<'_>, &mut Text),
+        lay_out: fn(&Event<'_>, &LineContext<'_, '_>, &mut Text),
     ) {
         let (tid, pid) = (event.tid().unwrap_or(u32::MAX), event.pid().unwrap_or(u32::MAX));
         let key = Key {

@@ -7,6 +7,7 @@ const TYPE_SOFTWARE: u32 = 1;
 const TYPE_TRACEPOINT: u32 = 2;
 const TYPE_RAW: u32 = 4;
 const SOFTWARE_DUMMY: u64 = 9;
+const SAMPLE_CALLCHAIN: u64 = 1 << 5;
 /// The size of the first version, which some old files state as 0.
 const MIN_SIZE: usize = 64;
 const SAMPLE_ID_ALL_BIT: u32 = 18;
@@ -61,6 +62,10 @@ impl Attr {
     /// The id of the tracepoint on the machine that recorded, if this is one.
     pub fn tracepoint_id(&self) -> Option<u64> {
         (self.kind == TYPE_TRACEPOINT).then_some(self.config)
+    }
+
+    pub fn has_call_chains(&self) -> bool {
+        self.sample_type & SAMPLE_CALLCHAIN != 0
     }
 
     /// Whether the event takes no samples, and is there for the other records that it brings.

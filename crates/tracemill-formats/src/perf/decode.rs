@@ -4,10 +4,10 @@
 use rustc_hash::FxHashMap;
 use tracemill_model::dialect::Dialect;
 use tracemill_model::{
-    Anchor, ByteOrder, Entry, EventType, Field, IdMap, Int, Mapping, Registry, SidebandRecord,
-    Update,
+    Anchor, ByteOrder, Entry, EventType, Field, IdMap, Int, Registry, SidebandRecord, Update,
 };
 
+use super::mappings::{self, BuildIds};
 use super::metadata::{MAX_CPUS, Metadata};
 use super::note::Note;
 use super::record::{FIRST_RECORDER_KIND, HEADER_SIZE, Record, kind};
@@ -15,8 +15,7 @@ use super::sample::{Layout, Member, Plain, thread_fields};
 use crate::cursor::{Cursor, until_nul};
 use crate::tracefs::Catalog;
 
-const MISC_CPU_MODE: u16 = 7;
-const MISC_KERNEL: u16 = 1;
+const MISC_COMM_EXEC: u16 = 1 << 13;
 const MISC_SWITCH_OUT: u16 = 1 << 13;
 const MISC_SWITCH_OUT_PREEMPT: u16 = 1 << 14;
 
@@ -71,6 +70,8 @@ pub(super) struct Decoder {
     plain: Option<Plain>,
     plain_types: IdMap<u32>,
     switch_types: FxHashMap<(u32, u16, usize), u32>,
+    pub build_ids: BuildIds,
+    has_call_chains: bool,
 }
 
 impl Decoder {
@@ -85,6 +86,7 @@ impl Decoder {
             let layout = Layout::new(&event.attr, self.order);
             self.events.push(Known { layout, type_index: Entry::SIDEBAND, undescribed: None });
         }
+        self.has_call_chains = metadata.has(|attr| attr.has_call_chains());
         self.id_offset = self.events.first().and_then(|first| first.layout.id);
         self.id_offset.take_if(|_| self.events.len() == 1);
     }
@@ -110,6 +112,8 @@ impl Decoder {
             }
             event_type.untimed = known.layout.time.is_none();
             known.layout.describe(&mut event_type, has_format);
+            event_type.roles.syscall_args =
+                metadata.machine.arch.as_deref().and_then(|arch| known.layout.syscall_args(arch));
             known.undescribed =
                 (id.is_some() && has_payload && !has_format).then(|| event_type.name.clone());
             known.type_index = self.registry.add(event_type);
@@ -249,8 +253,12 @@ impl Decoder {
                 return Some(());
             }
             kind::COMM => {
-                let (pid, tid) = (Some(body.u32()?), body.u32()?);
-                Update::Name { tid, pid, name: until_nul(body.rest).into() }
+                let (pid, tid) = (body.u32()?, body.u32()?);
+                if record.misc & MISC_COMM_EXEC != 0 && self.has_call_chains {
+                    let exec = SidebandRecord::Update(Update::Exec { pid });
+                    items.push_sideband(exec, time_ns, stamp.cpu.filter(|_| time_ns != 0));
+                }
+                Update::Name { tid, pid: Some(pid), name: until_nul(body.rest).into() }
             }
             kind::FORK | kind::EXIT => {
                 let [pid, parent_pid, tid, parent_tid] =
@@ -270,7 +278,11 @@ impl Decoder {
                 }
                 return Some(());
             }
-            kind::MMAP | kind::MMAP2 => mapping(record, body)?,
+            kind::MMAP | kind::MMAP2 => mappings::decode(record, body, &self.build_ids)?,
+            kind::BUILD_ID => {
+                self.build_ids.add(Cursor::new(record.bytes, self.order));
+                return Some(());
+            }
             _ => return Some(()),
         };
         // perf names the kernel's mapping after a symbol, and gives that symbol's address.
@@ -322,15 +334,4 @@ impl Decoder {
         };
         Some(*self.switch_types.entry((record.kind, flags, stamp.event)).or_insert_with(register))
     }
-}
-
-fn mapping(record: &Record<'_>, mut body: Cursor<'_>) -> Option<Update> {
-    let (pid, _tid) = (body.u32()?, body.u32()?);
-    let (start, length, file_offset) = (body.u64()?, body.u64()?, body.u64()?);
-    if record.kind == kind::MMAP2 {
-        body.bytes(32)?;
-    }
-    let pid = (record.misc & MISC_CPU_MODE != MISC_KERNEL).then_some(pid);
-    let (end, path) = (start.saturating_add(length), until_nul(body.rest).into());
-    Some(Update::Map { pid, mapping: Mapping { start, end, file_offset, path } })
 }

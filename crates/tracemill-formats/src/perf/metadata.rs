@@ -6,12 +6,14 @@ use std::collections::BTreeSet;
 use tracemill_model::{ByteOrder, Clock, Machine, View};
 
 use super::attr::Attr;
+use super::mappings::BuildIds;
 use super::record::{HEADER_SIZE, Record, kind};
 use crate::cursor::{Cursor, until_nul};
 use crate::tracefs::{Catalog, what_clock_counts};
 
 pub(super) mod feature {
     pub const TRACING_DATA: u64 = 1;
+    pub const BUILD_ID: u64 = 2;
     pub const HOSTNAME: u64 = 3;
     pub const OSRELEASE: u64 = 4;
     pub const VERSION: u64 = 5;
@@ -25,8 +27,9 @@ pub(super) mod feature {
     pub const SIMPLEPERF_META_INFO: u64 = 129;
 
     /// Those that are worth reading.
-    pub const USED: [u64; 10] = [
+    pub const USED: [u64; 11] = [
         TRACING_DATA,
+        BUILD_ID,
         HOSTNAME,
         OSRELEASE,
         VERSION,
@@ -65,6 +68,8 @@ pub(super) struct Metadata {
     pub events: Vec<Opened>,
     pub catalog: Option<Catalog>,
     pub machine: Machine,
+    /// Those of the header, until the decoder takes them.
+    pub build_ids: BuildIds,
     /// The CPUs that the events were opened on, if the file says.
     pub cpus: BTreeSet<u32>,
     /// Names from before EVENT_DESC existed, each with the `config` that it belongs to.
@@ -142,6 +147,7 @@ impl Metadata {
 
     fn parse_feature(&mut self, id: u64, mut data: Cursor<'_>) -> Option<()> {
         match id {
+            feature::BUILD_ID => _ = self.build_ids.add(data),
             feature::HOSTNAME => self.machine.host = Some(string(&mut data)?),
             feature::OSRELEASE => self.machine.kernel = Some(string(&mut data)?),
             feature::ARCH => self.machine.arch = Some(string(&mut data)?),

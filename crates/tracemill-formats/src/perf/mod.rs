@@ -14,6 +14,7 @@ mod deferred;
 mod feed;
 mod header;
 mod inflate;
+mod mappings;
 mod metadata;
 mod note;
 mod open;
@@ -243,6 +244,7 @@ impl Source for Reader {
             clock: metadata.clock(),
             view: metadata.view(),
             has_every_cpu: true,
+            has_call_chains: metadata.has(|attr| attr.has_call_chains()),
             records: counts.iter().map(named).collect(),
             skipped_records: counts
                 .iter()

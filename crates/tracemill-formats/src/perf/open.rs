@@ -80,6 +80,7 @@ pub(super) fn scanner(mut input: Input, registry: &Registry) -> Result<(Scanner,
     let file = input.seekable()?;
     let sections = header::read(&input.name, &file, &input.head, &mut scanner.metadata)?;
     scanner.damage = input.damage.into_iter().chain(sections.damage).collect();
+    scanner.decoder.build_ids = std::mem::take(&mut scanner.metadata.build_ids);
     scanner.is_cut = sections.is_cut;
     scanner.feeds.push_back(Feed::from_file(input.name.clone(), sections.data));
     let Some(folder) = folder else {

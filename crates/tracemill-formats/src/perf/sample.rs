@@ -3,7 +3,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use tracemill_model::{Anchor, ByteOrder, EventType, Extent, Field, Int, Kind, Locate, Scope};
+use tracemill_model::{
+    Anchor, ByteOrder, EventType, Extent, Field, Int, Kind, Locate, Scope, SyscallArgs,
+};
 
 use super::attr::Attr;
 use super::record::HEADER_SIZE;
@@ -50,6 +52,7 @@ const ORDER: [Member; 25] = [
 /// The members, and their order, in the `sample_id` that ends the kernel's other records.
 const TRAILER_ORDER: [Member; 6] = [Tid, Time, Id, StreamId, Cpu, Identifier];
 
+const REGS_ABI_64: u64 = 2;
 const READ_TIMES: u64 = 0b11;
 const READ_GROUP: u64 = 1 << 3;
 const READ_ID_AND_LOST: u64 = 1 << 2 | 1 << 4;
@@ -232,6 +235,26 @@ impl Layout {
         }
     }
 
+    /// Where the samples have the arguments of a system call, on a machine of `arch`.
+    pub fn syscall_args(&self, arch: &str) -> Option<SyscallArgs> {
+        let numbers: [u32; 3] = match arch {
+            // di, si and dx.
+            "x86_64" => [5, 4, 3],
+            // x0 gets the result only as the call returns.
+            "aarch64" | "arm64" => [0, 1, 2],
+            _ => return None,
+        };
+        let index = self.members.iter().position(|&member| member == RegsUser)?;
+        let mask = self.attr.regs_user;
+        let search = Arc::new(WideRegisters(Search { layout: self.clone(), index }));
+        let registers = Field::new("regs_user", 0, Extent::Rest, Kind::Bytes);
+        numbers.iter().all(|number| mask >> number & 1 == 1).then(|| SyscallArgs {
+            registers: Field { anchor: Anchor::Found(search), ..registers },
+            order: self.order,
+            indices: numbers.map(|number| (mask & ((1 << number) - 1)).count_ones() as u8),
+        })
+    }
+
     /// How to reach the member at `index`, without a search where that is possible.
     fn place(&self, index: usize) -> (Anchor, u32) {
         let words = self.members[..=index].iter().rev().take_while(|m| m.is_one_word()).count();
@@ -292,5 +315,16 @@ struct Search {
 impl Locate for Search {
     fn locate(&self, record: &[u8]) -> Option<Range<usize>> {
         self.layout.locate(self.index, record)
+    }
+}
+
+/// The registers of a 64-bit thread. A 32-bit one passes its arguments in others.
+#[derive(Debug)]
+struct WideRegisters(Search);
+
+impl Locate for WideRegisters {
+    fn locate(&self, record: &[u8]) -> Option<Range<usize>> {
+        let found = self.0.locate(record)?;
+        (self.0.layout.order.u64(record, found.start - 8)? == REGS_ABI_64).then_some(found)
     }
 }

@@ -1,21 +1,28 @@
 //! What is known about threads, cgroups and addresses at one moment of a trace.
 
+mod address_spaces;
 mod bandwidth;
 mod cgroup_settings;
 mod cpu_set;
+mod functions;
+mod mapping;
 mod pressure;
 mod sched_params;
 mod steal;
 mod symbols;
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, LazyLock};
 
 use rustc_hash::FxHashMap;
 
+pub use address_spaces::AddressSpaces;
 pub use bandwidth::{Quota, Throttling};
 pub use cgroup_settings::{CgroupSettings, IoLimit};
 pub use cpu_set::CpuSet;
+pub use functions::Function;
+use functions::Functions;
+pub use mapping::{BuildId, FileId, Mapping, ModuleId};
 pub use pressure::{Pressure, PressureTotals, Resource};
 pub use sched_params::{Policy, SchedParams};
 pub use steal::{Steal, StealReading};
@@ -168,19 +175,27 @@ pub enum Update {
         /// What was mapped, and where.
         mapping: Mapping,
     },
-}
-
-/// A file in an address space.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Mapping {
-    /// The first address.
-    pub start: u64,
-    /// The address after the last.
-    pub end: u64,
-    /// The offset in the file of the first address.
-    pub file_offset: u64,
-    /// The file's path, which may not be UTF-8.
-    pub path: Arc<[u8]>,
+    /// A process runs a new program, and has lost its mappings. Only a trace with call chains says so.
+    Exec {
+        /// The process.
+        pid: u32,
+    },
+    /// Some call chain passes through this function.
+    Function {
+        /// Whose it is.
+        module: ModuleId,
+        /// Its place and its name.
+        function: Function,
+    },
+    /// A block device has this name.
+    Device {
+        /// Its major number.
+        major: u32,
+        /// Its minor number.
+        minor: u32,
+        /// The kernel's name for it.
+        name: Arc<str>,
+    },
 }
 
 /// What the recorder has said of a thread.
@@ -195,9 +210,6 @@ pub struct Task {
     /// Its policy, priority and affinity.
     pub sched: Option<SchedParams>,
 }
-
-/// Mappings that do not overlap, by their first address.
-type AddressSpace = Arc<BTreeMap<u64, Mapping>>;
 
 /// The sum of the [`Update`]s of one trace so far.
 #[derive(Clone, Debug, Default)]
@@ -217,18 +229,26 @@ pub struct Context {
     rt_limit: Option<Option<Quota>>,
     symbols: Symbols,
     symbol_table: Option<SymbolTable>,
-    /// `None` unless asked for: only a listing of addresses needs them.
-    spaces: Option<FxHashMap<Option<u32>, AddressSpace>>,
+    functions: Functions,
+    devices: HashMap<(u32, u32), Arc<str>>,
+    /// `None` unless asked for: only the naming of addresses needs them.
+    spaces: Option<AddressSpaces>,
 }
 
 impl Context {
     /// A context that also follows what each process has mapped.
     pub fn with_mappings() -> Self {
-        Self { spaces: Some(FxHashMap::default()), ..Self::default() }
+        Self { spaces: Some(AddressSpaces::default()), ..Self::default() }
     }
 
     /// Takes in the next update.
     pub fn apply(&mut self, update: &Update) {
+        self.apply_at(0, update);
+    }
+
+    /// The same with its time, so that [`Context::mappings`] can tell of the past.
+    pub fn apply_at(&mut self, time_ns: u64, update: &Update) {
+        self.spaces.iter_mut().for_each(|spaces| spaces.apply(time_ns, update));
         match *update {
             Update::Name { tid, pid, ref name } => {
                 let task = self.tasks.entry(tid).or_default();
@@ -238,15 +258,11 @@ impl Context {
                 }
                 (task.pid, task.name) = (pid, Some(name.clone()));
             }
-            Update::Fork { tid, pid, parent_tid, parent_pid } => {
+            Update::Fork { tid, pid, parent_tid, .. } => {
                 let parent = self.task(parent_tid);
                 let name = parent.and_then(|parent| parent.name.clone());
                 let sched = parent.and_then(|of| Some(of.sched.as_ref()?.inherited(parent_tid)));
                 self.tasks.insert(tid, Task { pid: Some(pid), name, inner_tid: None, sched });
-                if let Some(spaces) = self.spaces.as_mut().filter(|_| pid != parent_pid) {
-                    let inherited = spaces.get(&Some(parent_pid)).cloned().unwrap_or_default();
-                    spaces.insert(Some(pid), inherited);
-                }
             }
             Update::Exit { tid, pid } => self.tasks.entry(tid).or_default().pid = Some(pid),
             Update::Cgroup { id, ref path } => {
@@ -280,13 +296,15 @@ impl Context {
             Update::RtLimit { limit } => self.rt_limit = Some(limit),
             Update::Symbol { address, ref name } => self.symbols.insert(address, name),
             Update::SymbolTable(ref table) => self.symbol_table = Some(table.clone()),
-            Update::Map { pid, ref mapping } => {
-                if let Some(spaces) = &mut self.spaces {
-                    map_over(Arc::make_mut(spaces.entry(pid).or_default()), mapping);
-                }
+            Update::Function { module, ref function } => {
+                return self.functions.add(module, function);
             }
+            Update::Device { major, minor, ref name } => {
+                self.devices.insert((major, minor), name.clone());
+            }
+            Update::Map { .. } | Update::Exec { .. } => return,
         }
-        self.revision += u64::from(!matches!(update, Update::Map { .. } | Update::Exit { .. }));
+        self.revision += u64::from(!matches!(update, Update::Exit { .. }));
     }
 
     /// Each thread and each cgroup that is known.
@@ -386,8 +404,23 @@ impl Context {
 
     /// The mapping that holds `address` in the process `pid`, or in the kernel for `None`.
     pub fn mapping(&self, pid: Option<u32>, address: u64) -> Option<&Mapping> {
-        let (_, mapping) = self.spaces.as_ref()?.get(&pid)?.range(..=address).next_back()?;
-        (address < mapping.end).then_some(mapping)
+        AddressSpaces::find(self.mappings(pid, u64::MAX), address)
+    }
+
+    /// What `pid` had mapped at `time_ns`, in order, even if it has since ended or run another
+    /// program. That needs [`Context::with_mappings`] and [`Context::apply_at`].
+    pub fn mappings(&self, pid: Option<u32>, time_ns: u64) -> &[Mapping] {
+        self.spaces.as_ref().and_then(|spaces| spaces.at(pid, time_ns)).unwrap_or_default()
+    }
+
+    /// The function of `module` that holds the offset or address `at`, if the recorder named it.
+    pub fn function(&self, module: ModuleId, at: u64) -> Option<&Function> {
+        self.functions.find(module, at)
+    }
+
+    /// The kernel's name for a block device, such as `sda`, if the recorder noted it.
+    pub fn device_name(&self, major: u32, minor: u32) -> Option<&str> {
+        self.devices.get(&(major, minor)).map(|name| &**name)
     }
 }
 
@@ -428,23 +461,4 @@ impl Context {
     pub fn all_symbols(&self) -> Option<&Symbols> {
         self.symbol_table.as_deref()
     }
-}
-
-/// Adds `new`, and keeps of each earlier mapping the parts that it does not cover.
-fn map_over(space: &mut BTreeMap<u64, Mapping>, new: &Mapping) {
-    if new.start >= new.end {
-        return;
-    }
-    let overlapping = space.range(..new.end).rev().take_while(|(_, old)| old.end > new.start);
-    for old in overlapping.map(|(_, old)| old.clone()).collect::<Vec<_>>() {
-        space.remove(&old.start);
-        if old.end > new.end {
-            let file_offset = old.file_offset.wrapping_add(new.end - old.start);
-            space.insert(new.end, Mapping { start: new.end, file_offset, ..old.clone() });
-        }
-        if old.start < new.start {
-            space.insert(old.start, Mapping { end: new.start, ..old });
-        }
-    }
-    space.insert(new.start, new.clone());
 }

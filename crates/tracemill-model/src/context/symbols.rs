@@ -3,6 +3,7 @@
 use std::ops::{Deref, Range};
 use std::sync::{Arc, LazyLock};
 
+use super::Function;
 use crate::InputFile;
 
 /// No function is this long. Without a bound, every address after the last symbol of a short
@@ -115,6 +116,22 @@ impl Symbols {
             .iter()
             .find(|(_, place)| self.names[place.clone()] == *name)
             .map(|&(address, _)| address)
+    }
+
+    /// How far the kernel of `own` lies from that of these symbols, if both say where it starts.
+    /// It moves as a whole at each boot, so symbols from another boot still serve.
+    pub fn slide_to(&self, own: &Self) -> Option<u64> {
+        let moved = |name| Some(own.address_of(name)?.wrapping_sub(self.address_of(name)?));
+        moved("_text").or_else(|| moved("_stext"))
+    }
+
+    /// The function that `address` is in, which reaches to the next symbol.
+    pub fn function(&self, address: u64) -> Option<Function> {
+        let (name, offset) = self.find(address)?;
+        let start = address - offset;
+        let next = self.table.get(self.table.partition_point(|&(start, _)| start <= address));
+        let size = next.map_or(MAX_SYMBOL_BYTES, |(next, _)| MAX_SYMBOL_BYTES.min(next - start));
+        Some(Function { start, size, name: name.into() })
     }
 
     /// The symbol that `address` is in, and how far into it.

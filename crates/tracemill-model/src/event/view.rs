@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::batch::{Entry, Held};
 use crate::event::schema::{Access, Region};
-use crate::{ByteOrder, EventType, Field, Scope, Value};
+use crate::{ByteOrder, EventType, Field, Scope, SyscallArgs, Value};
 
 /// An event. It borrows from its [`Batch`](crate::Batch), and decodes a field only when asked.
 #[derive(Clone, Copy, Debug)]
@@ -85,6 +85,20 @@ impl<'a> Event<'a> {
         let Value::Array(chain) = field.value(self)? else { return None };
         let words = chain.iter().filter_map(|word| word.as_u64());
         Some(words.take_while(|&word| word != DEFERRED).filter(|&word| word < MARKERS))
+    }
+
+    /// The registers in which a 64-bit thread on x86-64 or Arm passes the first three arguments of
+    /// a system call, if they were recorded. They mean that only if it is in one.
+    ///
+    /// `tracemill record` keeps them only for a sleep in `futex`, and gives 0 for the address: so
+    /// they are `[0, operation, value]`.
+    #[inline]
+    pub fn syscall_args(&self) -> Option<[u64; 3]> {
+        let SyscallArgs { registers, order, indices } =
+            self.event_type.roles.syscall_args.as_ref()?;
+        let bytes = registers.bytes(self)?;
+        let [a, b, c] = indices.map(|index| order.u64(bytes, 8 * usize::from(index)));
+        Some([a?, b?, c?])
     }
 
     /// The index of the trace that it comes from, among those that were opened together.

@@ -6,7 +6,8 @@ use tracemill_model::{
 };
 
 fn map(pid: u32, start: u64, end: u64, file_offset: u64) -> Update {
-    let mapping = Mapping { start, end, file_offset, path: b"/bin/web"[..].into() };
+    let mapping =
+        Mapping { start, end, file_offset, path: b"/bin/web"[..].into(), ..Mapping::default() };
     Update::Map { pid: Some(pid), mapping }
 }
 
@@ -45,6 +46,38 @@ fn a_child_starts_with_its_parents_name_and_mappings_and_then_has_its_own() {
     assert_eq!((context.name(2), context.name(3)), (Some(&b"shell"[..]), None));
     let offsets = [(2, 0), (2, 5), (1, 5)].map(|(pid, at)| file_offset(&context, pid, at));
     assert_eq!(offsets, [Some(100), Some(200), Some(105)]);
+}
+
+#[test]
+fn the_past_outlives_an_exec_an_exit_and_the_reuse_of_an_id() {
+    let mut context = Context::with_mappings();
+    let fork = Update::Fork { tid: 2, pid: 2, parent_tid: 1, parent_pid: 1 };
+    let other = Mapping { start: 0, end: 10, file_offset: 300, ..Mapping::default() };
+    for (time_ns, update) in [
+        (0, map(1, 0, 10, 100)),
+        (10, fork.clone()),
+        (20, Update::Exec { pid: 2 }),
+        (21, map(2, 0, 10, 200)),
+        (30, Update::Map { pid: Some(2), mapping: other }),
+        (40, Update::Exit { tid: 2, pid: 2 }),
+        (50, fork),
+    ] {
+        context.apply_at(time_ns, &update);
+    }
+    let at = |time_ns| context.mappings(Some(2), time_ns).first().map(|found| found.file_offset);
+    assert_eq!([5, 15, 25, 45, 55].map(at), [None, Some(100), Some(200), Some(300), Some(100)]);
+}
+
+#[test]
+fn when_mappings_are_too_many_those_of_the_processes_that_ended_first_go() {
+    let mut context = Context::with_mappings();
+    context.apply(&map(1, 0, 10, 0));
+    for pid in 2..=200_000 {
+        context.apply(&map(pid, 0, 10, 0));
+        context.apply(&Update::Exit { tid: pid, pid });
+    }
+    let is_known = [1, 2, 150_000, 200_000].map(|pid| context.mapping(Some(pid), 0).is_some());
+    assert_eq!(is_known, [true, false, true, true]);
 }
 
 #[test]

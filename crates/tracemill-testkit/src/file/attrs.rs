@@ -169,7 +169,7 @@ impl Attrs {
         out.u64(sample_type).u64(FORMAT_ID | FORMAT_LOST);
         // Big-endian compilers fill a bit field from the top.
         out.u64(if options.big_endian { flags.reverse_bits() } else { flags });
-        out.pad_to(start + REGS_USER_OFFSET).u64(has(Member::RegsUser).into());
+        out.pad_to(start + REGS_USER_OFFSET).u64(when(has(Member::RegsUser), 0b11_1001));
         if options.clock_data.is_some() {
             out.pad_to(start + CLOCKID_OFFSET).u32(abi::CLOCK_MONOTONIC);
         }

@@ -27,6 +27,7 @@ pub struct Moment<'a, W: Write> {
     actor: Option<u32>,
     shown_ids: Option<(u32, u32)>,
     call_chain: &'a [u64],
+    syscall_args: [u64; 3],
 }
 
 impl<'a, W: Write + Seek> Moment<'a, W> {
@@ -38,6 +39,7 @@ impl<'a, W: Write + Seek> Moment<'a, W> {
             actor: None,
             shown_ids: None,
             call_chain: &DEFAULT_CALL_CHAIN,
+            syscall_args: [0; 3],
         }
     }
 
@@ -61,6 +63,11 @@ impl<'a, W: Write + Seek> Moment<'a, W> {
     pub fn call_chain(self, call_chain: &'a [u64]) -> Self {
         assert!(self.recording.options.call_chains, "see Options::call_chains");
         Self { call_chain, ..self }
+    }
+
+    /// The arguments of the running thread's system call, for samples with [`Member::RegsUser`].
+    pub fn syscall_args(self, syscall_args: [u64; 3]) -> Self {
+        Self { syscall_args, ..self }
     }
 
     /// Writes the LOST record that this CPU owes, if any, with no record behind it.
@@ -127,7 +134,8 @@ impl<'a, W: Write + Seek> Moment<'a, W> {
         let payload_size = record.align(8).len() - payload_start;
         record.set_u32(payload_start - 4, payload_size as u32);
         if has(Member::RegsUser) {
-            record.u64(REGS_ABI_64).u64(0x7000);
+            let [di, si, dx] = self.syscall_args;
+            record.u64(REGS_ABI_64).u64(0x7000).u64(dx).u64(si).u64(di);
         }
         if has(Member::Cgroup) {
             record.u64(current.cgroup_id);

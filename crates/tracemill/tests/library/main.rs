@@ -27,6 +27,7 @@ mod rtems;
 mod scenarios;
 mod script;
 mod simulated;
+mod stacks;
 mod support;
 mod switches;
 mod top;

@@ -6,8 +6,8 @@
 
 use tracemill_model::filter::{Selection, Window};
 use tracemill_model::{
-    Batch, Decode, Decoded, Error, Event, Item, Loss, LossUnit, Losses, Result, Trace, TraceInfo,
-    Types, Update, View,
+    Batch, Context, Decode, Decoded, Error, Event, Item, Loss, LossUnit, Losses, Result, Trace,
+    TraceInfo, Types, Update, View,
 };
 
 use super::coverage::Coverage;
@@ -52,6 +52,9 @@ impl Driver {
             |info: &TraceInfo| Decoder::new(info.view.clone(), extras, shared_tables.clone());
         let (losses, traces, latest, between_ns, is_past_window) = Default::default();
         let mut tracker = Tracker::default();
+        if infos.iter().any(|info| info.has_call_chains) {
+            tracker.machine.context = Context::with_mappings();
+        }
         let kernels: Vec<_> = infos.iter().filter(|info| info.view != View::Program).collect();
         if let [only] = kernels[..] {
             tracker.expect_streams(&only.stream_spans);
@@ -284,7 +287,7 @@ impl Driver {
                     }
                     _ => {}
                 }
-                self.tracker.machine.apply(update);
+                self.tracker.machine.apply(time_ns, update);
                 observer.updated(&self.tracker.machine, update);
                 if let Update::Exit { tid, .. } = *update
                     && self.traces.last() == Some(&trace)

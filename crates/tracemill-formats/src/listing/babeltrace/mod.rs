@@ -72,7 +72,7 @@ impl Plan {
 
 impl Lines for BabeltraceLines {
     #[inline]
-    fn event(&mut self, event: &Event<'_>, around: &LineContext<'_>, out: &mut Text) {
+    fn event(&mut self, event: &Event<'_>, around: &LineContext<'_, '_>, out: &mut Text) {
         let host = || around.infos[event.trace()].machine.host.as_deref();
         let plan = self.plans.get(event, |event_type| Plan::new(event_type, host()));
         if let Some(time_ns) = event.time_ns() {

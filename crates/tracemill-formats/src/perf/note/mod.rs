@@ -13,8 +13,8 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use tracemill_model::{
-    ByteOrder, CpuSet, Policy, PressureTotals, Quota, Resource, SchedParams, StealReading, Update,
-    View,
+    ByteOrder, CpuSet, Function, ModuleId, Policy, PressureTotals, Quota, Resource, SchedParams,
+    StealReading, Update, View,
 };
 
 use super::record::{Frame, Record, kind};
@@ -100,6 +100,11 @@ impl Note {
             20 => Self::Update(Update::Recorder { pid: a as u32 }),
             21 => Self::Update(Update::SchedExt { name: text() }),
             22 => Self::Update(Update::RtLimit { limit }),
+            23 => Self::Update(Update::Function {
+                module: ModuleId(a),
+                function: Function { start: b, size: c, name: text() },
+            }),
+            24 => Self::Update(Update::Device { major: a as u32, minor: b as u32, name: text() }),
             _ => Self::Unknown,
         };
         Some((time_ns, note))
@@ -159,6 +164,12 @@ impl Note {
             Self::Update(Update::RtLimit { limit }) => {
                 let (runtime, period) = times(limit);
                 ([22, runtime, period, 0], "")
+            }
+            Self::Update(Update::Function { module, ref function }) => {
+                ([23, module.0, function.start, function.size], &function.name)
+            }
+            Self::Update(Update::Device { major, minor, ref name }) => {
+                ([24, major.into(), minor.into(), 0], name)
             }
             _ => return None,
         };

@@ -57,8 +57,21 @@ pub struct Roles {
     pub ticks: Option<Field>,
     /// The call chain: an array of addresses, innermost first.
     pub call_chain: Option<Field>,
+    /// The registers that hold the arguments of a system call.
+    pub syscall_args: Option<SyscallArgs>,
     /// Left at its default by a reader, and worked out by the [`Registry`](super::Registry).
     pub short_cuts: ShortCuts,
+}
+
+/// Where the first three arguments of a system call are.
+#[derive(Clone, Debug)]
+pub struct SyscallArgs {
+    /// Registers of 64 bits.
+    pub registers: Field,
+    /// Their byte order.
+    pub order: ByteOrder,
+    /// The index of each argument among them.
+    pub indices: [u8; 3],
 }
 
 /// The offsets of the roles that are read for nearly every event, if they are little-endian and

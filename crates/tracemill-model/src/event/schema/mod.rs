@@ -11,7 +11,7 @@ mod registry;
 
 pub use access::{Access, Accesses, Word};
 pub use class::{Counter, EventClass, Setting, Stream, StreamClass, Tracer};
-pub use event_type::{EventType, Roles, ShortCuts, Template};
+pub use event_type::{EventType, Roles, ShortCuts, SyscallArgs, Template};
 pub(crate) use field::Region;
 pub use field::{Anchor, Extent, Field, Kind, Label, Locate};
 pub use int::{ByteOrder, Int, PayloadInt, Radix};

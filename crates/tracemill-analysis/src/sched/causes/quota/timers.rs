@@ -56,9 +56,7 @@ pub(super) fn quota_timers(
         Some(function) => function,
         None if given.is_empty() => return Err(QuotaBlindSpot::NoSymbols),
         None => {
-            // The kernel moves as a whole at each boot, so symbols from another boot still serve.
-            let moved = |name| Some(own.address_of(name)?.wrapping_sub(given.address_of(name)?));
-            let slide = moved("_text").or_else(|| moved("_stext"));
+            let slide = given.slide_to(own);
             let address = |name| Some(given.address_of(name)?.wrapping_add(slide.unwrap_or(0)));
             let known: Vec<_> = COMMON_TIMERS.into_iter().filter_map(address).collect();
             let fits = timers.iter().any(|timer| known.contains(&timer.function))

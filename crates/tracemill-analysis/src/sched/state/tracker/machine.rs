@@ -243,8 +243,8 @@ impl Machine {
     }
 
     /// Takes in what the recorder notes. A thread that is not switched again is renamed only so.
-    pub fn apply(&mut self, update: &Update) {
-        self.context.apply(update);
+    pub fn apply(&mut self, time_ns: u64, update: &Update) {
+        self.context.apply_at(time_ns, update);
         let Update::Name { tid, ref name, .. } = *update else { return };
         let tid = self
             .namespace

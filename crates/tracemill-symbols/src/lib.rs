@@ -1,0 +1,14 @@
+//! Names for the frames of call chains, from a trace's own notes or from its binaries.
+//!
+//! Programs use the crate `tracemill`. Binaries are untrusted: no more than a fixed amount is read
+//! of one, and one that makes no sense only leaves its frames unnamed.
+
+mod demangle;
+mod elf;
+mod function_table;
+mod symbolizer;
+mod symfs;
+
+pub use elf::{Elf, debug_path};
+pub use function_table::FunctionTable;
+pub use symbolizer::{Frame, Resolver, Symbolizer};
