@@ -1,5 +1,6 @@
 """What the tests on a real kernel share."""
 
+import contextlib
 import json
 import os
 import re
@@ -19,6 +20,8 @@ CGROUPS = Path("/sys/fs/cgroup")
 PASSED, FAILED = Path("/out/passed"), Path("/out/failed")
 # This only ends a test that hangs. No test has a deadline, since a busy host would miss it.
 MAX_TEST_S = 900
+KERNEL = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
+SPIN = 'taskset -c 1 sh -c "while :; do :; done"'
 NOBODY = "setpriv --reuid 65534 --regid 65534 --clear-groups"
 
 if not Path("/run/guest").exists():
@@ -45,10 +48,18 @@ def run_for(seconds):
         pool.submit(sleep_on_each_cpu).result()
 
 
+def kill_members(top):
+    """Says whether `top` is empty. cgroup.kill would need Linux 5.14."""
+    for members in top.rglob("cgroup.procs"):
+        for pid in members.read_text().split():
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(int(pid), signal.SIGKILL)
+    return "populated 0" in (top / "cgroup.events").read_text()
+
+
 def remove_cgroups():
     for top in filter(Path.is_dir, CGROUPS.iterdir()):
-        (top / "cgroup.kill").write_text("1")
-        until(lambda top=top: "populated 0" in (top / "cgroup.events").read_text())
+        until(lambda top=top: kill_members(top))
         for folder, _, _ in os.walk(top, topdown=False):
             os.rmdir(folder)
 

@@ -3,9 +3,7 @@
 import re
 import signal
 
-from support import CGROUPS, ROOT, GuestTest, run_for
-
-SPIN = 'taskset -c 1 sh -c "while :; do :; done"'
+from support import CGROUPS, ROOT, SPIN, GuestTest, run_for
 
 
 def recordings(page):

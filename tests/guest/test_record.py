@@ -7,10 +7,9 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from support import CGROUPS, NOBODY, GuestTest, run_for, until
+from support import CGROUPS, NOBODY, SPIN, GuestTest, run_for, until
 
 PINGPONG = "demo pingpong ball 1"
-SPIN = 'taskset -c 1 sh -c "while :; do :; done"'
 
 
 class Files(GuestTest):

@@ -13,7 +13,7 @@ from collections import Counter, defaultdict
 from itertools import pairwise
 from pathlib import Path, PurePosixPath
 
-from support import ROOT, GuestTest, samples
+from support import KERNEL, ROOT, GuestTest, remove_cgroups, samples
 
 CORPUS = Path(os.environ["SHARED"], "corpus/scenarios")
 # Those that run without ALL=1, to keep the run short.
@@ -47,6 +47,13 @@ def kernel_counts(file, victim):
     return counts
 
 
+def growth(victim):
+    """What those counts have grown by in the recording."""
+    counts = kernel_counts("res/after.txt", victim)
+    counts.subtract(kernel_counts("res/before.txt", victim))
+    return counts
+
+
 def timer_jitter(lines):
     """The mean distance in seconds by which the quotas' timers missed their period."""
     expiries, misses = defaultdict(list), []
@@ -69,17 +76,31 @@ class Scenario(GuestTest):
             rig, demo = ROOT / "tools/rig", "demo"
             causes = filter(None, [truth["planted"], truth["also"]])
             planted = [(one["cause"] or "none", one["by"]) for one in causes]
-        shutil.copy(f"/run/kit/{demo}", "demo")
         for file in [folder / "record.sh", *rig.glob("*.jfc"), *Path("/run/kit").glob("classes/*")]:
             shutil.copy(file, ".")
-        Path("lib.sh").write_text(f"{(rig / 'lib.sh').read_text()}\n{addition}\n")
+        self.run_script(rig, demo, addition, variables)
+        return truth["victim_cgroup"], planted
+
+    def stage(self, script, victim="/shop/api"):
+        """Records the workloads that `script` starts afresh. Returns the kernel's counts."""
+        remove_cgroups()
+        self.sh("rm -rf gate ready res")
+        Path("record.sh").write_text(f". ./lib.sh\n{script}\nscenario 2000\n")
+        self.run_script(ROOT / "tools/rig", "demo", "", {})
+        return growth(victim)
+
+    def run_script(self, rig, demo, addition, variables):
+        shutil.copy(f"/run/kit/{demo}", "demo")
+        library = (rig / "lib.sh").read_text()
+        if KERNEL < (5, 14):
+            library = library.replace(" cpu.max.burst", "")
+        Path("lib.sh").write_text(f"{library}\n{addition}\n")
         self.set("/sys/class/net/lo/queues/rx-0/rps_cpus", 0)
         path = f"/run/kit/stand-in:/run/guest:{os.environ['PATH']}"
         with open("log", "w") as log:
             environment = os.environ | {"PATH": path} | variables
             status = subprocess.call(["bash", "record.sh"], env=environment, stdout=log, stderr=log)
         self.assertEqual(status, 0, Path("log").read_text())
-        return truth["victim_cgroup"], planted
 
 
 def for_each_scenario(tests):
@@ -130,26 +151,22 @@ class Scenarios(Scenario):
             }}
             perf() {{ scrape res/before; command perf "$@"; scrape res/after; }}"""
         victim, planted = self.play(folder, wrapper)
-        theirs = kernel_counts("res/after.txt", victim)
-        theirs.subtract(kernel_counts("res/before.txt", victim))
+        theirs = growth(victim)
 
         explained = self.json(f"explain res/perf.data --cgroup {victim}")
         self.sh("tracemill convert res/perf.data -o copy")
         of_copy = self.json(f"explain copy --cgroup {victim}")
         self.assertEqual(of_copy["quotas"], explained["quotas"])
-        # explain finds throttling by the timers' rhythm, which a busy host breaks. It may then give
-        # no verdict, but never a wrong one. The monitor is held to the kernel's counters regardless.
+        # A busy host, which shows in the timers' rhythm, adds waits that nobody planted. The verdict
+        # and the monitor are held to the kernel's counters regardless.
         jitter = timer_jitter(
             self.sh("tracemill print res/perf.data --format json").stdout.splitlines()
         )
         verdict, is_steady = explained["verdict"], jitter < MAX_JITTER_S
-        self.assertTrue(verdict or not is_steady, explained["reason"])
+        self.assertTrue(verdict, explained["reason"])
         possible = possible_verdicts(planted, theirs, victim, explained["threads"])
-        if verdict:
-            cause, by = verdict["cause"], verdict["by"]
-            self.assertTrue(
-                {(cause, by), (cause, None)} & set(possible), (verdict, possible, theirs)
-            )
+        cause, by = verdict["cause"], verdict["by"]
+        self.assertTrue({(cause, by), (cause, None)} & set(possible), (verdict, possible, theirs))
         if is_steady:
             for one in filter(all, planted):
                 shares = ((share["cause"], share["by"]) for share in explained["causes"])
