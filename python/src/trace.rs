@@ -179,8 +179,12 @@ impl Trace {
     ) -> PyResult<Table> {
         let selection = arguments::selection(selection)?;
         self.read(py, move |trace, opened| {
-            let options =
-                ExplainOptions { selection, symbols: opened.symbols.clone(), victims: limit };
+            let options = ExplainOptions {
+                selection,
+                symbols: opened.symbols.clone(),
+                symfs: None,
+                victims: limit,
+            };
             let found = Explanation::of(trace, None, &options)?;
             let frame = Frame::of_explanation(&found, &opened.origins)?;
             let victims = found.victims.as_deref().unwrap_or(std::slice::from_ref(&found.victim));

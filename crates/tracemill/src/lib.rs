@@ -56,14 +56,15 @@ pub mod sched {
         Thread, Top, TopOptions, TopOrder, TopRow, WaitKind, each_switch, short_cgroup,
     };
 
-    /// Why threads waited: the causes of their waits, and a verdict for each victim.
+    /// Why threads were not running: the causes of their waits and of their blocked time, and a verdict for each victim.
     pub mod explain {
         pub use tracemill_analysis::explain::{
-            AdviceCode, Basis, Candidate, Cause, Change, Comparison, Exhibits, ExplainOptions,
-            Explanation, Gc, GcCause, GcChange, GcShare, Growth, Holder, Lane, MOST_VICTIMS, Match,
-            MeanPause, Part, Profile, QuotaFinding, Rise, Share, Slice, SplitPause, Stall, Stop,
-            Stretch, ThreadTime, TimeSplit, Timeline, Verdict, Victim, Wait, Waits, WaitsScope,
-            Waker,
+            AdviceCode, Basis, BlockedOn, BlockedShare, BlockedStall, Blocking, Candidate, Cause,
+            Chain, Change, Comparison, Exhibits, ExplainOptions, Explanation, Frames, Gc, GcCause,
+            GcChange, GcShare, Growth, Holder, Lane, Link, MOST_VICTIMS, Match, MeanPause, Part,
+            Profile, QuotaFinding, Rise, Root, RootCause, Share, Sleep, SleepState, SleepTime,
+            Sleeps, Slice, SplitPause, StackTime, Stall, Stop, Stretch, ThreadTime, TimeSplit,
+            Timeline, Verdict, Victim, Wait, Waits, WaitsScope, Waker,
         };
     }
 }

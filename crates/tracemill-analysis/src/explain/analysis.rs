@@ -1,26 +1,31 @@
 //! One trace, read once, from which any of its threads can then be explained.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
 
 use tracemill_model::filter::{Selection, Window};
 use tracemill_model::{Result, Symbols, Trace, TraceInfo, side_by_side};
 
+use tracemill_symbols::Symbolizer;
+
+use super::ExplainOptions;
+use super::blocked::{Sleepers, SubjectSleeps};
 use super::exhibits::Exhibits;
+use crate::sched::causes::blocked::{SleepStates, SleepTimes};
 use crate::sched::causes::blockers::BlockerTable;
 use crate::sched::causes::breakdown::WaitBreakdown;
 use crate::sched::causes::classifier::Blocker;
 use crate::sched::causes::context::AttributionContext;
+use crate::sched::findings::blocking::Blocking;
 use crate::sched::findings::case::Case;
 use crate::sched::findings::change;
 use crate::sched::findings::change::Rates;
-use crate::sched::findings::report::{Stall, ThreadTime, Victim, Waker};
+use crate::sched::findings::report::{Stall, ThreadTime, Victim};
 use crate::sched::findings::victims::{Severity, ThreadGroup};
 use crate::sched::state::coverage::Coverage;
 use crate::sched::state::driver::Driver;
-use crate::sched::state::tracker::{Machine, ThreadId};
+use crate::sched::state::tracker::Machine;
 use crate::sched::stats::grouping;
-use crate::sched::stats::grouping::{Group, identity, text};
+use crate::sched::stats::grouping::{Group, identity};
 use crate::sched::stats::latency::{LatencyOptions, LatencyRow};
 use crate::sched::stats::table::{ThreadStats, Totals};
 use crate::sched::timeline::builder::{TimeSplit, TimelineBuilder};
@@ -30,6 +35,15 @@ use crate::sched::timeline::replay::Exit;
 const MIN_COVERED_FOR_A_CHANGE: f64 = 0.95;
 /// With no subject, no more are listed for exhibits.
 const MAX_THREADS_OF_A_VICTIM: usize = 100;
+
+/// How much is kept and found. Each has all of the one before.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Detail {
+    Waits,
+    Sleeps,
+    /// Each thread's time, the wakers, and the causes of each stall.
+    Stalls,
+}
 
 pub(crate) struct Analysis<'a> {
     pub builder: TimelineBuilder<'a>,
@@ -42,9 +56,14 @@ pub(crate) struct Analysis<'a> {
 }
 
 impl<'a> Analysis<'a> {
-    pub fn read(trace: &mut Trace, selection: &'a Selection, is_thorough: bool) -> Result<Self> {
+    pub(super) fn read(
+        trace: &mut Trace,
+        selection: &'a Selection,
+        detail: Detail,
+    ) -> Result<Self> {
+        let (keeps_sleeps, is_thorough) = (detail != Detail::Waits, detail == Detail::Stalls);
         let builder =
-            |window| TimelineBuilder::new(ThreadStats::new(selection, window), is_thorough);
+            |window| TimelineBuilder::new(ThreadStats::new(selection, window), keeps_sleeps);
         let (mut builder, machine, coverage) = Driver::run(trace, selection, builder)?;
         if coverage.shows_only_preemptions() {
             builder.drop_early_waits();
@@ -56,6 +75,16 @@ impl<'a> Analysis<'a> {
 
     pub fn blockers(&self) -> BlockerTable<'_> {
         BlockerTable::new(&self.machine, &self.builder, &self.info)
+    }
+
+    pub fn sleeps(
+        &self,
+        blockers: &BlockerTable<'_>,
+        options: &ExplainOptions,
+    ) -> Result<SleepStates> {
+        let ExplainOptions { symbols, symfs, .. } = options;
+        let mut symbolizer = Symbolizer::new(&self.machine.context, symbols, symfs.as_deref());
+        SleepStates::of(blockers, &self.builder.timeline, &mut symbolizer, self.window())
     }
 
     /// From the start of the report to its end.
@@ -71,7 +100,7 @@ impl<'a> Analysis<'a> {
         symbols: &Symbols,
     ) -> Result<AttributionContext<'b>> {
         let context = self.without_quotas(blockers, groups);
-        context.find_quotas(symbols).map(|throttles| context.with_quotas(throttles))
+        context.find_quotas(symbols, None).map(|throttles| context.with_quotas(throttles))
     }
 
     fn without_quotas<'b>(
@@ -90,31 +119,47 @@ impl<'a> Analysis<'a> {
     pub fn explain(
         &self,
         blockers: BlockerTable<'_>,
+        sleeps: &SleepStates,
         groups: &[ThreadGroup],
         symbols: &Symbols,
         exhibits: Option<&mut Exhibits>,
     ) -> Result<Vec<(Victim, Rates)>> {
         let mut context = self.without_quotas(blockers, groups);
         let mut breakdowns = vec![WaitBreakdown::default(); groups.len()];
+        let severities = Severity::of_each(groups, &self.builder, sleeps, &self.coverage);
+        // Chains take as long to follow as all the rest, and say little without stacks.
+        let needs_roots = |it: &Severity| {
+            it.is_blocked() || (it.slept.blocked_ns > 0 && (self.is_thorough || it.has_stacks))
+        };
+        let is_victim = |entity: u32| context.subjects[entity as usize].is_some();
+        let involved =
+            severities.iter().any(needs_roots).then(|| sleeps.involved(&context, is_victim));
+        let involved = involved.transpose()?;
         if self.coverage.absent.waits().is_none() || self.coverage.shows_only_preemptions() {
             // Most traces have no quota, and then what was added up during the search stands.
-            let (without, throttles) =
-                side_by_side(|| context.by_subject(groups.len()), || context.find_quotas(symbols));
+            let (without, throttles) = side_by_side(
+                || context.by_subject(groups.len()),
+                || context.find_quotas(symbols, involved.as_deref()),
+            );
             context = context.with_quotas(throttles?);
             breakdowns = match context.throttles.findings.is_empty() {
                 true => without?,
                 false => context.by_subject(groups.len())?,
             };
         }
-        let severities = Severity::of_each(groups, &self.builder, &self.coverage);
-        let victim =
-            |(((subject, group), breakdown), severity): (((u32, _), &WaitBreakdown), Severity)| {
-                let victim = self.victim(&context, subject, group, breakdown, &severity);
-                let rates = Rates::overall(&victim.causes, &breakdown.bins);
-                (victim, rates)
-            };
-        let mut victims: Vec<_> =
-            (0..).zip(groups).zip(&breakdowns).zip(severities).map(victim).collect();
+        let sleepers = Sleepers { context: &context, sleeps, subjects: groups.len() };
+        let mut victims = Vec::new();
+        for (subject, slept) in (0..).zip(sleepers.explain(involved.as_deref(), self.is_thorough)?)
+        {
+            let (group, index) = (&groups[subject as usize], subject as usize);
+            let figures = (&breakdowns[index], &severities[index], slept);
+            let mut victim = self.victim(&context, subject, group, figures);
+            if victim.wait_ns.is_some() && self.is_thorough {
+                victim.by_thread = self.by_thread(group, sleeps);
+            }
+            let rates = Rates::overall(&victim.causes, &breakdowns[index].bins);
+            victims.push((victim, rates));
+        }
         let mut split = || {
             if self.is_thorough {
                 split_stalls(&context, &breakdowns, &mut victims)
@@ -139,8 +184,7 @@ impl<'a> Analysis<'a> {
         context: &AttributionContext<'_>,
         subject: u32,
         group: &ThreadGroup,
-        breakdown: &WaitBreakdown,
-        severity: &Severity,
+        (breakdown, severity, slept): (&WaitBreakdown, &Severity, SubjectSleeps),
     ) -> Victim {
         let (blockers, stats, absent) =
             (&context.blockers, &self.builder.stats, &self.coverage.absent);
@@ -195,12 +239,17 @@ impl<'a> Analysis<'a> {
             idle_elsewhere_ns: breakdown.idle_elsewhere_ns,
             quotas: quotas.into_iter().map(|(_, finding)| finding.clone()).collect(),
             time: absent.waits().is_none().then_some(severity.time),
-            by_thread: if is_known && self.is_thorough {
-                self.by_thread(group)
-            } else {
-                Vec::new()
+            blocking: match absent.waits() {
+                Some(_) => Blocking::default(),
+                None => Blocking {
+                    blocked_ns: Some(severity.slept.blocked_ns),
+                    idle_ns: Some(severity.slept.idle_ns(severity.time)),
+                    undecided_ns: Some(severity.slept.undecided_ns),
+                    ..slept.blocking
+                },
             },
-            wakers: self.wakers(breakdown),
+            by_thread: Vec::new(),
+            wakers: slept.wakers,
             worst: worst.collect(),
             change: change::find(&breakdown.bins, cycle_ns, blockers).filter(|_| {
                 !severity.is_harmless()
@@ -209,7 +258,7 @@ impl<'a> Analysis<'a> {
             }),
             baseline: None,
         };
-        let figures = (&victim, severity, breakdown);
+        let figures = (&victim, severity, breakdown, &slept.main_roots[..]);
         let case = Case::new(figures, &group.entities, context, &self.builder, &self.coverage);
         (victim.verdict, victim.reason, victim.candidates) = match case.judge() {
             Ok(finding) => (Some(finding.into()), None, Vec::new()),
@@ -218,40 +267,27 @@ impl<'a> Analysis<'a> {
         victim
     }
 
-    fn by_thread(&self, group: &ThreadGroup) -> Vec<ThreadTime> {
+    fn by_thread(&self, group: &ThreadGroup, sleeps: &SleepStates) -> Vec<ThreadTime> {
         let TimelineBuilder { stats, times, .. } = &self.builder;
         let thread = |entity: usize| stats.entities[entity].key.thread;
         let mut entities = group.entities.clone();
         entities.sort_by_key(|&entity| thread(entity));
         let time = |own: &[usize]| own.iter().map(|&entity| times[entity].time).sum::<TimeSplit>();
         let mut threads: Vec<_> = entities.chunk_by(|&a, &b| thread(a) == thread(b)).collect();
-        threads.sort_by_cached_key(|own| Reverse(time(own).waiting_ns));
+        let slept =
+            |own: &[usize]| own.iter().map(|&entity| sleeps.times(entity)).sum::<SleepTimes>();
+        threads.sort_by_cached_key(|own| Reverse(time(own).waiting_ns + slept(own).blocked_ns));
         if stats.selection.subject.is_everyone() {
             threads.truncate(MAX_THREADS_OF_A_VICTIM);
         }
         let row = |own: &[usize]| ThreadTime {
             group: Group::of_thread(self.machine.identity(thread(own[0]))),
             time: time(own),
+            blocked_ns: slept(own).blocked_ns,
+            idle_ns: slept(own).idle_ns(time(own)),
+            undecided_ns: slept(own).undecided_ns,
         };
         threads.into_iter().map(row).collect()
-    }
-
-    fn wakers(&self, breakdown: &WaitBreakdown) -> Vec<Waker> {
-        let mut by_name = BTreeMap::<_, (u64, u64)>::new();
-        for (&waker, &(wakeups, slept_ns)) in &breakdown.wakers {
-            let name = (ThreadId(waker) != ThreadId::IDLE)
-                .then(|| self.machine.identity(ThreadId(waker)).name.unwrap_or(b"(unknown)"));
-            let sums = by_name.entry(name).or_default();
-            *sums = (sums.0 + wakeups, sums.1.saturating_add(slept_ns));
-        }
-        let waker = |(name, (wakeups, slept_ns)): (Option<&[u8]>, _)| Waker {
-            name: name.map(text),
-            wakeups,
-            slept_ns,
-        };
-        let mut wakers: Vec<_> = by_name.into_iter().map(waker).collect();
-        wakers.sort_by_key(|waker| Reverse(waker.slept_ns));
-        wakers
     }
 }
 

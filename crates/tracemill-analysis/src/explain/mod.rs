@@ -2,24 +2,35 @@
 //! question.
 
 mod analysis;
+mod blocked;
 mod exhibits;
 mod gc;
 pub(crate) mod reasons;
+mod sleeps;
 mod waits;
+
+use std::path::PathBuf;
 
 use serde::Serialize;
 use tracemill_model::filter::{Selection, Subject};
 use tracemill_model::{Error, Result, Symbols, Trace, printable, side_by_side};
 
-use self::analysis::Analysis;
+use self::analysis::{Analysis, Detail};
 pub use self::exhibits::{Exhibits, Holder, Lane, Profile, Slice, Stop, Stretch, Timeline};
 pub use self::gc::{Gc, GcCause, GcChange, GcShare, Match, MeanPause, SplitPause};
 use self::reasons::{NoComparison, Note};
+pub use self::sleeps::{Sleep, SleepTime, Sleeps};
 pub use self::waits::{Part, Wait, Waits, WaitsScope};
 use crate::Activity;
+pub use crate::sched::causes::blocked::class::BlockedOn;
+pub use crate::sched::causes::blocked::roots::{Root, RootCause};
+pub use crate::sched::causes::blocked::sites::SleepState;
 pub use crate::sched::causes::cause::{Cause, Share};
 pub use crate::sched::causes::quota::{Basis, QuotaFinding};
 pub use crate::sched::findings::advice_code::AdviceCode;
+pub use crate::sched::findings::blocking::{
+    BlockedShare, BlockedStall, Blocking, Chain, Frames, Link, StackTime,
+};
 use crate::sched::findings::change::Rates;
 pub use crate::sched::findings::report::{
     Candidate, Change, Comparison, Growth, Rise, Stall, ThreadTime, Verdict, Victim, Waker,
@@ -39,15 +50,22 @@ pub const MOST_VICTIMS: usize = 100;
 pub struct ExplainOptions {
     /// Times, CPUs, and the subject. With no subject, the worst victims are explained.
     pub selection: Selection,
-    /// The recording kernel's symbols, which name the timers of quotas if the trace does not.
+    /// The recording kernel's symbols, which name timers and frames if the trace does not.
     pub symbols: Symbols,
+    /// A folder with the recorded machine's binaries at their paths, which name frames likewise.
+    pub symfs: Option<PathBuf>,
     /// With no subject, how many victims at most.
     pub victims: usize,
 }
 
 impl Default for ExplainOptions {
     fn default() -> Self {
-        Self { selection: Selection::default(), symbols: Symbols::default(), victims: 5 }
+        Self {
+            selection: Selection::default(),
+            symbols: Symbols::default(),
+            symfs: None,
+            victims: 5,
+        }
     }
 }
 
@@ -108,7 +126,8 @@ impl Explanation {
         let subject = &options.selection.subject;
         let log = gc::read(trace)?;
         let is_thorough = !subject.is_everyone() || exhibits.is_some();
-        let mut analysis = Analysis::read(trace, &options.selection, is_thorough)?;
+        let detail = if is_thorough { Detail::Stalls } else { Detail::Sleeps };
+        let mut analysis = Analysis::read(trace, &options.selection, detail)?;
         // A subject is looked for by the kernel's names, and failing that by the JVM's.
         let group = (!subject.is_everyone()).then(|| named(&analysis, subject).ok()).flatten();
         let entities = group.as_ref().map(|group| &group.entities[..]);
@@ -121,11 +140,14 @@ impl Explanation {
             Err(reason) => (None, Some(reason.to_string())),
         };
         let blockers = analysis.blockers();
+        let sleeps = analysis.sleeps(&blockers, options)?;
         let (machine, absent) = (&analysis.machine, &analysis.coverage.absent);
         let mut notes = Vec::from_iter(machine.context.sched_ext().map(Note::SchedExt));
+        let is_unnamed = !sleeps.has_stacks() && !sleeps.stacks.is_empty();
+        notes.extend(is_unnamed.then_some(Note::UnnamedStacks));
         let (groups, hidden_victims) = if subject.is_everyone() {
             let Ranking { mut groups, harmed, recorder } =
-                Ranking::of(&blockers, &analysis.builder, &analysis.coverage);
+                Ranking::of(&blockers, &analysis.builder, &sleeps, &analysis.coverage);
             let recorder = recorder.filter(|_| absent.waits().is_none());
             notes
                 .extend(recorder.map(|it| Note::RecorderWaited(it.time.waiting_ns, it.longest_ns)));
@@ -139,7 +161,8 @@ impl Explanation {
         let compared = groups.iter().filter(|_| baseline.is_some());
         let counterparts: Vec<_> =
             compared.map(|group| Counterparts::of(&group.entities, &everyone)).collect();
-        let explain = |exhibits| analysis.explain(blockers, &groups, &options.symbols, exhibits);
+        let explain =
+            |exhibits| analysis.explain(blockers, &sleeps, &groups, &options.symbols, exhibits);
         let mut victims = match exhibits {
             // The timeline is replayed mostly on one core, so a second reading costs least now.
             Some(exhibits) => {
@@ -151,7 +174,8 @@ impl Explanation {
             None => explain(None)?,
         };
         if let Some(baseline) = baseline {
-            compare(&mut victims, &counterparts, baseline, &options.symbols)?;
+            let own = (analysis.coverage.duration_ns(), sleeps.has_stacks());
+            compare(&mut victims, &counterparts, own, baseline, options)?;
         }
 
         let mut victims: Vec<_> = victims.into_iter().map(|(victim, _)| victim).collect();
@@ -208,16 +232,18 @@ fn named(analysis: &Analysis<'_>, subject: &Subject) -> Result<ThreadGroup> {
     })
 }
 
-/// Adds to each victim how its counterparts fared in the whole of `baseline`.
+/// Adds to each victim, of a trace of this length, how its counterparts fared in all of `baseline`.
 fn compare(
     victims: &mut [(Victim, Rates)],
     counterparts: &[Counterparts<'_>],
+    (duration_ns, has_stacks): (u64, bool),
     baseline: &mut Trace,
-    symbols: &Symbols,
+    options: &ExplainOptions,
 ) -> Result<()> {
     let everything = Selection::default();
-    let analysis = Analysis::read(baseline, &everything, false)?;
+    let analysis = Analysis::read(baseline, &everything, Detail::Sleeps)?;
     let blockers = analysis.blockers();
+    let sleeps = analysis.sleeps(&blockers, options)?;
     let everyone: Vec<_> = blockers.everyone().collect();
     let mut is_taken: Vec<_> = (0..blockers.len()).map(|entity| blockers.is_idle(entity)).collect();
     let group = |counterparts: &Counterparts<'_>| {
@@ -230,9 +256,13 @@ fn compare(
         }
     };
     let groups: Vec<_> = counterparts.iter().map(group).collect();
-    for ((victim, rates), (good, good_rates)) in
-        victims.iter_mut().zip(analysis.explain(blockers, &groups, symbols, None)?)
-    {
+    for ((victim, rates), (good, good_rates)) in victims.iter_mut().zip(analysis.explain(
+        blockers,
+        &sleeps,
+        &groups,
+        &options.symbols,
+        None,
+    )?) {
         let reason = match (good.group.threads, analysis.coverage.absent.waits()) {
             (0, _) => Some(NoComparison::Unmatched),
             (_, Some(reason)) => Some(NoComparison::NoBaselineWaits(reason)),
@@ -245,8 +275,18 @@ fn compare(
         {
             (rise.cause, rise.by) = (None, None);
         }
+        // Without stacks, most blocked time looks idle.
+        let blocked = |of: &Victim, duration_ns: u64| {
+            let ns = of
+                .blocking
+                .blocked_ns
+                .filter(|_| reason.is_none() && sleeps.has_stacks() == has_stacks)?;
+            Some((ns as f64 * 1e9 / duration_ns.max(1) as f64) as u64)
+        };
         victim.baseline = Some(Comparison {
-            reason: reason.map(|reason| reason.to_string()),
+            blocked_before_ns_per_s: blocked(&good, analysis.coverage.duration_ns()),
+            blocked_after_ns_per_s: blocked(victim, duration_ns),
+            reason: reason.as_ref().map(|reason| reason.to_string()),
             threads: good.group.threads,
             p50_ns: good.p50_ns,
             p99_ns: good.p99_ns,

@@ -47,4 +47,5 @@ pub(crate) enum Note<'a> {
     /// All the recorder's waiting for a CPU, and its longest wait.
     RecorderWaited(u64, u64),
     SchedExt(&'a str),
+    UnnamedStacks,
 }

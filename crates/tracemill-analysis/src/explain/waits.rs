@@ -4,7 +4,7 @@ use serde::Serialize;
 use tracemill_model::filter::Selection;
 use tracemill_model::{Result, Symbols, Trace};
 
-use super::analysis::Analysis;
+use super::analysis::{Analysis, Detail};
 use super::named;
 use crate::sched::causes::cause::Cause;
 use crate::sched::causes::each_wait::WaitCauses;
@@ -95,7 +95,7 @@ impl WaitsScope {
 impl<'a> Waits<'a> {
     /// Reads `trace` from its start. It fails, with the reason, if the trace cannot show waits.
     pub fn of(trace: &mut Trace, selection: &'a Selection, symbols: &Symbols) -> Result<Self> {
-        let mut analysis = Analysis::read(trace, selection, false)?;
+        let mut analysis = Analysis::read(trace, selection, Detail::Waits)?;
         analysis.builder.times = Vec::new();
         analysis.coverage.absent.require_waits()?;
         let blockers = analysis.blockers();
@@ -145,9 +145,8 @@ impl<'a> Waits<'a> {
             let subject = self.causes.subjects[entity as usize];
             let unseen = subject.and_then(|subject| self.unseen_quotas[subject as usize].as_ref());
             self.name(times, unseen, &mut causes, &mut held_by);
-            let later = builder.traces.iter().skip(1).rfind(|&&(ns, _)| ns < end_ns);
             let wait = Wait {
-                trace: later.or(builder.traces.first()).map_or(0, |&(_, trace)| trace),
+                trace: builder.trace_at(end_ns),
                 thread: &self.threads[entity as usize],
                 cpu: if cpu == builder.timeline.nowhere() { self.last_cpu(entity) } else { cpu },
                 start_ns: start_ns.max(from_ns),

@@ -5,7 +5,10 @@ use std::fmt;
 use tracemill_model::printable;
 use tracemill_model::words::percent;
 
+use super::blocked::calls;
 use super::names::{cgroup, name};
+use crate::sched::causes::blocked::class::BlockedOn;
+use crate::sched::causes::blocked::roots::{Root, RootCause};
 use crate::sched::causes::quota::Basis;
 use crate::sched::findings::finding::{Activity, Advice, Finding, Owner, Target};
 
@@ -20,7 +23,7 @@ impl Finding<'_> {
         // A command that is to be copied has no full stop after it.
         if !matches!(
             self.advice.last(),
-            Some(Advice::RecordWakeups(_) | Advice::RecordInterrupts(_))
+            Some(Advice::RecordWakeups(_) | Advice::RecordInterrupts(_) | Advice::RecordStacks)
         ) {
             text.push('.');
         }
@@ -78,9 +81,28 @@ impl fmt::Display for Advice<'_> {
             }
             Self::RaiseMemoryLimit(path) => format!("raise the memory limit of {}", cgroup(path)),
             Self::RaiseIoLimit(path) => format!("raise the io.max of {}", cgroup(path)),
+            Self::ShortenCriticalSection(Some(root)) => match root.cause {
+                RootCause::Running => format!("have {} do less while it holds the lock{}", via(root), code(root)),
+                RootCause::Runnable(_) => format!("do not share this lock with {}", via(root)),
+                _ => format!("have {} release the lock before it sleeps{}", via(root), code(root)),
+            },
+            Self::ShortenCriticalSection(None) => "hold that lock for less time, or split it".into(),
+            Self::ProfileWaker(root) => format!("profile {} and make it faster{}", via(root), code(root)),
+            Self::LookAtWaker(Some(root)) => format!("look at why {} sleeps before it answers{}", via(root), code(root)),
+            Self::LookAtWaker(None) => "look at the other end, which may be on another machine".into(),
+            Self::CheckDevice(on, device) => {
+                let less = if *on == BlockedOn::Fault { "give it the memory to keep its files cached" } else { "make fewer synchronous requests" };
+                let device = device.map_or("its storage".into(), printable);
+                format!("look at the latency and the load of {device} (iostat -x), or {less}")
+            }
+            Self::StopFreezing(root) => {
+                let who = root.thawed_by.as_ref().map(|thread| format!(", starting from {}", printable(thread)));
+                format!("find what freezes or stops it (cgroup.freeze, docker pause, SIGSTOP){}", who.unwrap_or_default())
+            }
+            Self::RecordStacks => "to see where it sleeps, record with stacks: sudo tracemill record -d 5s".into(),
             Self::LookAt(Activity::Sleeping) => "it sleeps by choice: look at what it waits for (locks, timers, other services), starting from who wakes it".into(),
             Self::LookAt(Activity::Running) => "it is busy computing: profile it".into(),
-            Self::LookAt(Activity::Uninterruptible) => "look at its disk and network storage, its memory limit and its page faults. More CPU time would not help".into(),
+            Self::LookAt(Activity::Uninterruptible) => "look at its disk and network storage, its memory limit and its page faults".into(),
             Self::LookAtAllCpus => "leave out --cpu, to see its waits for the others".into(),
             Self::LookAtLongerTime => "look at a longer time, in which it runs".into(),
         })
@@ -94,6 +116,15 @@ impl fmt::Display for Target<'_> {
             Self::Group(by) => cgroup(by),
         })
     }
+}
+
+fn via(root: &Root) -> String {
+    printable(root.via.as_deref().unwrap_or_default())
+}
+
+/// The function in which `root` ran or slept, after a space, if that is known.
+fn code(root: &Root) -> String {
+    root.frames.get(..1).map(|innermost| format!(" (in {})", calls(innermost))).unwrap_or_default()
 }
 
 fn list(targets: &[Target<'_>]) -> String {

@@ -31,6 +31,13 @@ impl fmt::Display for NoVerdict<'_> {
                     "Either a CPU quota stopped it, or {other}: {held}. This trace cannot tell which, since {doubt}"
                 );
             }
+            Self::Undecided(held, waiting_ns, undecided) => {
+                let waited = duration(*waiting_ns);
+                return write!(
+                    f,
+                    "It waited {waited} for a CPU, and {held}. But {undecided}. If that is a lock or a reply, more CPU time would not help."
+                );
+            }
             Self::UnknownCpu(share, why, remedy) => {
                 return write!(f, "For {} of its waiting, {why}. {remedy}", percent(*share, 0));
             }

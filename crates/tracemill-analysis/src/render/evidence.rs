@@ -5,7 +5,9 @@ use std::fmt;
 use tracemill_model::words::{counted, duration, grouped, percent};
 use tracemill_model::{CpuSet, Policy, Resource, printable};
 
+use super::blocked::calls;
 use super::names::{cgroup, name};
+use crate::sched::causes::blocked::roots::RootCause;
 use crate::sched::findings::finding::{Evidence, UnknownCpu};
 
 fn cpus(set: &CpuSet) -> String {
@@ -108,9 +110,25 @@ impl fmt::Display for Evidence<'_> {
                 format!("{} has a {file} of {} MiB", cgroup(path), grouped(bytes.div_ceil(1 << 20)))
             }
             Self::IoLimit(path) => format!("{} has limits in io.max", cgroup(path)),
-            Self::MostBlocked(thread) => {
-                format!("its thread {} was blocked for longest", name(thread))
+            Self::Stack(most) => {
+                format!("it was blocked for {} in {}", duration(most.ns), most.stack.place().unwrap_or_default())
             }
+            Self::RootsCode(root) => {
+                let verb = if root.cause == RootCause::Running { "ran" } else { "slept" };
+                format!("{} mostly {verb} in {}", printable(root.via.as_deref().unwrap_or_default()), calls(&root.frames))
+            }
+            Self::Root(root, share) => format!("for another {}, {}", percent(share, 0), root.clause()),
+            Self::IdleDevice => "the device had no request for most of that time, as under an io.max".into(),
+            Self::AlsoBlocked(ns, on, root) => {
+                let why = root.map(|root| format!(": {}", root.clause())).unwrap_or_default();
+                format!("it was also blocked {} for {}{why}", on.phrase(), duration(ns))
+            }
+            Self::AlsoWaited(ns, top) => {
+                let by = top.culprit().map(|culprit| format!(" {culprit}")).unwrap_or_default();
+                format!("it also waited {} for a CPU, the largest cause being {}{by}", duration(ns), top.cause)
+            }
+            Self::Undecided(undecided) => undecided.to_string(),
+            Self::NoStacks => "the trace does not show where it slept, so only state D and the order of the wakeups tell that it was blocked".into(),
             Self::Unknown(share, why) => {
                 format!("{} of its waiting has no known cause: {why}", percent(share, 0))
             }

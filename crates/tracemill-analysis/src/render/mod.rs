@@ -3,6 +3,7 @@
 
 mod absence;
 mod advice;
+mod blocked;
 mod doubt;
 mod evidence;
 mod explain;

@@ -27,12 +27,17 @@ impl From<Finding<'_>> for Verdict {
                     Some((main.whole, main.culprits_part)),
                 )
             }
-            Conclusion::Blocked(size) => (Cause::Blocked, None, Some((*size, *size))),
+            Conclusion::Blocked(main) => {
+                (Cause::Blocked, main.root.by.clone(), Some((main.whole, main.roots_part)))
+            }
             _ => (Cause::None, None, None),
         };
+        let block = if let Conclusion::Blocked(main) = &conclusion { Some(main) } else { None };
         Self {
             cause,
             by,
+            on: block.map(|main| main.on),
+            root: block.map(|main| main.root.clone()),
             share: sizes.map_or(0.0, |(whole, _)| whole.share),
             by_share: sizes.map_or(0.0, |(_, part)| part.share),
             time_share: sizes.map_or(0.0, |(whole, _)| whole.share_of_time),
@@ -70,12 +75,7 @@ impl Conclusion<'_> {
                     main.others()
                 );
             }
-            Self::Blocked(Size { ns, share_of_time, .. }) => {
-                let (time, part) = (duration(*ns), percent(*share_of_time, 0));
-                return format!(
-                    "{subject} is blocked in uninterruptible sleep for {time}: {part} of its time."
-                );
-            }
+            Self::Blocked(main) => return main.sentence(subject),
             Self::HarmlessPreemptions => {
                 return format!("Preemption is not the problem for {subject}.");
             }

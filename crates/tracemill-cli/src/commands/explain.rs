@@ -3,13 +3,13 @@
 use std::io::{self, Write};
 
 use clap::Args;
-use tracemill::sched::explain::{Cause, Explanation, Share, Stall, TimeSplit, Victim};
+use tracemill::sched::explain::{Blocking, Cause, Explanation, Share, Stall, TimeSplit, Victim};
 use tracemill::words::{counted, duration, grouped, percent};
 use tracemill::{Result, printable};
 
 use crate::flags::Question;
 use crate::outcome::Outcome;
-use crate::show::{self, Table, Wording, explain, first, more};
+use crate::show::{self, Table, Wording, blocked, explain, first, more};
 
 #[derive(Args)]
 #[command(
@@ -40,6 +40,10 @@ pub fn run(Flags { json, question }: Flags, outcome: &mut Outcome) -> Result<()>
             .show(report, out)
     };
     outcome.report(json, make, show).map(drop)
+}
+
+fn is_blocked(victim: &Victim) -> bool {
+    victim.verdict.as_ref().is_some_and(|verdict| verdict.cause == Cause::Blocked)
 }
 
 impl Page<'_> {
@@ -82,6 +86,14 @@ impl Page<'_> {
                     out,
                     "   {threads} waited {waited} after preemptions: longest {longest}"
                 )?,
+                None if is_blocked(victim) => {
+                    let longest = victim.blocking.worst_blocked.first().map(|it| it.blocked_ns);
+                    let [blocked, longest] = [victim.blocking.blocked_ns, longest].map(show::time);
+                    writeln!(
+                        out,
+                        "   {threads}: running {ran}, runnable {waited}, blocked {blocked}; longest stall {longest}"
+                    )?
+                }
                 None => writeln!(
                     out,
                     "   {threads} ran {ran} and waited {waited}: p99 {p99}, longest {longest}"
@@ -111,7 +123,43 @@ impl Page<'_> {
     fn details(&self, victim: &Victim, out: &mut dyn Write) -> io::Result<()> {
         let Some(wait_ns) = victim.explained_ns() else { return Ok(()) };
         victim.time.iter().try_for_each(|&time| self.times(victim, time, out))?;
+        // The larger part comes first, and the smaller only if it is not far smaller.
+        let blocked_ns = victim.blocking.blocked_ns.unwrap_or(0);
+        if is_blocked(victim) {
+            self.blocked(&victim.blocking, out)?;
+        }
+        if !is_blocked(victim) || wait_ns > blocked_ns / 10 {
+            self.waits(victim, wait_ns, out)?;
+        }
+        if !is_blocked(victim) && blocked_ns > wait_ns / 10 {
+            self.blocked(&victim.blocking, out)?;
+        }
+        let stacks = &victim.blocking.undecided_stacks;
+        if victim.blocking.undecided_ns > Some(wait_ns.max(blocked_ns) / 10) {
+            write!(out, "\n{}{}", blocked::stacks(first(stacks)), more(stacks, "stack"))?;
+        }
+        Ok(())
+    }
 
+    fn blocked(&self, blocking: &Blocking, out: &mut dyn Write) -> io::Result<()> {
+        let Blocking { roots, stacks, worst_blocked, .. } = blocking;
+        let table = blocked::roots(first(roots), blocking.blocked_ns.unwrap_or(0));
+        write!(out, "\n{table}{}", more(roots, "row"))?;
+        if !stacks.is_empty() {
+            write!(out, "\n{}{}", blocked::stacks(first(stacks)), more(stacks, "stack"))?;
+        }
+        writeln!(out, "\nLongest blocked:")?;
+        for stall in worst_blocked {
+            writeln!(out, "  {}  {}", self.0.time(stall.start_ns), blocked::stall(stall))?;
+            let lines = blocked::chains(stall);
+            for (index, line) in (1..).zip(&lines) {
+                writeln!(out, "    {} {line}", if index < lines.len() { '├' } else { '└' })?;
+            }
+        }
+        Ok(())
+    }
+
+    fn waits(&self, victim: &Victim, wait_ns: u64, out: &mut dyn Write) -> io::Result<()> {
         let (mut table, share) =
             (Table::new(first(&victim.causes)), |cause: &Share| cause.ns as f64 / wait_ns as f64);
         // Without a verdict, whoever held the CPU may be innocent.
@@ -156,7 +204,12 @@ impl Page<'_> {
             "unknown" => format!("{name} {} ({why})", duration(ns)),
             _ => format!("{name} {} ({})", duration(ns), percent(ns as f64 / known_ns, 0)),
         };
-        let parts: Vec<_> = time.parts().into_iter().filter(|&(_, ns)| ns > 0).map(part).collect();
+        let Blocking { blocked_ns, idle_ns, undecided_ns, .. } = victim.blocking;
+        let parts = explain::parts(
+            time,
+            [blocked_ns, idle_ns, undecided_ns].map(Option::unwrap_or_default),
+        );
+        let parts: Vec<_> = parts.into_iter().filter(|&(_, ns)| ns > 0).map(part).collect();
         writeln!(
             out,
             "\nTime of {}: {}",
@@ -164,7 +217,7 @@ impl Page<'_> {
             parts.join(", ")
         )?;
         if victim.by_thread.len() > 1 {
-            let table = explain::threads(first(&victim.by_thread), time);
+            let table = explain::threads(first(&victim.by_thread));
             write!(out, "\n{table}{}", more(&victim.by_thread, "thread"))?;
         }
         Ok(())

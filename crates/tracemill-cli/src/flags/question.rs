@@ -6,7 +6,7 @@ use clap::Args;
 use tracemill::Result;
 use tracemill::sched::explain::ExplainOptions;
 
-use super::{Kallsyms, Selection, Traces, limit};
+use super::{Names, Selection, Traces, limit};
 
 #[derive(Args)]
 pub struct Question {
@@ -21,14 +21,15 @@ pub struct Question {
     #[command(flatten)]
     pub selection: Selection,
     #[command(flatten)]
-    pub kallsyms: Kallsyms,
+    pub names: Names,
 }
 
 impl Question {
     pub fn options(&self) -> Result<ExplainOptions> {
         Ok(ExplainOptions {
             selection: self.selection.clone().into(),
-            symbols: self.kallsyms.read()?,
+            symbols: self.names.kallsyms()?,
+            symfs: self.names.symfs()?,
             victims: self.limit,
         })
     }

@@ -136,7 +136,7 @@ pub fn section(waits: &Waits<'_>, pauses: Option<&Pauses>) -> Option<Markup> {
         "origin": [span.from_ns / 1_000_000_000, span.from_ns % 1_000_000_000],
         "length": (span.to_ns - span.from_ns).max(1),
         "victims": waits.victims().iter().map(|victim| printable(&victim.subject)).collect::<Value>(),
-        "command": format!("tracemill report{}{}", waits.words.question.traces, waits.words.question.kallsyms),
+        "command": format!("tracemill report{}{}", waits.words.question.traces, waits.words.question.names),
         "stalls": stalls,
         "holders": holders,
         "losses": losses,

@@ -78,9 +78,9 @@ impl<'a> Waits<'a> {
                 ul { @for evidence in &verdict.evidence { li { (evidence) } } }
             }
             (paragraphs("", lines))
-            @if let Some(time) = victim.time.filter(|_| threads.len() > 1) { details {
-                summary { "Where the time of each thread went, those that waited most first" }
-                (table(&explain::threads(threads, time), |_| ""))
+            @if threads.len() > 1 { details {
+                summary { "Where the time of each thread went, those that lost most first" }
+                (table(&explain::threads(threads), |_| ""))
             } }
         }
     }

@@ -74,12 +74,27 @@ pub fn hidden_victims(report: &Explanation) -> Option<String> {
         .then(|| format!("{others} waited less badly; --limit all explains up to {MOST_VICTIMS}."))
 }
 
-/// Where the time of each of `threads` went. It has a column for each part of their `sum`.
-pub fn threads(threads: &[ThreadTime], sum: TimeSplit) -> Table<'_, ThreadTime> {
+/// Where some threads' time went, given how much of their sleep was blocked, idle and undecided.
+pub fn parts(time: TimeSplit, [blocked, idle, undecided]: [u64; 3]) -> [(&'static str, u64); 6] {
+    [
+        ("running", time.running_ns),
+        ("runnable", time.waiting_ns),
+        ("blocked", blocked),
+        ("idle", idle),
+        ("undecided", undecided),
+        ("unknown", time.unknown_ns),
+    ]
+}
+
+/// Where the time of each of `threads` went. It has a column for each part that any has.
+pub fn threads(threads: &[ThreadTime]) -> Table<'_, ThreadTime> {
+    let of = |it: &ThreadTime| parts(it.time, [it.blocked_ns, it.idle_ns, it.undecided_ns]);
     let mut table = Table::new(threads);
     show::group_columns(&mut table, GroupBy::Thread, |thread| &thread.group);
-    for (index, (name, _)) in sum.parts().into_iter().enumerate().filter(|(_, (_, ns))| *ns > 0) {
-        table.right(&name.to_uppercase(), |thread| duration(thread.time.parts()[index].1));
+    for (index, (name, _)) in parts(TimeSplit::default(), [0; 3]).into_iter().enumerate() {
+        if threads.iter().any(|thread| of(thread)[index].1 > 0) {
+            table.right(&name.to_uppercase(), |thread| duration(of(thread)[index].1));
+        }
     }
     table
 }
@@ -114,7 +129,7 @@ impl Wording<'_> {
 
     /// The command that explains `victim` alone, from the same times and CPUs.
     pub fn command_for(&self, victim: &Victim) -> String {
-        let Question { traces, kallsyms, selection, baseline, .. } = self.question;
+        let Question { traces, names, selection, baseline, .. } = self.question;
         let subject = match (&victim.group.cgroup, victim.group.name.as_deref(), victim.group.pid) {
             (Some(cgroup), ..) if cgroup != "/" => option("--cgroup", short_argument(cgroup)),
             (_, None, _) if let Some(tid) = victim.group.tid => option("--tid", &tid.to_string()),
@@ -123,7 +138,7 @@ impl Wording<'_> {
         };
         let baseline = baseline.as_ref().map(|path| option("--baseline", &path.to_string_lossy()));
         let (baseline, scope) = (baseline.unwrap_or_default(), selection.scope(self.coverage));
-        format!("tracemill explain{traces}{kallsyms}{baseline}{scope}{subject}")
+        format!("tracemill explain{traces}{names}{baseline}{scope}{subject}")
     }
 
     pub fn command_to_show(&self, stall: &Stall) -> String {
@@ -222,7 +237,8 @@ fn rise(rise: &Rise, victim: &Victim) -> String {
 }
 
 pub fn comparison(victim: &Victim) -> Option<String> {
-    let Comparison { rise: change, p99_ns, reason, coverage, .. } = victim.baseline.as_ref()?;
+    let baseline = victim.baseline.as_ref()?;
+    let Comparison { rise: change, p99_ns, reason, coverage, .. } = baseline;
     let Some(change) = change else {
         return Some(format!("Baseline: {}.", printable(reason.as_deref().unwrap_or_default())));
     };
@@ -232,8 +248,14 @@ pub fn comparison(victim: &Victim) -> Option<String> {
         format!(" ({})", show::coverage(coverage, 0))
     };
     let (before, now) = (show::time(*p99_ns), show::time(victim.p99_ns));
+    let blocked = (baseline.blocked_before_ns_per_s.zip(baseline.blocked_after_ns_per_s))
+        .filter(|&(before, after)| before.max(after) > change.after_ns_per_s / 10)
+        .map(|(before, after)| {
+            format!(" Blocked time went from {} to {} a second.", duration(before), duration(after))
+        });
     Some(format!(
-        "Baseline{flaws}: p99 was {before}, and is {now}. Waiting {}",
-        rise(change, victim)
+        "Baseline{flaws}: p99 was {before}, and is {now}. Waiting {}{}",
+        rise(change, victim),
+        blocked.unwrap_or_default()
     ))
 }

@@ -1,5 +1,6 @@
 //! Pieces of reports for people. Whatever comes from a trace passes through `printable` here.
 
+pub mod blocked;
 mod coverage;
 pub mod explain;
 mod facts;

@@ -47,7 +47,8 @@ pub fn latency(bytes: &[u8]) -> Latency {
 }
 
 pub fn explain(trace: &mut Trace, selection: Selection, symbols: &Symbols) -> Explanation {
-    let options = ExplainOptions { selection, symbols: symbols.clone(), victims: usize::MAX };
+    let options =
+        ExplainOptions { selection, symbols: symbols.clone(), symfs: None, victims: usize::MAX };
     Explanation::of(trace, None, &options).unwrap()
 }
 

@@ -28,6 +28,13 @@ pub(crate) fn unnamed(tid: Option<u32>) -> String {
     tid.map_or("(unknown)".into(), |tid| format!("thread {tid}"))
 }
 
+/// A name without the number that tells the workers of one pool apart.
+pub(crate) fn stem(name: &[u8]) -> &str {
+    let name = name.utf8_chunks().next().map_or("", |chunk| chunk.valid());
+    let stem = name.trim_end_matches(|c: char| c.is_ascii_digit() || "-_:#. ".contains(c));
+    if stem.is_empty() { name } else { stem }
+}
+
 /// A value for each blocker.
 pub(crate) struct ByBlocker<V> {
     threads: Vec<V>,
@@ -115,11 +122,9 @@ impl<'a> BlockerTable<'a> {
         who.pid.and_then(|pid| self.machine.process_name(pid)).or(who.name)
     }
 
-    /// That name without the number that tells the workers of one program apart.
+    /// The [`stem`] of that name.
     pub fn program(&self, entity: usize) -> Option<&'a str> {
-        let name = self.process_name(entity)?.utf8_chunks().next()?.valid();
-        let stem = name.trim_end_matches(|c: char| c.is_ascii_digit() || "-_:#. ".contains(c));
-        Some(if stem.is_empty() { name } else { stem })
+        Some(stem(self.process_name(entity)?))
     }
 
     /// What may have a quota over an entity, the outermost first: its cgroups but the root, or in a

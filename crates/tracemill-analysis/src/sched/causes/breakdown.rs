@@ -14,8 +14,8 @@ use super::cause::Cause;
 use super::classifier::{Blocker, Class, Classifier, Sink};
 use super::context::{AttributionContext, Kind};
 use crate::histogram::Histogram;
+use crate::sched::timeline::Current;
 use crate::sched::timeline::replay::{Exit, Queued};
-use crate::sched::timeline::{Current, Sleep};
 
 /// Into how many stretches the trace is cut, to see when waiting changed.
 const BINS: u64 = 200;
@@ -38,8 +38,6 @@ pub(crate) struct WaitBreakdown {
     pub lengths: Histogram,
     /// The longest waits, the longest first.
     pub stalls: Vec<LongWait>,
-    /// For each waking thread, its wakeups and the length of the sleeps that they ended.
-    pub wakers: FxHashMap<u32, (u64, u64)>,
     /// Whether any of `stalls` may still lack the end of its run.
     awaits_run_end: bool,
     /// The present bin's part of `caused_ns`, the kinds that have one, and its run time.
@@ -93,7 +91,7 @@ struct RunQueue {
 
 struct BreakdownSink<'a, F> {
     context: &'a AttributionContext<'a>,
-    /// The breakdown, if any, that gets a wait; and by entity, that which gets runs and sleeps.
+    /// The breakdown, if any, that gets a wait; and by entity, that which gets runs.
     breakdown_of: F,
     owners: &'a [Option<u32>],
     breakdowns: Vec<WaitBreakdown>,
@@ -110,7 +108,7 @@ impl AttributionContext<'_> {
         self.break_down(count, &self.subjects, |entity| subject(entity).is_some(), of_wait)
     }
 
-    /// A breakdown for each of `waits`. It has no run times and no wakers.
+    /// A breakdown for each of `waits`. It has no run times.
     pub fn by_wait(&self, waits: &[&LongWait]) -> Result<Vec<WaitBreakdown>> {
         let keys = waits.iter().map(|wait| (wait.entity, wait.start_ns));
         let places: FxHashMap<_, _> = keys.clone().zip(0..).collect();
@@ -204,17 +202,6 @@ impl<F: Fn(Queued) -> Option<usize>> Sink for BreakdownSink<'_, F> {
                 length_ns,
                 run_end_ns: None,
             });
-        }
-    }
-
-    fn slept(&mut self, entity: u32, sleep: Sleep) {
-        let window = self.context.window;
-        if let Some(&Some(owner)) = self.owners.get(entity as usize)
-            && let Some(waker) = sleep.waker.filter(|_| window.contains(sleep.end_ns))
-        {
-            let (wakeups, ns) = self.breakdowns[owner as usize].wakers.entry(waker.0).or_default();
-            *wakeups += 1;
-            *ns = ns.saturating_add(window.overlap(sleep.start_ns, sleep.end_ns));
         }
     }
 }

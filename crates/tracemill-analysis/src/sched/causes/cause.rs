@@ -25,7 +25,7 @@ pub enum Cause {
     Realtime,
     /// The thread is a real-time one, and has used up the time that the kernel allows those.
     RtThrottled,
-    /// Only in a verdict: it spends far longer in uninterruptible sleep than waiting for a CPU.
+    /// Only in a verdict: it loses more time blocked than waiting for a CPU.
     Blocked,
     /// Only in a verdict: the waits are small, so the scheduler is not the problem.
     None,

@@ -9,7 +9,7 @@ use super::cause::Cause;
 use super::quota::{QuotaId, ThrottleChange, Throttles};
 use crate::sched::decode::event::RtPrio;
 use crate::sched::timeline::replay::{Cpus, Exit, Queued, Transition};
-use crate::sched::timeline::{Current, OnCpu, Sleep, Timeline};
+use crate::sched::timeline::{Current, OnCpu, Timeline};
 
 /// What keeps a runnable thread from its CPU at one moment. `T` names another thread.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -192,7 +192,8 @@ pub(crate) trait Sink {
     /// `time_ns` is earlier than now if it is before the chosen times.
     fn dequeue(&mut self, classifier: &Classifier<'_>, queued: Queued, exit: Exit, time_ns: u64) {}
 
-    fn slept(&mut self, entity: u32, sleep: Sleep) {}
+    /// The profiler finds the holder of `cpu` in the stack with this index.
+    fn sampled(&mut self, classifier: &Classifier<'_>, cpu: u32, stack: u32) {}
 }
 
 /// The state of every CPU, at one moment of a timeline.
@@ -266,7 +267,7 @@ impl<'a> Classifier<'a> {
                     }
                     Transition::Enqueue(queued) => sink.enqueue(self, queued),
                     Transition::Dequeue(queued, exit) => sink.dequeue(self, queued, exit, time_ns),
-                    Transition::Sleep { entity, sleep } => sink.slept(entity, sleep),
+                    Transition::Sample { cpu, stack } => sink.sampled(self, cpu, stack),
                     Transition::Timer(_) => {}
                 }
             },

@@ -48,9 +48,14 @@ impl<'a> AttributionContext<'a> {
         Self { blockers, timeline, throttles, subjects, window, examples, kinds }
     }
 
-    /// Finds the quotas over the entities that have a subject.
-    pub fn find_quotas(&self, symbols: &Symbols) -> Result<Throttles> {
-        Throttles::find(&self.blockers, self.timeline, &self.subjects, symbols, self.window)
+    /// Finds the quotas over the entities that have a subject, and over those whose threads are marked
+    /// in `others`.
+    pub fn find_quotas(&self, symbols: &Symbols, others: Option<&[bool]>) -> Result<Throttles> {
+        let is_wanted = |entity: usize| {
+            self.subjects[entity].is_some()
+                || others.is_some_and(|others| others[self.blockers.thread(entity).index()])
+        };
+        Throttles::find(&self.blockers, self.timeline, &is_wanted, symbols, self.window)
     }
 
     pub fn with_quotas(mut self, throttles: Throttles) -> Self {

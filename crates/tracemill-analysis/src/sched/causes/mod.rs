@@ -1,5 +1,6 @@
 //! Gives each moment of a wait its cause.
 
+pub mod blocked;
 pub mod blockers;
 pub mod breakdown;
 pub mod cause;

@@ -4,9 +4,9 @@ use tracemill_model::{Batch, Decode, Decoding, Entry, Event, Item, Types, View};
 
 use super::cache::Cache;
 use super::dialect::{EventDecoder, Rule, Stage};
-use super::event::{EventKind, SchedEvent};
+use super::event::{EventKind, SchedEvent, State};
 use super::fields::Fields;
-use super::interner::{SharedInterner, Turn};
+use super::interner::{SharedInterner, StackOf, Turn};
 use super::plain::Plain;
 use super::tables::SharedTables;
 
@@ -67,14 +67,18 @@ impl Decoder {
         self.cache.refresh();
         // A rule can depend on which other types there are, so a new one renews them all.
         if self.rules.len() != types.len() && self.view != View::Program {
-            self.rules = types.iter().map(|of| Rule::new(of, types, &self.view)).collect();
-            let has_extras = |rule: &Rule| match rule.decoder {
-                EventDecoder::Nothing => false,
-                EventDecoder::Wakeup { .. } => self.extras.wakers || self.extras.stacks,
-                _ => self.extras.stacks,
-            };
+            let samples = |of| Rule::of_samples(of, &self.view).filter(|_| self.extras.stacks);
+            let rule = |of| Rule::new(of, types, &self.view).or_else(|| samples(of));
+            self.rules = types.iter().map(|of| rule(of.as_ref())).collect();
             let plain = self.rules.iter().zip(types.iter()).map(|(rule, of)| {
-                let rule = rule.as_ref().filter(|rule| !has_extras(rule));
+                let has_stack = self.extras.stacks && of.roles.call_chain.is_some();
+                let rule = rule.as_ref().filter(|rule| match rule.decoder {
+                    EventDecoder::Wakeup { stage, .. } => {
+                        !(self.extras.wakers || (has_stack && stage == Stage::Waking))
+                    }
+                    EventDecoder::Switch { .. } => !has_stack,
+                    _ => true,
+                });
                 rule.and_then(|rule| Plain::new(&rule.decoder, of)).unwrap_or(Plain::NONE)
             });
             self.plain = plain.collect();
@@ -104,6 +108,7 @@ impl Decoder {
                 EventDecoder::Nothing | EventDecoder::Timer { .. } | EventDecoder::Migration { .. },
             ) => false,
             Some(EventDecoder::InterruptEntry { .. } | EventDecoder::InterruptExit) => false,
+            Some(EventDecoder::Block { .. }) => false,
             Some(EventDecoder::Fork { .. } | EventDecoder::Wakeup { .. }) => has_wakeups,
             Some(_) => true,
         };
@@ -200,20 +205,24 @@ impl Decoder {
         let rule = self.rules.get_mut(event.type_index())?.as_mut()?;
         let mut fields = Fields::new(&event, &mut self.cache);
         let kind = fields.kind(&mut rule.decoder)?;
-        let (is_told, has_stack) = match kind {
-            EventKind::Switch { .. } | EventKind::SwitchOut(..) => (true, true),
-            EventKind::SwitchIn(_) => (true, false),
-            EventKind::Wakeup { .. } => (is_told && !self.extras.wakers, true),
+        let (is_told, stack) = match kind {
+            EventKind::Switch { state, .. } | EventKind::SwitchOut(_, state, _) => {
+                let is_sleep = matches!(state.state, State::Sleeping | State::Uninterruptible);
+                (true, is_sleep.then_some(StackOf::Sleep))
+            }
+            EventKind::SwitchIn(_) => (true, None),
+            EventKind::Wakeup { stage, .. } => {
+                (is_told && !self.extras.wakers, (stage == Stage::Waking).then_some(StackOf::Waker))
+            }
             // A child starts in its parent's cgroup, which no switch may have told yet.
-            EventKind::Fork { .. } => (false, false),
-            _ => (is_told, false),
+            EventKind::Fork { .. } => (false, None),
+            EventKind::Sample => (true, Some(StackOf::Sample)),
+            _ => (is_told, None),
         };
         let running = if is_told { None } else { fields.running(rule.running) };
-        let stack = if has_stack && self.extras.stacks {
-            self.cache.intern(|interner, turn| interner.stack(&event, turn))
-        } else {
-            None
-        };
+        let has_stack = self.extras.stacks && event.event_type().roles.call_chain.is_some();
+        let stack = (stack.filter(|_| has_stack))
+            .and_then(|of| self.cache.intern(|interner, turn| interner.stack(&event, of, turn)));
         Some(SchedEvent { kind, running, stack })
     }
 }

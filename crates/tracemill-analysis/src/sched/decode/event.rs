@@ -12,7 +12,7 @@ pub(crate) struct SchedEvent {
     pub kind: EventKind,
     /// The thread that was running, if that may be news. In a wakeup it is the waker.
     pub running: Option<TaskId>,
-    /// The call chain of a switch or a wakeup, if there is one and stacks are wanted.
+    /// The call chain of a sleep, a waker or a sample, if there is one and stacks are wanted.
     pub stack: Option<StackId>,
 }
 
@@ -63,6 +63,14 @@ pub(crate) enum EventKind {
         cpu: u16,
         is_throttled: bool,
     },
+    /// A block device takes a request, or has finished one. The low bits of its sector name it.
+    Block {
+        device: u32,
+        sector: u32,
+        is_done: bool,
+    },
+    /// The profiler samples the running thread.
+    Sample,
 }
 
 impl EventKind {

@@ -70,6 +70,12 @@ impl<'a> Fields<'a> {
                 cpu: self.cpu(Some(*cpu))?,
                 is_throttled: *is_throttled,
             },
+            EventDecoder::Block { device, sector, is_done } => EventKind::Block {
+                device: device.read(payload)? as u32,
+                sector: sector.read(payload)? as u32,
+                is_done: *is_done,
+            },
+            EventDecoder::Sample => EventKind::Sample,
             EventDecoder::Handover { state, next } => EventKind::Switch {
                 prev: event.tid().map(|tid| self.unnamed(tid, true)),
                 state: (*state).into(),

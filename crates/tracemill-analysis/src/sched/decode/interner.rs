@@ -5,7 +5,9 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use rustc_hash::FxHashMap;
 use tracemill_model::Event;
 
-use super::tables::{Name, Place, SharedTables, StackId, TaskId, TaskInfo, Timer, padded};
+use super::tables::{
+    FutexWait, Name, Place, SharedTables, Stack, StackId, TaskId, TaskInfo, Timer, padded,
+};
 
 /// All the decoders of one trace have the same interner.
 #[derive(Clone)]
@@ -25,8 +27,24 @@ pub(crate) struct Interner {
     /// By the index of the event's type, and the interrupt's number.
     interrupts: FxHashMap<(usize, i64), u32>,
     timers: FxHashMap<Timer, u32>,
-    stacks: FxHashMap<Arc<[u64]>, StackId>,
-    frames: Vec<u64>,
+    /// By their addresses, and then a word for the rest.
+    stacks: FxHashMap<Box<[u64]>, StackId>,
+    /// How many words those keys have, with an allowance for each.
+    stack_words: usize,
+    key: Vec<u64>,
+}
+
+/// Beyond this many words, new stacks keep only their kernel frames; beyond twice as many, none.
+const MAX_STACK_WORDS: usize = 1 << 20;
+/// Of a CPU sample, this many frames in user space are kept.
+const SAMPLED_FRAMES: usize = 4;
+
+/// Why a call chain was recorded.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum StackOf {
+    Sleep,
+    Waker,
+    Sample,
 }
 
 /// Whether a batch is decoded in its turn. Interrupts, timers and stacks are added only then, since
@@ -105,14 +123,52 @@ impl Interner {
             .or_else(|| turn.add(|| *self.timers.entry(timer).or_insert(self.tables.timer(timer))))
     }
 
-    /// The id of the call chain of `event`, if that has any frame.
-    pub(super) fn stack(&mut self, event: &Event<'_>, turn: &mut Turn) -> Option<StackId> {
-        self.frames.clear();
-        self.frames.extend(event.call_chain()?);
-        self.frames.first()?;
-        self.stacks.get(&*self.frames).copied().or_else(|| {
-            let frames: Arc<[u64]> = self.frames.as_slice().into();
-            turn.add(|| *self.stacks.entry(frames.clone()).or_insert(self.tables.stack(frames)))
+    /// The id of as much of the call chain of `event` as is of use, if that has any frame.
+    pub(super) fn stack(
+        &mut self,
+        event: &Event<'_>,
+        of: StackOf,
+        turn: &mut Turn,
+    ) -> Option<StackId> {
+        let (chain, is_kernel) = (event.call_chain()?, |address: &u64| address >> 63 == 1);
+        self.key.clear();
+        match of {
+            StackOf::Sleep => self.key.extend(chain),
+            StackOf::Waker => self.key.extend(chain.take_while(is_kernel)),
+            StackOf::Sample => self.key.extend(chain.skip_while(is_kernel).take(SAMPLED_FRAMES)),
+        }
+        let futex = FutexWait::new((of == StackOf::Sleep).then(|| event.syscall_args()).flatten());
+        let pid = event.pid().filter(|_| self.key.last().is_some_and(|last| !is_kernel(last)));
+        // Samples are the most varied, and must leave room for the rest.
+        let room = if of == StackOf::Sample { MAX_STACK_WORDS / 2 } else { MAX_STACK_WORDS };
+        self.keyed_stack(event, pid, futex, room, turn).or_else(|| {
+            self.key.retain(is_kernel);
+            self.keyed_stack(event, None, futex, 2 * MAX_STACK_WORDS, turn)
         })
+    }
+
+    /// The id of the addresses in `key`. They are added if the stacks have under `room` words.
+    fn keyed_stack(
+        &mut self,
+        event: &Event<'_>,
+        pid: Option<u32>,
+        futex: FutexWait,
+        room: usize,
+        turn: &mut Turn,
+    ) -> Option<StackId> {
+        let frames = Some(self.key.len()).filter(|&frames| frames > 0)?;
+        self.key.push(u64::from(pid.unwrap_or(0)) << 8 | futex as u64);
+        let id = self.stacks.get(&*self.key).copied().or_else(|| {
+            (self.stack_words < room).then_some(())?;
+            turn.add(|| {
+                let (addresses, time_ns) =
+                    (self.key[..frames].into(), event.time_ns().unwrap_or(0));
+                let id = self.tables.stack(Stack { addresses, pid, time_ns, futex });
+                self.stack_words += frames + 8;
+                *self.stacks.entry(self.key.as_slice().into()).or_insert(id)
+            })
+        });
+        self.key.pop();
+        id
     }
 }

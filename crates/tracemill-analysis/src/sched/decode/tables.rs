@@ -82,14 +82,46 @@ pub struct Timer {
     pub function: u64,
 }
 
+/// A call chain, with what it takes to name its frames.
+#[derive(Clone, Debug)]
+pub(crate) struct Stack {
+    /// The innermost first.
+    pub addresses: Box<[u64]>,
+    /// The process that those in user space are of, and a time at which it had them.
+    pub pid: Option<u32>,
+    pub time_ns: u64,
+    pub futex: FutexWait,
+}
+
+/// What the registers say of a sleep, if it is in `futex`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum FutexWait {
+    Unrecorded,
+    /// `FUTEX_WAIT` for the value 2, which means "locked, with waiters" to the C library's mutex.
+    Contended,
+    /// `FUTEX_WAIT_BITSET` for 2, as by Rust's mutex. A condition variable's counter can be 2 too.
+    ContendedBitset,
+    Other,
+}
+
+impl FutexWait {
+    pub fn new(args: Option<[u64; 3]>) -> Self {
+        match args.map(|[_, operation, value]| (operation & 0x7f, value as u32)) {
+            None => Self::Unrecorded,
+            Some((0, 2)) => Self::Contended,
+            Some((9, 2)) => Self::ContendedBitset,
+            Some(_) => Self::Other,
+        }
+    }
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct Tables {
     pub tasks: Vec<TaskInfo>,
     /// The names of the sources of interrupts.
     pub interrupts: Vec<String>,
     pub timers: Vec<Timer>,
-    /// Addresses, the innermost first. Those in user space are the running thread's.
-    pub stacks: Vec<Arc<[u64]>>,
+    pub stacks: Vec<Stack>,
     /// Whether timers were being recorded, though none may have fired.
     pub has_timers: bool,
     /// The name of the event for the enqueues that end wakeups, if those were.
@@ -152,9 +184,9 @@ impl SharedTables {
         push(&mut pending.entries.timers, pending.taken[2], timer)
     }
 
-    pub fn stack(&self, frames: Arc<[u64]>) -> StackId {
+    pub fn stack(&self, stack: Stack) -> StackId {
         let pending = &mut *self.lock();
-        let index = push(&mut pending.entries.stacks, pending.taken[3], frames);
+        let index = push(&mut pending.entries.stacks, pending.taken[3], stack);
         StackId(NonZeroU32::MIN.saturating_add(index))
     }
 

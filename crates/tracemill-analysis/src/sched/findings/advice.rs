@@ -6,7 +6,7 @@ use tracemill_model::filter::is_within;
 
 use super::case::{Case, Holder, Thread};
 use super::evidence::{MIN_NICE_GAP, MIN_STEAL};
-use super::finding::{Activity, Advice, Culprits, Evidence, MainCause, Target};
+use super::finding::{Advice, Culprits, MainCause, Target};
 use crate::sched::causes::cause::{Cause, Share};
 use crate::sched::causes::quota::Method;
 use crate::sched::causes::thread_kind::ThreadKind;
@@ -21,6 +21,14 @@ const AMPLE_WEIGHT: u32 = 10;
 const DEVICE_SOFTIRQS: [&str; 6] = ["NET_RX", "NET_TX", "BLOCK", "IRQ_POLL", "TASKLET", "HI"];
 
 type Steps<'a> = (Vec<Advice<'a>>, Option<(Advice<'a>, Option<f64>)>);
+
+impl Advice<'_> {
+    pub(super) fn against_interrupt(name: &str) -> Self {
+        let softirq = name.strip_prefix("softirq ").unwrap_or_default();
+        let is_device = name.starts_with("irq ") || DEVICE_SOFTIRQS.contains(&softirq);
+        if is_device { Self::SteerInterrupts } else { Self::ProfileKernel }
+    }
+}
 
 impl<'a> Case<'a> {
     pub fn advice(&self, main: &MainCause<'a>) -> Steps<'a> {
@@ -67,11 +75,7 @@ impl<'a> Case<'a> {
                     _ => (more, None),
                 }
             }
-            Cause::Interrupt => {
-                let softirq = by.strip_prefix("softirq ").unwrap_or_default();
-                let is_device = by.starts_with("irq ") || DEVICE_SOFTIRQS.contains(&softirq);
-                (if is_device { Advice::SteerInterrupts } else { Advice::ProfileKernel }, None)
-            }
+            Cause::Interrupt => (Advice::against_interrupt(by), None),
             _ => match self.steal() {
                 Some((_, MIN_STEAL..)) => (Advice::ReduceSteal, None),
                 _ if main.hides_interrupts => {
@@ -210,16 +214,5 @@ impl<'a> Case<'a> {
         };
         (is_confined && self.idle_elsewhere().is_some())
             .then(|| Advice::WidenAffinity(self.cpuset()))
-    }
-
-    /// The steps for a blocked victim, by the limits that its `evidence` names.
-    pub fn against_blocking(evidence: &[Evidence<'a>]) -> Vec<Advice<'a>> {
-        let raise = |evidence: &Evidence<'a>| match *evidence {
-            Evidence::MemoryLimit(path, ..) => Some(Advice::RaiseMemoryLimit(path)),
-            Evidence::IoLimit(path) => Some(Advice::RaiseIoLimit(path)),
-            _ => None,
-        };
-        let steps: Vec<_> = evidence.iter().filter_map(raise).collect();
-        if steps.is_empty() { vec![Advice::LookAt(Activity::Uninterruptible)] } else { steps }
     }
 }

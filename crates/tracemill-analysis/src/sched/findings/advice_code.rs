@@ -51,11 +51,15 @@ pub enum AdviceCode {
     RaiseMemoryLimit,
     /// Raise a cgroup's `io.max`.
     RaiseIoLimit,
+    /// Hold a lock for less time, or do not share it.
+    ShortenCriticalSection,
+    /// Find who freezes or stops it, and have that done less.
+    StopFreezing,
     /// Look at storage and page faults.
     CheckStorage,
     /// Look at what it sleeps on.
     CheckWakers,
-    /// Profile the victim's own code.
+    /// Profile the victim's own code, or that of the thread that it waits for.
     Profile,
     /// Ask about more CPUs, or a longer time.
     WidenSelection,
@@ -80,14 +84,20 @@ impl Advice<'_> {
             Self::ReduceCompaction => AdviceCode::ReduceCompaction,
             Self::ProfileKernel => AdviceCode::ProfileKernel,
             Self::MoveRecorder => AdviceCode::MoveRecorder,
-            Self::RecordInterrupts(_) | Self::RecordWakeups(_) => AdviceCode::RecordMore,
+            Self::RecordInterrupts(_) | Self::RecordWakeups(_) | Self::RecordStacks => {
+                AdviceCode::RecordMore
+            }
             Self::ReduceSteal => AdviceCode::ReduceSteal,
             Self::LimitIdleStates { .. } => AdviceCode::LimitIdleStates,
             Self::RaiseMemoryLimit(_) => AdviceCode::RaiseMemoryLimit,
             Self::RaiseIoLimit(_) => AdviceCode::RaiseIoLimit,
-            Self::LookAt(Activity::Uninterruptible) => AdviceCode::CheckStorage,
-            Self::LookAt(Activity::Sleeping) => AdviceCode::CheckWakers,
-            Self::LookAt(Activity::Running) => AdviceCode::Profile,
+            Self::ShortenCriticalSection(_) => AdviceCode::ShortenCriticalSection,
+            Self::StopFreezing(_) => AdviceCode::StopFreezing,
+            Self::LookAt(Activity::Uninterruptible) | Self::CheckDevice(..) => {
+                AdviceCode::CheckStorage
+            }
+            Self::LookAt(Activity::Sleeping) | Self::LookAtWaker(_) => AdviceCode::CheckWakers,
+            Self::LookAt(Activity::Running) | Self::ProfileWaker(_) => AdviceCode::Profile,
             Self::LookAtAllCpus | Self::LookAtLongerTime => AdviceCode::WidenSelection,
         }
     }

@@ -9,6 +9,7 @@ use tracemill_model::{CgroupSettings, Context, CpuSet, SchedParams, Steal};
 use super::finding::Owner;
 use super::report::Victim;
 use super::victims::Severity;
+use crate::sched::causes::blocked::roots::Root;
 use crate::sched::causes::breakdown::WaitBreakdown;
 use crate::sched::causes::cause::{Cause, Share};
 use crate::sched::causes::context::AttributionContext;
@@ -26,6 +27,8 @@ const MIN_SHARE_OF_A_CPU: f64 = 0.02;
 pub(crate) struct Case<'a> {
     pub victim: &'a Victim,
     pub severity: &'a Severity,
+    /// The roots of its time on what it was blocked on most.
+    pub roots: &'a [Root],
     pub throttles: &'a Throttles,
     pub context: &'a Context,
     pub coverage: &'a Coverage,
@@ -86,7 +89,12 @@ pub(crate) struct Rivals<'a> {
 
 impl<'a> Case<'a> {
     pub fn new(
-        (victim, severity, breakdown): (&'a Victim, &'a Severity, &WaitBreakdown),
+        (victim, severity, breakdown, roots): (
+            &'a Victim,
+            &'a Severity,
+            &WaitBreakdown,
+            &'a [Root],
+        ),
         entities: &[usize],
         attribution: &'a AttributionContext<'a>,
         builder: &TimelineBuilder<'_>,
@@ -141,6 +149,7 @@ impl<'a> Case<'a> {
         Self {
             victim,
             severity,
+            roots,
             throttles: &attribution.throttles,
             context: &machine.context,
             coverage,

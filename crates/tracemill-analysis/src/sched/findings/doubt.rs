@@ -59,7 +59,7 @@ impl Case<'_> {
         // Shares of its waiting: where a quota could be at work, and where one seems to be.
         let exposed =
             1.0 - self.share(self.total(if is_behind_its_own { top.cause } else { Cause::Own }));
-        let undecided = self.share(self.severity.undecided_ns).min(exposed);
+        let undecided = self.share(self.severity.open_ns).min(exposed);
         let suspect = undecided + (exposed - undecided) * self.until_refill();
         let least = if is_behind_its_own { 1.0 - exposed } else { exposed / 2.0 };
         let is_suspect =

@@ -1,7 +1,7 @@
 //! The facts that are given for a verdict.
 
+use tracemill_model::Policy;
 use tracemill_model::filter::ancestors;
-use tracemill_model::{Policy, Resource};
 
 use super::case::Case;
 use super::finding::{Evidence, Held, UnknownCpu};
@@ -15,8 +15,6 @@ pub(super) const MIN_NICE_GAP: i16 = 5;
 pub(super) const MIN_STEAL: f64 = 0.1;
 /// So is waiting with no cause.
 const MIN_UNKNOWN: f64 = 0.1;
-/// A limit may be what blocks a cgroup if this share of its blocked time is in the pressure file.
-const MIN_PRESSURE: f64 = 0.3;
 
 impl<'a> Case<'a> {
     pub fn evidence(&self, top: &'a Share) -> Vec<Evidence<'a>> {
@@ -63,6 +61,7 @@ impl<'a> Case<'a> {
         );
         evidence.extend(self.victim.always_runnable.then_some(Evidence::AlwaysRunnable));
         evidence.extend(self.stolen());
+        evidence.extend(self.sleep_beside());
         let remedy = self.coverage.remedy_for(Need::Wakeups);
         evidence
             .extend(self.coverage.shows_only_preemptions().then_some(Evidence::NoWakeups(remedy)));
@@ -128,36 +127,6 @@ impl<'a> Case<'a> {
             },
             _ => None,
         }
-    }
-
-    /// The pressure on a blocked victim's cgroup, and the limits that may be behind it.
-    pub fn blocking(&self) -> Vec<Evidence<'a>> {
-        let mut evidence = Vec::from_iter(self.worst_thread().map(Evidence::MostBlocked));
-        let Some(path) = self.thread.and_then(|thread| thread.cgroup) else { return evidence };
-        let pressure = self.context.pressure(path).copied().unwrap_or_default();
-        // A pressure file counts wall time, however many threads are stalled.
-        let blocked_ns = self.severity.time.uninterruptible_ns.min(self.coverage.duration_ns());
-        let limits = || ancestors(path).rev().filter_map(|path| Some((path, self.settings(path)?)));
-        for (resource, readings) in
-            [(Resource::Memory, pressure.memory), (Resource::Io, pressure.io)]
-        {
-            let ns = readings.map_or(0, |(first, last)| last.some_ns.saturating_sub(first.some_ns));
-            if (ns as f64) < MIN_PRESSURE * blocked_ns as f64 {
-                continue;
-            }
-            evidence.push(Evidence::Pressure(path, resource, ns));
-            evidence.extend(limits().find_map(|(path, settings)| match resource {
-                Resource::Memory => {
-                    let limit = |file, bytes: Option<Option<u64>>| {
-                        Some(Evidence::MemoryLimit(path, file, bytes??))
-                    };
-                    limit("memory.high", settings.memory_high)
-                        .or(limit("memory.max", settings.memory_max))
-                }
-                _ => (!settings.io_max.as_ref()?.is_empty()).then_some(Evidence::IoLimit(path)),
-            }));
-        }
-        evidence
     }
 
     /// The share of its waiting in which another CPU was idle, if that is most of it.

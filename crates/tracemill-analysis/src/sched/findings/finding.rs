@@ -2,6 +2,9 @@
 
 use tracemill_model::{CpuSet, Policy, Quota, Resource};
 
+use super::blocking::StackTime;
+use crate::sched::causes::blocked::class::BlockedOn;
+use crate::sched::causes::blocked::roots::Root;
 use crate::sched::causes::cause::Share;
 use crate::sched::causes::quota::{Ambiguity, Basis, QuotaBlindSpot, QuotaFinding};
 use crate::sched::state::absence::Remedy;
@@ -21,8 +24,7 @@ pub(crate) struct Finding<'a> {
 
 pub(crate) enum Conclusion<'a> {
     Cause(MainCause<'a>),
-    /// Its time in uninterruptible sleep. The share is of that and its waiting together.
-    Blocked(Size),
+    Blocked(MainBlock<'a>),
     /// The waits are small. Its time went mostly to this, if it was seen to do anything.
     Harmless(Option<(Activity, f64)>),
     /// The waits for the chosen CPUs are small.
@@ -51,6 +53,17 @@ pub(crate) struct MainCause<'a> {
     pub owner: Owner<'a>,
     pub hides_interrupts: bool,
     pub is_deadline: bool,
+}
+
+/// What a victim is blocked on most.
+pub(crate) struct MainBlock<'a> {
+    pub on: BlockedOn,
+    pub root: &'a Root,
+    /// All its blocked time, that on `on`, and that with this cause and culprit. The shares are of its
+    /// blocked time and its waiting together.
+    pub whole: Size,
+    pub class_part: Size,
+    pub roots_part: Size,
 }
 
 /// The cgroup that has a quota.
@@ -131,13 +144,29 @@ pub(crate) enum Evidence<'a> {
     /// A cgroup's `memory.high`, or else its `memory.max`.
     MemoryLimit(&'a str, &'static str, u64),
     IoLimit(&'a str),
-    /// The thread that was blocked for longest.
-    MostBlocked(&'a [u8]),
+    /// Where it was blocked for longest.
+    Stack(&'a StackTime),
+    /// Where the last thread of the chain ran or slept.
+    RootsCode(&'a Root),
+    /// Another root, with its share of that class's time.
+    Root(&'a Root, f64),
+    /// The device was idle, in a trace without the cgroups' settings.
+    IdleDevice,
+    /// Blocked time beside a larger cause, with its main class.
+    AlsoBlocked(u64, BlockedOn, Option<&'a Root>),
+    Undecided(Undecided<'a>),
+    NoStacks,
+    /// Its waiting, which is not small, beside a larger blocked time.
+    AlsoWaited(u64, &'a Share),
     Unknown(f64, UnknownCpu),
     AlwaysRunnable,
     SmallWaits(SmallWaits),
     NoWakeups(Remedy),
 }
+
+/// Sleep that may be blocked time, and where most of it is.
+#[derive(Clone, Copy)]
+pub(crate) struct Undecided<'a>(pub u64, pub Option<&'a StackTime>);
 
 /// Why some waiting has no cause.
 #[derive(Clone, Copy)]
@@ -177,6 +206,14 @@ pub(crate) enum Advice<'a> {
     },
     RaiseMemoryLimit(&'a str),
     RaiseIoLimit(&'a str),
+    /// With the root that holds the lock, if that is known.
+    ShortenCriticalSection(Option<&'a Root>),
+    ProfileWaker(&'a Root),
+    /// With the root that slept, if that is known.
+    LookAtWaker(Option<&'a Root>),
+    CheckDevice(BlockedOn, Option<&'a str>),
+    StopFreezing(&'a Root),
+    RecordStacks,
     LookAt(Activity),
     LookAtAllCpus,
     LookAtLongerTime,
@@ -197,6 +234,8 @@ pub(crate) enum NoVerdict<'a> {
     /// Only this share of the time is covered.
     Uncovered(f64, Remedy),
     UnknownCpu(f64, UnknownCpu, Remedy),
+    /// What seems to be the cause is far smaller than the sleep that may be blocked time.
+    Undecided(Held<'a>, u64, Undecided<'a>),
     /// What seems to be the cause may be throttling.
     Quota(Held<'a>, QuotaDoubt),
 }

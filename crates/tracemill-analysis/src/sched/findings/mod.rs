@@ -2,6 +2,8 @@
 
 mod advice;
 pub mod advice_code;
+mod blocked;
+pub mod blocking;
 pub mod case;
 pub mod change;
 mod doubt;

@@ -3,7 +3,10 @@
 use serde::Serialize;
 
 use super::advice_code::AdviceCode;
+use super::blocking::Blocking;
 use super::finding::SmallWaits;
+use crate::sched::causes::blocked::class::BlockedOn;
+use crate::sched::causes::blocked::roots::Root;
 use crate::sched::causes::cause::{Cause, Share};
 use crate::sched::causes::quota::{Basis, QuotaFinding};
 use crate::sched::state::coverage::Coverage;
@@ -51,7 +54,10 @@ pub struct Victim {
     pub quotas: Vec<QuotaFinding>,
     /// Where all their time went.
     pub time: Option<TimeSplit>,
-    /// The same for each of them, those that waited most first.
+    /// What their sleep was.
+    #[serde(flatten)]
+    pub blocking: Blocking,
+    /// The same for each of them, those that lost most time first.
     pub by_thread: Vec<ThreadTime>,
     /// Who ended their sleeps, the longest sleeps first. Only for a named subject.
     pub wakers: Vec<Waker>,
@@ -89,6 +95,10 @@ pub struct Verdict {
     pub cause: Cause,
     /// The main culprit, as in [`Share::by`]. `None` for a quota of uncertain or unknown owner.
     pub by: Option<String>,
+    /// For [`Cause::Blocked`]: what it is blocked on for longest.
+    pub on: Option<BlockedOn>,
+    /// And the main root of that time.
+    pub root: Option<Root>,
     /// The cause's share of the waiting, from 0 to 1. For [`Cause::Blocked`], its share of the
     /// waiting and the blocked time together.
     pub share: f64,
@@ -122,6 +132,12 @@ pub struct ThreadTime {
     /// Its time.
     #[serde(flatten)]
     pub time: TimeSplit,
+    /// The part of its sleep in which it was blocked.
+    pub blocked_ns: u64,
+    /// That in which it was idle.
+    pub idle_ns: u64,
+    /// That in which it may have been either.
+    pub undecided_ns: u64,
 }
 
 /// Those of one name who woke the subject's threads.
@@ -210,6 +226,10 @@ pub struct Comparison {
     pub p50_ns: Option<u64>,
     /// Their 99th percentile.
     pub p99_ns: Option<u64>,
+    /// Their blocked time in each second of the good recording, if both have stacks or neither has.
+    pub blocked_before_ns_per_s: Option<u64>,
+    /// The same in this one.
+    pub blocked_after_ns_per_s: Option<u64>,
     /// What the good recording covers, and what it lost.
     pub coverage: Coverage,
     /// From the good recording to this one, each over the time that the threads were active.

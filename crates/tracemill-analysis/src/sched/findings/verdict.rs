@@ -24,13 +24,22 @@ impl<'a> Case<'a> {
         }
         let (causes, is_harmless) = (&self.victim.causes, self.severity.is_harmless());
         self.check_coverage(is_harmless && !self.severity.is_blocked())?;
-        if self.severity.is_blocked() {
-            return Ok(self.blocked());
+        if let Some(finding) = self.blocked() {
+            return Ok(finding);
         }
         let top = causes.iter().take(100).min_by_key(|share| Reverse(self.total(share.cause)));
         let Some(top) = top.filter(|_| !is_harmless) else { return Ok(self.harmless()) };
         if let Some(doubt) = self.doubt(top) {
             return Err(NoVerdict::Quota(Held(top, self.share(top.ns)), doubt));
+        }
+        // A quota that runs out is a fault whatever else is.
+        if self.severity.is_undecided() && top.cause != Cause::Throttled {
+            let waiting_ns = self.severity.time.waiting_ns;
+            return Err(NoVerdict::Undecided(
+                Held(top, self.share(top.ns)),
+                waiting_ns,
+                self.undecided(),
+            ));
         }
         let main = self.main_cause(top);
         let is_measured = match top.cause {
@@ -61,7 +70,7 @@ impl<'a> Case<'a> {
         })
     }
 
-    fn finding(
+    pub(super) fn finding(
         &self,
         conclusion: Conclusion<'a>,
         evidence: Vec<Evidence<'a>>,
@@ -125,17 +134,6 @@ impl<'a> Case<'a> {
         }
     }
 
-    fn blocked(&self) -> Finding<'a> {
-        let (ns, waiting_ns) =
-            (self.severity.time.uninterruptible_ns, self.severity.time.waiting_ns);
-        let size = Size { share: ns as f64 / (ns as f64 + waiting_ns as f64), ..self.size(ns) };
-        let mut evidence = self.blocking();
-        let advice = Self::against_blocking(&evidence);
-        evidence.push(self.small_waits());
-        evidence.extend(self.quotas());
-        self.finding(Conclusion::Blocked(size), evidence, advice)
-    }
-
     /// The verdict on waits that are too small to matter.
     fn harmless(&self) -> Finding<'a> {
         let time = self.severity.time;
@@ -156,11 +154,12 @@ impl<'a> Case<'a> {
             _ => (Conclusion::Harmless(None), Advice::LookAtLongerTime),
         };
         let evidence = [self.small_waits()].into_iter().chain(self.quotas()).chain(self.stolen());
+        let evidence = evidence.chain(self.sleep_beside());
         let then = self.stolen().map(|_| (Advice::ReduceSteal, None));
         Finding { then, ..self.finding(conclusion, evidence.collect(), vec![advice]) }
     }
 
-    fn small_waits(&self) -> Evidence<'a> {
+    pub(super) fn small_waits(&self) -> Evidence<'a> {
         let (ns, longest_ns) = (self.severity.time.waiting_ns, self.severity.longest_ns);
         Evidence::SmallWaits(SmallWaits { ns, longest_ns, share_of_time: self.share_of_time(ns) })
     }

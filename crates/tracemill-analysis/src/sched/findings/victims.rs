@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashSet;
 
+use crate::sched::causes::blocked::{SleepStates, SleepTimes};
 use crate::sched::causes::blockers::{BlockerTable, unnamed};
 use crate::sched::causes::thread_kind::ThreadKind;
 use crate::sched::state::coverage::Coverage;
@@ -22,9 +23,14 @@ const STRAY_TIME: (u64, f64) = (20 * MS, 0.02);
 const LARGE_SHARE: f64 = 0.1;
 /// ...and this much of the time that passed.
 const LARGE_SHARE_OF_TRACE: f64 = 0.01;
-/// Threads are blocked if they are in state D this many times as long as they wait for a CPU, and
-/// for this share of the trace.
-const BLOCKED: (u64, f64) = (3, 0.05);
+/// Threads are held up if their stalls fill this share of the trace...
+const STALLED_SHARE: f64 = 0.08;
+/// ...or if short sleeps on locks and devices fill this one, and take longer than their work.
+const BLOCKED_SHARE: f64 = 0.25;
+/// Without stacks, blocked time is a guess, and must be this many times the waiting to come first.
+const BLIND_FACTOR: u64 = 3;
+/// Undecided time casts doubt on a cause if it is this many times as long.
+const UNDECIDED_FACTOR: u64 = 4;
 /// A kernel thread is starved by a wait of this length.
 const STARVED_NS: u64 = 100 * MS;
 /// A thread that runs this long for each time that it sleeps would use any CPU time it got.
@@ -41,12 +47,14 @@ pub(crate) struct ThreadGroup {
 /// How badly a group fared.
 pub(crate) struct Severity {
     pub time: TimeSplit,
+    pub slept: SleepTimes,
+    pub has_stacks: bool,
     pub longest_ns: u64,
     /// How many whole waits it had, and how many more the trace should show and does not.
     pub waits: u64,
     pub hidden_waits: u64,
     /// Its waits that the trace ends in, too soon for a quota's timer to be sure to have fired.
-    pub undecided_ns: u64,
+    pub open_ns: u64,
     /// Its long waits, and their time.
     long: (u64, u64),
     /// The waiting of those of its threads that often sleep, as a service's do.
@@ -59,15 +67,17 @@ impl Severity {
     pub fn of_each(
         groups: &[ThreadGroup],
         builder: &TimelineBuilder<'_>,
+        sleeps: &SleepStates,
         coverage: &Coverage,
     ) -> Vec<Self> {
+        let (has_stacks, has_sleeps) = (sleeps.has_stacks(), coverage.absent.waits().is_none());
         let (stats, is_partial) = (&builder.stats, coverage.shows_only_preemptions());
         let mut longest: Vec<_> =
             stats.entities.iter().map(|entity| entity.totals.max_ns).collect();
-        let mut undecided = vec![0; longest.len()];
+        let mut open = vec![0; longest.len()];
         for cut in &stats.cuts {
             if !cut.wait.has_ended && cut.end_ns - cut.wait.start_ns < USUAL_THROTTLE_NS {
-                undecided[cut.entity] = stats.window.overlap(cut.wait.start_ns, cut.end_ns);
+                open[cut.entity] = stats.window.overlap(cut.wait.start_ns, cut.end_ns);
             }
             longest[cut.entity] = longest[cut.entity].max(cut.end_ns - cut.wait.start_ns);
         }
@@ -86,7 +96,14 @@ impl Severity {
                 hidden_waits: totals()
                     .map(|it| it.discarded - it.lacking_wakeup * u64::from(is_partial))
                     .sum(),
-                undecided_ns: group.entities.iter().map(|&entity| undecided[entity]).sum(),
+                open_ns: group.entities.iter().map(|&entity| open[entity]).sum(),
+                slept: group
+                    .entities
+                    .iter()
+                    .filter(|_| has_sleeps)
+                    .map(|&one| sleeps.times(one))
+                    .sum(),
+                has_stacks,
                 long: times().fold((0, 0), |(count, ns), times| {
                     (count + u64::from(times.long_waits), times.long_ns.saturating_add(ns))
                 }),
@@ -110,12 +127,30 @@ impl Severity {
         are_strays && !is_large
     }
 
-    /// Whether it lost far more time in uninterruptible sleep than waiting for a CPU.
+    /// Whether its blocked time is large enough to be a problem.
+    pub fn is_held_up(&self) -> bool {
+        let (SleepTimes { blocked_ns, stalled_ns, asked_ns, .. }, running_ns) =
+            (self.slept, self.time.running_ns);
+        let (unasked_ns, duration) = (blocked_ns - asked_ns, self.duration_ns as f64);
+        let is_long = stalled_ns as f64 > STALLED_SHARE * duration
+            || (unasked_ns as f64 > BLOCKED_SHARE * duration && unasked_ns > running_ns);
+        is_long
+            && blocked_ns > STRAYS.1
+            && blocked_ns as f64 > LARGE_SHARE * (blocked_ns as f64 + running_ns as f64)
+    }
+
+    /// Whether that is a larger problem than its waits for a CPU.
     pub fn is_blocked(&self) -> bool {
-        let TimeSplit { uninterruptible_ns: ns, waiting_ns, running_ns, .. } = self.time;
-        ns > STRAYS.1.max(waiting_ns.saturating_mul(BLOCKED.0))
-            && ns as f64 > BLOCKED.1 * self.duration_ns as f64
-            && ns as f64 > LARGE_SHARE * (ns as f64 + running_ns as f64)
+        let least_ns =
+            self.time.waiting_ns.saturating_mul(if self.has_stacks { 1 } else { BLIND_FACTOR });
+        self.is_held_up() && (self.slept.blocked_ns > least_ns || self.is_harmless())
+    }
+
+    /// Whether far more of its time is undecided than is known to be lost.
+    pub fn is_undecided(&self) -> bool {
+        let (ns, lost_ns) =
+            (self.slept.undecided_ns, self.time.waiting_ns.max(self.slept.blocked_ns));
+        ns / UNDECIDED_FACTOR > lost_ns && ns as f64 > STALLED_SHARE * self.duration_ns as f64
     }
 
     pub fn is_always_runnable(&self) -> bool {
@@ -135,10 +170,15 @@ impl Severity {
     /// it `is_throttled`.
     fn rank(&self, kind: ThreadKind, is_throttled: bool, is_whole: bool) -> impl Ord + use<> {
         let batch_wait_ns = self.time.waiting_ns - self.service_wait_ns;
-        let (ns, is_batch) = match self.is_blocked() && kind == ThreadKind::Program {
-            true => (self.time.uninterruptible_ns, false),
-            false if is_throttled => (self.time.waiting_ns, false),
+        let (wait_ns, is_batch) = match is_throttled {
+            true => (self.time.waiting_ns, false),
             false => (self.service_wait_ns + batch_wait_ns / 10, self.is_always_runnable()),
+        };
+        // Any script waits for its children.
+        let SleepTimes { blocked_ns, child_ns, .. } = self.slept;
+        let (ns, is_batch) = match self.is_held_up() && kind == ThreadKind::Program {
+            true => (wait_ns.saturating_add(blocked_ns - child_ns + child_ns / 10), false),
+            false => (wait_ns, is_batch),
         };
         let is_harmed = self.is_harmed(kind);
         let is_starved =
@@ -202,10 +242,11 @@ impl Ranking {
     pub fn of(
         blockers: &BlockerTable<'_>,
         builder: &TimelineBuilder<'_>,
+        sleeps: &SleepStates,
         coverage: &Coverage,
     ) -> Self {
         let groups = everyone(blockers);
-        let severities = Severity::of_each(&groups, builder, coverage);
+        let severities = Severity::of_each(&groups, builder, sleeps, coverage);
         let with_kind = |(severity, group): (Severity, ThreadGroup)| {
             (blockers.kind(group.entities[0]), severity, group)
         };

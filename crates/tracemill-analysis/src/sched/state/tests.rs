@@ -22,17 +22,17 @@ fn open(file: &NamedTempFile, registry: &Registry) -> Box<dyn Source> {
     tracemill_formats::open(input, registry, &Default::default()).unwrap()
 }
 
-/// The tid, priority and frames of each thread that is queued, and after it those of its waker.
+/// The tid, priority and frames of each thread that is queued.
 struct Queued<const SHOWS_STACKS: bool>(Vec<(u32, i16, Vec<u64>)>);
 
 impl<const SHOWS_STACKS: bool> Observer for Queued<SHOWS_STACKS> {
     const SHOWS_STACKS: bool = SHOWS_STACKS;
 
     fn queued(&mut self, machine: &Machine, id: ThreadId) {
-        for thread in [id].into_iter().chain(machine[id].waker()).map(|id| &machine[id]) {
-            let frames = thread.stack.map(|id| machine.tables.stacks[usize::from(id)].to_vec());
-            self.0.push((thread.tid, thread.prio.unwrap().into(), frames.unwrap_or_default()));
-        }
+        let thread = &machine[id];
+        let frames =
+            thread.stack.map(|id| machine.tables.stacks[usize::from(id)].addresses.to_vec());
+        self.0.push((thread.tid, thread.prio.unwrap().into(), frames.unwrap_or_default()));
     }
 }
 
@@ -58,14 +58,14 @@ fn follow<const SHOWS_STACKS: bool>(options: Options) -> (Vec<(u32, i16, Vec<u64
 #[test]
 fn threads_have_their_latest_priorities_and_stacks() {
     for options in [Options::new(), Options::new().big_endian()] {
-        let queued = vec![(10, -1, vec![1, 2]), (11, 139, vec![3]), (11, 139, vec![1, 2])];
-        assert_eq!(follow::<true>(options), (queued, 2));
+        let queued = vec![(10, -1, vec![1, 2]), (11, 139, vec![])];
+        assert_eq!(follow::<true>(options), (queued, 1));
     }
 }
 
 #[test]
 fn stacks_are_read_only_for_an_observer_that_asks() {
-    let queued = vec![(10, -1, vec![]), (11, 139, vec![]), (11, 139, vec![])];
+    let queued = vec![(10, -1, vec![]), (11, 139, vec![])];
     assert_eq!(follow::<false>(Options::new()), (queued, 0));
 }
 

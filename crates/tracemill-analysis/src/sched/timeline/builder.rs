@@ -1,11 +1,15 @@
 //! The observer that fills a timeline, with each thread's totals and where its time went.
 
+use rustc_hash::FxHashMap;
 use serde::Serialize;
 use tracemill_model::{Result, Update};
 
+use super::disks::Disks;
 use super::log::{BRIEF, CERTAIN, CHOSEN, Early, FirstRun, MISPLACED};
+use super::sleeps::Waking;
 use super::{BRIEF_RUN_NS, Current, OnCpu, Sleep, ThrottleEvent, Timeline};
 use crate::sched::decode::event::{RtPrio, State};
+use crate::sched::decode::tables::StackId;
 use crate::sched::state::tracker::{Machine, Observer, Run, Switch, ThreadId, Wait, WaitKind};
 use crate::sched::stats::table::ThreadStats;
 use crate::{lengthen, slot};
@@ -46,6 +50,9 @@ pub(crate) struct TimelineBuilder<'a> {
     /// Whether the switch in progress leaves a thread runnable.
     is_preempting: bool,
     keeps_sleeps: bool,
+    /// The wakeups with call chains whose threads have yet to run.
+    wakings: FxHashMap<ThreadId, Waking>,
+    disks: Disks,
 }
 
 impl<'a> TimelineBuilder<'a> {
@@ -53,7 +60,19 @@ impl<'a> TimelineBuilder<'a> {
         // The timeline has them.
         stats.keeps_lengths = false;
         let (timeline, times, traces, progress, ended_waits, is_preempting) = Default::default();
-        Self { stats, timeline, times, traces, progress, ended_waits, is_preempting, keeps_sleeps }
+        let (wakings, disks) = Default::default();
+        Self {
+            stats,
+            timeline,
+            times,
+            traces,
+            progress,
+            ended_waits,
+            is_preempting,
+            keeps_sleeps,
+            wakings,
+            disks,
+        }
     }
 
     #[inline(always)]
@@ -102,6 +121,28 @@ impl<'a> TimelineBuilder<'a> {
         slot(&mut self.timeline.first_runs, run.cpu as usize).get_or_insert(first);
     }
 
+    /// A new thread's first wait, which has this `number`, has ended.
+    #[inline(never)]
+    fn note_birth(&mut self, machine: &Machine, wait: Wait, entity: u32, number: u64) {
+        let thread = &machine[wait.thread];
+        if wait.has_ended && thread.is_unplaced_child() {
+            self.timeline.placements.push((number, thread.cpu));
+        }
+        // Without stacks, a shell that awaits a child cannot be told from a client.
+        if self.keeps_sleeps && !machine.tables.stacks.is_empty() {
+            let (start_ns, end_ns, waker) = (wait.start_ns, wait.start_ns, thread.waker());
+            let birth =
+                Sleep { entity, start_ns, end_ns, waker, is_birth: true, ..Sleep::default() };
+            self.timeline.sleeps.push(&birth);
+        }
+    }
+
+    /// The index of the trace in which an interval that ends at `end_ns` is.
+    pub fn trace_at(&self, end_ns: u64) -> usize {
+        let later = self.traces.iter().skip(1).rfind(|&&(ns, _)| ns < end_ns);
+        later.or(self.traces.first()).map_or(0, |&(_, trace)| trace)
+    }
+
     /// Takes back the waits of threads that first turn up at a switch. Where wakeups are not
     /// recorded, they may as well have been asleep.
     pub fn drop_early_waits(&mut self) {
@@ -132,6 +173,8 @@ impl<'a> TimelineBuilder<'a> {
 }
 
 impl Observer for TimelineBuilder<'_> {
+    const SHOWS_STACKS: bool = true;
+
     #[inline(always)]
     fn prefetch(&self, thread: ThreadId) {
         self.stats.prefetch(thread);
@@ -207,8 +250,8 @@ impl Observer for TimelineBuilder<'_> {
         let number = self.progress[wait.thread.index()].wait;
         self.timeline.flag(number, flags);
         *slot(&mut self.ended_waits, cpu as usize) = (number, wait.thread, machine.now_ns);
-        if wait.has_ended && machine[wait.thread].is_unplaced_child() {
-            self.timeline.placements.push((number, cpu));
+        if machine[wait.thread].state == State::New {
+            self.note_birth(machine, wait, entity as u32, number);
         }
     }
 
@@ -234,11 +277,44 @@ impl Observer for TimelineBuilder<'_> {
         let sleeps = &mut self.times[entity].sleeps;
         *sleeps = sleeps.saturating_add((state == State::Sleeping).into());
         if self.keeps_sleeps {
-            let (is_uninterruptible, waker) =
-                (state == State::Uninterruptible, machine[thread].waker());
-            let stack = machine[thread].stack.map(|stack| usize::from(stack) as u32);
-            let sleep = Sleep { start_ns, end_ns, is_uninterruptible, waker, stack };
-            self.timeline.sleep(entity as u32, sleep);
+            let mut sleep = Sleep {
+                entity: entity as u32,
+                start_ns,
+                end_ns,
+                is_uninterruptible: state == State::Uninterruptible,
+                waker: machine[thread].waker(),
+                stack: machine[thread].stack.map(|stack| usize::from(stack) as u32),
+                ..Sleep::default()
+            };
+            if !self.wakings.is_empty() {
+                sleep.waking = self.wakings.remove(&thread).filter(|it| it.time_ns >= start_ns);
+            }
+            if sleep.is_uninterruptible {
+                sleep.disk = self.disks.during(sleep.span());
+            }
+            self.timeline.sleeps.push(&sleep);
+        }
+    }
+
+    fn waking(
+        &mut self,
+        machine: &Machine,
+        thread: ThreadId,
+        running: Option<ThreadId>,
+        stack: StackId,
+    ) {
+        let (running, stack) = (running.unwrap_or(ThreadId::IDLE), usize::from(stack) as u32);
+        self.wakings.insert(thread, Waking { time_ns: machine.now_ns, running, stack });
+    }
+
+    fn sampled(&mut self, machine: &Machine, cpu: u32, stack: StackId) {
+        self.timeline.sample(machine.now_ns, cpu, usize::from(stack) as u32);
+    }
+
+    fn requested(&mut self, machine: &Machine, device: u32, sector: u32, is_done: bool) {
+        match is_done {
+            true => self.disks.complete(machine.now_ns, device, sector),
+            false => self.disks.issue(machine.now_ns, device, sector),
         }
     }
 

@@ -11,7 +11,7 @@ use tracemill_model::filter::Window;
 
 use super::replay::{Cpus, Transition};
 use super::spill::Spill;
-use super::{Current, OnCpu, Sleep, Timeline};
+use super::{Current, OnCpu, Timeline};
 
 const INTERVALS_IN_A_SEGMENT: usize = 1 << 17;
 const RUNNING: u32 = 0;
@@ -35,7 +35,9 @@ pub(crate) enum ThreadState {
     Runnable {
         cpu: u32,
     },
-    Sleeping(Sleep),
+    Sleeping {
+        is_uninterruptible: bool,
+    },
 }
 
 #[derive(Default)]
@@ -77,10 +79,11 @@ impl ThreadIndex {
                 let from_ns = enqueued_ns.remove(&queued.entity).unwrap_or(time_ns);
                 add(queued.entity, from_ns, time_ns, ThreadState::Runnable { cpu: queued.cpu });
             }
-            Transition::Sleep { entity, sleep } => {
-                add(entity, sleep.start_ns, sleep.end_ns, ThreadState::Sleeping(sleep));
-            }
             _ => {}
+        })?;
+        timeline.sleeps.for_each(|sleep| {
+            let state = ThreadState::Sleeping { is_uninterruptible: sleep.is_uninterruptible };
+            add(sleep.entity, sleep.start_ns, sleep.end_ns, state);
         })?;
         for (cpu, (from_ns, current)) in (0..).zip(cpus) {
             if let Current::Thread(entity) = current {
@@ -106,8 +109,8 @@ impl ThreadIndex {
             let (state, rest) = match state {
                 ThreadState::Running { cpu } => (RUNNING, [cpu, 0]),
                 ThreadState::Runnable { cpu } => (RUNNABLE, [cpu, 0]),
-                ThreadState::Sleeping(sleep) => {
-                    (SLEEPING + u32::from(sleep.is_uninterruptible), sleep.words())
+                ThreadState::Sleeping { is_uninterruptible } => {
+                    (SLEEPING + u32::from(is_uninterruptible), [0; 2])
                 }
             };
             self.records.push(span.to_ns, [entity, state]);
@@ -147,7 +150,7 @@ impl ThreadIndex {
         let state = match state {
             RUNNING => ThreadState::Running { cpu: rest[0] },
             RUNNABLE => ThreadState::Runnable { cpu: rest[0] },
-            _ => ThreadState::Sleeping(Sleep::new(from_ns, to_ns, state == UNINTERRUPTIBLE, rest)),
+            _ => ThreadState::Sleeping { is_uninterruptible: state == UNINTERRUPTIBLE },
         };
         Ok((entity, Interval { span: Window { from_ns, to_ns }, state }))
     }
@@ -158,26 +161,32 @@ mod tests {
     use super::super::log::CERTAIN;
     use super::super::spill::MAX_IN_MEMORY;
     use super::*;
-    use crate::sched::state::tracker::{ThreadId, WaitKind};
+    use crate::sched::state::tracker::WaitKind;
+    use crate::sched::timeline::Sleep;
 
     /// Seven threads take turns on one CPU, for so long that the log and the index go to files.
     #[test]
     fn a_search_finds_what_a_scan_of_all_intervals_does() {
         let (mut timeline, mut all, turns) =
-            (Timeline::default(), Vec::new(), MAX_IN_MEMORY as u64 / 4);
+            (Timeline::default(), Vec::new(), MAX_IN_MEMORY as u64 / 2);
         for turn in 0..turns {
             let (entity, at) = ((turn % 7) as u32, 10 * turn + 70);
-            let (waker, stack) = ((turn % 3 > 0).then_some(ThreadId(entity)), Some(turn as u32));
             let is_uninterruptible = turn % 5 == 0;
-            let sleep = Sleep { start_ns: at - 61, end_ns: at, is_uninterruptible, waker, stack };
+            let sleep = Sleep {
+                entity,
+                start_ns: at - 61,
+                end_ns: at,
+                is_uninterruptible,
+                ..Sleep::default()
+            };
             let number = timeline.enqueue(at, 0, entity, WaitKind::Wakeup, Default::default());
-            timeline.sleep(entity, sleep);
+            timeline.sleeps.push(&sleep);
             timeline.run(at + 4, 0, OnCpu { current: Current::Thread(entity), ..OnCpu::default() });
             timeline.run(at + 9, 0, OnCpu { current: Current::Idle, ..OnCpu::default() });
             let mut expect = |from_ns, to_ns, state| {
                 all.push((entity, Interval { span: Window { from_ns, to_ns }, state }));
             };
-            expect(sleep.start_ns, at, ThreadState::Sleeping(sleep));
+            expect(sleep.start_ns, at, ThreadState::Sleeping { is_uninterruptible });
             // The other waits are never found to be certain.
             if turn % 2 == 0 {
                 timeline.flag(number, CERTAIN);

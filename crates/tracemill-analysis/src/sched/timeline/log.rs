@@ -3,6 +3,7 @@
 use rustc_hash::FxHashSet;
 use tracemill_model::Result;
 
+use super::sleeps::SleepLog;
 use super::spill::Spill;
 use crate::sched::decode::event::RtPrio;
 use crate::sched::state::tracker::{ThreadId, WaitKind};
@@ -78,18 +79,6 @@ pub(crate) struct ThrottleEvent {
     pub is_throttled: bool,
 }
 
-/// One sleep of a thread.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Sleep {
-    pub start_ns: u64,
-    pub end_ns: u64,
-    pub is_uninterruptible: bool,
-    /// Who ended it. The idle task stands for an interrupt.
-    pub waker: Option<ThreadId>,
-    /// The id of the call chain with which it began.
-    pub stack: Option<u32>,
-}
-
 /// A record's first word has its kind, then its CPU, and in the highest bits these.
 pub(super) const HAS_PREEMPTED: u32 = 1 << 23;
 pub(super) const PRIO_SHIFT: u32 = 24;
@@ -102,13 +91,14 @@ pub(super) mod kind {
     pub const PREEMPTED: u32 = 3;
     pub const MIGRATED: u32 = 4;
     pub const TIMER: u32 = 5;
-    /// It has the sleep's state in place of a CPU, and the rest of the sleep follows it.
-    pub const SLEEP: u32 = 6;
+    pub const SAMPLE: u32 = 6;
 }
 
 #[derive(Default)]
 pub(crate) struct Timeline {
     pub(super) records: Spill,
+    /// Apart from the records, since most replays have no use for them.
+    pub sleeps: SleepLog,
     /// Four bits for each enqueue.
     flags: Vec<u64>,
     enqueues: u64,
@@ -164,9 +154,8 @@ impl Timeline {
         self.write(time_ns, cpu, kind::TIMER, timer);
     }
 
-    pub(super) fn sleep(&mut self, entity: u32, sleep: Sleep) {
-        self.write(sleep.start_ns, sleep.is_uninterruptible.into(), kind::SLEEP, entity);
-        self.records.push(sleep.end_ns, sleep.words());
+    pub(super) fn sample(&mut self, time_ns: u64, cpu: u32, stack: u32) {
+        self.write(time_ns, cpu, kind::SAMPLE, stack);
     }
 
     /// Writes that a wait may begin, and returns its number. Only its end shows if it is certain.
@@ -208,7 +197,7 @@ impl Timeline {
         self.realtime.extend(first.filter_map(|run| run.on_cpu.current.thread()));
         self.early.sort_by_key(|&(start_ns, cpu, _)| (start_ns, cpu));
         self.placements.sort_unstable();
-        self.records.close()
+        self.sleeps.close().and(self.records.close())
     }
 
     /// The queue of threads whose CPU the trace does not show. It is numbered like one more CPU,
@@ -231,22 +220,5 @@ impl Current {
             1 => Self::Idle,
             _ => Self::Thread(word),
         }
-    }
-}
-
-impl Sleep {
-    /// Its waker and its stack.
-    pub(super) fn words(&self) -> [u32; 2] {
-        [self.waker.map_or(NONE, |waker| waker.0), self.stack.unwrap_or(NONE)]
-    }
-
-    pub(super) fn new(
-        start_ns: u64,
-        end_ns: u64,
-        is_uninterruptible: bool,
-        words: [u32; 2],
-    ) -> Self {
-        let [waker, stack] = words.map(|word| (word != NONE).then_some(word));
-        Self { start_ns, end_ns, is_uninterruptible, waker: waker.map(ThreadId), stack }
     }
 }

@@ -6,9 +6,12 @@
 //! here as an entity of [`ThreadStats`](super::stats::table::ThreadStats).
 
 pub mod builder;
+mod disks;
 pub mod index;
 mod log;
 pub mod replay;
+pub mod sleeps;
 mod spill;
 
-pub(crate) use self::log::{BRIEF_RUN_NS, Current, OnCpu, Sleep, ThrottleEvent, Timeline};
+pub(crate) use self::log::{BRIEF_RUN_NS, Current, OnCpu, ThrottleEvent, Timeline};
+pub(crate) use self::sleeps::Sleep;

@@ -3,7 +3,7 @@
 use tracemill_model::Result;
 
 use super::log::{BRIEF, CERTAIN, CHOSEN, Early, HAS_PREEMPTED, MISPLACED, PRIO_SHIFT, kind};
-use super::{Current, OnCpu, Sleep, Timeline};
+use super::{Current, OnCpu, Timeline};
 use crate::sched::decode::event::RtPrio;
 use crate::sched::state::tracker::WaitKind;
 
@@ -22,10 +22,10 @@ pub(crate) enum Transition {
     Enqueue(Queued),
     Dequeue(Queued, Exit),
     Timer(u32),
-    /// A sleep is told of after the fact, and with the time 0.
-    Sleep {
-        entity: u32,
-        sleep: Sleep,
+    /// The profiler finds the CPU's holder in the stack with this index.
+    Sample {
+        cpu: u32,
+        stack: u32,
     },
 }
 
@@ -77,13 +77,11 @@ struct Replay<'a, F> {
     early: &'a [(u64, u32, Early)],
     /// When the last of the CPUs' first runs ends.
     first_runs_end_ns: u64,
-    /// The first record of a sleep, until its second comes.
-    sleep: Option<(u64, bool, u32)>,
     take: F,
 }
 
 impl Timeline {
-    /// Calls `take` with each transition and its time, in order. Of waits and sleeps, it tells only
+    /// Calls `take` with each transition and its time, in order. Of waits, it tells only
     /// those of the entities for which `is_followed`.
     #[inline(always)]
     pub fn replay(
@@ -105,7 +103,6 @@ impl Timeline {
                 .flatten()
                 .map(|run| run.end_ns)
                 .fold(0, u64::max),
-            sleep: None,
             take,
         };
         self.records.for_each(
@@ -123,14 +120,6 @@ impl<F: FnMut(u64, Transition)> Replay<'_, F> {
         let [head, word] = words;
         let (kind, cpu) = (head % (1 << kind::BITS), (head % HAS_PREEMPTED) >> kind::BITS);
         let prio = RtPrio((head >> PRIO_SHIFT) as u8);
-        if let Some((start_ns, is_uninterruptible, entity)) = self.sleep {
-            self.sleep = None;
-            if !matches!(self.states[entity as usize], State::Ignored) {
-                let sleep = Sleep::new(start_ns, time_ns, is_uninterruptible, words);
-                (self.take)(0, Transition::Sleep { entity, sleep });
-            }
-            return;
-        }
         if self.early.first().is_some_and(|early| early.0 <= time_ns) {
             self.begin_early(time_ns);
         }
@@ -171,7 +160,7 @@ impl<F: FnMut(u64, Transition)> Replay<'_, F> {
                 }
             }
             kind::TIMER => (self.take)(time_ns, Transition::Timer(word)),
-            _ => self.sleep = Some((time_ns, cpu != 0, word)),
+            _ => (self.take)(time_ns, Transition::Sample { cpu, stack: word }),
         }
     }
 

@@ -1,7 +1,9 @@
 //! A list of 16-byte records that moves to a temporary file as it grows.
 
+use std::cell::OnceCell;
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom, Write};
+use std::ops::Range;
 use std::sync::{Mutex, PoisonError};
 
 use tracemill_model::{Error, Result, temporary_file, temporary_file_error};
@@ -11,6 +13,8 @@ type Bytes = [u8; 16];
 pub(super) const MAX_IN_MEMORY: usize = 1 << 20;
 /// From then on records are written and read this many at a time, which stay in the cache.
 const PIECE: usize = 16 << 10;
+/// Many ranges may be read side by side, so each holds fewer.
+const SMALL_PIECE: usize = 1 << 10;
 
 #[derive(Default)]
 pub(super) struct Spill {
@@ -76,6 +80,23 @@ impl Spill {
             }
         }
         Ok(())
+    }
+
+    /// The records with these numbers. It ends early if it sets `failure`.
+    pub fn range<'a>(
+        &'a self,
+        numbers: Range<u64>,
+        failure: &'a OnceCell<Error>,
+    ) -> impl Iterator<Item = (u64, [u32; 2])> {
+        let (split, end) = (self.in_file.clamp(numbers.start, numbers.end), numbers.end);
+        let piece = move |first: u64| {
+            let mut piece =
+                vec![Bytes::default(); (split - first).min(SMALL_PIECE as u64) as usize];
+            self.read(first, &mut piece).map_err(|error| failure.set(error)).ok().map(|()| piece)
+        };
+        let [from, to] = [split, end].map(|number| number.saturating_sub(self.in_file) as usize);
+        let in_file = (numbers.start..split).step_by(SMALL_PIECE).map_while(piece).flatten();
+        in_file.chain(self.latest[from..to].iter().copied()).map(unpack)
     }
 
     fn read(&self, first: u64, records: &mut [Bytes]) -> Result<()> {

@@ -96,11 +96,11 @@ struct Search<'a> {
 }
 
 impl Throttles {
-    /// Finds the quotas that stopped the entities that have a subject.
+    /// Finds the quotas that stopped the entities for which `is_wanted`.
     pub fn find(
         blockers: &BlockerTable<'_>,
         timeline: &Timeline,
-        subjects: &[Option<u32>],
+        is_wanted: &dyn Fn(usize) -> bool,
         symbols: &Symbols,
         window: Window,
     ) -> Result<Self> {
@@ -120,13 +120,12 @@ impl Throttles {
         let mut throttles = Self { method, is_counted, ..Self::default() };
         let search =
             Search { blockers, timeline, window, is_quota_timer: named.unwrap_or_default() };
-        let has_subject = |entity: usize| subjects[entity].is_some();
         let mut quotas = match method {
             Method::Events => recorded::from_events(blockers, timeline, window),
             Method::Timers(0) => Vec::new(),
-            _ => throttles.infer(&search, has_subject)?,
+            _ => throttles.infer(&search, is_wanted)?,
         };
-        search.follow_counters(&mut quotas, has_subject, &throttles)?;
+        search.follow_counters(&mut quotas, is_wanted, &throttles)?;
         quotas.into_iter().for_each(|quota| throttles.add(quota));
         throttles.changes.sort_by_key(|change| (change.time_ns, change.is_throttled));
         throttles.classify(blockers);
@@ -136,19 +135,19 @@ impl Throttles {
     fn infer(
         &mut self,
         search: &Search<'_>,
-        has_subject: impl Fn(usize) -> bool,
+        is_wanted: impl Fn(usize) -> bool,
     ) -> Result<Vec<Quota>> {
         let (blockers, context) = (search.blockers, &search.blockers.machine.context);
         let is_free = |path: &str| self.counted_ns(context, path) == Some(0);
-        let of_subjects = Groups::new(blockers, &has_subject, is_free);
-        let mut fits = self.fit(search, &of_subjects)?;
+        let wanted = Groups::new(blockers, &is_wanted, is_free);
+        let mut fits = self.fit(search, &wanted)?;
         // An ancestor also seems to have a quota if another of its members has one.
         let fitting: BTreeSet<_> = fits.iter().map(|fit| fit.finding.cgroup.as_str()).collect();
         if blockers.has_cgroups && !fitting.is_empty() {
             let is_member = |entity| blockers.quota_scopes(entity).any(|it| fitting.contains(it));
             let is_free = |path: &str| self.counted_ns(context, path) == Some(0);
-            let all = Groups::new(blockers, |one| has_subject(one) || is_member(one), is_free);
-            if all.paths.len() > of_subjects.paths.len() {
+            let all = Groups::new(blockers, |one| is_wanted(one) || is_member(one), is_free);
+            if all.paths.len() > wanted.paths.len() {
                 fits = self.fit(search, &all)?;
             }
         }
@@ -260,7 +259,7 @@ impl Search<'_> {
     fn follow_counters(
         &self,
         quotas: &mut Vec<Quota>,
-        has_subject: impl Fn(usize) -> bool,
+        is_wanted: impl Fn(usize) -> bool,
         throttles: &Throttles,
     ) -> Result<()> {
         let context = &self.blockers.machine.context;
@@ -281,7 +280,7 @@ impl Search<'_> {
             Some(_) if throttles.method == Method::Events => true,
             index => error(index.map(|index| &quotas[index]), path) <= MAX_ERROR,
         };
-        let groups = Groups::new(self.blockers, has_subject, is_settled);
+        let groups = Groups::new(self.blockers, is_wanted, is_settled);
         for (path, stalls) in groups.paths.iter().zip(LongStalls::of(&groups, self.timeline)?.of) {
             let before = find(quotas, path).map(|index| quotas.remove(index));
             let counted =

@@ -28,7 +28,7 @@ const LTTNG: Vocabulary = Vocabulary {
     tracepoint: |name| {
         let after = |prefix| name.strip_prefix(prefix);
         Some(match name.split_once('_')?.0 {
-            subsystem @ ("sched" | "ipi") => (subsystem, name),
+            subsystem @ ("sched" | "ipi" | "block") => (subsystem, name),
             "irq" => {
                 ("irq", after("irq_").filter(|rest| rest.starts_with("softirq")).unwrap_or(name))
             }
@@ -153,6 +153,10 @@ fn tracepoint(
             cpu: field("rq_cpu")?,
             is_throttled: name == "throttle",
         },
+        ("block", "block_rq_issue" | "block_rq_complete" | "block_bio_complete") => {
+            let is_done = name != "block_rq_issue";
+            EventDecoder::Block { device: field("dev")?, sector: field("sector")?, is_done }
+        }
         ("irq", "irq_handler_entry" | "irq_handler_exit" | "softirq_entry" | "softirq_exit")
         | ("irq_vectors" | "ipi", _) => {
             // An entry whose exit is not recorded would never end.
@@ -169,6 +173,14 @@ fn tracepoint(
         }
         _ => return None,
     })
+}
+
+/// Whether it is one of perf's events that count CPU time, with call chains.
+pub(super) fn is_cpu_sample(event_type: &EventType) -> bool {
+    let counter = event_type.name.split([':', '/']).next();
+    matches!(counter, Some("cpu-clock" | "task-clock" | "cycles" | "cpu-cycles"))
+        && event_type.roles.call_chain.is_some()
+        && !event_type.untimed
 }
 
 fn interrupt_name(event: &Event<'_>) -> String {

@@ -176,6 +176,14 @@ pub(crate) enum EventDecoder {
         cpu: PayloadInt,
         is_throttled: bool,
     },
+    /// A block device takes a request, or has finished one.
+    Block {
+        device: PayloadInt,
+        sector: PayloadInt,
+        is_done: bool,
+    },
+    /// The profiler samples the running thread.
+    Sample,
 }
 
 /// What a producer's traces cannot show.
@@ -216,6 +224,12 @@ impl Rule {
             Dialect::Ltt => (ltt::decoder(event_type, types)?, None, None),
         };
         Some(Self { decoder, running, limits })
+    }
+
+    /// The rule for a profiler's samples of CPU time, if `event_type` is of those.
+    pub fn of_samples(event_type: &EventType, view: &View) -> Option<Self> {
+        let is_wanted = *view == View::Machine && linux::is_cpu_sample(event_type);
+        is_wanted.then_some(Self { decoder: EventDecoder::Sample, running: None, limits: None })
     }
 }
 

@@ -100,6 +100,13 @@ impl Tracker {
             EventKind::InterruptEntry(source) => self.enter_interrupt(cpu, source, observer),
             EventKind::InterruptExit => self.exit_interrupt(cpu, observer),
             EventKind::Timer(timer) => observer.timer(&self.machine, cpu, timer),
+            EventKind::Block { device, sector, is_done } => {
+                observer.requested(&self.machine, device, sector, is_done)
+            }
+            EventKind::Sample => event
+                .stack
+                .into_iter()
+                .for_each(|stack| observer.sampled(&self.machine, cpu, stack)),
             EventKind::Throttle { cgroup: [low, high], cpu, is_throttled } => {
                 let cgroup = u64::from(high) << 32 | u64::from(low);
                 observer.throttled(&self.machine, cpu.into(), cgroup, is_throttled)

@@ -4,6 +4,7 @@ use tracemill_model::{Loss, Update};
 
 use super::{Machine, ThreadId, WaitKind};
 use crate::sched::decode::event::State;
+use crate::sched::decode::tables::StackId;
 
 /// A stretch in which a thread, or the idle task, surely held a CPU.
 #[derive(Clone, Copy, Debug)]
@@ -84,6 +85,22 @@ pub trait Observer {
         end_ns: u64,
     ) {
     }
+
+    /// A wakeup of `thread` begins, with this `stack` on a CPU that `running` holds.
+    fn waking(
+        &mut self,
+        machine: &Machine,
+        thread: ThreadId,
+        running: Option<ThreadId>,
+        stack: StackId,
+    ) {
+    }
+
+    /// The profiler finds the holder of `cpu` in this `stack`.
+    fn sampled(&mut self, machine: &Machine, cpu: u32, stack: StackId) {}
+
+    /// A block device takes the request for `sector`, or has finished it.
+    fn requested(&mut self, machine: &Machine, device: u32, sector: u32, is_done: bool) {}
 
     /// The holder of a CPU, or its innermost interrupt, is about to change.
     fn changing(&mut self, machine: &Machine, cpu: u32) {}

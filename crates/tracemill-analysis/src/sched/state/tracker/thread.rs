@@ -71,7 +71,7 @@ pub struct Thread {
     pub cgroup: u64,
     /// As its latest switch or wakeup gave it.
     pub prio: Option<Prio>,
-    /// Its call chain when it last left a CPU or woke a thread, for [`super::Observer::SHOWS_STACKS`].
+    /// Its call chain when it last went to sleep, for [`super::Observer::SHOWS_STACKS`].
     pub stack: Option<StackId>,
     /// Who began its latest wakeup: the idle task stands for an interrupt.
     pub(super) waker: Option<ThreadId>,

@@ -38,8 +38,8 @@ impl Tracker {
 
         // The enqueue alone may be done in an interrupt on behalf of a waker elsewhere.
         let waker = waker.filter(|&waker| is_waking || waker != ThreadId::IDLE);
-        if let (Some(_), Some(waker)) = (stack, waker) {
-            self.machine[waker].stack = stack;
+        if let Some(stack) = stack {
+            observer.waking(&self.machine, id, here.current, stack);
         }
 
         let thread = &mut self.machine[id];
