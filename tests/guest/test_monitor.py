@@ -2,6 +2,8 @@
 
 import re
 import socket
+import statistics
+import time
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -9,6 +11,8 @@ from support import CGROUPS, NOBODY, ROOT, GuestTest, run_for, samples, scrape, 
 
 # Cgroups. Their 5,000 threads fill the table of tasks to the size at which it is renewed.
 BURST = 1000
+# Keeping as little as its id would cost eight bytes for each cgroup.
+MAX_BYTES = 4
 
 
 class Monitor(GuestTest):
@@ -21,9 +25,16 @@ class Monitor(GuestTest):
         (CGROUPS / "churn").mkdir()
         (CGROUPS / "churn/cgroup.subtree_control").write_text("+cpu")
 
+        # Tables keep the size that the fastest churn has needed. So the later bursts go at half
+        # the first one's pace, or a host that becomes less busy would look like a leak.
+        pace_us = 0
+
         def heap_after(bursts):
+            nonlocal pace_us
             for _ in range(bursts):
-                self.sh(f"demo churn {CGROUPS}/churn {BURST}")
+                began = time.monotonic()
+                self.sh(f"demo churn {CGROUPS}/churn {BURST} {pace_us}")
+                pace_us = pace_us or round(2e6 * (time.monotonic() - began) / BURST)
                 text = until(lambda: "/churn/" in (text := scrape(address)) and text)
                 Path("/out/metrics").write_text(text)
                 self.assertIn("tracemill_lost_events_total 0\n", text)
@@ -31,7 +42,7 @@ class Monitor(GuestTest):
                     run_for(0.5)
             # A removed cgroup is held for up to two seconds longer than it is shown.
             run_for(3)
-            return min(map(int, Path("heap").read_text().split("\n")[-10:-1]))
+            return statistics.median(map(int, Path("heap").read_text().split("\n")[-10:-1]))
 
         # Each phase has as many cgroups as all before it. So a leak grows in every phase, even in
         # a table that doubles, while a buffer that a slow host has enlarged grows in one.
@@ -40,9 +51,10 @@ class Monitor(GuestTest):
             after = heap_after(bursts)
             growth.append((after - before) / (bursts * BURST))
             before = after
+            if growth[-1] < MAX_BYTES:
+                break
         print(f"{growth} bytes a cgroup ", end="")
-        # Keeping as little as its id would cost eight bytes for each cgroup.
-        self.assertLess(min(growth), 4, growth)
+        self.assertLess(min(growth), MAX_BYTES, growth)
 
     def test_it_works_with_the_rights_and_mounts_of_the_deployment_files(self):
         self.member("service", 'sh -c "while sleep 0.1; do :; done"')

@@ -150,7 +150,9 @@ class Scenarios(Scenario):
                 do :; done
             }}
             perf() {{ scrape res/before; command perf "$@"; scrape res/after; }}"""
-        victim, planted = self.play(folder, wrapper)
+        # The kernel reads its clock tens of microseconds before a switch's event, so a comparison
+        # within 3% needs runs of several milliseconds.
+        victim, planted = self.play(folder, wrapper, WORK_US="6000")
         theirs = growth(victim)
 
         explained = self.json(f"explain res/perf.data --cgroup {victim}")

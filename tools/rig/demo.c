@@ -18,8 +18,8 @@
  * Not gated:
  *
  *   demo pingpong NAME PAIRS ROUNDS     pairs of processes pass a byte through pipes
- *   demo churn FOLDER COUNT             makes and removes cgroups, and five threads for each; every 25th
- *                                       cgroup has a quota, and is run in
+ *   demo churn FOLDER COUNT EACH_US     makes and removes cgroups, and five threads for each, in EACH_US
+ *                                       or more; every 25th cgroup has a quota, and is run in
  *   demo mix                            short-lived threads and processes with awkward names
  */
 #define _GNU_SOURCE
@@ -197,9 +197,10 @@ static void put(const char *folder, const char *leaf, const char *text) {
 
 static void *nothing(void *unused) { return unused; }
 
-static void churn(const char *parent, long count) {
+static void churn(const char *parent, long count, long each) {
     char folder[PATH_MAX / 2];
     for (long i = 0; i < count; i++) {
+        long end = now(CLOCK_MONOTONIC) + each;
         snprintf(folder, sizeof folder, "%s/%d-%ld", parent, getpid(), i);
         need(!mkdir(folder, 0755), folder);
         if (i % 25 == 0) {
@@ -213,6 +214,7 @@ static void churn(const char *parent, long count) {
             pthread_t thread;
             need(!pthread_create(&thread, NULL, nothing, NULL) && !pthread_join(thread, NULL), "thread");
         }
+        sleep_until(end);
     }
 }
 
@@ -271,8 +273,8 @@ int main(int argc, char **argv) {
         mix();
     } else if (argc == 4 && !strcmp(argv[1], "run")) {
         run(atol(argv[2]) * MS, atol(argv[3]) * MS);
-    } else if (argc == 4 && !strcmp(argv[1], "churn")) {
-        churn(argv[2], atol(argv[3]));
+    } else if (argc == 5 && !strcmp(argv[1], "churn")) {
+        churn(argv[2], atol(argv[3]), atol(argv[4]) * US);
     } else if (argc == 5 && !strcmp(argv[1], "pingpong")) {
         prctl(PR_SET_NAME, argv[2]);
         pingpong(atol(argv[3]), atol(argv[4]));
