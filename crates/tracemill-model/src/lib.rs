@@ -22,9 +22,9 @@ mod window;
 pub mod words;
 
 pub use context::{
-    AddressSpaces, BuildId, CgroupSettings, Context, CpuSet, FileId, Function, IoLimit, Mapping,
-    ModuleId, Policy, Pressure, PressureTotals, Quota, Resource, SchedParams, Steal, StealReading,
-    SymbolTable, Symbols, Task, Throttling, Update,
+    AddressSpaces, BuildId, CgroupSettings, Context, CpuSet, FileId, Function, Functions, IoLimit,
+    Mapping, ModuleId, Policy, Pressure, PressureTotals, Quota, Resource, SchedParams, Steal,
+    StealReading, SymbolTable, Symbols, Task, Throttling, Update,
 };
 pub use error::{Error, Result};
 pub use event::batch::{Batch, Block, Entry, Item, SidebandRecord};

@@ -10,7 +10,9 @@ use object::read::elf::{FileHeader, NoteIterator, ProgramHeader, SectionHeader, 
 use object::{Endianness, Pod, pod};
 use tracemill_model::BuildId;
 
+use crate::call_frames::CallFrames;
 use crate::function_table::{Entry, FunctionTable};
+use crate::unwind::Arch;
 
 /// The most that is read of one table.
 const MAX_TABLE_BYTES: u64 = 64 << 20;
@@ -22,10 +24,14 @@ const MAX_NOTE_BYTES: u64 = 4096;
 pub struct Elf {
     file: File,
     is_64: bool,
-    segments: Vec<Segment>,
+    segments: Segments,
     /// The hash that its linker gave it.
     pub build_id: Option<BuildId>,
 }
+
+/// The parts of a binary that are loaded.
+#[derive(Clone, Debug)]
+pub(crate) struct Segments(Vec<Segment>);
 
 /// Some of the file, and the address that the linker gave it.
 #[derive(Clone, Copy, Debug)]
@@ -44,7 +50,7 @@ pub fn debug_path(id: &BuildId) -> PathBuf {
 impl Elf {
     /// `None` if `file` is not a binary.
     pub fn new(file: File) -> Option<Self> {
-        let mut elf = Self { file, is_64: true, segments: Vec::new(), build_id: None };
+        let mut elf = Self { file, is_64: true, segments: Segments(Vec::new()), build_id: None };
         if elf.read_segments::<FileHeader64<Endianness>>().is_none() {
             elf.is_64 = false;
             elf.read_segments::<FileHeader32<Endianness>>()?;
@@ -67,13 +73,32 @@ impl Elf {
         all.or_else(|| read(self, elf::SHT_DYNSYM)).unwrap_or_default()
     }
 
+    /// The rules for unwinding its frames, if it has any and is for a machine that [`Arch`] knows.
+    pub fn call_frames(&self) -> Option<CallFrames> {
+        let (header, order) = self.header::<FileHeader64<Endianness>>()?;
+        let arch = match (header.e_machine(order), order) {
+            (elf::EM_X86_64, Endianness::Little) => Arch::X86_64,
+            (elf::EM_AARCH64, Endianness::Little) => Arch::Arm64,
+            _ => return None,
+        };
+        let sections: Vec<elf::SectionHeader64<_>> =
+            self.table(header.e_shoff(order), header.e_shnum(order))?;
+        let names = self.content(sections.get(usize::from(header.e_shstrndx(order).0))?, order)?;
+        let section = sections.iter().find(|section| {
+            let name = names.get(section.sh_name(order) as usize..);
+            name.is_some_and(|name| name.starts_with(b".eh_frame\0"))
+        })?;
+        let bytes = self.content(section, order)?;
+        Some(CallFrames::new(arch, self.segments.clone(), section.sh_addr(order), bytes))
+    }
+
     fn read_segments<H: FileHeader<Endian = Endianness>>(&mut self) -> Option<()> {
         let (header, order) = self.header::<H>()?;
         let count = header.e_phnum(order).min(MAX_SEGMENTS);
         for segment in self.table::<H::ProgramHeader>(header.e_phoff(order).into(), count)? {
             let (offset, size) = segment.file_range(order);
             if segment.p_type(order) == elf::PT_LOAD {
-                self.segments.push(Segment {
+                self.segments.0.push(Segment {
                     offset,
                     address: segment.p_vaddr(order).into(),
                     size,
@@ -101,19 +126,16 @@ impl Elf {
         let (header, order) = self.header::<H>()?;
         let sections: Vec<H::SectionHeader> =
             self.table(header.e_shoff(order).into(), header.e_shnum(order))?;
-        let content = |section: &H::SectionHeader| {
-            section.file_range(order).and_then(|(offset, size)| self.read(offset, size))
-        };
         let section = sections.iter().find(|section| section.sh_type(order) == kind)?;
-        let symbols = content(section)?;
-        let names = content(sections.get(section.sh_link(order) as usize)?)?;
+        let symbols = self.content(section, order)?;
+        let names = self.content(sections.get(section.sh_link(order) as usize)?, order)?;
         // Arm marks a function in its short encoding with the lowest bit.
         let thumb = u64::from(header.e_machine(order) == elf::EM_ARM);
         let entry = |symbol: &H::Sym| {
             let is_function = [elf::STT_FUNC, elf::STT_GNU_IFUNC].contains(&symbol.st_type());
             let size: u64 = symbol.st_size(order).into();
             let size = u32::try_from(size).ok().filter(|&size| is_function && size > 0)?;
-            let start = loaded.offset_of(symbol.st_value(order).into() & !thumb)?;
+            let start = loaded.segments.offset_of(symbol.st_value(order).into() & !thumb)?;
             Some(Entry { start, size, name: symbol.st_name(order) })
         };
         let symbols: &[H::Sym] = pod::slice_from_all_bytes(&symbols).ok()?;
@@ -123,16 +145,13 @@ impl Elf {
         Some(FunctionTable::new(entries, names))
     }
 
-    fn offset_of(&self, address: u64) -> Option<u64> {
-        self.segments.iter().find_map(|segment| {
-            let into = address.checked_sub(segment.address).filter(|&into| into < segment.size)?;
-            segment.offset.checked_add(into)
-        })
-    }
-
     fn header<H: FileHeader<Endian = Endianness>>(&self) -> Option<(H, Endianness)> {
         let header = *H::parse(&*self.read(0, size_of::<H>() as u64)?).ok()?;
         Some((header, header.endian().ok()?))
+    }
+
+    fn content<S: SectionHeader>(&self, section: &S, order: S::Endian) -> Option<Vec<u8>> {
+        section.file_range(order).and_then(|(offset, size)| self.read(offset, size))
     }
 
     fn table<T: Pod>(&self, offset: u64, count: u16) -> Option<Vec<T>> {
@@ -145,4 +164,19 @@ impl Elf {
         (&self.file).seek(SeekFrom::Start(offset)).ok()?;
         (&self.file).read_exact(&mut bytes).ok().map(|()| bytes)
     }
+}
+
+impl Segments {
+    fn offset_of(&self, address: u64) -> Option<u64> {
+        self.0.iter().find_map(|of| of.offset.checked_add(within(address, of.address, of.size)?))
+    }
+
+    pub fn address_of(&self, offset: u64) -> Option<u64> {
+        self.0.iter().find_map(|of| of.address.checked_add(within(offset, of.offset, of.size)?))
+    }
+}
+
+/// How far `at` is into the `size` bytes from `start`.
+fn within(at: u64, start: u64, size: u64) -> Option<u64> {
+    at.checked_sub(start).filter(|&into| into < size)
 }

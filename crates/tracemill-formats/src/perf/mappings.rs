@@ -8,8 +8,9 @@ use super::record::{Record, kind};
 use crate::cursor::{Cursor, until_nul};
 
 const MISC_CPU_MODE: u16 = 7;
-const MISC_KERNEL: u16 = 1;
-const MISC_MMAP_BUILD_ID: u16 = 1 << 14;
+pub(super) const MISC_KERNEL: u16 = 1;
+pub(super) const MISC_USER: u16 = 2;
+pub(super) const MISC_MMAP_BUILD_ID: u16 = 1 << 14;
 const MISC_BUILD_ID_SIZE: u16 = 1 << 15;
 const MAX_BUILD_IDS: usize = 1 << 16;
 

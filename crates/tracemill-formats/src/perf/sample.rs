@@ -6,6 +6,7 @@ use std::sync::Arc;
 use tracemill_model::{
     Anchor, ByteOrder, EventType, Extent, Field, Int, Kind, Locate, Scope, SyscallArgs,
 };
+use tracemill_symbols::Arch;
 
 use super::attr::Attr;
 use super::record::HEADER_SIZE;
@@ -237,13 +238,7 @@ impl Layout {
 
     /// Where the samples have the arguments of a system call, on a machine of `arch`.
     pub fn syscall_args(&self, arch: &str) -> Option<SyscallArgs> {
-        let numbers: [u32; 3] = match arch {
-            // di, si and dx.
-            "x86_64" => [5, 4, 3],
-            // x0 gets the result only as the call returns.
-            "aarch64" | "arm64" => [0, 1, 2],
-            _ => return None,
-        };
+        let numbers = Arch::named(arch)?.argument_registers();
         let index = self.members.iter().position(|&member| member == RegsUser)?;
         let mask = self.attr.regs_user;
         let search = Arc::new(WideRegisters(Search { layout: self.clone(), index }));

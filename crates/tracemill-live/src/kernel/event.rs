@@ -28,6 +28,25 @@ pub struct PerfEvent(OwnedFd);
 
 impl PerfEvent {
     pub fn open(attr: &perf_event_attr, watched: PerfScope<'_>, cpu: u32) -> io::Result<Self> {
+        Self::open_in(attr, watched, cpu, -1)
+    }
+
+    /// Opens an event that counts just when this one does.
+    pub fn open_sibling(
+        &self,
+        attr: &perf_event_attr,
+        watched: PerfScope<'_>,
+        cpu: u32,
+    ) -> io::Result<Self> {
+        Self::open_in(attr, watched, cpu, self.0.as_raw_fd())
+    }
+
+    fn open_in(
+        attr: &perf_event_attr,
+        watched: PerfScope<'_>,
+        cpu: u32,
+        group: c_int,
+    ) -> io::Result<Self> {
         let (pid, flags) = match watched {
             PerfScope::Everyone => (-1, 0),
             PerfScope::Cgroup(folder) => (folder.as_raw_fd(), sys::PERF_FLAG_PID_CGROUP),
@@ -36,8 +55,9 @@ impl PerfEvent {
         let (mut attr, flags) = (*attr, flags | sys::PERF_FLAG_FD_CLOEXEC);
         loop {
             // SAFETY: `attr` is valid for writes, and no smaller than the size that it states.
-            match check(unsafe { perf_event_open(&mut attr, pid, cpu as c_int, -1, flags.into()) })
-            {
+            match check(unsafe {
+                perf_event_open(&mut attr, pid, cpu as c_int, group, flags.into())
+            }) {
                 // SAFETY: the descriptor is new, so nothing else owns it.
                 Ok(fd) => return Ok(Self(unsafe { OwnedFd::from_raw_fd(fd) })),
                 Err(cause) if is(&cause, Errno::MFILE) && raise_descriptor_limit() => {}

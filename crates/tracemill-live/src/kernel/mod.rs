@@ -7,6 +7,7 @@ pub mod cpus;
 pub mod event;
 pub mod machine;
 pub mod mounts;
+pub mod process_files;
 pub mod procfs;
 pub mod refusal;
 pub mod ring;

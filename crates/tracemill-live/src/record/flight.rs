@@ -67,7 +67,7 @@ impl Flight {
     ) -> Result<Recorded> {
         let mut held = session.lock();
         let mut session = held.take().ok_or_else(abandoned)?;
-        let description = session.description.clone();
+        let (description, clock_id) = (session.description.clone(), session.clock_id());
         // A trigger is noticed a little late, and that time must not come out of the past.
         let keep =
             self.keep.saturating_add(if self.trigger.is_some() { LAG } else { Duration::ZERO });
@@ -107,10 +107,12 @@ impl Flight {
         let history = history.lock().unwrap_or_else(PoisonError::into_inner);
         let Destination { output, zstd_level } = destination;
         let (bytes, left_out) = match destination.begin(&description) {
-            Ok(writer) => history.write(writer).map_err(|cause| output.error_midway(cause))?,
+            Ok(writer) => {
+                history.write(writer, clock_id).map_err(|cause| output.error_midway(cause))?
+            }
             Err(error) => {
                 let saved = output.create_beside().and_then(|(file, path)| {
-                    history.write(Writer::to_file(file, &description, *zstd_level)?)?;
+                    history.write(Writer::to_file(file, &description, *zstd_level)?, clock_id)?;
                     Ok(format!("{error}. The recording is in {} instead", path.display()))
                 });
                 return Err(saved.map_or(error, Error::Refused));
@@ -173,12 +175,12 @@ impl History {
     }
 
     /// Returns the length of the file, and how many events at its start were left out.
-    fn write(&self, mut writer: Writer) -> std::io::Result<(u64, u64)> {
+    fn write(&self, mut writer: Writer, clock_id: Option<u64>) -> std::io::Result<(u64, u64)> {
         let from_ns = self.older.front().unwrap_or(&self.current).whole_from_ns;
         let (mut kept, mut left_out) = (Vec::new(), 0);
         for round in self.segments().flat_map(|segment| &segment.rounds) {
             kept.clear();
-            left_out += copy_from(from_ns, round, &mut kept);
+            left_out += copy_from(from_ns, clock_id, round, &mut kept);
             writer.write_round(&kept)?;
         }
         Ok((writer.finish()?, left_out))

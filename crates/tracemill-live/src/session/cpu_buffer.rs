@@ -1,5 +1,6 @@
 //! The events and the ring of one CPU, and the exact count of what did not fit.
 
+use std::ffi::CStr;
 use std::io;
 
 use perf_event_open_sys::bindings as sys;
@@ -9,6 +10,7 @@ use tracemill_model::{Error, IdMap, Result};
 
 use super::plan::Plan;
 use super::records::{TRAILER, half, header, set_word, word};
+use super::stacks::{PREEMPTED, PREEMPTIONS};
 use super::threads::Threads;
 use crate::kernel::event::{self, PerfEvent, PerfScope};
 use crate::kernel::ring::Ring;
@@ -53,6 +55,8 @@ pub struct CpuBuffer {
     pub incarnation: Option<u64>,
     /// Whether it has had a record since this was last cleared.
     pub is_alive: bool,
+    /// Records that have left the ring, and are in no round yet.
+    pub backlog: Vec<u8>,
     cpu: u32,
     /// Each with its index in the plan and its id. An event that owns the ring is not among them.
     events: Vec<(usize, u64, PerfEvent)>,
@@ -86,8 +90,8 @@ pub enum Failure {
 pub struct Unmapped {
     cpu: u32,
     incarnation: Option<u64>,
-    /// Each with its index in the plan.
-    events: Vec<(usize, PerfEvent)>,
+    /// Each with its index in the plan, and the id to store for it.
+    events: Vec<(usize, u64, PerfEvent)>,
 }
 
 impl Failure {
@@ -111,7 +115,7 @@ fn ring_owner<'a>(watched: &[PerfScope<'a>]) -> Option<PerfScope<'a>> {
 impl Unmapped {
     /// Opens the plan's events on `cpu`, disabled, for each of `watched`, but for a ring's owner.
     pub fn open(plan: &Plan, watched: &[PerfScope<'_>], cpu: u32) -> Result<Self, Failure> {
-        let count = plan.tracepoints.len() + usize::from(ring_owner(watched).is_none());
+        let count = plan.events.len() + usize::from(ring_owner(watched).is_none());
         let (incarnation, mut events) = (kernel::cpus::incarnation(cpu), Vec::new());
         for (&one, index) in
             watched.iter().flat_map(|one| (0..count).map(move |index| (one, index)))
@@ -120,18 +124,32 @@ impl Unmapped {
                 Err(cause) if event::is(&cause, Errno::SRCH) => continue,
                 opened => opened.map_err(|cause| Failure::of_open(plan, index, cause))?,
             };
-            if let Some(filter) = plan.tracepoints.get(index).and_then(|of| of.filter.as_ref()) {
-                event.set_filter(filter).map_err(|cause| {
-                    Failure::Other(bad_filter(plan.name(index), filter, &cause))
-                })?;
+            let narrow = |event: &PerfEvent, filter: &CStr| {
+                let refused = |cause| Failure::Other(bad_filter(plan.name(index), filter, &cause));
+                event.set_filter(filter).map_err(refused)
+            };
+            if let Some(filter) = plan.events.get(index).and_then(|of| of.filter.as_ref()) {
+                narrow(&event, filter)?;
             }
-            events.push((index, event));
+            // As a group, the two start and stop at one moment, so that no switch is left out.
+            let sibling = match plan.sibling(index).map(|attr| event.open_sibling(&attr, one, cpu))
+            {
+                Some(Err(cause)) if event::is(&cause, Errno::SRCH) => continue,
+                opened => {
+                    opened.transpose().map_err(|cause| Failure::of_open(plan, index, cause))?
+                }
+            };
+            events.push((index, Description::id(index), event));
+            if let Some(sibling) = sibling {
+                narrow(&sibling, PREEMPTIONS)?;
+                events.push((index, Description::id(index) | PREEMPTED, sibling));
+            }
         }
         Ok(Self { cpu, incarnation, events })
     }
 
     pub fn enable(&self, plan: &Plan) -> Result<()> {
-        self.events.iter().try_for_each(|(index, event)| {
+        self.events.iter().try_for_each(|(index, _, event)| {
             event.set_enabled(true).map_err(|cause| Error::io(plan.name(*index), cause))
         })
     }
@@ -144,7 +162,7 @@ impl Unmapped {
         ring_size: usize,
         drain: &mut Drain,
     ) -> Result<CpuBuffer, Failure> {
-        let (cpu, last) = (self.cpu, plan.tracepoints.len());
+        let (cpu, last) = (self.cpu, plan.events.len());
         let opened = match owner {
             Some(whole) => PerfEvent::open(&plan.attr(last), whole, cpu),
             None => {
@@ -153,18 +171,21 @@ impl Unmapped {
         };
         let opened = opened.map_err(|cause| Failure::of_open(plan, last, cause))?;
         let ring = Ring::map(opened, ring_size).map_err(Failure::Map)?;
-        let attach = |(index, event): &(usize, PerfEvent)| {
+        let attach = |(index, _, event): &(usize, u64, PerfEvent)| {
             let id = event.write_to(ring.owner()).and_then(|()| event.id());
             id.map_err(|cause| Failure::of_open(plan, *index, cause))
         };
         let ids = self.events.iter().map(attach).collect::<Result<Vec<_>, _>>()?;
-        let events = self.events.drain(..).zip(ids).map(|((index, event), id)| (index, id, event));
-        let events: Vec<_> = events.collect();
-        events.iter().for_each(|&(index, id, _)| drain.ids.insert(id, Description::id(index)));
+        let events = self.events.drain(..).zip(ids).map(|((index, stored, event), id)| {
+            drain.ids.insert(id, stored);
+            (index, id, event)
+        });
+        let events = events.collect();
         Ok(CpuBuffer {
             ring,
             incarnation: self.incarnation,
             is_alive: true,
+            backlog: Vec::new(),
             cpu,
             events,
             is_owner_used: owner.is_some(),
@@ -190,8 +211,7 @@ impl CpuBuffer {
 
     /// Enables or disables the event at `index` of the plan.
     pub fn set_enabled(&self, plan: &Plan, index: usize, is_enabled: bool) -> io::Result<()> {
-        let owner =
-            (self.is_owner_used && index == plan.tracepoints.len()).then(|| self.ring.owner());
+        let owner = (self.is_owner_used && index == plan.events.len()).then(|| self.ring.owner());
         let others = self.events.iter().filter(|(of, ..)| *of == index).map(|(.., event)| event);
         others.chain(owner).try_for_each(|event| event.set_enabled(is_enabled))
     }
@@ -199,6 +219,7 @@ impl CpuBuffer {
     /// Moves the ring's records to `out`.
     pub fn drain(&mut self, plan: &Plan, drain: &mut Drain, out: &mut Records) {
         let start = out.bytes.len();
+        out.bytes.extend_from_slice(&std::mem::take(&mut self.backlog));
         let drained = self.ring.drain(&mut out.bytes);
         self.is_alive |= out.bytes.len() > start;
         self.walk(plan, drain, &mut out.bytes, start);
@@ -209,6 +230,11 @@ impl CpuBuffer {
         } else if !self.may_have_lost {
             self.drained_ns = kernel::now_ns();
         }
+    }
+
+    /// Moves the ring's records to the backlog.
+    pub fn set_aside(&mut self) {
+        self.may_have_lost |= self.ring.drain(&mut self.backlog).was_full;
     }
 
     /// Takes the last records and losses. Nothing may be writing any more.
@@ -235,7 +261,7 @@ impl CpuBuffer {
 
     /// What has not fitted so far, if the kernel counts that by event, as it does from 6.0.
     fn dropped(&self, plan: &Plan) -> Option<Dropped> {
-        let (last, mut dropped) = (plan.tracepoints.len(), Dropped::default());
+        let (last, mut dropped) = (plan.events.len(), Dropped::default());
         let events = self.events.iter().map(|(index, _, event)| (*index, event));
         for (index, event) in events.chain([(last, self.ring.owner())]) {
             let lost = event.lost()?;
@@ -258,7 +284,7 @@ impl CpuBuffer {
 
     /// Gives the records from `at` on their stored ids, and notes what they tell.
     fn walk(&mut self, plan: &Plan, drain: &mut Drain, bytes: &mut Vec<u8>, mut at: usize) {
-        let other_id = Description::id(plan.tracepoints.len());
+        let other_id = Description::id(plan.events.len());
         while let Some((kind, size)) = header(bytes, at) {
             let Some(record) = bytes.get_mut(at..at + size).filter(|_| size >= 8 + TRAILER) else {
                 return;
@@ -334,7 +360,7 @@ impl Drain {
     }
 }
 
-fn bad_filter(name: &str, filter: &std::ffi::CStr, cause: &io::Error) -> Error {
+fn bad_filter(name: &str, filter: &CStr, cause: &io::Error) -> Error {
     Error::Refused(format!(
         "the kernel refuses the filter {filter:?} for {name}: {cause}. A filter compares fields \
          that each event has, as in 'prev_pid != 0 && prev_comm ~ \"java*\"'"

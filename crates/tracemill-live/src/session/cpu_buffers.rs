@@ -18,6 +18,12 @@ use crate::kernel::{cgroupfs, cpus, procfs, refusal};
 const ALL_RINGS: usize = 16 << 20;
 /// From what any user may lock, to a second of the events of a busy CPU.
 const DEFAULT_RING: (usize, usize) = (512 << 10, 4 << 20);
+/// A sleep's record is some ten times as long until it is unwound, but not every event is one.
+const STACKS_FACTOR: usize = 4;
+/// A ring is emptied before it holds more than the caches do.
+const MAX_WATERMARK: usize = 1 << 20;
+/// The most that is taken from all rings while the round before is still being unwound.
+const MAX_BACKLOG_BYTES: usize = 64 << 20;
 const MIN_DEFAULT_RING_BYTES: usize = 64 << 10;
 const MAX_RING_BYTES: usize = 1 << 30;
 /// How often to start again if a process makes threads while they are being attached to.
@@ -131,6 +137,7 @@ impl CpuBuffers {
         }
         let share =
             (ALL_RINGS / cpus.len().next_power_of_two()).clamp(DEFAULT_RING.0, DEFAULT_RING.1);
+        let share = if plan.layouts().is_some() { STACKS_FACTOR * share } else { share };
         let ring_size = match options.buffer_bytes.map_or(Ok(share), usize::try_from) {
             Ok(size @ 1..=MAX_RING_BYTES) => {
                 size.next_power_of_two().max(rustix::param::page_size())
@@ -151,9 +158,12 @@ impl CpuBuffers {
             self.offline.clear();
             let threads = self.scope.threads();
             let watched = self.scope.all(&threads);
-            self.plan.wake_every((self.ring_size / 4).min(max_drain / cpus.len()).max(256) as u32);
+            self.plan.wake_every(
+                (self.ring_size / 4).min(max_drain / cpus.len()).clamp(256, MAX_WATERMARK) as u32,
+            );
             self.plan.requirements.descriptors = (cpus.len() + offline.len())
-                * (1 + watched.len() * (self.plan.tracepoints.len() + 1));
+                * (1 + watched.len()
+                    * (self.plan.events.len() + 1 + usize::from(self.plan.layouts().is_some())));
             for &cpu in &cpus {
                 match CpuBuffer::open(&self.plan, &watched, cpu, self.ring_size, &mut self.drain) {
                     Ok(cpu_buffer) => drop(self.by_cpu.insert(cpu, cpu_buffer)),
@@ -208,7 +218,7 @@ impl CpuBuffers {
         &self,
         cpu_buffers: impl Iterator<Item = &'a CpuBuffer> + Clone,
     ) -> Result<()> {
-        (0..=self.plan.tracepoints.len()).rev().try_for_each(|index| {
+        (0..=self.plan.events.len()).rev().try_for_each(|index| {
             let enabled = cpu_buffers
                 .clone()
                 .try_for_each(|cpu_buffer| cpu_buffer.set_enabled(&self.plan, index, true));
@@ -226,10 +236,17 @@ impl CpuBuffers {
             .for_each(|cpu_buffer| cpu_buffer.drain(&self.plan, &mut self.drain, out));
     }
 
+    /// Makes room in the rings, and keeps their records for the next round.
+    pub fn set_aside(&mut self) {
+        if self.by_cpu.values().map(|of| of.backlog.len()).sum::<usize>() < MAX_BACKLOG_BYTES {
+            self.by_cpu.values_mut().for_each(CpuBuffer::set_aside);
+        }
+    }
+
     /// Disables the events, and takes their last records. CPUs that have come online since
     /// `checked_ns` are a loss.
     pub fn finish(&mut self, checked_ns: u64, out: &mut Records) -> Result<()> {
-        for index in 0..=self.plan.tracepoints.len() {
+        for index in 0..=self.plan.events.len() {
             // An event that cannot be disabled has ended already.
             self.by_cpu
                 .values()

@@ -9,6 +9,7 @@ mod machine;
 mod options;
 mod plan;
 mod records;
+mod stacks;
 mod stopper;
 mod threads;
 mod timers;
@@ -33,6 +34,7 @@ use self::machine::MachineState;
 pub use self::options::{CaptureOptions, Target};
 use self::plan::ThrottleEvents;
 pub use self::records::copy_from;
+use self::stacks::Stacks;
 use self::stopper::ExitWatch;
 pub use self::stopper::{StopSignal, Stopper};
 use self::threads::Threads;
@@ -81,6 +83,7 @@ pub struct Session {
     cpu_buffers: CpuBuffers,
     cgroups: Option<Cgroups>,
     machine: Option<MachineState>,
+    stacks: Option<Stacks>,
     alarm: StopSignal,
     awaited: Option<ExitWatch>,
     /// Records that start the next round.
@@ -159,6 +162,8 @@ impl Session {
                 "/proc is not that of this pid namespace, so only events name threads".into(),
             );
         }
+        let stacks =
+            cpu_buffers.plan.layouts().map(|of| Stacks::start(of, &mut notices)).transpose()?;
         let mut prelude = Records::default();
         tell_constants(&cpu_buffers, &mut prelude);
         let cgroups =
@@ -181,6 +186,7 @@ impl Session {
             cpu_buffers,
             cgroups,
             machine,
+            stacks,
             alarm,
             awaited: child.as_ref().map(Child::id).or(followed).map(ExitWatch::new),
             prelude,
@@ -219,6 +225,12 @@ impl Session {
         self.cgroups.iter_mut().for_each(|all| all.restate(self.ticks_ns[0], now_ns, out));
         self.machine.iter_mut().for_each(|machine| *machine = MachineState::new(now_ns, out));
         self.cpu_buffers.drain.threads.iter_mut().for_each(Threads::forget);
+        self.stacks.iter_mut().for_each(Stacks::restate);
+    }
+
+    /// The id of the CPU samples, if there are any.
+    pub fn clock_id(&self) -> Option<u64> {
+        self.cpu_buffers.plan.clock_id()
     }
 
     /// Waits for the next round, and puts it in `out`. Returns false if there are no more.
@@ -227,11 +239,21 @@ impl Session {
         out.bytes.append(&mut self.prelude.bytes);
         match self.phase {
             Phase::Starting => self.phase = Phase::Running,
-            Phase::Running => self.gather(out)?,
+            Phase::Running => match self.stacks.as_mut().map(Stacks::buffer) {
+                Some(raw) => self.gather_with_stacks(raw, out)?,
+                None => self.gather(out)?,
+            },
             Phase::Ended => return Ok(false),
         }
         out.end_round();
         Ok(true)
+    }
+
+    /// The bytes of stacks reach `raw`, and never `out`.
+    fn gather_with_stacks(&mut self, mut raw: Records, out: &mut Records) -> Result<()> {
+        self.gather(&mut raw)?;
+        let Self { stacks: Some(stacks), cpu_buffers, phase, .. } = self else { return Ok(()) };
+        stacks.rewrite(raw, *phase == Phase::Ended, out, || cpu_buffers.set_aside())
     }
 
     fn gather(&mut self, out: &mut Records) -> Result<()> {

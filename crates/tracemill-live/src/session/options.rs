@@ -24,6 +24,9 @@ pub struct CaptureOptions {
     pub filter: Option<String>,
     /// Also capture what `explain` needs. That gives waits only if the target is the machine.
     pub scheduling: bool,
+    /// With `scheduling`, also capture what explains a sleep: its stack, its waker, the block events,
+    /// and CPU samples. Stacks are unwound at once, and the names of their frames come as updates.
+    pub stacks: bool,
     /// Also capture each time that the target gets or leaves a CPU. For a process of one's own,
     /// that needs no privilege.
     pub switches: bool,
@@ -32,7 +35,7 @@ pub struct CaptureOptions {
     /// Stop after this long.
     pub duration: Option<Duration>,
     /// The size of each CPU's ring, which is rounded up to a power of two. The default is 4 MiB,
-    /// or less where there are many CPUs or little memory may be locked.
+    /// and 16 MiB with stacks; or less where there are many CPUs or little memory may be locked.
     pub buffer_bytes: Option<u64>,
 }
 

@@ -11,7 +11,8 @@ use tracemill_formats::perf_writer::{Description, EventSetup, TracingData};
 use tracemill_model::{Error, Machine, Result, Update};
 
 use super::CaptureOptions;
-use super::records::SAMPLE_PAYLOAD;
+use super::records::SAMPLE_FRONT;
+use super::stacks::{Chain, Layouts, SLEEPS};
 use super::timers::{self, NamedTimer, Timers};
 use crate::kernel::event::{self, ATTR_SIZE, PerfEvent, PerfScope};
 use crate::kernel::refusal::{self, Requirements};
@@ -34,12 +35,24 @@ const SCHEDULING: [&str; 10] = [
     "sched:sched_switch",
 ];
 const WAKEUP: &str = "sched:sched_wakeup";
+const WAKING: &str = "sched:sched_waking";
+const SWITCH: &str = "sched:sched_switch";
+const BLOCK: [&str; 4] = [
+    "block:block_bio_queue",
+    "block:block_rq_issue",
+    "block:block_rq_complete",
+    "block:block_bio_complete",
+];
 
-#[derive(Debug)]
-pub struct Tracepoint {
+#[derive(Debug, Default)]
+pub struct PlannedEvent {
     pub name: String,
     pub filter: Option<CString>,
+    /// That of the tracepoint.
     id: u64,
+    chain: Chain,
+    /// Where its samples have a block device that is to be named.
+    device: Option<usize>,
 }
 
 /// How a plan learns of throttling, if it is one of scheduling.
@@ -63,12 +76,15 @@ pub struct SampleField {
 }
 
 pub struct Plan {
-    pub tracepoints: Vec<Tracepoint>,
+    /// Those that take samples.
+    pub events: Vec<PlannedEvent>,
     pub symbols: Vec<Update>,
     pub notices: Vec<String>,
     pub has_switches: bool,
     /// Whether the kernel is to tell of each new cgroup.
     pub names_cgroups: bool,
+    /// Whether it is to put build ids in its records of mappings.
+    has_build_ids: bool,
     pub requirements: Requirements,
     /// The thread that a wakeup is for, if its id there is one that `/proc` knows.
     pub wakee: Option<SampleField>,
@@ -101,7 +117,8 @@ impl Plan {
             _ => 0,
         };
         let mut plan = Self {
-            tracepoints: Vec::new(),
+            events: Vec::new(),
+            has_build_ids: options.scheduling && options.stacks,
             symbols: Vec::new(),
             notices: Vec::new(),
             has_switches: options.switches,
@@ -120,8 +137,19 @@ impl Plan {
             let is_exact = matches!(throttle_events, ThrottleEvents::Exact { .. });
             let claim = is_exact.then(|| ThrottleProbes::claim(&tracefs.root));
             plan.add_named(options, &mut tracefs)?;
+            let has_stacks = options.scheduling && options.stacks;
+            if has_stacks {
+                plan.add_blocking(&mut tracefs)?;
+            }
             if options.scheduling {
                 plan.add_scheduling(throttle_events, claim.as_ref(), (watched, cpu), &mut tracefs)?;
+            }
+            for event in plan.events.iter_mut().filter(|_| has_stacks) {
+                match &*event.name {
+                    WAKING => event.chain = Chain::Kernel,
+                    SWITCH => (event.chain, event.filter) = (Chain::Sleep, Some(SLEEPS.into())),
+                    _ => {}
+                }
             }
             plan.probes = claim.and_then(Result::ok);
             plan.tracing = Some(tracefs.data);
@@ -132,9 +160,14 @@ impl Plan {
     /// Gives up, the newest first, the features that this kernel does not have.
     fn fit_to_kernel(&mut self, watched: PerfScope<'_>, cpu: u32) -> Result<()> {
         loop {
-            match PerfEvent::open(&self.dummy(), watched, cpu) {
+            let mut attr = self.dummy();
+            attr.set_build_id(self.has_build_ids.into());
+            match PerfEvent::open(&attr, watched, cpu) {
                 Err(cause) if event::is(&cause, Errno::INVAL) && self.base.read_format != 0 => {
                     self.base.read_format = 0;
+                }
+                Err(cause) if event::is(&cause, Errno::INVAL) && self.has_build_ids => {
+                    self.has_build_ids = false;
                 }
                 Err(cause) if event::is(&cause, Errno::INVAL) && self.has_cgroups() => {
                     self.base.sample_type &= !u64::from(sys::PERF_SAMPLE_CGROUP);
@@ -166,6 +199,28 @@ impl Plan {
         Ok(())
     }
 
+    /// The events that explain sleeps, besides the stacks of switches.
+    fn add_blocking(&mut self, tracefs: &mut Tracefs) -> Result<()> {
+        self.events.push(PlannedEvent {
+            name: "cpu-clock".into(),
+            chain: Chain::Clock,
+            ..PlannedEvent::default()
+        });
+        for name in BLOCK {
+            // A kernel may be built with no block layer.
+            if tracefs.load(name)?.is_some() {
+                self.add(name, None, tracefs)?;
+                let device =
+                    self.field(0, tracefs.place_of(name, "dev"), 4).map(|field| field.offset);
+                self.events
+                    .iter_mut()
+                    .filter(|of| of.name == name)
+                    .for_each(|of| of.device = device);
+            }
+        }
+        self.add(WAKING, None, tracefs)
+    }
+
     fn add_scheduling(
         &mut self,
         throttle_events: ThrottleEvents,
@@ -188,7 +243,7 @@ impl Plan {
         };
         SCHEDULING.into_iter().try_for_each(|name| self.add(name, None, tracefs))?;
         if !procfs::is_in_pid_namespace() {
-            let index = self.tracepoints.iter().position(|of| of.name == WAKEUP);
+            let index = self.events.iter().position(|of| of.name == WAKEUP);
             self.wakee =
                 index.and_then(|index| self.field(index, tracefs.place_of(WAKEUP, "pid"), 4));
         }
@@ -225,14 +280,14 @@ impl Plan {
         tracefs: &mut Tracefs,
     ) -> Result<bool> {
         // The user's own choice of timers would have some of them recorded twice.
-        if self.tracepoints.iter().any(|known| known.name == timers::TRACEPOINT) {
+        if self.events.iter().any(|known| known.name == timers::TRACEPOINT) {
             return Ok(false);
         }
         let Some(id) = tracefs.load(timers::TRACEPOINT)? else { return Ok(false) };
         let function = tracefs.place_of(timers::TRACEPOINT, "function");
-        let attr = perf_event_attr { type_: sys::PERF_TYPE_TRACEPOINT, config: id, ..self.base };
+        let attr = self.tracepoint(id);
         for timer in NamedTimer::all() {
-            let (filter, index) = (timer.filter(), self.tracepoints.len());
+            let (filter, index) = (timer.filter(), self.events.len());
             let tried = PerfEvent::open(&attr, watched, cpu)
                 .and_then(|event| event.set_filter(&filter).map(|()| event));
             let (Ok(event), Some(field)) =
@@ -241,10 +296,11 @@ impl Plan {
                 break;
             };
             self.trials.push(event);
-            self.tracepoints.push(Tracepoint {
+            self.events.push(PlannedEvent {
                 name: timers::TRACEPOINT.into(),
                 filter: Some(filter),
                 id,
+                ..PlannedEvent::default()
             });
             self.stand_ins.push((field, timer.stand_in));
             self.symbols.push(timer.symbol());
@@ -262,34 +318,46 @@ impl Plan {
         let mut pair = Vec::new();
         for name in probes.define()? {
             let id = tracefs.load(&name).ok().flatten().ok_or(format!("{name} cannot be read"))?;
-            let attr =
-                perf_event_attr { type_: sys::PERF_TYPE_TRACEPOINT, config: id, ..self.base };
-            let event = PerfEvent::open(&attr, watched, cpu);
+            let event = PerfEvent::open(&self.tracepoint(id), watched, cpu);
             self.trials.push(event.map_err(|cause| format!("{name} cannot be opened: {cause}"))?);
-            pair.push(Tracepoint { name, filter: None, id });
+            pair.push(PlannedEvent { name, id, ..PlannedEvent::default() });
         }
-        pair.retain(|probe| self.tracepoints.iter().all(|known| known.name != probe.name));
-        self.tracepoints.extend(pair);
+        pair.retain(|probe| self.events.iter().all(|known| known.name != probe.name));
+        self.events.extend(pair);
         Ok(())
     }
 
     /// The field at `place` in the payload of the event at `index`, if it has this `size`.
     fn field(&self, index: usize, place: Option<Range<usize>>, size: usize) -> Option<SampleField> {
-        let has_period = self.base.sample_type & u64::from(sys::PERF_SAMPLE_PERIOD) != 0;
-        let offset = SAMPLE_PAYLOAD
-            + 8 * usize::from(has_period)
-            + place.filter(|place| place.len() == size)?.start;
+        let offset = self.front() + 4 + place.filter(|place| place.len() == size)?.start;
         Some(SampleField { id: Description::id(index), offset })
     }
 
+    /// The size of what precedes a sample's call chain, or else the length of its payload.
+    fn front(&self) -> usize {
+        let has_period = self.base.sample_type & u64::from(sys::PERF_SAMPLE_PERIOD) != 0;
+        SAMPLE_FRONT + 8 * usize::from(has_period)
+    }
+
+    /// What it takes to unwind the stacks, if there are any.
+    pub fn layouts(&self) -> Option<Layouts> {
+        let events = self.events.iter().map(|event| (event.chain, event.device));
+        self.clock_id().map(|_| Layouts { front: self.front(), events: events.collect() })
+    }
+
+    /// The id of the CPU samples, which come with stacks.
+    pub fn clock_id(&self) -> Option<u64> {
+        self.events.iter().position(|event| event.chain == Chain::Clock).map(Description::id)
+    }
+
     fn add(&mut self, name: &str, filter: Option<CString>, tracefs: &mut Tracefs) -> Result<()> {
-        if let Some(known) = self.tracepoints.iter_mut().find(|known| known.name == name) {
+        if let Some(known) = self.events.iter_mut().find(|known| known.name == name) {
             known.filter.take_if(|held| Some(&*held) != filter.as_ref());
             return Ok(());
         }
         let missing = || Error::Refused(format!("this kernel has no tracepoint {name}"));
         let id = tracefs.load(name)?.ok_or_else(missing)?;
-        self.tracepoints.push(Tracepoint { name: name.into(), filter, id });
+        self.events.push(PlannedEvent { name: name.into(), filter, id, ..PlannedEvent::default() });
         Ok(())
     }
 
@@ -308,22 +376,34 @@ impl Plan {
         self.base.wakeup_watermark = bytes;
     }
 
-    /// The tracepoint at `index`; or, after the last, the event that brings the other records.
+    /// The event at `index`; or, after the last, the event that brings the other records.
     pub fn attr(&self, index: usize) -> perf_event_attr {
-        if let Some(tracepoint) = self.tracepoints.get(index) {
-            return perf_event_attr {
-                type_: sys::PERF_TYPE_TRACEPOINT,
-                config: tracepoint.id,
-                ..self.base
-            };
+        if let Some(event) = self.events.get(index) {
+            return event.chain.opened(self.tracepoint(event.id));
         }
         let mut attr = self.dummy();
+        attr.set_mmap(self.clock_id().is_some().into());
+        attr.set_mmap2(attr.mmap());
+        attr.set_build_id(self.has_build_ids.into());
         attr.set_comm(1);
         attr.set_comm_exec(1);
         attr.set_task(1);
         attr.set_cgroup(self.names_cgroups.into());
         attr.set_context_switch(self.has_switches.into());
         attr
+    }
+
+    /// The event that takes the switches for which the one at `index` has no stack to give.
+    pub fn sibling(&self, index: usize) -> Option<perf_event_attr> {
+        let event = self.events.get(index).filter(|event| event.chain == Chain::Sleep)?;
+        let mut attr = self.tracepoint(event.id);
+        attr.set_disabled(0);
+        attr.set_enable_on_exec(0);
+        Some(attr)
+    }
+
+    fn tracepoint(&self, id: u64) -> perf_event_attr {
+        perf_event_attr { type_: sys::PERF_TYPE_TRACEPOINT, config: id, ..self.base }
     }
 
     /// An event that writes nothing, and that no thread inherits.
@@ -344,19 +424,24 @@ impl Plan {
     }
 
     pub fn name(&self, index: usize) -> &str {
-        self.tracepoints.get(index).map_or("dummy:u", |tracepoint| &tracepoint.name)
+        self.events.get(index).map_or("dummy:u", |event| &event.name)
     }
 
     pub fn describe(&self) -> Result<Description> {
         let system = rustix::system::uname();
         let text = |text: &std::ffi::CStr| Some(text.to_string_lossy().into_owned());
+        let chain =
+            |index| self.events.get(index).map_or(Chain::None, |of: &PlannedEvent| of.chain);
         let event = |index| EventSetup {
             name: self.name(index).into(),
             // It has no bearing on samples, and perf before 6.0 would refuse it.
-            attr: event::attr_bytes(&perf_event_attr { read_format: 0, ..self.attr(index) }),
+            attr: event::attr_bytes(&perf_event_attr {
+                read_format: 0,
+                ..chain(index).stored(self.attr(index))
+            }),
         };
         Ok(Description {
-            events: (0..=self.tracepoints.len()).map(event).collect(),
+            events: (0..=self.events.len()).map(event).collect(),
             tracing: self.tracing.clone(),
             machine: Machine {
                 host: text(system.nodename()),

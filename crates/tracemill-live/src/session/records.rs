@@ -6,20 +6,30 @@ use perf_event_open_sys::bindings as sys;
 pub const TRAILER: usize = 32;
 
 /// A sample has its header, id and thread before its time.
-const SAMPLE_TIME: usize = 24;
-/// Then come its CPU, any period, and the length of its payload.
-pub const SAMPLE_PAYLOAD: usize = 44;
+pub const SAMPLE_TIME: usize = 24;
+/// Then comes its CPU. Any period, any call chain and the payload follow that.
+pub const SAMPLE_FRONT: usize = 40;
+
+/// The records of `round`, each after its kind.
+#[inline(always)]
+pub fn each(mut round: &[u8]) -> impl Iterator<Item = (u32, &[u8])> {
+    std::iter::from_fn(move || {
+        let (kind, size) = header(round, 0).filter(|&(_, size)| size >= 8)?;
+        Some((kind, round.split_off(..size)?))
+    })
+}
 
 /// Appends the records of `round` to `out`, but for the events before `from_ns`, which it counts.
-pub fn copy_from(from_ns: u64, round: &[u8], out: &mut Vec<u8>) -> u64 {
-    let (mut at, mut left_out) = (0, 0);
-    while let Some((kind, size @ 8..)) = header(round, at)
-        && let Some(record) = round.get(at..at + size)
-    {
+/// The samples of the event `clock_id` have an address before their time.
+pub fn copy_from(from_ns: u64, clock_id: Option<u64>, round: &[u8], out: &mut Vec<u8>) -> u64 {
+    let mut left_out = 0;
+    for (kind, record) in each(round) {
         let time_ns = match kind {
-            sys::PERF_RECORD_SAMPLE => word(record, SAMPLE_TIME),
+            sys::PERF_RECORD_SAMPLE => {
+                word(record, SAMPLE_TIME + 8 * usize::from(clock_id == Some(word(record, 8))))
+            }
             sys::PERF_RECORD_SWITCH | sys::PERF_RECORD_SWITCH_CPU_WIDE => {
-                word(record, size - TRAILER + 8)
+                word(record, record.len() - TRAILER + 8)
             }
             _ => from_ns,
         };
@@ -28,7 +38,6 @@ pub fn copy_from(from_ns: u64, round: &[u8], out: &mut Vec<u8>) -> u64 {
         } else {
             out.extend_from_slice(record);
         }
-        at += size;
     }
     left_out
 }
@@ -63,8 +72,10 @@ fn only_events_before_the_time_are_left_out() {
     };
     let sample = |time_ns| record(sys::PERF_RECORD_SAMPLE, [1, 1, time_ns, 0]);
     let other = |kind, time_ns| record(kind, [1, time_ns, 0, 1]);
-    let kept = [sample(50), other(sys::PERF_RECORD_COMM, 9), other(sys::PERF_RECORD_SWITCH, 51)];
+    let clock = record(sys::PERF_RECORD_SAMPLE, [2, 1, 1, 50]);
+    let kept =
+        [sample(50), clock, other(sys::PERF_RECORD_COMM, 9), other(sys::PERF_RECORD_SWITCH, 51)];
     let round = [sample(49), kept.concat(), other(sys::PERF_RECORD_SWITCH, 49)].concat();
     let mut out = Vec::new();
-    assert_eq!((copy_from(50, &round, &mut out), out), (2, kept.concat()));
+    assert_eq!((copy_from(50, Some(2), &round, &mut out), out), (2, kept.concat()));
 }

@@ -21,13 +21,15 @@ pub struct Function {
     pub name: Arc<str>,
 }
 
+/// Functions by where they are, in bounded memory.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Functions {
+pub struct Functions {
     by_start: BTreeMap<(ModuleId, u64), Function>,
     bytes: usize,
 }
 
 impl Functions {
+    /// Adds `function`, in place of any that starts where it does.
     pub fn add(&mut self, module: ModuleId, function: &Function) {
         if self.bytes < MAX_BYTES {
             self.bytes += ENTRY_BYTES + function.name.len();
@@ -36,6 +38,14 @@ impl Functions {
         }
     }
 
+    /// Forgets those of `module`.
+    pub fn remove(&mut self, module: ModuleId) {
+        for (_, old) in self.by_start.extract_if((module, 0)..=(module, u64::MAX), |_, _| true) {
+            self.bytes -= ENTRY_BYTES + old.name.len();
+        }
+    }
+
+    /// The one of `module` that holds `at`.
     pub fn find(&self, module: ModuleId, at: u64) -> Option<&Function> {
         let (_, function) = self.by_start.range((module, 0)..=(module, at)).next_back()?;
         (at - function.start < function.size).then_some(function)

@@ -27,6 +27,7 @@ pub fn run(flags: Flags) -> Result<()> {
     }
     let options = options(flags)?;
     let (output, is_scheduling) = (options.output.clone(), options.capture.scheduling);
+    let has_trigger = options.flight.is_some_and(|flight| flight.trigger.is_some());
     // With SIGXFSZ caught, a limit on the size of files is an error that can be reported.
     let mut signals = vec![SIGINT, SIGTERM, SIGUSR1, SIGUSR2, SIGXFSZ];
     let ignored = ignored_signals();
@@ -50,6 +51,9 @@ pub fn run(flags: Flags) -> Result<()> {
     let recorded = recorder.run();
     yield_to_fatal_signal();
     let recorded = recorded?;
+    if has_trigger && recorded.bytes.is_some() && !matches!(recorded.ending, Ending::Triggered(_)) {
+        say("the trigger never fired, so the file has only the last moments before the signal");
+    }
     report(&recorded, &output);
     if is_scheduling && recorded.bytes.is_some() && output != Path::new("-") {
         say_next("explain", &output, &subject);
@@ -83,6 +87,7 @@ fn options(
     });
     let capture = CaptureOptions {
         scheduling: flags.event.is_empty() && !flags.own_only,
+        stacks: !flags.no_stacks,
         tracepoints: flags.event,
         filter: flags.filter,
         switches: flags.own_only,
@@ -124,7 +129,7 @@ fn report(recorded: &Recorded, output: &Path) {
         say("less than --keep is kept, as more would pass --max-size");
     }
     let Some(bytes) = recorded.bytes else {
-        return say("no wait reached the trigger, so nothing was written");
+        return say("the trigger never fired, so nothing was written");
     };
     let lost = match (recorded.counts.lost_events, recorded.counts.gaps) {
         (0, 0) => "none lost".into(),

@@ -52,6 +52,9 @@ struct KernelFlags {
     /// Record only when the subject gets and leaves a CPU. For your own process, that needs no privilege
     #[arg(long, conflicts_with = "all")]
     own_only: bool,
+    /// Leave out stacks, wakers, block events and CPU samples. That costs less, but cannot explain blocked time
+    #[arg(long, conflicts_with_all = ["event", "own_only"])]
+    no_stacks: bool,
     /// List the kernel's tracepoints, and record nothing
     #[arg(long, exclusive = true)]
     list: bool,
@@ -72,7 +75,7 @@ struct KernelFlags {
     /// Compress with zstd, at a level from 1 to 19
     #[arg(short, long, value_name = "LEVEL", num_args = 0..=1, require_equals = true, default_missing_value = "1", value_parser = clap::value_parser!(i32).range(1..=19))]
     zstd: Option<i32>,
-    /// The size of each CPU's buffer [default: 4M, less with many CPUs]
+    /// The size of each CPU's buffer [default: 16M with stacks, else 4M; less with many CPUs]
     #[arg(short = 'm', long, alias = "buffer-size", value_name = "SIZE", value_parser = size)]
     buffer: Option<u64>,
 

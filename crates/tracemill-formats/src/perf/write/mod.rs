@@ -28,6 +28,8 @@ use super::note::SIGNATURE;
 use super::record::{HEADER_SIZE, kind};
 
 const MAGIC: u64 = u64::from_le_bytes(*b"PERFILE2");
+const ORDER: ByteOrder =
+    if cfg!(target_endian = "big") { ByteOrder::Big } else { ByteOrder::Little };
 const FILE_HEADER_SIZE: usize = 104;
 const DATA_SIZE_OFFSET: u64 = 48;
 /// What goes into one compressed record, so that it fits even if it does not shrink.
@@ -125,8 +127,7 @@ pub fn follow(
 ) -> Result<Box<dyn Source>> {
     let head = pipe_head(of, None).split_off(PIPE_HEADER_SIZE as usize);
     let stream = Box::new(io::Cursor::new(head).chain(rounds));
-    let order = if cfg!(target_endian = "big") { ByteOrder::Big } else { ByteOrder::Little };
-    Ok(Box::new(super::Reader::follow(name, stream, order, registry)?))
+    Ok(Box::new(super::Reader::follow(name, stream, ORDER, registry)?))
 }
 
 /// Adds a compressed record that holds `piece`, and that can be unpacked with no later one.

@@ -1,14 +1,19 @@
 //! The records that a recorder adds to the kernel's.
 
-use tracemill_model::Update;
+use tracemill_model::{FileId, Mapping, Update};
 
+use super::ORDER;
+use crate::cursor::Cursor;
+use crate::perf::mappings::{self, BuildIds, MISC_KERNEL, MISC_MMAP_BUILD_ID, MISC_USER};
 use crate::perf::note::{Note, SIGNATURE};
-use crate::perf::record::{HEADER_SIZE, kind};
+use crate::perf::record::{Frame, HEADER_SIZE, Record, kind};
 
 /// Far beyond `PATH_MAX`, and short enough for a record.
 const MAX_TEXT_BYTES: usize = 16 << 10;
 /// The size of perf's own EVENT_TYPE record. perf 7.3 warns about each one that is smaller.
 const MIN_NOTE_SIZE: usize = 80;
+const PROT_READ_EXEC: u32 = 5;
+const MAP_PRIVATE: u32 = 2;
 
 /// A run of records. The events must all have `sample_id_all`, and a trailer of thread, time, CPU
 /// and identifier.
@@ -31,6 +36,7 @@ impl Records {
                 body.words([id]);
                 body.text(path.as_bytes());
             }),
+            Update::Map { pid, mapping } => self.mapping(time_ns, pid, &mapping),
             other => self.note(time_ns, &Note::Update(other)),
         }
     }
@@ -57,6 +63,36 @@ impl Records {
     /// Says that every ring has been emptied once more.
     pub fn end_round(&mut self) {
         record(&mut self.bytes, kind::FINISHED_ROUND, |_| {});
+    }
+
+    /// What the kernel's MMAP2 record `bytes` says.
+    pub fn mapping_in(bytes: &[u8]) -> Option<Update> {
+        let Frame::Whole(record) = Record::frame(bytes, ORDER) else { return None };
+        mappings::decode(&record, Cursor::new(record.body(), ORDER), &BuildIds::default())
+    }
+
+    fn mapping(&mut self, time_ns: u64, pid: Option<u32>, mapping: &Mapping) {
+        let (start, mut misc) = (self.bytes.len(), pid.map_or(MISC_KERNEL, |_| MISC_USER));
+        self.stamped(kind::MMAP2, time_ns, None, |body| {
+            body.halves([pid.unwrap_or(u32::MAX), pid.unwrap_or(0)]);
+            body.words([mapping.start, mapping.end - mapping.start, mapping.file_offset]);
+            let end = body.len() + 24;
+            match mapping.file_id {
+                FileId::Build(id) => {
+                    body.extend([id.bytes().len() as u8, 0, 0, 0].iter().chain(id.bytes()));
+                    misc |= MISC_MMAP_BUILD_ID;
+                }
+                FileId::Inode { device, inode } => {
+                    body.halves(device);
+                    body.words([inode]);
+                }
+                _ => {}
+            }
+            body.resize(end, 0);
+            body.halves([PROT_READ_EXEC, MAP_PRIVATE]);
+            body.text(&mapping.path);
+        });
+        self.bytes[start + 4..start + 6].copy_from_slice(&misc.to_ne_bytes());
     }
 
     fn stamped(
