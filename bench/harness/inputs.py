@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from .build import ROOT, TARGET, call, generator
+from .build import ROOT, TARGET, call, generator, tracemill
 
 CACHE = TARGET / "bench"
 
@@ -57,6 +57,7 @@ def packed(plain: Input) -> Input:
 EVENTS = 1_200_000
 
 RECORDED = Input("recorded", lambda folder: call(ROOT / "tools/make-sched-trace", folder))
+STACKS = Input("stacks", lambda folder: call(ROOT / "tools/make-stack-trace", tracemill(), folder))
 SMALL = simulated("small", 10_000)
 SIMULATED = simulated("simulated", EVENTS)
 LONG = simulated("long", 10 * EVENTS)
@@ -64,6 +65,7 @@ LARGE_MACHINE: tuple[str | int, ...] = ("--cpus", 256, "--threads", 50_000, "--c
 WIDE = simulated("wide", 4 * EVENTS, *LARGE_MACHINE)
 DEEP = simulated("deep", 4 * EVENTS, *LARGE_MACHINE, "--queue-depth", 1_000)
 CALL_CHAINS = simulated("call-chains", EVENTS, "--call-chains")
+LONG_CALL_CHAINS = simulated("long-call-chains", 10 * EVENTS, "--call-chains")
 ZSTD_RECORDS = simulated("zstd-records", EVENTS, "--zstd")
 LONG_ZSTD_RECORDS = simulated("long-zstd-records", 10 * EVENTS, "--zstd")
 PIPE = simulated("pipe", EVENTS, "--pipe")

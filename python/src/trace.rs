@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use pyo3::prelude::*;
 use tracemill::filter::{Query, Sieve};
 use tracemill::pauses::{Pauses, PausesOptions};
-use tracemill::sched::explain::{ExplainOptions, Explanation, Waits};
+use tracemill::sched::explain::{ExplainOptions, Explanation, Sleeps, Waits};
 use tracemill::sched::{Latency, LatencyOptions};
 use tracemill::{OpenOptions, Result, Summary, Symbols};
 use tracemill_arrow::{DataSet, Frame, Labels, Origin};
@@ -26,19 +26,21 @@ struct Opened {
     /// It is never read, only duplicated.
     trace: Mutex<tracemill::Trace>,
     symbols: Symbols,
+    symfs: Option<PathBuf>,
     labels: Labels,
     origins: Vec<Origin>,
 }
 
 /// Opens files or folders in any format that tracemill reads. Several are merged by time.
 #[pyfunction]
-#[pyo3(signature = (path, *more, kallsyms = None, formats_from = None, offsets = None, host = None, label = None))]
+#[pyo3(signature = (path, *more, kallsyms = None, symfs = None, formats_from = None, offsets = None, host = None, label = None))]
 #[expect(clippy::too_many_arguments, reason = "they are Python's keywords")]
 pub fn open(
     py: Python<'_>,
     path: PathBuf,
     more: Vec<PathBuf>,
     kallsyms: Option<PathBuf>,
+    symfs: Option<PathBuf>,
     formats_from: Option<PathBuf>,
     offsets: Option<Bound<'_, PyAny>>,
     host: Option<String>,
@@ -48,9 +50,12 @@ pub fn open(
     let options = OpenOptions { formats_from, offsets_ns, rewindable: true, ..Default::default() };
     let opened = worker::run(py, &Arc::default(), move || {
         let symbols = kallsyms.map(tracemill::read_symbols).transpose()?.unwrap_or_default();
+        for folder in symfs.iter() {
+            folder.read_dir().map_err(|cause| tracemill::Error::io(folder.display(), cause))?;
+        }
         let trace = options.open([path].into_iter().chain(more))?;
         let labels = Labels { host, trace: label };
-        Ok(Opened { origins: labels.origins(&trace), trace: trace.into(), symbols, labels })
+        Ok(Opened { origins: labels.origins(&trace), trace: trace.into(), symbols, symfs, labels })
     });
     Ok(Trace(Arc::new(opened?.map_err(raised)?)))
 }
@@ -182,7 +187,7 @@ impl Trace {
             let options = ExplainOptions {
                 selection,
                 symbols: opened.symbols.clone(),
-                symfs: None,
+                symfs: opened.symfs.clone(),
                 victims: limit,
             };
             let found = Explanation::of(trace, None, &options)?;
@@ -204,6 +209,23 @@ impl Trace {
             let waits = Waits::of(trace, &selection, &opened.symbols)?;
             let (frame, scope) = (Frame::of_waits(&waits, &opened.origins)?, waits.scope());
             Ok((Table::new(frame, &scope), Doubts::new(scope.coverage.losses, scope.remarks())))
+        })
+    }
+
+    /// A row for each sleep that is blocked or undecided, with its waker and its stack.
+    #[pyo3(signature = (**selection))]
+    fn blocked(&self, py: Python<'_>, selection: Option<&Keywords<'_>>) -> PyResult<Table> {
+        let selection = arguments::selection(selection)?;
+        self.read(py, move |trace, opened| {
+            let sleeps = Sleeps::of(trace, &selection, &opened.symbols, opened.symfs.as_deref())?;
+            let (frame, coverage) =
+                (Frame::of_blocked(&sleeps, &opened.origins)?, sleeps.coverage());
+            let mut report = serde_json::json!(coverage);
+            report["has_stacks"] = sleeps.has_stacks().into();
+            let lack = "the trace has no stacks with names, so most blocked time looks idle";
+            let remarks = (!sleeps.has_stacks()).then(|| lack.into()).into_iter();
+            let doubts = Doubts::new(coverage.losses, remarks.chain(coverage.omissions(0)));
+            Ok((Table::new(frame, &report), doubts))
         })
     }
 
@@ -244,7 +266,8 @@ impl Trace {
         let query = arguments::events(events, r#where, selection)?;
         self.read(py, move |trace, opened| {
             let (symbols, labels) = (opened.symbols.clone(), opened.labels.clone());
-            let written = DataSet { query, force, symbols, labels }.write(trace, path)?;
+            let symfs = opened.symfs.clone();
+            let written = DataSet { query, force, symbols, symfs, labels }.write(trace, path)?;
             Ok(((), Doubts::new(written.losses, written.remarks)))
         })
     }

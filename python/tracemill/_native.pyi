@@ -104,6 +104,7 @@ class Trace:
     ) -> Table: ...
     def explain(self, *, limit: int = 5, **selection: Unpack[_Selection]) -> Table: ...
     def waits(self, **selection: Unpack[_Selection]) -> Table: ...
+    def blocked(self, **selection: Unpack[_Selection]) -> Table: ...
     def pauses(
         self,
         *,
@@ -125,6 +126,7 @@ def open(
     path: _Path,
     *more: _Path,
     kallsyms: _Path | None = None,
+    symfs: _Path | None = None,
     formats_from: _Path | None = None,
     offsets: _Time | Iterable[_Time] | None = None,
     host: str | None = None,

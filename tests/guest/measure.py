@@ -58,6 +58,32 @@ class Emulated(Scenario):
         )
 
 
+class Counted(Scenario):
+    """With GUEST_ICOUNT=1 and CPUS=1, a nanosecond is an instruction."""
+
+    def test_a_switch_with_stacks(self):
+        self.sh("tracemill record -- true")
+        names = (name for name in self.json("info")["counts"] if name.startswith(("sched", "irq")))
+        events = ",".join({*names, "sched:sched_waking"} - {"sched:sched_switch"})
+        # As ours, only the switches have user stacks.
+        stacks = "-e sched:sched_switch/call-graph=dwarf/"
+        perf = f"perf record -N -a -m 16M -o perf.data {stacks} -e {events} --"
+
+        def cost(recorder):
+            def run(rounds):
+                began = time.monotonic_ns()
+                self.sh(f"rm -f perf.data*; {recorder} demo pingpong ball 1 {rounds}")
+                size = Path("perf.data").stat().st_size if recorder else 0
+                return time.monotonic_ns() - began, size
+
+            # The difference leaves out the start and the end. A round has two switches.
+            return [(more - less) / 20_000 for more, less in zip(run(12_000), run(2_000), strict=True)]
+
+        (bare, _), ours, theirs = map(cost, ("", "tracemill record --", perf))
+        show(f"instructions added to a switch (alone {bare:.0f})", ours[0] - bare, theirs[0] - bare)
+        show("bytes a switch", ours[1], theirs[1])
+
+
 @for_each_scenario
 class Size(Scenario):
     def check(self, folder):

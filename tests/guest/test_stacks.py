@@ -69,7 +69,8 @@ class Unwinding(StacksTest):
         self.assertNotIn(b"hush", Path("perf.data").read_bytes())
         # perf's own recordings show that there was something to leave out.
         for method in "fp", "dwarf":
-            self.sh(f"perf record -N -e sched:sched_switch --call-graph {method} sleeper secret 20")
+            options = f"-N -o perf.data -e sched:sched_switch --call-graph {method}"
+            self.sh(f"perf record {options} sleeper secret 20")
             self.assertIn(b"hushhush", Path("perf.data").read_bytes())
 
     def test_frame_pointers_take_over_where_the_copy_ends(self):
@@ -140,8 +141,9 @@ class Names(StacksTest):
         self.assert_stacks(NAP, max(len(sleeps), 1), sleeps)
 
     def test_a_block_device_is_named(self):
-        self.sh("insmod $(find /run/guest/modules/ -name 'loop.ko*'); truncate -s 1M disk")
-        self.addCleanup(self.sh, "losetup -D; rmmod loop")
+        self.sh("/run/guest/busybox insmod /run/guest/modules/*/kernel/drivers/block/loop.ko*")
+        self.sh("truncate -s 1M disk")
+        self.addCleanup(self.sh, "losetup -D; /run/guest/busybox rmmod loop")
         device = self.sh("losetup -f --show disk").stdout.strip()
         self.sh(f"tracemill record -- dd if={device} of=/dev/null iflag=direct count=5")
         lines = self.sh("tracemill print -e 'block:*' --json").stdout.splitlines()
@@ -149,3 +151,22 @@ class Names(StacksTest):
         for name in "bio_queue", "rq_issue", "rq_complete":
             self.assertGreaterEqual(names[f"block:block_{name}"], 5, names)
         self.assertIn(Path(device).name.encode() + b"\0", Path("perf.data").read_bytes())
+
+
+class OtherTools(StacksTest):
+    def assert_mutex(self, arguments, frame):
+        explained = self.json(f"explain {arguments} --name sleeper")
+        places = [stack["frames"] for stack in explained["stacks"] if stack["on"] == "lock"]
+        self.assertTrue(any(frame in frames for frames in places), explained["stacks"])
+
+    def test_perf_sched_record_with_call_chains(self):
+        self.sh("perf sched record -N -o perf.data --call-graph dwarf,512 sleeper mutex 10")
+        self.assert_mutex("--kallsyms /proc/kallsyms --symfs /", "lock_index")
+
+    def test_trace_cmd_with_stack_traces(self):
+        self.sh("touch held")
+        wait = "flock held sleep 1 & until ! flock -n held true; do :; done; flock held true"
+        self.sh(f"trace-cmd record -b 20000 -e sched_switch -T -e sched_waking sh -c '{wait}'")
+        stacks = self.json("explain trace.dat --name flock")["stacks"]
+        locks = [stack["frames"] for stack in stacks if stack["on"] == "lock"]
+        self.assertIn("locks_lock_inode_wait", locks[0], stacks)

@@ -17,13 +17,13 @@ pub use summary::{Summary, Support};
 pub mod followers {
     pub use crate::pauses::log::PauseFinder;
     pub use crate::sched::causes::classifier::Blocker;
+    pub use crate::sched::causes::stall_watch::StallWatch;
     pub use crate::sched::metrics::Aggregator;
     pub use crate::sched::metrics::backend::{Backend, Round};
     pub use crate::sched::metrics::figures::Tally;
     pub use crate::sched::metrics::trace_backend::TraceBackend;
     pub use crate::sched::state::tracker::{Run, Switch, ThreadId};
     pub use crate::sched::stats::inline::{Fact, SchedTracker, ThreadInfo, Wakeup};
-    pub use crate::sched::stats::stall_watch::StallWatch;
 }
 
 /// The element of `list` at `index`, for which room is made.

@@ -1,7 +1,7 @@
 //! A trace as a folder of Parquet files.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use tracemill::convert::Converted;
 use tracemill::filter::{Query, Selection, Sieve};
@@ -20,16 +20,18 @@ const MAX_NAME_LENGTH: usize = 200;
 /// The memory of a reading grows with the machine, so from this many CPUs the two take turns.
 const MANY_CPUS: u32 = 128;
 
-/// How to write a trace as Parquet: a table for each name of event, and `waits`, `pauses`,
+/// How to write a trace as Parquet: a table for each name of event, and `waits`, `blocked`, `pauses`,
 /// `losses` and `traces`.
 #[derive(Clone, Debug, Default)]
 pub struct DataSet {
-    /// The events to write. Only its selection applies to the waits.
+    /// The events to write. Only its selection applies to the waits and the blocked time.
     pub query: Query,
     /// Replace a file, a single CTF trace or an earlier conversion that is in the way.
     pub force: bool,
-    /// The recording kernel's symbols, which name the timers of quotas if the trace does not.
+    /// The recording kernel's symbols, which name timers and frames if the trace does not.
     pub symbols: Symbols,
+    /// A folder with the recorded machine's binaries at their paths, which name frames likewise.
+    pub symfs: Option<PathBuf>,
     /// The names of the host and of the trace.
     pub labels: Labels,
 }
@@ -54,25 +56,29 @@ impl DataSet {
     fn fill(&self, folder: &Path, trace: &mut Trace) -> Result<Converted> {
         fs::create_dir_all(folder.join("events")).map_err(Error::Output)?;
         trace.rewind()?;
-        let (mut sieve, mut again) = (Sieve::new(&self.query, trace)?, trace.duplicate()?);
+        let (sieve, mut again) = (Sieve::new(&self.query, trace)?, trace.duplicate()?);
         let origins = self.labels.origins(trace);
         let is_wide = trace.infos().iter().any(|info| info.machine.cpus >= Some(MANY_CPUS));
         let mut derive = || -> Result<_> {
             let waits = self.waits(folder, &mut again, &origins)?;
             Ok((waits, self.pauses(folder, &mut again, &origins)?))
         };
-        let mut events = || write_events(folder, trace, &mut sieve, &origins);
-        let (tallies, derived) = match is_wide || has_memory_limit() {
+        // The sieve has the name of every thread, so it goes before the next reading.
+        let events = || {
+            let mut sieve = sieve;
+            write_events(folder, trace, &mut sieve, &origins).map(|it| (it, sieve.losses()))
+        };
+        let (written, derived) = match is_wide || has_memory_limit() {
             true => (Ok(events()?), derive()),
             false => tracemill_model::side_by_side(events, derive),
         };
-        let (tallies, (waits, pauses)) = (tallies?, derived?);
+        let ((tallies, losses), (waits, pauses)) = (written?, derived?);
         write_traces(folder, trace.infos(), &origins, &tallies, &waits, &pauses)?;
 
         let mut converted = Converted::default();
         let remarks = &mut converted.remarks;
         match waits {
-            Some(Ok(scope)) => remarks.extend(scope.remarks()),
+            Some(Ok((scope, _))) => remarks.extend(scope.remarks()),
             Some(Err(reason)) => remarks.push(format!("there is no table of waits: {reason}")),
             None => {}
         }
@@ -82,23 +88,29 @@ impl DataSet {
             None => {}
         }
         converted.events = tallies.iter().map(|(events, _)| events).sum();
-        converted.losses = sieve.losses();
+        converted.losses = losses;
         Ok(converted)
     }
 
-    /// Writes the waits, unless every trace is a program's.
+    /// Writes the waits and the blocked time, unless every trace is a program's. It says too whether
+    /// the sleeps have stacks.
     fn waits(
         &self,
         folder: &Path,
         trace: &mut Trace,
         origins: &[Origin],
-    ) -> Result<Option<Derived<WaitsScope>>> {
+    ) -> Result<Option<Derived<(WaitsScope, bool)>>> {
         if origins.iter().all(|origin| origin.is_program) {
             return Ok(None);
         }
-        derive(Waits::of(trace, &self.query.selection, &self.symbols), |waits| {
-            File::finish(sheets::waits(&waits, origins, file(folder, "waits"))?)?;
+        let names = (&self.symbols, self.symfs.as_deref());
+        let read = Waits::and_sleeps(trace, &self.query.selection, names, |waits| {
+            File::finish(sheets::waits(waits, origins, file(folder, "waits"))?)?;
             Ok(waits.scope())
+        });
+        derive(read, |(scope, sleeps)| {
+            File::finish(sheets::blocked(&sleeps, origins, file(folder, "blocked"))?)?;
+            Ok((scope, sleeps.has_stacks()))
         })
     }
 
@@ -172,11 +184,12 @@ fn write_traces(
     infos: &[TraceInfo],
     origins: &[Origin],
     tallies: &[(u64, Losses)],
-    waits: &Option<Derived<WaitsScope>>,
+    waits: &Option<Derived<(WaitsScope, bool)>>,
     pauses: &Option<Derived<Vec<String>>>,
 ) -> Result<()> {
     let waits = |trace: usize| waits.as_ref().filter(|_| !origins[trace].is_program);
-    let measured = |trace| waits(trace)?.as_ref().ok();
+    let has_stacks = |trace| matches!(waits(trace), Some(Ok((_, true))));
+    let measured = |trace| Some(&waits(trace)?.as_ref().ok()?.0);
     let pauses = |trace: usize| pauses.as_ref().filter(|_| origins[trace].is_program);
     let lost = |trace: usize| &tallies[trace].1;
     let problems = Column::list("problems", Column::new("", Kind::Text));
@@ -218,7 +231,8 @@ fn write_traces(
         .text("why_no_pauses", |&trace| match pauses(trace) {
             Some(pauses) => pauses.as_ref().err().map(String::as_str),
             None => Some("it is not a JVM's recording"),
-        });
+        })
+        .flag("has_stacks", |&trace| has_stacks(trace));
     File::finish(sheet.with(0..infos.len())?)
 }
 

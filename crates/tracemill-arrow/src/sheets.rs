@@ -1,7 +1,9 @@
 //! The columns of each table that is worked out from a trace. They are named as in JSON.
 
+use std::collections::HashMap;
+
 use tracemill::pauses::{Pause, Pauses};
-use tracemill::sched::explain::{Cause, Part, Wait, Waits};
+use tracemill::sched::explain::{Cause, Part, Sleep, SleepState, Sleeps, Wait, Waits};
 use tracemill::sched::{Group, WaitKind};
 use tracemill::{Loss, Result};
 
@@ -54,6 +56,32 @@ pub fn waits<'a, S: Sink>(
         .column(parts("causes", ["cause", "culprit"]), |wait, list| push_parts(&wait.causes, list))
         .column(parts("held_by", ["kind", "holder"]), |wait, list| push_parts(&wait.held_by, list));
     waits.each(|wait| sheet.push(wait))?;
+    sheet.with([])
+}
+
+/// A row for each sleep that is blocked or undecided.
+pub fn blocked<S: Sink>(sleeps: &Sleeps<'_>, origins: &[Origin], sink: S) -> Result<Table<S>> {
+    // By the address of its frames, which alike stacks share.
+    let mut stacks = HashMap::new();
+    for time in sleeps.by_stack().filter(|it| it.state != SleepState::Idle && !it.frames.is_empty())
+    {
+        stacks.entry(time.frames.as_ptr()).or_insert_with(|| time.frames.join("\n"));
+    }
+    let mut sheet = Sheet::new(sink, origins, |sleep: &Sleep<'_>| sleep.trace)
+        .threads(|sleep| sleep.time.thread)
+        .int("start_ns", |sleep| Some(sleep.start_ns))
+        .int("sleep_ns", |sleep| Some(sleep.time.ns))
+        .flag("is_cut", |sleep| sleep.is_cut)
+        .text("state", |sleep| Some(sleep.time.state.name()))
+        .text("blocked_on", |sleep| Some(sleep.time.state.on()?.name()))
+        .flag("is_uninterruptible", |sleep| sleep.is_uninterruptible)
+        .int("waker_tid", |sleep| sleep.waker?.tid)
+        .text("waker_name", |sleep| sleep.waker?.name.as_deref())
+        .text("waker_cgroup", |sleep| sleep.waker?.cgroup.as_deref())
+        .text("stack", |sleep| stacks.get(&sleep.time.frames.as_ptr()).map(String::as_str));
+    sleeps.each(
+        |sleep| if sleep.time.state == SleepState::Idle { Ok(()) } else { sheet.push(sleep) },
+    )?;
     sheet.with([])
 }
 

@@ -4,7 +4,9 @@ mod commands;
 mod flags;
 mod html;
 mod memory;
+mod out_file;
 mod outcome;
+mod profile;
 mod progress;
 mod show;
 mod stop;
@@ -16,7 +18,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 #[cfg(all(target_os = "linux", feature = "live"))]
 use crate::commands::live::{monitor, replay};
 use crate::commands::{
-    check, completions, convert, explain, info, latency, manual, map, pauses, print, record,
+    check, completions, convert, explain, flame, info, latency, manual, map, pauses, print, record,
     report, timehist, top,
 };
 use crate::outcome::Outcome;
@@ -39,6 +41,8 @@ struct Program {
 enum Command {
     /// Why a subject was not running; with no subject, the worst victims
     Explain(explain::Flags),
+    /// Where threads were blocked: an off-CPU flame graph, folded stacks or a pprof profile
+    Flame(flame::Flags),
     /// Format, machine, clock, time span, counts by event, losses, and the analyses that it supports
     Info(info::Flags),
     /// Events in time order
@@ -89,6 +93,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     let mut outcome = Outcome::default();
     let result = match Program::parse_from(arguments).command {
         Command::Explain(flags) => explain::run(flags, &mut outcome),
+        Command::Flame(flags) => flame::run(flags, &mut outcome),
         Command::Check(flags) => check::run(flags, &mut outcome),
         Command::Convert(flags) => convert::run(flags, &mut outcome),
         Command::Report(flags) => report::run(flags, &mut outcome),

@@ -62,6 +62,19 @@ impl Outcome {
         Ok(trace)
     }
 
+    /// One of those two, for a command that writes to `output`, which may be `-`.
+    pub fn open_for(
+        &mut self,
+        output: &Path,
+        traces: &Traces,
+        rewindable: bool,
+    ) -> Result<&mut Trace> {
+        match output.as_os_str() == "-" {
+            true => self.open(traces, rewindable),
+            false => self.open_to_write(traces, rewindable),
+        }
+    }
+
     /// Opens the traces, and a good recording to compare them with.
     pub fn open_with_baseline(
         &mut self,

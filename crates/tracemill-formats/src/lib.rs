@@ -16,6 +16,7 @@ mod ltt;
 mod output;
 mod overlap;
 mod perf;
+pub mod proto;
 pub mod rtems;
 mod sieve;
 mod tracefs;

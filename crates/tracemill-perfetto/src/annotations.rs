@@ -3,8 +3,8 @@
 use rustc_hash::FxHashMap;
 use tracemill_model::{Text, Value};
 
-use crate::proto::Proto;
 use crate::schema::{annotation, interned, interned_data};
+use tracemill_formats::proto::Proto;
 
 /// A shorter value costs little more than its number would.
 const MIN_INTERNED_BYTES: usize = 24;

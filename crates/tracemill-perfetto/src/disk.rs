@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::sync::mpsc::{Receiver, SyncSender, channel, sync_channel};
 use std::thread::JoinHandle;
 
-use crate::proto::Proto;
+use tracemill_formats::proto::Proto;
 
 /// How many pieces may wait to be written.
 const MAX_WAITING: usize = 32;

@@ -5,8 +5,8 @@ use std::io;
 use std::path::Path;
 
 use crate::disk::Disk;
-use crate::proto::{Proto, Short, Tag};
 use crate::schema::{bundle, ftrace_event, packet, trace};
+use tracemill_formats::proto::{Proto, Short, Tag};
 
 /// Perfetto refuses a trace with a higher CPU number.
 pub const MAX_CPUS: u32 = 1024;

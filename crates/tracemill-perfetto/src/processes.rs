@@ -3,8 +3,8 @@
 use tracemill_analysis::followers::{SchedTracker, ThreadInfo};
 
 use crate::output::Output;
-use crate::proto::Proto;
 use crate::schema::{ftrace_event, packet, process, process_tree, sched, thread};
+use tracemill_formats::proto::Proto;
 
 /// An id, and its name if that is known.
 type Named = (u32, Option<String>);

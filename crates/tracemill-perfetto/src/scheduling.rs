@@ -7,8 +7,8 @@ use tracemill_analysis::followers::{Run, SchedTracker, Switch, ThreadId, Wakeup}
 use tracemill_model::filter::Window;
 
 use crate::output::Output;
-use crate::proto::{Proto, Short, Tag};
 use crate::schema::{ftrace_event, sched};
+use tracemill_formats::proto::{Proto, Short, Tag};
 
 /// The tid of the stand-in on CPU 0. No kernel gives out so high a number.
 const FIRST_STAND_IN: u32 = 2_000_000_000;

@@ -36,7 +36,10 @@ messages! {
 
     track_descriptor { UUID = 1, NAME = 2, THREAD = 4, PARENT_UUID = 5 }
     thread_descriptor { PID = 1, TID = 2 }
-    track_event { ANNOTATIONS = 4, TYPE = 9, NAME_IID = 10, TRACK_UUID = 11, NAME = 23 }
+    track_event {
+        ANNOTATIONS = 4, TYPE = 9, NAME_IID = 10, TRACK_UUID = 11, NAME = 23,
+        FLOW_IDS = 47, TERMINATING_FLOW_IDS = 48
+    }
     annotation {
         NAME_IID = 1, BOOL = 2, UINT = 3, INT = 4, DOUBLE = 5, STRING = 6, POINTER = 7, NAME = 10,
         DICT_ENTRIES = 11, ARRAY_VALUES = 12, STRING_IID = 17

@@ -4,8 +4,8 @@
 use tracemill_model::{Access, Event, EventType, Field, Kind, PerType, Text, Value};
 
 use crate::output::{MAX_SHORT, Output};
-use crate::proto::{Proto, Tag};
 use crate::schema::{bundle, descriptor, field_descriptor, ftrace_event, generic_descriptor};
+use tracemill_formats::proto::{Proto, Tag};
 
 /// Perfetto ignores a description with more.
 const MAX_FIELDS: usize = 31;

@@ -7,8 +7,8 @@ use tracemill_model::Value;
 
 use crate::annotations::{Strings, Table};
 use crate::output::Output;
-use crate::proto::Proto;
 use crate::schema::{packet, thread_descriptor, track_descriptor, track_event};
+use tracemill_formats::proto::Proto;
 
 const BEGIN: u32 = 1;
 const END: u32 = 2;
@@ -43,6 +43,12 @@ pub struct Mark<'a> {
     pub name: &'a str,
     pub start_ns: u64,
     pub end_ns: u64,
+}
+
+/// One end of an arrow, with its id.
+pub enum Flow {
+    From(u64),
+    To(u64),
 }
 
 pub struct Tracks {
@@ -100,6 +106,29 @@ impl Tracks {
                 out.message(packet::TRACK_EVENT, |out| head(END, out));
             });
         }
+    }
+
+    /// Writes an instant at which a flow begins or ends.
+    pub fn flow(
+        &mut self,
+        (track, thread): (Track, Option<&[u8]>),
+        (name, time_ns): (&str, u64),
+        flow: Flow,
+        out: &mut Output,
+    ) {
+        let uuid = self.first_lane(track, thread, out);
+        out.packet(|out| {
+            out.uint(packet::TIMESTAMP, time_ns.min(i64::MAX as u64));
+            out.message(packet::TRACK_EVENT, |out| {
+                out.uint(track_event::TYPE, INSTANT);
+                out.uint(track_event::TRACK_UUID, uuid);
+                out.text(track_event::NAME, name);
+                match flow {
+                    Flow::From(id) => out.fixed(track_event::FLOW_IDS, id),
+                    Flow::To(id) => out.fixed(track_event::TERMINATING_FLOW_IDS, id),
+                }
+            });
+        });
     }
 
     /// The pid and the tid of each thread that has a track. Their names come last, with the

@@ -12,6 +12,7 @@ use tracemill_model::{
     Result, Scope, TraceInfo, Update, Value, View,
 };
 
+use crate::blocked::{self, Blocked};
 use crate::interrupts::Interrupts;
 use crate::output::{MAX_CPUS, Output};
 use crate::processes;
@@ -30,7 +31,8 @@ struct Known {
     duration: Option<Field>,
 }
 
-pub struct Perfetto {
+pub struct Perfetto<'a> {
+    blocked: Blocked<'a>,
     path: PathBuf,
     out: Output,
     window: Window,
@@ -50,13 +52,19 @@ pub struct Perfetto {
     remarks: BTreeMap<&'static str, u64>,
 }
 
-impl Perfetto {
-    pub fn new(scratch: &Path, infos: &[TraceInfo], window: Window) -> Result<Self> {
+impl<'b> Perfetto<'b> {
+    pub fn new(
+        scratch: &Path,
+        infos: &[TraceInfo],
+        window: Window,
+        blocked: Blocked<'b>,
+    ) -> Result<Self> {
         let path = scratch.join("trace");
         let mut out = Output::create(&path).map_err(Error::Output)?;
         let finder = |info: &TraceInfo| (info.view == View::Program).then(PauseFinder::default);
         let finders: Vec<_> = infos.iter().map(finder).collect();
         Ok(Self {
+            blocked,
             tracks: Tracks::new(infos.iter().map(title).collect(), &mut out),
             path,
             out,
@@ -194,7 +202,7 @@ impl Perfetto {
     }
 }
 
-impl Writer for Perfetto {
+impl Writer for Perfetto<'_> {
     fn begin_batch(&mut self, batch: &Batch) {
         self.tracker.begin_batch(batch);
     }
@@ -288,6 +296,12 @@ impl Writer for Perfetto {
             }
         }
         self.scheduling.finish((&self.tracker, &mut self.out));
+        let mut remarks = Vec::new();
+        match &self.blocked {
+            Some(Ok(sleeps)) => blocked::write(sleeps, &mut self.tracks, &mut self.out)?,
+            Some(Err(reason)) => remarks.push(format!("it has no blocked time: {reason}")),
+            None => {}
+        }
         for (pid, tid) in self.tracks.threads() {
             let made_up = pid.checked_sub(FIRST_MADE_UP_PID).and_then(|at| infos.get(at as usize));
             let name = |id| {
@@ -317,7 +331,8 @@ impl Writer for Perfetto {
         infos.iter().take(1).for_each(|info| self.write_clock(info, from_ns));
         self.out.finish().map_err(Error::Output)?;
         let remark = |(remark, count)| format!("{} {remark}", counted(count, "event"));
-        Ok((self.path, self.remarks.into_iter().map(remark).collect()))
+        remarks.extend(self.remarks.into_iter().map(remark));
+        Ok((self.path, remarks))
     }
 }
 

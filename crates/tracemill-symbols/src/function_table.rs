@@ -38,6 +38,8 @@ impl FunctionTable {
         let &Entry { start, size, name } = self.entries[..after].last()?;
         let name = self.names.get(name as usize..).filter(|_| at - start < size.into())?;
         let name = until_nul(&name[..name.len().min(MAX_NAME_BYTES)]);
+        // A version, as in `read@@GLIBC_2.2.5`, is no part of a function's name.
+        let name = name.split(|&byte| byte == b'@').next()?;
         let name = (!name.is_empty()).then(|| String::from_utf8_lossy(name).into())?;
         Some(Function { start, size: size.into(), name })
     }

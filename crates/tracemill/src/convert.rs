@@ -6,7 +6,7 @@ pub use tracemill_formats::convert::Converted;
 use tracemill_formats::convert::{CtfVersion, Destination, OutputKind, to_ctf};
 
 use crate::filter::Query;
-use crate::{Result, Trace};
+use crate::{Result, Symbols, Trace};
 
 /// A format that can be written.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -38,12 +38,24 @@ impl Conversion {
     ///
     /// Only those who can read all of the inputs can read the output.
     pub fn write(&self, trace: &mut Trace, path: impl AsRef<Path>) -> Result<Converted> {
+        self.write_with_names(trace, path, &Symbols::default(), None)
+    }
+
+    /// The same for a trace that does not name its own frames, as in
+    /// [`ExplainOptions`](crate::sched::explain::ExplainOptions). Only Perfetto's blocked time uses them.
+    pub fn write_with_names(
+        &self,
+        trace: &mut Trace,
+        path: impl AsRef<Path>,
+        symbols: &Symbols,
+        symfs: Option<&Path>,
+    ) -> Result<Converted> {
         let kind = if self.format == Format::Perfetto { OutputKind::File } else { OutputKind::Ctf };
         let to = Destination::new(path.as_ref(), kind, self.force, trace.inputs())?;
         match self.format {
             Format::Ctf => to_ctf(CtfVersion::V1_8, &self.query, trace, to),
             Format::Ctf2 => to_ctf(CtfVersion::V2, &self.query, trace, to),
-            Format::Perfetto => tracemill_perfetto::write(&self.query, trace, to),
+            Format::Perfetto => tracemill_perfetto::write(&self.query, (symbols, symfs), trace, to),
         }
     }
 }

@@ -49,11 +49,14 @@ pub use tracemill_symbols::{Frame, Symbolizer};
 
 /// Scheduling: who ran, who waited for a CPU, for how long, and why.
 pub mod sched {
+    pub use tracemill_analysis::explain::{
+        Check, CheckOptions, Finding, Limit, Metric, StackNames, Status,
+    };
     pub use tracemill_analysis::sched::{
-        Absent, Act, CgroupFigures, Check, CheckOptions, Coverage, Culprit, CutWait, Edge, Figures,
-        Finding, Group, GroupBy, Latency, LatencyOptions, LatencyOrder, LatencyRow, Limit,
-        MeterOptions, Metric, Moment, Part, RunRow, RunSummary, Script, Stall, Status, Switch,
-        Thread, Top, TopOptions, TopOrder, TopRow, WaitKind, each_switch, short_cgroup,
+        Absent, Act, CgroupFigures, Coverage, Culprit, CutWait, Edge, Figures, Group, GroupBy,
+        Latency, LatencyOptions, LatencyOrder, LatencyRow, MeterOptions, Moment, Part, RunRow,
+        RunSummary, Script, Stall, Switch, Thread, Top, TopOptions, TopOrder, TopRow, Trigger,
+        WaitKind, each_switch, short_cgroup,
     };
 
     /// Why threads were not running: the causes of their waits and of their blocked time, and a verdict for each victim.
@@ -61,10 +64,11 @@ pub mod sched {
         pub use tracemill_analysis::explain::{
             AdviceCode, Basis, BlockedOn, BlockedShare, BlockedStall, Blocking, Candidate, Cause,
             Chain, Change, Comparison, Exhibits, ExplainOptions, Explanation, Frames, Gc, GcCause,
-            GcChange, GcShare, Growth, Holder, Lane, Link, MOST_VICTIMS, Match, MeanPause, Part,
-            Profile, QuotaFinding, Rise, Root, RootCause, Share, Sleep, SleepState, SleepTime,
-            Sleeps, Slice, SplitPause, StackTime, Stall, Stop, Stretch, ThreadTime, TimeSplit,
-            Timeline, Verdict, Victim, Wait, Waits, WaitsScope, Waker,
+            GcChange, GcShare, Growth, Holder, Lane, Link, MOST_VICTIMS, Match, MeanPause,
+            OffCpuProfile, OffCpuStack, Part, Profile, QuotaFinding, Rise, Root, RootCause, Share,
+            Sleep, SleepState, SleepTime, Sleeps, Slice, SplitPause, StackTime, Stall, Stop,
+            Stretch, ThreadTime, TimeSplit, Timeline, Verdict, Victim, Wait, Waits, WaitsScope,
+            Waker,
         };
     }
 }
@@ -107,7 +111,8 @@ pub mod words {
 pub mod output {
     pub use tracemill_formats::Output;
     pub use tracemill_formats::convert::{Destination, OutputKind};
-    pub use tracemill_model::{Literal, Text};
+    pub use tracemill_formats::proto::Proto;
+    pub use tracemill_model::{InputFile, Literal, Text};
 }
 
 /// Choosing events, threads and times.

@@ -1,18 +1,18 @@
 //! One trace, read once, from which any of its threads can then be explained.
 
 use std::cmp::Reverse;
+use std::path::Path;
 
 use tracemill_model::filter::{Selection, Window};
 use tracemill_model::{Result, Symbols, Trace, TraceInfo, side_by_side};
 
-use tracemill_symbols::Symbolizer;
-
-use super::ExplainOptions;
 use super::blocked::{Sleepers, SubjectSleeps};
 use super::exhibits::Exhibits;
+use crate::sched::causes::blocked::stacks::StackNamer;
 use crate::sched::causes::blocked::{SleepStates, SleepTimes};
 use crate::sched::causes::blockers::BlockerTable;
 use crate::sched::causes::breakdown::WaitBreakdown;
+use crate::sched::causes::cause::Cause;
 use crate::sched::causes::classifier::Blocker;
 use crate::sched::causes::context::AttributionContext;
 use crate::sched::findings::blocking::Blocking;
@@ -33,16 +33,20 @@ use crate::sched::timeline::replay::Exit;
 
 /// Time that is not covered looks like time with no waiting.
 const MIN_COVERED_FOR_A_CHANGE: f64 = 0.95;
+/// The default period of the limit on real-time threads.
+const RT_PERIOD_NS: u64 = 1_000_000_000;
 /// With no subject, no more are listed for exhibits.
 const MAX_THREADS_OF_A_VICTIM: usize = 100;
 
-/// How much is kept and found. Each has all of the one before.
+/// How much is kept and found.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Detail {
     Waits,
     Sleeps,
-    /// Each thread's time, the wakers, and the causes of each stall.
+    /// The sleeps, each thread's time, the wakers, and the causes of each stall.
     Stalls,
+    /// The sleeps, and the lengths of each thread's waits.
+    Lengths,
 }
 
 pub(crate) struct Analysis<'a> {
@@ -62,8 +66,12 @@ impl<'a> Analysis<'a> {
         detail: Detail,
     ) -> Result<Self> {
         let (keeps_sleeps, is_thorough) = (detail != Detail::Waits, detail == Detail::Stalls);
-        let builder =
-            |window| TimelineBuilder::new(ThreadStats::new(selection, window), keeps_sleeps);
+        let builder = |window| {
+            let mut stats = ThreadStats::new(selection, window);
+            // The timeline has them.
+            stats.keeps_lengths = detail == Detail::Lengths;
+            TimelineBuilder::new(stats, keeps_sleeps)
+        };
         let (mut builder, machine, coverage) = Driver::run(trace, selection, builder)?;
         if coverage.shows_only_preemptions() {
             builder.drop_early_waits();
@@ -80,11 +88,12 @@ impl<'a> Analysis<'a> {
     pub fn sleeps(
         &self,
         blockers: &BlockerTable<'_>,
-        options: &ExplainOptions,
+        symbols: &Symbols,
+        symfs: Option<&Path>,
     ) -> Result<SleepStates> {
-        let ExplainOptions { symbols, symfs, .. } = options;
-        let mut symbolizer = Symbolizer::new(&self.machine.context, symbols, symfs.as_deref());
-        SleepStates::of(blockers, &self.builder.timeline, &mut symbolizer, self.window())
+        let mut namer = StackNamer::new(symbols, symfs);
+        namer.catch_up(&self.machine);
+        SleepStates::of(blockers, &self.builder.timeline, namer.named, self.window())
     }
 
     /// From the start of the report to its end.
@@ -217,7 +226,13 @@ impl<'a> Analysis<'a> {
         });
         let mut quotas: Vec<_> = quotas.collect();
         quotas.sort_by_key(|&(ns, _)| Reverse(ns));
-        let cycle_ns = quotas.first().map_or(0, |(_, quota)| quota.period_ns);
+        let causes = context.shares(&breakdown.caused_ns, subject);
+        let cycle_ns = match causes.first().map(|top| top.cause) {
+            Some(Cause::RtThrottled) => {
+                self.machine.context.rt_limit().flatten().map_or(RT_PERIOD_NS, |it| it.period_ns)
+            }
+            _ => quotas.first().map_or(0, |(_, quota)| quota.period_ns),
+        };
 
         let mut victim = Victim {
             subject: group.label.clone(),
@@ -234,7 +249,7 @@ impl<'a> Analysis<'a> {
             p99_ns: row.p99_ns,
             discarded_waits: row.discarded_waits,
             always_runnable: severity.is_always_runnable(),
-            causes: context.shares(&breakdown.caused_ns, subject),
+            causes,
             held_by: context.shares(&breakdown.held_ns, subject),
             idle_elsewhere_ns: breakdown.idle_elsewhere_ns,
             quotas: quotas.into_iter().map(|(_, finding)| finding.clone()).collect(),

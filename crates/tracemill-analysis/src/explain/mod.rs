@@ -3,10 +3,14 @@
 
 mod analysis;
 mod blocked;
+pub(crate) mod check;
 mod exhibits;
 mod gc;
+mod off_cpu;
+mod perf_off_cpu;
 pub(crate) mod reasons;
 mod sleeps;
+mod stack_names;
 mod waits;
 
 use std::path::PathBuf;
@@ -16,10 +20,13 @@ use tracemill_model::filter::{Selection, Subject};
 use tracemill_model::{Error, Result, Symbols, Trace, printable, side_by_side};
 
 use self::analysis::{Analysis, Detail};
+pub use self::check::{Check, CheckOptions, Finding, Limit, Metric, Status};
 pub use self::exhibits::{Exhibits, Holder, Lane, Profile, Slice, Stop, Stretch, Timeline};
 pub use self::gc::{Gc, GcCause, GcChange, GcShare, Match, MeanPause, SplitPause};
+pub use self::off_cpu::{OffCpuProfile, OffCpuStack};
 use self::reasons::{NoComparison, Note};
 pub use self::sleeps::{Sleep, SleepTime, Sleeps};
+pub use self::stack_names::StackNames;
 pub use self::waits::{Part, Wait, Waits, WaitsScope};
 use crate::Activity;
 pub use crate::sched::causes::blocked::class::BlockedOn;
@@ -89,6 +96,8 @@ pub struct Explanation {
     pub gc_reason: Option<String>,
     /// The event at which a woken thread's wait starts, if the trace has any.
     pub wait_start: Option<String>,
+    /// Whether the trace shows where threads sleep. If not, most blocked time looks idle.
+    pub has_stacks: bool,
     /// Remarks on the recording itself.
     pub notes: Vec<String>,
     /// What the report covers.
@@ -140,7 +149,7 @@ impl Explanation {
             Err(reason) => (None, Some(reason.to_string())),
         };
         let blockers = analysis.blockers();
-        let sleeps = analysis.sleeps(&blockers, options)?;
+        let sleeps = analysis.sleeps(&blockers, &options.symbols, options.symfs.as_deref())?;
         let (machine, absent) = (&analysis.machine, &analysis.coverage.absent);
         let mut notes = Vec::from_iter(machine.context.sched_ext().map(Note::SchedExt));
         let is_unnamed = !sleeps.has_stacks() && !sleeps.stacks.is_empty();
@@ -179,6 +188,15 @@ impl Explanation {
         }
 
         let mut victims: Vec<_> = victims.into_iter().map(|(victim, _)| victim).collect();
+        let is_jitted = |victim: &Victim| {
+            let Blocking { stacks, undecided_stacks, .. } = &victim.blocking;
+            let most = stacks.iter().chain(undecided_stacks).max_by_key(|it| it.ns);
+            let most = most.filter(|it| it.ns > victim.wait_ns.unwrap_or(0)).map(|it| &it.stack);
+            most.is_some_and(|it| {
+                it.frames[it.kernel_frames..].iter().any(|it| it.starts_with("0x"))
+            })
+        };
+        notes.extend(victims.first().is_some_and(is_jitted).then_some(Note::UnnamedJit));
         let first = if subject.is_everyone() { victims.first().cloned() } else { victims.pop() };
         let Some(victim) = first else {
             return Err(Error::Unanswerable("no thread but the idle task is in the trace".into()));
@@ -191,6 +209,7 @@ impl Explanation {
             gc_reason,
             wait_start: (absent.wakeup_waits.is_none())
                 .then(|| printable(machine.tables.enqueues.as_deref().unwrap_or("sched_waking"))),
+            has_stacks: sleeps.has_stacks(),
             notes: notes.iter().map(Note::to_string).collect(),
             coverage: analysis.coverage.clone(),
         })
@@ -243,7 +262,7 @@ fn compare(
     let everything = Selection::default();
     let analysis = Analysis::read(baseline, &everything, Detail::Sleeps)?;
     let blockers = analysis.blockers();
-    let sleeps = analysis.sleeps(&blockers, options)?;
+    let sleeps = analysis.sleeps(&blockers, &options.symbols, options.symfs.as_deref())?;
     let everyone: Vec<_> = blockers.everyone().collect();
     let mut is_taken: Vec<_> = (0..blockers.len()).map(|entity| blockers.is_idle(entity)).collect();
     let group = |counterparts: &Counterparts<'_>| {

@@ -48,4 +48,6 @@ pub(crate) enum Note<'a> {
     RecorderWaited(u64, u64),
     SchedExt(&'a str),
     UnnamedStacks,
+    /// Where a victim sleeps most has frames that are in no binary.
+    UnnamedJit,
 }

@@ -1,11 +1,13 @@
 //! Every sleep, each with its state and its stack.
 
+use std::path::Path;
 use std::sync::Arc;
 
-use tracemill_model::{Result, Trace};
+use tracemill_model::filter::Selection;
+use tracemill_model::{Result, Symbols, Trace};
 
 use super::analysis::{Analysis, Detail};
-use super::{ExplainOptions, named};
+use super::named;
 use crate::sched::causes::blocked::SleepStates;
 use crate::sched::causes::blocked::sites::{Site, SleepState};
 use crate::sched::state::coverage::Coverage;
@@ -14,10 +16,11 @@ use crate::sched::stats::grouping::Group;
 /// The sleeps of the chosen threads, ready to be listed. Their states are those of an
 /// [`Explanation`](super::Explanation).
 pub struct Sleeps<'a> {
-    analysis: Analysis<'a>,
-    states: SleepStates,
-    /// By entity, with whether it is chosen.
-    threads: Vec<(Group, bool)>,
+    pub(super) analysis: Analysis<'a>,
+    pub(super) states: SleepStates,
+    /// Both by entity.
+    pub(super) threads: Vec<Group>,
+    pub(super) is_chosen: Vec<bool>,
 }
 
 /// One sleep, or the part of it that is within the chosen times.
@@ -56,20 +59,25 @@ pub struct SleepTime<'a> {
 
 impl<'a> Sleeps<'a> {
     /// Reads `trace` from its start. It fails, with the reason, if the trace cannot show waits.
-    pub fn of(trace: &mut Trace, options: &'a ExplainOptions) -> Result<Self> {
-        let subject = &options.selection.subject;
-        let mut analysis = Analysis::read(trace, &options.selection, Detail::Sleeps)?;
+    /// `symbols` and `symfs` name the frames, as in [`ExplainOptions`](super::ExplainOptions).
+    pub fn of(
+        trace: &mut Trace,
+        selection: &'a Selection,
+        symbols: &Symbols,
+        symfs: Option<&Path>,
+    ) -> Result<Self> {
+        let mut analysis = Analysis::read(trace, selection, Detail::Sleeps)?;
         analysis.builder.times = Vec::new();
         analysis.coverage.absent.require_waits()?;
-        let blockers = analysis.blockers();
-        let states = analysis.sleeps(&blockers, options)?;
-        let thread = |who| (Group::of_thread(who), subject.is_everyone());
-        let mut threads: Vec<_> = blockers.everyone().map(thread).collect();
+        let (blockers, subject) = (analysis.blockers(), &selection.subject);
+        let states = analysis.sleeps(&blockers, symbols, symfs)?;
+        let threads: Vec<_> = blockers.everyone().map(Group::of_thread).collect();
+        let mut is_chosen = vec![subject.is_everyone(); threads.len()];
         if !subject.is_everyone() {
-            named(&analysis, subject)?.entities.into_iter().for_each(|one| threads[one].1 = true);
+            named(&analysis, subject)?.entities.into_iter().for_each(|one| is_chosen[one] = true);
         }
         analysis.machine.context = Default::default();
-        Ok(Self { analysis, states, threads })
+        Ok(Self { analysis, states, threads, is_chosen })
     }
 
     /// What the sleeps cover.
@@ -86,7 +94,7 @@ impl<'a> Sleeps<'a> {
     /// Their sums by thread, state and call chain. Two may have the same names in their frames.
     pub fn by_stack(&self) -> impl Iterator<Item = SleepTime<'_>> {
         let sites =
-            self.states.sites.all.iter().filter(|site| self.threads[site.entity as usize].1);
+            self.states.sites.all.iter().filter(|site| self.is_chosen[site.entity as usize]);
         sites.flat_map(|site| site.times().map(|(state, ns)| self.time(site, state, ns)))
     }
 
@@ -96,14 +104,14 @@ impl<'a> Sleeps<'a> {
             (&self.analysis.builder, self.analysis.window(), Ok(()));
         self.states.each(&builder.timeline, |sleep, site| {
             let ns = window.overlap(sleep.start_ns, sleep.end_ns);
-            if ns > 0 && self.threads[site.entity as usize].1 && result.is_ok() {
+            if ns > 0 && self.is_chosen[site.entity as usize] && result.is_ok() {
                 let waker = self.states.waker(&sleep).and_then(|it| builder.stats.latest(it));
                 result = take(&Sleep {
                     trace: builder.trace_at(sleep.end_ns),
                     start_ns: sleep.start_ns.max(window.from_ns),
                     is_cut: sleep.start_ns < window.from_ns || sleep.end_ns >= window.to_ns,
                     is_uninterruptible: sleep.is_uninterruptible,
-                    waker: waker.map(|entity| &self.threads[entity].0),
+                    waker: waker.map(|entity| &self.threads[entity]),
                     time: self.time(site, site.state(sleep.is_marked), ns),
                 });
             }
@@ -114,12 +122,6 @@ impl<'a> Sleeps<'a> {
     fn time(&self, site: &Site, state: SleepState, ns: u64) -> SleepTime<'_> {
         let stack = self.states.stack(site);
         let (frames, kernel_frames) = stack.map_or((&[][..], 0), |it| (&it.frames, it.kernel));
-        SleepTime {
-            thread: &self.threads[site.entity as usize].0,
-            state,
-            frames,
-            kernel_frames,
-            ns,
-        }
+        SleepTime { thread: &self.threads[site.entity as usize], state, frames, kernel_frames, ns }
     }
 }

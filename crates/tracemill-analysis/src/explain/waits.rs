@@ -1,11 +1,13 @@
 //! Every wait, each with its causes.
 
+use std::path::Path;
+
 use serde::Serialize;
 use tracemill_model::filter::Selection;
 use tracemill_model::{Result, Symbols, Trace};
 
 use super::analysis::{Analysis, Detail};
-use super::named;
+use super::{Sleeps, named};
 use crate::sched::causes::cause::Cause;
 use crate::sched::causes::each_wait::WaitCauses;
 use crate::sched::causes::unseen_quota::UnseenQuota;
@@ -95,10 +97,33 @@ impl WaitsScope {
 impl<'a> Waits<'a> {
     /// Reads `trace` from its start. It fails, with the reason, if the trace cannot show waits.
     pub fn of(trace: &mut Trace, selection: &'a Selection, symbols: &Symbols) -> Result<Self> {
-        let mut analysis = Analysis::read(trace, selection, Detail::Waits)?;
+        let analysis = Analysis::read(trace, selection, Detail::Waits)?;
+        let mut waits = Self::new(analysis, symbols)?;
+        // Every thread now has its name in `threads`.
+        waits.analysis.machine.context = Default::default();
+        Ok(waits)
+    }
+
+    /// Lets `list` have the waits, and then gives the sleeps of the same reading too.
+    pub fn and_sleeps<T>(
+        trace: &mut Trace,
+        selection: &'a Selection,
+        (symbols, symfs): (&Symbols, Option<&Path>),
+        list: impl FnOnce(&Self) -> Result<T>,
+    ) -> Result<(T, Sleeps<'a>)> {
+        let mut waits = Self::new(Analysis::read(trace, selection, Detail::Sleeps)?, symbols)?;
+        let states = waits.analysis.sleeps(&waits.analysis.blockers(), symbols, symfs)?;
+        waits.analysis.machine.context = Default::default();
+        let listed = list(&waits)?;
+        let Self { analysis, causes, threads, .. } = waits;
+        let is_chosen = causes.subjects.iter().map(Option::is_some).collect();
+        Ok((listed, Sleeps { analysis, states, threads, is_chosen }))
+    }
+
+    fn new(mut analysis: Analysis<'a>, symbols: &Symbols) -> Result<Self> {
         analysis.builder.times = Vec::new();
         analysis.coverage.absent.require_waits()?;
-        let blockers = analysis.blockers();
+        let (blockers, selection) = (analysis.blockers(), analysis.builder.stats.selection);
         let chosen = match selection.subject.is_everyone() {
             true => victims::everyone(&blockers),
             false => vec![named(&analysis, &selection.subject)?],
@@ -108,8 +133,6 @@ impl<'a> Waits<'a> {
             chosen.iter().map(|of| UnseenQuota::over(&context, &of.entities)).collect();
         let threads = context.blockers.everyone().map(Group::of_thread).collect();
         let causes = WaitCauses::new(context);
-        // Every thread now has its name in `threads`.
-        analysis.machine.context = Default::default();
         Ok(Self { analysis, causes, threads, unseen_quotas })
     }
 

@@ -4,9 +4,9 @@ use std::fmt;
 
 use tracemill_model::words::{counted, duration, grouped, percent};
 
+use crate::explain::check::{Doubt, Role};
 use crate::sched::state::absence::{Absence, Need, NoSwitches, Outside, Reason, Remedy};
 use crate::sched::state::coverage::Coverage;
-use crate::sched::stats::check::{Doubt, Role};
 
 impl fmt::Display for Reason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -60,6 +60,10 @@ impl fmt::Display for NoSwitches {
                 "{NO_CLOCK}. Record again with a clock that counts nanoseconds: trace-cmd record -C mono"
             ),
             Self::Damaged => f.write_str("the part of it that is intact has no context switches"),
+            Self::OnlyOffCpuSums => f.write_str(
+                "it has only the sums of `perf record --off-cpu`, with no switches or wakers. \
+                 `tracemill flame` draws those. For a verdict: sudo tracemill record -d 5s",
+            ),
             Self::NoneInWindow => f.write_str("it has no context switches before --to"),
             Self::Quiet => f.write_str(
                 "none of its threads got or left a CPU while it was recorded. Record for longer",
@@ -109,6 +113,13 @@ impl Doubt<'_> {
                 duration(ns)
             ),
             Self::CutWait(ns) => format!("{what} cuts off a wait of at least {}", duration(ns)),
+            Self::NoStacks => format!(
+                "{what} has no stacks with names, so most blocked time looks idle. Record with \
+                 `tracemill record`, or give --kallsyms"
+            ),
+            Self::Undecided(ns) => {
+                format!("{what} has {} of sleep that may be blocked or idle", duration(ns))
+            }
             Self::Damaged => format!("{what} is damaged"),
             Self::Discarded(waits) => {
                 format!("{what} has {} of unknown length", counted(waits, "wait"))

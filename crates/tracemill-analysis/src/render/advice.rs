@@ -7,10 +7,10 @@ use tracemill_model::words::percent;
 
 use super::blocked::calls;
 use super::names::{cgroup, name};
-use crate::sched::causes::blocked::class::BlockedOn;
+use crate::sched::causes::blocked::class::{BlockedOn, is_remote};
 use crate::sched::causes::blocked::roots::{Root, RootCause};
 use crate::sched::causes::quota::Basis;
-use crate::sched::findings::finding::{Activity, Advice, Finding, Owner, Target};
+use crate::sched::findings::finding::{Activity, Advice, Finding, Owner, Target, Undecided};
 
 impl Finding<'_> {
     /// Its advice in sentences.
@@ -45,7 +45,9 @@ impl fmt::Display for Advice<'_> {
                 let now = quota.map(|quota| {
                     let about = if quota.basis == Basis::Inferred { "about " } else { "" };
                     let cpus = quota.quota_ns as f64 / quota.period_ns.max(1) as f64;
-                    format!(" (now {about}{cpus:.2} CPU)")
+                    // Without cgroups, other programs may be under the same limit.
+                    let now = if *owner == Owner::Unknown { "it gets" } else { "now" };
+                    format!(" ({now} {about}{cpus:.2} CPU)")
                 });
                 let whose = match *owner {
                     Owner::OrAncestor(path) => format!("whichever of {} and {} has nr_throttled growing in its cpu.stat", cgroup(by), cgroup(path)),
@@ -58,15 +60,19 @@ impl fmt::Display for Advice<'_> {
             Self::MoveRealtime(targets) => format!("move {} to other CPUs or to a normal policy (no weight or nice value holds against a real-time thread)", list(targets)),
             Self::SpreadLoad => "spread the load of its overcommitted CPUs".into(),
             Self::RaiseWeight(path) => format!("give {} more weight (cpu.weight, or its CPU request)", cgroup(path)),
-            Self::RaiseUnknownWeight(subject) => format!("give {} more weight (cpu.weight if it has its own cgroup, else nice)", printable(subject)),
+            Self::RaiseUnknownWeight(subject, may_be_idle) => {
+                let idle = if *may_be_idle { "; it gets so little that it may be SCHED_IDLE, which chrt -p shows" } else { "" };
+                format!("give {} more weight (cpu.weight if it has its own cgroup, else nice{idle})", printable(subject))
+            }
             Self::RaisePriority(subject) => format!("give {} a higher priority (nice)", printable(subject)),
             Self::LowerNice(target, nice) => format!("lower the nice value of {target} from {nice}"),
-            Self::ChangePolicy(target) => format!("take {target} out of SCHED_IDLE (chrt --other, or cpu.idle for a cgroup)"),
+            Self::ChangePolicy(target) => format!("take {target} out of SCHED_IDLE (chrt --other)"),
+            Self::ClearCpuIdle(path) => format!("set the cpu.idle of {} to 0", cgroup(path)),
             Self::WidenAffinity(Some(path)) => format!("add the idle CPUs to the cpuset of {}", cgroup(path)),
             Self::WidenAffinity(None) => "let it run on the idle CPUs too (taskset)".into(),
             Self::AddCpus => "give it more CPUs, or run fewer of its threads at once".into(),
             Self::RaiseRtLimit { is_deadline: true } => "raise its SCHED_DEADLINE runtime, unless it yields on purpose".into(),
-            Self::RaiseRtLimit { .. } => "make it sleep for part of each second, or raise the real-time limit (kernel.sched_rt_runtime_us; from Linux 6.12, the fair_server in debugfs)".into(),
+            Self::RaiseRtLimit { .. } => "make it sleep for part of each second, or, if no normal thread needs its CPU, raise the real-time limit (kernel.sched_rt_runtime_us; from Linux 6.12, the fair_server in debugfs)".into(),
             Self::SteerInterrupts => "steer those interrupts to other CPUs (/proc/irq/*/smp_affinity, RPS)".into(),
             Self::AddMemory => "free or add memory, which the kernel is reclaiming".into(),
             Self::ReduceCompaction => "have the kernel compact memory less (vm.compaction_proactiveness, transparent_hugepage/defrag)".into(),
@@ -84,12 +90,19 @@ impl fmt::Display for Advice<'_> {
             Self::ShortenCriticalSection(Some(root)) => match root.cause {
                 RootCause::Running => format!("have {} do less while it holds the lock{}", via(root), code(root)),
                 RootCause::Runnable(_) => format!("do not share this lock with {}", via(root)),
-                _ => format!("have {} release the lock before it sleeps{}", via(root), code(root)),
+                RootCause::Timer => format!("have {} release the lock before it sleeps{}", via(root), code(root)),
+                _ => format!("change {} so that it does not hold the lock meanwhile{}", via(root), code(root)),
             },
             Self::ShortenCriticalSection(None) => "hold that lock for less time, or split it".into(),
+            Self::ShareGil(root) => format!("move the work of {} to another process, or lower sys.setswitchinterval", via(root)),
+            Self::LookAtUndecided(Undecided(_, most)) => {
+                let waker = most.and_then(|most| most.waker.as_ref()).map_or("whoever wakes it".into(), printable);
+                format!("if that undecided sleep is for a lock or a reply, look at what holds up {waker}")
+            }
             Self::ProfileWaker(root) => format!("profile {} and make it faster{}", via(root), code(root)),
             Self::LookAtWaker(Some(root)) => format!("look at why {} sleeps before it answers{}", via(root), code(root)),
             Self::LookAtWaker(None) => "look at the other end, which may be on another machine".into(),
+            Self::CheckDevice(_, Some(name)) if is_remote(name) => format!("look at the server of its {name} file system, or keep those files on a local one"),
             Self::CheckDevice(on, device) => {
                 let less = if *on == BlockedOn::Fault { "give it the memory to keep its files cached" } else { "make fewer synchronous requests" };
                 let device = device.map_or("its storage".into(), printable);
@@ -113,13 +126,14 @@ impl fmt::Display for Target<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&match self {
             Self::Thread(thread) => name(thread),
+            Self::Process(first) => format!("the process {}", printable(first)),
             Self::Group(by) => cgroup(by),
         })
     }
 }
 
 fn via(root: &Root) -> String {
-    printable(root.via.as_deref().unwrap_or_default())
+    root.waited_for().unwrap_or_default()
 }
 
 /// The function in which `root` ran or slept, after a space, if that is known.

@@ -8,6 +8,7 @@ use tracemill_model::{CpuSet, Policy, Resource, printable};
 use super::blocked::calls;
 use super::names::{cgroup, name};
 use crate::sched::causes::blocked::roots::RootCause;
+use crate::sched::causes::cause::Cause;
 use crate::sched::findings::finding::{Evidence, UnknownCpu};
 
 fn cpus(set: &CpuSet) -> String {
@@ -40,6 +41,9 @@ impl fmt::Display for Evidence<'_> {
             ),
             Self::CpuStat(ns) => {
                 format!("its cpu.stat counts {} throttled, summed over CPUs", duration(ns))
+            }
+            Self::QuotaUser(path, share) => {
+                format!("{} used {} of that quota", cgroup(path), percent(share, 0))
             }
             Self::Burst(ns) => format!("its cpu.max.burst lets it save up {}", duration(ns)),
             Self::Held(held, None) => held.to_string(),
@@ -110,9 +114,13 @@ impl fmt::Display for Evidence<'_> {
                 format!("{} has a {file} of {} MiB", cgroup(path), grouped(bytes.div_ceil(1 << 20)))
             }
             Self::IoLimit(path) => format!("{} has limits in io.max", cgroup(path)),
-            Self::Stack(most) => {
-                format!("it was blocked for {} in {}", duration(most.ns), most.stack.place().unwrap_or_default())
+            Self::Stacks(ref stacks) => {
+                let place = stacks[0].stack.place();
+                let alike = stacks.iter().filter(|it| it.stack.place() == place);
+                let ns = alike.fold(0u64, |sum, it| sum.saturating_add(it.ns));
+                format!("it was blocked for {} in {}", duration(ns), place.unwrap_or_default())
             }
+            Self::Gil => "that lock is Python's GIL".into(),
             Self::RootsCode(root) => {
                 let verb = if root.cause == RootCause::Running { "ran" } else { "slept" };
                 format!("{} mostly {verb} in {}", printable(root.via.as_deref().unwrap_or_default()), calls(&root.frames))
@@ -124,8 +132,14 @@ impl fmt::Display for Evidence<'_> {
                 format!("it was also blocked {} for {}{why}", on.phrase(), duration(ns))
             }
             Self::AlsoWaited(ns, top) => {
-                let by = top.culprit().map(|culprit| format!(" {culprit}")).unwrap_or_default();
-                format!("it also waited {} for a CPU, the largest cause being {}{by}", duration(ns), top.cause)
+                let by = top.culprit().unwrap_or_default();
+                let why = match top.cause {
+                    Cause::Own => ", most of all behind its own threads".into(),
+                    Cause::Neighbour | Cause::Realtime | Cause::Interrupt => format!(", most of all behind {by}"),
+                    Cause::Throttled | Cause::RtThrottled => ", most of all while throttled".into(),
+                    _ => String::new(),
+                };
+                format!("it also waited {} for a CPU{why}", duration(ns))
             }
             Self::Undecided(undecided) => undecided.to_string(),
             Self::NoStacks => "the trace does not show where it slept, so only state D and the order of the wakeups tell that it was blocked".into(),

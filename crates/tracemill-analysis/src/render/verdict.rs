@@ -182,15 +182,11 @@ impl Share {
         // Kernel threads and much else are in the root cgroup, so it names nobody.
         let by = self.by.as_deref().filter(|&by| by != "/" || self.names.is_empty());
         let by = by.map(short_cgroup);
-        let names = self
-            .names
-            .iter()
-            .filter(|&name| Some(name) != by.as_ref())
-            .cloned()
-            .collect::<Vec<_>>()
-            .join(", ");
+        let names = self.names.join(", ");
         let culprit = match by {
-            Some(by) if names.is_empty() => by,
+            Some(by) if names.is_empty() || names == by => by,
+            // A process has the name of its first thread.
+            Some(by) if self.names.contains(&by) => format!("the process {by} ({names})"),
             Some(by) => format!("{by} ({names})"),
             None => Some(names).filter(|names| !names.is_empty())?,
         };

@@ -16,15 +16,14 @@ pub(crate) mod state;
 pub(crate) mod stats;
 pub(crate) mod timeline;
 
+pub use causes::stall_watch::{Stall, Trigger};
 pub use metrics::{CgroupFigures, Culprit, Figures, MeterOptions};
 pub use state::coverage::{Absent, Coverage};
 pub use state::tracker::WaitKind;
 pub use stats::cgroup_names::short_cgroup;
-pub use stats::check::{Check, CheckOptions, Finding, Limit, Metric, Status};
 pub use stats::grouping::{Group, GroupBy};
 pub use stats::latency::{CutWait, Edge, Latency, LatencyOptions, LatencyOrder, LatencyRow};
 pub use stats::run_summary::{RunRow, RunSummary};
 pub use stats::script::{Act, Part, Script};
-pub use stats::stall_watch::Stall;
 pub use stats::switches::{Moment, Switch, Thread, each_switch};
 pub use stats::top::{Top, TopOptions, TopOrder, TopRow};

@@ -8,7 +8,7 @@ use arrow_array::{RecordBatch, RecordBatchIterator, RecordBatchReader};
 use arrow_schema::{Schema, SchemaRef};
 use tracemill::filter::Sieve;
 use tracemill::pauses::Pauses;
-use tracemill::sched::explain::{Cause, Explanation, Share, Victim, Waits};
+use tracemill::sched::explain::{Cause, Explanation, Share, Sleeps, Victim, Waits};
 use tracemill::sched::{Latency, LatencyRow};
 use tracemill::{EventType, Result, Trace};
 
@@ -56,6 +56,11 @@ impl Frame {
     /// A row for each wait.
     pub fn of_waits(waits: &Waits<'_>, origins: &[Origin]) -> Result<Self> {
         Self::new(sheets::waits(waits, origins, Arrays::default())?)
+    }
+
+    /// A row for each sleep that is blocked or undecided.
+    pub fn of_blocked(sleeps: &Sleeps<'_>, origins: &[Origin]) -> Result<Self> {
+        Self::new(sheets::blocked(sleeps, origins, Arrays::default())?)
     }
 
     /// A row for each pause.
@@ -111,7 +116,12 @@ impl Frame {
             .text("verdict", move |row| Some(verdict(row)?.cause.name()))
             .text("summary", move |row| Some(&verdict(row)?.summary))
             .text("next", move |row| Some(&verdict(row)?.next))
-            .text("reason", |(victim, _)| victim.reason.as_deref());
+            .text("reason", |(victim, _)| victim.reason.as_deref())
+            .int("blocked_ns", |(victim, _)| victim.blocking.blocked_ns)
+            .text("blocked_on", move |row| Some(verdict(row)?.on?.name()))
+            .text("root_cause", move |row| Some(verdict(row)?.root.as_ref()?.cause.name()))
+            .text("root_by", move |row| verdict(row)?.root.as_ref()?.by.as_deref())
+            .text("root_thread", move |row| verdict(row)?.root.as_ref()?.thread.as_deref());
         let victims = explanation.victims.as_deref();
         let rows = victims.unwrap_or(std::slice::from_ref(&explanation.victim)).iter().flat_map(
             |victim| {

@@ -8,7 +8,7 @@ use tracemill::sched::{Check, CheckOptions, Limit, Status};
 use tracemill::words::counted;
 use tracemill::{Result, printable};
 
-use crate::flags::{Selection, Traces};
+use crate::flags::{Names, Selection, Traces};
 use crate::outcome::{Outcome, say};
 use crate::show::{self, Table};
 
@@ -22,13 +22,13 @@ const MAX_NAMES: usize = 10;
 pub struct Flags {
     #[command(flatten)]
     traces: Traces,
-    /// A limit on the waits, such as p99=5ms, for p50, p99, mean, max or total
+    /// A limit on the waits, such as p99=5ms, for p50, p99, mean, max or total; or on blocked time, as in blocked=100ms
     #[arg(long, value_name = "FIGURE=TIME", value_delimiter = ',')]
     max: Vec<Limit>,
     /// A good recording, whose threads are matched by cgroup and name
     #[arg(long, value_name = "TRACE")]
     baseline: Option<PathBuf>,
-    /// How much the mean and p99 may exceed the baseline's
+    /// How much the mean, the p99 and the blocked time may exceed the baseline's
     #[arg(long, value_name = "PERCENT", value_parser = percentage, default_value = "20%", requires = "baseline")]
     max_regression: f64,
     /// With fewer waits than this, nothing is concluded
@@ -39,6 +39,8 @@ pub struct Flags {
     json: bool,
     #[command(flatten)]
     selection: Selection,
+    #[command(flatten)]
+    names: Names,
 }
 
 /// A bare `0.2` could mean a fifth or a five-hundredth, so the sign is required.
@@ -51,8 +53,10 @@ fn percentage(text: &str) -> std::result::Result<f64, &'static str> {
 }
 
 pub fn run(flags: Flags, outcome: &mut Outcome) -> Result<()> {
-    let Flags { traces, max: limits, baseline, max_regression, min_waits, json, selection } = flags;
-    let options = CheckOptions { selection: selection.into(), limits, max_regression, min_waits };
+    let Flags { traces, max: limits, baseline, max_regression, min_waits, json, selection, names } =
+        flags;
+    let (selection, symbols, symfs) = (selection.into(), names.kallsyms()?, names.symfs()?);
+    let options = CheckOptions { selection, limits, max_regression, min_waits, symbols, symfs };
     let make = |outcome: &mut Outcome| {
         let (trace, baseline) = outcome.open_with_baseline(&traces, baseline.as_deref())?;
         let check = Check::of(trace, baseline, &options)?;

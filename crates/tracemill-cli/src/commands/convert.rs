@@ -8,7 +8,7 @@ use tracemill::words::counted;
 use tracemill::{Error, Result};
 use tracemill_arrow::{DataSet, Labels};
 
-use crate::flags::{Events, Kallsyms, Selection, Traces};
+use crate::flags::{Events, Names, Selection, Traces};
 use crate::outcome::{Outcome, say};
 use crate::show;
 
@@ -35,7 +35,7 @@ pub struct Flags {
     #[arg(long, value_name = "NAME", help_heading = "Parquet")]
     label: Option<String>,
     #[command(flatten)]
-    kallsyms: Kallsyms,
+    names: Names,
     #[command(flatten)]
     events: Events,
     #[command(flatten)]
@@ -99,14 +99,19 @@ pub fn run(flags: Flags, outcome: &mut Outcome) -> Result<()> {
     if !is_parquet && (flags.host.is_some() || flags.label.is_some()) {
         return Err(Error::Usage("--host and --label apply only to --format parquet".into()));
     }
-    let (symbols, labels) =
-        (flags.kallsyms.read()?, Labels { host: flags.host, trace: flags.label });
+    let (symbols, symfs) = (flags.names.kallsyms()?, flags.names.symfs()?);
+    let labels = Labels { host: flags.host, trace: flags.label };
     let trace = outcome.open_to_write(&flags.traces, is_parquet || query.reads_twice())?;
     trace.add_inputs(symbols.source());
     let leaves_symbols = !is_parquet && !symbols.is_empty();
     let converted = match format.of_events() {
-        Some(format) => Conversion { format, query, force }.write(trace, &flags.output),
-        None => DataSet { query, force, symbols, labels }.write(trace, &flags.output),
+        Some(format) => Conversion { format, query, force }.write_with_names(
+            trace,
+            &flags.output,
+            &symbols,
+            symfs.as_deref(),
+        ),
+        None => DataSet { query, force, symbols, symfs, labels }.write(trace, &flags.output),
     }?;
     let output = flags.output.display();
     say(format!(

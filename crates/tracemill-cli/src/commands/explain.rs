@@ -9,6 +9,7 @@ use tracemill::{Result, printable};
 
 use crate::flags::Question;
 use crate::outcome::Outcome;
+use crate::show::explain::is_blocked;
 use crate::show::{self, Table, Wording, blocked, explain, first, more};
 
 #[derive(Args)]
@@ -40,10 +41,6 @@ pub fn run(Flags { json, question }: Flags, outcome: &mut Outcome) -> Result<()>
             .show(report, out)
     };
     outcome.report(json, make, show).map(drop)
-}
-
-fn is_blocked(victim: &Victim) -> bool {
-    victim.verdict.as_ref().is_some_and(|verdict| verdict.cause == Cause::Blocked)
 }
 
 impl Page<'_> {
@@ -134,15 +131,19 @@ impl Page<'_> {
         if !is_blocked(victim) && blocked_ns > wait_ns / 10 {
             self.blocked(&victim.blocking, out)?;
         }
-        let stacks = &victim.blocking.undecided_stacks;
+        let stacks = &blocked::by_place(&victim.blocking.undecided_stacks);
         if victim.blocking.undecided_ns > Some(wait_ns.max(blocked_ns) / 10) {
             write!(out, "\n{}{}", blocked::stacks(first(stacks)), more(stacks, "stack"))?;
+        }
+        if is_blocked(victim) && !victim.blocking.stacks.is_empty() {
+            writeln!(out, "\nFlame graph: {}", self.0.command_to_draw(victim))?;
         }
         Ok(())
     }
 
     fn blocked(&self, blocking: &Blocking, out: &mut dyn Write) -> io::Result<()> {
         let Blocking { roots, stacks, worst_blocked, .. } = blocking;
+        let stacks = &blocked::by_place(stacks);
         let table = blocked::roots(first(roots), blocking.blocked_ns.unwrap_or(0));
         write!(out, "\n{table}{}", more(roots, "row"))?;
         if !stacks.is_empty() {

@@ -4,6 +4,7 @@ pub mod check;
 pub mod completions;
 pub mod convert;
 pub mod explain;
+pub mod flame;
 pub mod info;
 pub mod latency;
 #[cfg(all(target_os = "linux", feature = "live"))]

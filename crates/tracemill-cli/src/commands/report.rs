@@ -1,12 +1,9 @@
 //! `tracemill report`
 
-use std::fs::{self, File};
-use std::io::{self, Read, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use clap::Args;
 use tracemill::filter::{Selection, Time};
-use tracemill::output::{Destination, OutputKind};
 use tracemill::pauses::{Pauses, PausesOptions};
 use tracemill::sched::explain::Explanation;
 use tracemill::sched::{Top, TopOptions};
@@ -14,7 +11,8 @@ use tracemill::{Activity, Error, Result, Trace, View};
 
 use crate::flags::Question;
 use crate::html::{self, Findings};
-use crate::outcome::{Outcome, say};
+use crate::out_file::OutFile;
+use crate::outcome::Outcome;
 
 const MAX_RUNNERS: usize = 20;
 
@@ -35,18 +33,11 @@ pub fn run(flags: Flags, outcome: &mut Outcome) -> Result<()> {
     let Flags { output, force, question } = &flags;
     let options = question.options()?;
     let mut baseline = question.baseline.as_ref().map(tracemill::open).transpose()?;
-    let is_file = output.as_os_str() != "-";
-    let trace = match is_file {
-        true => outcome.open_to_write(&question.traces, true)?,
-        false => outcome.open(&question.traces, true)?,
-    };
+    let trace = outcome.open_for(output, &question.traces, true)?;
     trace.add_inputs(
         baseline.iter().flat_map(Trace::inputs).cloned().chain(options.symbols.source()),
     );
-    let force = *force || is_expendable(output);
-    let destination = is_file
-        .then(|| Destination::new(output, OutputKind::File, force, trace.inputs()))
-        .transpose()?;
+    let file = OutFile::new(output, *force, html::START, trace.inputs())?;
 
     let mut explained = Explanation::with_exhibits(trace, baseline.as_mut(), &options);
     let activity = match &mut explained {
@@ -81,15 +72,7 @@ pub fn run(flags: Flags, outcome: &mut Outcome) -> Result<()> {
     let pauses = pauses.transpose()?;
     let page = html::page(&Findings { question, infos, activity, explained, top, pauses });
     baseline.iter().flat_map(Trace::infos).for_each(|info| outcome.note(info.clone()));
-
-    let Some(destination) = destination else {
-        return io::stdout().write_all(page.as_bytes()).map_err(Error::Output);
-    };
-    let written = destination.scratch().join("page");
-    fs::write(&written, page).map_err(|cause| Error::io(output.display(), cause))?;
-    destination.publish(&written)?;
-    say(format!("{}: written", output.display()));
-    Ok(())
+    file.write(page.as_bytes(), "written")
 }
 
 /// What the traces cannot answer costs a section, and not the page.
@@ -100,12 +83,4 @@ fn or_reason<T>(result: Result<T>) -> Result<Result<T, String>> {
         }
         result => result.map(Ok),
     }
-}
-
-/// Whether `path` is an empty file or an earlier report.
-fn is_expendable(path: &Path) -> bool {
-    let (mut head, most) = (Vec::new(), html::START.len() as u64);
-    path.is_file()
-        && File::open(path).and_then(|file| file.take(most).read_to_end(&mut head)).is_ok()
-        && (head.is_empty() || head == html::START.as_bytes())
 }

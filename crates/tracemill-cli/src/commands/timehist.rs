@@ -1,14 +1,15 @@
 //! `tracemill sched timehist`
 
 use std::io::{self, Write};
+use std::sync::Arc;
 
 use clap::Args;
 use serde::Serialize;
-use tracemill::output::Text;
-use tracemill::sched::{self, Coverage, Moment, RunRow, RunSummary, Switch, Thread};
+use tracemill::output::{Literal, Text};
+use tracemill::sched::{self, Coverage, Moment, RunRow, RunSummary, StackNames, Switch, Thread};
 use tracemill::{Error, Result, printable};
 
-use crate::flags::{Selection, Traces};
+use crate::flags::{Names, Selection, Traces};
 use crate::outcome::Outcome;
 use crate::show::stream::{self, Stream, ThreadTexts};
 use crate::show::{self, Table};
@@ -31,11 +32,16 @@ pub struct Flags {
     /// Show the summary after the lines
     #[arg(short = 'S', long, conflicts_with = "summary")]
     with_summary: bool,
+    /// Show this many frames of the stack in which a thread goes to sleep; JSON has them all
+    #[arg(long, value_name = "N", default_value_t = 5)]
+    max_stack: usize,
     /// Write JSON
     #[arg(long)]
     json: bool,
     #[command(flatten)]
     selection: Selection,
+    #[command(flatten)]
+    names: Names,
 }
 
 #[derive(Serialize)]
@@ -45,14 +51,21 @@ struct Summary {
     idle_ns: Vec<u64>,
 }
 
-#[derive(Default)]
-struct Lines {
+struct Lines<'a> {
     tasks: ThreadTexts,
     wakers: ThreadTexts,
+    names: StackNames<'a>,
+    max_stack: usize,
+    /// The text of each stack that has been shown.
+    stacks: Vec<Option<Literal>>,
 }
 
 pub fn run(flags: Flags, outcome: &mut Outcome) -> Result<()> {
-    let (mut stream, mut lines) = (Stream::new(flags.json, HEADER), Lines::default());
+    let (symbols, symfs) = (flags.names.kallsyms()?, flags.names.symfs()?);
+    let (names, (tasks, wakers, stacks)) =
+        (StackNames::new(&symbols, symfs.as_deref()), Default::default());
+    let mut lines = Lines { tasks, wakers, names, max_stack: flags.max_stack, stacks };
+    let mut stream = Stream::new(flags.json, HEADER);
     let mut runs = (flags.summary || flags.with_summary).then(RunSummary::default);
     let coverage = sched::each_switch(
         outcome.open(&flags.traces, false)?,
@@ -88,7 +101,25 @@ pub fn run(flags: Flags, outcome: &mut Outcome) -> Result<()> {
     }
 }
 
-impl Lines {
+impl Lines<'_> {
+    /// Appends what `lay_out` makes of the frames of `switch`, if it has any.
+    #[inline(always)]
+    fn stack(
+        &mut self,
+        switch: &Switch<'_>,
+        out: &mut Text,
+        lay_out: impl FnOnce((&[Arc<str>], usize), &mut Text),
+    ) {
+        let Some(stack) = switch.stack else { return };
+        if let Some(Some(text)) = self.stacks.get(stack) {
+            return out.literal(text);
+        }
+        let start = out.position();
+        lay_out(self.names.frames(switch), out);
+        self.stacks.resize(self.stacks.len().max(stack + 1), None);
+        self.stacks[stack] = Some(out.literal_from(start));
+    }
+
     #[inline(always)]
     fn text(&mut self, switch: &Switch<'_>, prev: Thread<'_>, out: &mut Text) {
         stream::time(switch.time_ns, 8, out);
@@ -118,6 +149,8 @@ impl Lines {
                 out.display(format_args!("  {}", task(waker, "<interrupt>")))
             });
         }
+        let most = self.max_stack;
+        self.stack(switch, out, |stack, out| calls(stack, most, out));
         out.raw("\n");
     }
 
@@ -139,6 +172,11 @@ impl Lines {
         }
         out.raw(",\"state\":");
         out.json_string(&[switch.state]);
+        self.stack(switch, out, |(frames, _), out| {
+            out.raw(",\"frames\":[");
+            out.separated(",", frames.iter(), |out, frame| out.json_string(frame.as_bytes()));
+            out.raw("]");
+        });
         match switch.waker {
             Some(waker) if waker.serial() == 0 => out.raw(
                 ",\"waker\":{\"tid\":null,\"pid\":null,\"name\":\"<interrupt>\",\"cgroup\":null}}",
@@ -150,6 +188,20 @@ impl Lines {
             }
             None => out.raw(",\"waker\":null}"),
         }
+    }
+}
+
+/// Up to `most` frames. If some must go, the program's own come before all but one of the kernel's.
+fn calls((frames, kernel): (&[Arc<str>], usize), most: usize, out: &mut Text) {
+    let (kernel, user) = frames.split_at(kernel);
+    let shown = most.saturating_sub(user.len()).max(1).min(most).min(kernel.len());
+    let rest = &user[..user.len().min(most - shown)];
+    let gap = (shown < kernel.len() && !rest.is_empty()).then_some("...");
+    let names =
+        kernel[..shown].iter().map(|it| &**it).chain(gap).chain(rest.iter().map(|it| &**it));
+    for (index, name) in names.enumerate() {
+        out.raw(if index == 0 { "  " } else { " <- " });
+        out.text(name.as_bytes());
     }
 }
 

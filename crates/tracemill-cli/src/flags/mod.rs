@@ -13,4 +13,4 @@ pub use names::Names;
 pub use question::Question;
 pub use rows::{GROUPS, Rows, limit, one_of};
 pub use selection::Selection;
-pub use traces::{Kallsyms, Traces, quoted};
+pub use traces::{Traces, quoted};

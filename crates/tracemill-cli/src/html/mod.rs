@@ -1,5 +1,6 @@
 //! The page of `report`. Its sentences and most of its tables are those of the text reports.
 
+mod blocked;
 mod chart;
 mod markup;
 mod pauses;
@@ -63,6 +64,7 @@ pub fn page(findings: &Findings<'_>) -> String {
         if opens_with_events { (events, None) } else { (None, events) };
 
     let sections = [
+        ("blocked", "Blocked time", waits.and_then(|it| blocked::section(it.victims(), &it.words))),
         ("stalls", "Worst stalls", waits.and_then(Waits::stalls)),
         ("culprits", "Who waited behind whom", waits.and_then(Waits::culprits)),
         ("victims", "Other victims", waits.and_then(Waits::other_victims)),

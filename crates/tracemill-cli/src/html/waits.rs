@@ -63,10 +63,18 @@ impl<'a> Waits<'a> {
             (next(victim))
             (super::coverage(explain::covered(self.report), coverage.is_whole()))
             (paragraphs("note", self.report.notes.iter().cloned()))
-            @if victim.explained_ns().is_some() { (figures(victim)) (self.chart(0, "tall")) }
+            @if victim.explained_ns().is_some() { (self.summary(0, "tall")) }
             (self.reasons(victim))
         };
         (headline, body)
+    }
+
+    /// The main figures of the victim of this rank, and a picture of its main trouble.
+    fn summary(&self, rank: usize, size: &str) -> Markup {
+        match &self.victims()[rank] {
+            victim if explain::is_blocked(victim) => super::blocked::summary(victim),
+            victim => html! { (figures(victim)) (self.chart(rank, size)) },
+        }
     }
 
     fn reasons(&self, victim: &Victim) -> Markup {
@@ -222,7 +230,7 @@ impl<'a> Waits<'a> {
         (self.victims().len() > 1 && self.report.victim.explained_ns().is_some()).then(|| {
             html! { @for (rank, victim) in others { details.victim {
                 summary { (explain::verdict(victim)) }
-                (next(victim)) (figures(victim)) (self.chart(rank, "short")) (self.reasons(victim))
+                (next(victim)) (self.summary(rank, "short")) (self.reasons(victim))
                 p { code { (self.words.command_for(victim)) } }
             } } }
         })

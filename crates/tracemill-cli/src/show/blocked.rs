@@ -18,10 +18,25 @@ pub fn roots(roots: &[Root], blocked_ns: u64) -> Table<'_, Root> {
             root.limit.map_or(by.clone(), |limit| format!("{limit} of {by}"))
         })
         .left("THREAD", |root| root.thread.as_ref().map(printable).unwrap_or_default())
+        .left("WAITED FOR", |root| root.waited_for().unwrap_or_default())
         .right("BLOCKED", |root| duration(root.ns))
         .right("SHARE", |root| percent(share(root), 1))
         .bars(|root| Some(share(root)));
     table
+}
+
+/// `stacks`, with those that would look the same in a table summed.
+pub fn by_place(stacks: &[StackTime]) -> Vec<StackTime> {
+    let mut rows = Vec::<StackTime>::new();
+    for stack in stacks {
+        let key = |it: &StackTime| (it.on, it.waker.clone(), it.stack.place());
+        match rows.iter_mut().find(|row| key(row) == key(stack)) {
+            Some(row) => row.ns = row.ns.saturating_add(stack.ns),
+            None => rows.push(stack.clone()),
+        }
+    }
+    rows.sort_by_key(|row| std::cmp::Reverse(row.ns));
+    rows
 }
 
 pub fn stacks(stacks: &[StackTime]) -> Table<'_, StackTime> {
@@ -53,9 +68,13 @@ pub fn chains(stall: &BlockedStall) -> Vec<String> {
                 .as_deref()
                 .filter(|&it| Some(it) != stall.group.cgroup.as_deref());
             let cgroup =
-                cgroup.map(|it| format!(" ({})", show::cgroup(Some(it)))).unwrap_or_default();
+                cgroup.map(|it| format!(", {}", show::cgroup(Some(it)))).unwrap_or_default();
             let on = link.on.map(|on| format!(" {}", on.phrase())).unwrap_or_default();
-            format!("{}{cgroup}{on}", show::name(link.group.name.as_deref()))
+            format!(
+                "{} ({}{cgroup}){on}",
+                show::name(link.group.name.as_deref()),
+                show::id(link.group.tid)
+            )
         });
         let (links, time) = (links.collect::<Vec<_>>().join(" → "), duration(root.ns));
         match (links.is_empty(), root.cause == RootCause::Unknown && root.thread.is_none()) {

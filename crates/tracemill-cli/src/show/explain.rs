@@ -35,12 +35,17 @@ pub fn headline(report: &Explanation) -> Headline {
     let headline = match &victim.verdict {
         Some(verdict) if victims.is_some() && verdict.cause == Cause::None => match verdict.partial {
             true => "Preemption is not the problem: no thread waited long after one. The trace has no wakeups, so other waits are unknown.".into(),
+            false if report.has_stacks => "The scheduler is not the problem: no thread waited long for a CPU, or was blocked for long.".into(),
             false => "The scheduler is not the problem: no thread waited long for a CPU.".into(),
         },
         None if victims.is_some() && victim.explained_ns().is_none() => "No verdict.".into(),
         _ => own,
     };
     Headline(headline, reason)
+}
+
+pub fn is_blocked(victim: &Victim) -> bool {
+    victim.verdict.as_ref().is_some_and(|verdict| verdict.cause == Cause::Blocked)
 }
 
 pub fn verdict(victim: &Victim) -> Headline {
@@ -129,16 +134,29 @@ impl Wording<'_> {
 
     /// The command that explains `victim` alone, from the same times and CPUs.
     pub fn command_for(&self, victim: &Victim) -> String {
-        let Question { traces, names, selection, baseline, .. } = self.question;
+        let Question { traces, names, baseline, .. } = self.question;
+        let baseline = baseline.as_ref().map(|path| option("--baseline", &path.to_string_lossy()));
+        format!(
+            "tracemill explain{traces}{names}{}{}",
+            baseline.unwrap_or_default(),
+            self.flags_for(victim)
+        )
+    }
+
+    /// The command that draws where `victim` slept.
+    pub fn command_to_draw(&self, victim: &Victim) -> String {
+        let Question { traces, names, .. } = self.question;
+        format!("tracemill flame{traces}{names}{} -o blocked.svg", self.flags_for(victim))
+    }
+
+    fn flags_for(&self, victim: &Victim) -> String {
         let subject = match (&victim.group.cgroup, victim.group.name.as_deref(), victim.group.pid) {
             (Some(cgroup), ..) if cgroup != "/" => option("--cgroup", short_argument(cgroup)),
             (_, None, _) if let Some(tid) = victim.group.tid => option("--tid", &tid.to_string()),
             (_, None, Some(pid)) => option("--pid", &pid.to_string()),
             (_, name, _) => option("--name", name.unwrap_or("*")),
         };
-        let baseline = baseline.as_ref().map(|path| option("--baseline", &path.to_string_lossy()));
-        let (baseline, scope) = (baseline.unwrap_or_default(), selection.scope(self.coverage));
-        format!("tracemill explain{traces}{names}{baseline}{scope}{subject}")
+        self.question.selection.scope(self.coverage) + &subject
     }
 
     pub fn command_to_show(&self, stall: &Stall) -> String {

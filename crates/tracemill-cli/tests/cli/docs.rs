@@ -34,10 +34,12 @@ fn assert_prints(scratch: &Scratch, command: &str, shown: &str) {
 #[test]
 fn the_readme() {
     let readme = fs::read_to_string(committed("README.md")).unwrap();
-    let flags = readme.lines().find_map(|line| line.strip_prefix("    cargo run --release -- "));
-    let shown = &blocks("README.md", "```text\n")[0];
-    assert!(shown.starts_with("1. /shop/web is kept off"), "{shown}");
-    assert_prints(&checkout(), &format!("tracemill {}", flags.unwrap()), shown);
+    let flags = readme.lines().filter_map(|line| line.strip_prefix("    cargo run --release -- "));
+    let shown = blocks("README.md", "```text\n");
+    assert_eq!((flags.clone().count(), shown.len()), (2, 2));
+    for (flags, shown) in flags.zip(shown) {
+        assert_prints(&checkout(), &format!("tracemill {flags}"), &shown);
+    }
 }
 
 #[test]

@@ -9,6 +9,7 @@ mod escapes;
 mod exits;
 mod explain;
 mod files;
+mod flame;
 mod help;
 mod input;
 mod jvm;

@@ -105,9 +105,10 @@ fn is_replaceable(folder: &Path) -> io::Result<bool> {
 fn holds_only_tables(folder: &Path) -> io::Result<bool> {
     let belongs = |path: &Path| match path.file_name().and_then(|name| name.to_str()) {
         Some("events") => Ok(path.is_dir() && all(path, is_our_table)?),
-        Some("traces.parquet" | "losses.parquet" | "waits.parquet" | "pauses.parquet") => {
-            is_our_table(path)
-        }
+        Some(
+            "traces.parquet" | "losses.parquet" | "waits.parquet" | "blocked.parquet"
+            | "pauses.parquet",
+        ) => is_our_table(path),
         _ => Ok(false),
     };
     Ok(folder.join("traces.parquet").is_file() && all(folder, belongs)?)

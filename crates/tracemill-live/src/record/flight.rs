@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use tracemill_analysis::followers::StallWatch;
-use tracemill_analysis::sched::Stall;
+use tracemill_analysis::sched::{Stall, Trigger};
 use tracemill_formats::perf_writer::{Records, Writer};
 use tracemill_model::filter::Subject;
 use tracemill_model::{Error, Registry, Result};
@@ -31,9 +31,9 @@ const LAG: Duration = Duration::from_millis(500);
 pub struct Flight {
     /// How much of the past to hold.
     pub keep: Duration,
-    /// End, and write the file, when a thread of the subject has waited this long for a CPU.
+    /// End, and write the file, when a thread of the subject has such a stall.
     /// With a trigger, a recording that ends by itself writes nothing.
-    pub trigger: Option<Duration>,
+    pub trigger: Option<Trigger>,
 }
 
 struct Segment {
@@ -134,14 +134,13 @@ impl Flight {
 fn watch(
     session: Session,
     subject: &Subject,
-    trigger: Duration,
+    trigger: Trigger,
     hold: impl FnMut(&mut Session, &[u8]) + Send + 'static,
 ) -> Result<Option<Stall>> {
     let stopper = session.stopper();
     let source = session.follow(&Registry::default(), hold)?;
     let pids = subject.pids.iter().flat_map(|&pid| procfs::processes_of_tree(pid)).collect();
-    let limit_ns = trigger.as_nanos().try_into().unwrap_or(u64::MAX);
-    let mut watch = StallWatch::new(source, &Subject { pids, ..subject.clone() }, limit_ns);
+    let mut watch = StallWatch::new(source, &Subject { pids, ..subject.clone() }, trigger);
     // Events are analysed some ticks late, so the recording already shows what followed the stall.
     while watch.step()? {
         if watch.stall().is_some() {

@@ -81,7 +81,7 @@ pub enum Ending {
     Finished,
     /// The file reached its limit.
     Full,
-    /// A thread of the subject waited as long as the trigger says.
+    /// A thread of the subject stalled for as long as the trigger says.
     Triggered(Stall),
 }
 

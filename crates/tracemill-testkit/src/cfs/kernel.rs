@@ -205,7 +205,8 @@ impl<'a> Kernel<'a> {
         let idle = [last].into_iter().chain(0..self.cpus.len()).find(is_idle);
         let cpu = idle.filter(|_| self.host.tasks[thread].cpu.is_none()).unwrap_or(last);
         self.migrate(thread, cpu);
-        self.event(cpu).wakeup(tid(Some(thread)));
+        // The interrupt is not recorded, but the wakeup has its flag.
+        self.event(cpu).local_timer_entry().wakeup(tid(Some(thread))).local_timer_exit();
         self.enqueue(thread);
         self.check_preempt(thread);
     }

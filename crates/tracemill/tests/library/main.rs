@@ -1,6 +1,7 @@
 //! Tests of the library through its public face, in one binary to keep the build short.
 
 mod advice;
+mod blocked;
 mod causes;
 mod ctf;
 mod damage;

@@ -166,6 +166,11 @@ fn a_throttled_victim_has_a_verdict() {
 }
 
 #[test]
+fn nobody_is_blocked() {
+    assert_at_most([0; 3], victims(), |_, (victim, _)| victim.blocking.blocked_ns != Some(0));
+}
+
+#[test]
 fn a_quota_is_not_invented() {
     assert_at_most([14, 0, 0], findings(), |case, finding| {
         let is_related =

@@ -9,5 +9,6 @@ pub mod context;
 pub mod each_wait;
 pub mod pauses;
 pub mod quota;
+pub mod stall_watch;
 pub mod thread_kind;
 pub mod unseen_quota;

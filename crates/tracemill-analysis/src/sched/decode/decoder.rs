@@ -67,8 +67,8 @@ impl Decoder {
         self.cache.refresh();
         // A rule can depend on which other types there are, so a new one renews them all.
         if self.rules.len() != types.len() && self.view != View::Program {
-            let samples = |of| Rule::of_samples(of, &self.view).filter(|_| self.extras.stacks);
-            let rule = |of| Rule::new(of, types, &self.view).or_else(|| samples(of));
+            let stacks = |of| Rule::of_stacks(of, &self.view).filter(|_| self.extras.stacks);
+            let rule = |of| stacks(of).or_else(|| Rule::new(of, types, &self.view));
             self.rules = types.iter().map(|of| rule(of.as_ref())).collect();
             let plain = self.rules.iter().zip(types.iter()).map(|(rule, of)| {
                 let has_stack = self.extras.stacks && of.roles.call_chain.is_some();
@@ -84,6 +84,9 @@ impl Decoder {
             self.plain = plain.collect();
             for (rule, of) in self.rules.iter().zip(types.iter()) {
                 let Some(rule) = rule else { continue };
+                if matches!(rule.decoder, EventDecoder::Wakeup { flags: Some(_), .. }) {
+                    self.tables.note_wakeup_flags();
+                }
                 match rule.decoder {
                     EventDecoder::Switch { .. } => self.tables.note_limits(rule.limits),
                     EventDecoder::Timer { .. } => self.tables.note_timers(),
@@ -217,11 +220,12 @@ impl Decoder {
             // A child starts in its parent's cgroup, which no switch may have told yet.
             EventKind::Fork { .. } => (false, None),
             EventKind::Sample => (true, Some(StackOf::Sample)),
+            EventKind::Stack(_) => (true, Some(StackOf::Ftrace)),
             _ => (is_told, None),
         };
         let running = if is_told { None } else { fields.running(rule.running) };
-        let has_stack = self.extras.stacks && event.event_type().roles.call_chain.is_some();
-        let stack = (stack.filter(|_| has_stack))
+        let has_chain = self.extras.stacks && event.event_type().roles.call_chain.is_some();
+        let stack = (stack.filter(|&of| has_chain || of == StackOf::Ftrace))
             .and_then(|of| self.cache.intern(|interner, turn| interner.stack(&event, of, turn)));
         Some(SchedEvent { kind, running, stack })
     }

@@ -71,6 +71,8 @@ pub(crate) enum EventKind {
     },
     /// The profiler samples the running thread.
     Sample,
+    /// The event before this one on its CPU, which was of the thread with this id, has a stack.
+    Stack(TaskId),
 }
 
 impl EventKind {

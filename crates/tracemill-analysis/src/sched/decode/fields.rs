@@ -76,6 +76,7 @@ impl<'a> Fields<'a> {
                 is_done: *is_done,
             },
             EventDecoder::Sample => EventKind::Sample,
+            EventDecoder::Stack(tid) => EventKind::Stack(self.unnamed(self.id(*tid)?, false)),
             EventDecoder::Handover { state, next } => EventKind::Switch {
                 prev: event.tid().map(|tid| self.unnamed(tid, true)),
                 state: (*state).into(),

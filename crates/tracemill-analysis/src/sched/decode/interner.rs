@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rustc_hash::FxHashMap;
-use tracemill_model::Event;
+use tracemill_model::{Event, Value};
 
 use super::tables::{
     FutexWait, Name, Place, SharedTables, Stack, StackId, TaskId, TaskInfo, Timer, padded,
@@ -45,6 +45,8 @@ pub(super) enum StackOf {
     Sleep,
     Waker,
     Sample,
+    /// It is an event of its own, which may follow any other.
+    Ftrace,
 }
 
 /// Whether a batch is decoded in its turn. Interrupts, timers and stacks are added only then, since
@@ -130,12 +132,17 @@ impl Interner {
         of: StackOf,
         turn: &mut Turn,
     ) -> Option<StackId> {
-        let (chain, is_kernel) = (event.call_chain()?, |address: &u64| address >> 63 == 1);
+        let (chain, is_kernel) = (event.call_chain(), |address: &u64| address >> 63 == 1);
         self.key.clear();
         match of {
-            StackOf::Sleep => self.key.extend(chain),
-            StackOf::Waker => self.key.extend(chain.take_while(is_kernel)),
-            StackOf::Sample => self.key.extend(chain.skip_while(is_kernel).take(SAMPLED_FRAMES)),
+            StackOf::Sleep => self.key.extend(chain?),
+            StackOf::Waker => self.key.extend(chain?.take_while(is_kernel)),
+            StackOf::Sample => self.key.extend(chain?.skip_while(is_kernel).take(SAMPLED_FRAMES)),
+            StackOf::Ftrace => {
+                let Value::Array(callers) = event.get("caller")? else { return None };
+                let is_frame = |&word: &u64| ![0, u32::MAX.into(), u64::MAX].contains(&word);
+                self.key.extend(callers.iter().map_while(|word| word.as_u64().filter(is_frame)))
+            }
         }
         let futex = FutexWait::new((of == StackOf::Sleep).then(|| event.syscall_args()).flatten());
         let pid = event.pid().filter(|_| self.key.last().is_some_and(|last| !is_kernel(last)));

@@ -126,7 +126,9 @@ pub(crate) struct Tables {
     pub has_timers: bool,
     /// The name of the event for the enqueues that end wakeups, if those were.
     pub enqueues: Option<Arc<str>>,
-    /// Whether migrations were.
+    /// Whether a wakeup says if it is in an interrupt. If not, a timer's seems to be a bystander's.
+    pub has_wakeup_flags: bool,
+    /// Whether migrations were recorded.
     pub has_migrations: bool,
     /// And the kernel's own reports of throttling.
     pub has_throttles: bool,
@@ -194,6 +196,10 @@ impl SharedTables {
         self.lock().entries.has_migrations = true;
     }
 
+    pub fn note_wakeup_flags(&self) {
+        self.lock().entries.has_wakeup_flags = true;
+    }
+
     pub fn note_throttles(&self) {
         self.lock().entries.has_throttles = true;
     }
@@ -224,6 +230,7 @@ impl SharedTables {
         tables.has_timers = entries.has_timers;
         tables.enqueues.clone_from(&entries.enqueues);
         tables.has_migrations = entries.has_migrations;
+        tables.has_wakeup_flags = entries.has_wakeup_flags;
         tables.has_throttles = entries.has_throttles;
         tables.limits = entries.limits;
         *taken =

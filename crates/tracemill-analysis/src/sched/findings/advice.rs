@@ -17,6 +17,8 @@ const NOTABLE: f64 = 0.15;
 const MAX_TARGETS: usize = 4;
 /// More weight does little for a cgroup that has this many times its neighbour's.
 const AMPLE_WEIGHT: u32 = 10;
+/// A thread that waits this many times as long as it runs has next to no weight.
+const IDLE_RATIO: u64 = 50;
 /// The softirqs that run where a device interrupts. The others are the kernel's own housekeeping.
 const DEVICE_SOFTIRQS: [&str; 6] = ["NET_RX", "NET_TX", "BLOCK", "IRQ_POLL", "TASKLET", "HI"];
 
@@ -46,7 +48,7 @@ impl<'a> Case<'a> {
             causes.iter().take(10).find(|it| it.cause != top.cause && it.cause.has_culprit());
         let then = second.filter(|second| self.share(second.ns) >= NOTABLE).and_then(|second| {
             let step = match second.cause {
-                Cause::Throttled => self.against(second, main).pop(),
+                Cause::Throttled => self.against(second, main).into_iter().next(),
                 // Nobody should be moved for the sake of a batch job.
                 _ => self.move_away(second).filter(|_| !self.victim.always_runnable),
             };
@@ -60,7 +62,10 @@ impl<'a> Case<'a> {
         let by = share.by.as_deref().unwrap_or_default();
         let (first, other) = match share.cause {
             Cause::Throttled => {
-                (Advice::RaiseQuota(self.owner(share), by, self.quota(share)), None)
+                let user = self.quota_user.filter(|user| user.quota == by);
+                let limit =
+                    user.map(|user| Advice::LimitNeighbour(vec![Target::Group(user.cgroup)]));
+                (Advice::RaiseQuota(self.owner(share), by, self.quota(share)), limit)
             }
             Cause::Neighbour => return self.against_neighbour(share, main.culprits),
             Cause::Realtime => (
@@ -135,6 +140,9 @@ impl<'a> Case<'a> {
         let named = movable.enumerate().filter(|&(rank, it)| rank == 0 || it.ns >= share.ns / 10);
         Some(match is_shared || share.cause == Cause::Realtime {
             true => named.map(|(_, it)| Target::Thread(it.thread.name)).collect(),
+            false if self.cgroups.is_none() && self.holders_of(share).count() > 1 => {
+                vec![Target::Process(by)]
+            }
             false => vec![Target::Group(by)],
         })
     }
@@ -178,7 +186,7 @@ impl<'a> Case<'a> {
             let is_ample = weights.is_some_and(|(own, other)| own / AMPLE_WEIGHT >= other.max(1));
             let is_low = weights.is_some_and(|(own, other)| own <= other / 2);
             return match is_idle {
-                true => Some((Advice::ChangePolicy(Target::Group(rivals.own)), true)),
+                true => Some((Advice::ClearCpuIdle(rivals.own), true)),
                 false => (!is_ample).then_some((Advice::RaiseWeight(rivals.own), is_low)),
             };
         }
@@ -190,7 +198,17 @@ impl<'a> Case<'a> {
         };
         let is_idle = |it: &Thread<'_>| it.params.is_some_and(|it| it.policy == Policy::Idle);
         let others = holder.and_then(|it| it.thread.nice()).unwrap_or(0);
+        let (time, duration) = (self.severity.time, self.coverage.duration_ns() as f64);
+        let is_apart = self.cgroups.is_none() && holder.is_none_or(|it| !it.is_sibling);
+        // Nice values count only within a cgroup. Each step of them is a factor of 1.25 in weight.
+        let gets_more = |nice: i16| {
+            time.running_ns as f64 / duration > 4.0 / (1.0 + 1.25f64.powi((nice - others).into()))
+        };
+        let may_be_idle = thread.params.is_none() && time.running_ns < time.waiting_ns / IDLE_RATIO;
         Some(match thread.nice().unwrap_or(0) {
+            nice if is_apart && nice > others && gets_more(nice) => {
+                (Advice::RaiseUnknownWeight(subject, false), false)
+            }
             _ if is_idle(&thread) && !holder.is_some_and(|it| is_idle(&it.thread)) => {
                 (Advice::ChangePolicy(own), true)
             }
@@ -198,9 +216,7 @@ impl<'a> Case<'a> {
                 (Advice::LowerNice(own, nice), true)
             }
             nice if nice == -20 || nice + 2 * MIN_NICE_GAP <= others => return None,
-            _ if self.cgroups.is_none() && holder.is_none_or(|it| !it.is_sibling) => {
-                (Advice::RaiseUnknownWeight(subject), false)
-            }
+            _ if is_apart => (Advice::RaiseUnknownWeight(subject, may_be_idle), false),
             _ => (Advice::RaisePriority(subject), false),
         })
     }

@@ -72,10 +72,10 @@ impl Advice<'_> {
             Self::LimitNeighbour(_) => AdviceCode::LimitNeighbour,
             Self::MoveRealtime(_) => AdviceCode::MoveRealtime,
             Self::SpreadLoad => AdviceCode::SpreadLoad,
-            Self::RaiseWeight(_) | Self::RaiseUnknownWeight(_) => AdviceCode::RaiseWeight,
+            Self::RaiseWeight(_) | Self::RaiseUnknownWeight(..) => AdviceCode::RaiseWeight,
             Self::RaisePriority(_) => AdviceCode::RaisePriority,
             Self::LowerNice(..) => AdviceCode::LowerNice,
-            Self::ChangePolicy(_) => AdviceCode::ChangePolicy,
+            Self::ChangePolicy(_) | Self::ClearCpuIdle(_) => AdviceCode::ChangePolicy,
             Self::WidenAffinity(_) => AdviceCode::WidenAffinity,
             Self::AddCpus => AdviceCode::AddCpus,
             Self::RaiseRtLimit { .. } => AdviceCode::RaiseRtLimit,
@@ -91,12 +91,16 @@ impl Advice<'_> {
             Self::LimitIdleStates { .. } => AdviceCode::LimitIdleStates,
             Self::RaiseMemoryLimit(_) => AdviceCode::RaiseMemoryLimit,
             Self::RaiseIoLimit(_) => AdviceCode::RaiseIoLimit,
-            Self::ShortenCriticalSection(_) => AdviceCode::ShortenCriticalSection,
+            Self::ShortenCriticalSection(_) | Self::ShareGil(_) => {
+                AdviceCode::ShortenCriticalSection
+            }
             Self::StopFreezing(_) => AdviceCode::StopFreezing,
             Self::LookAt(Activity::Uninterruptible) | Self::CheckDevice(..) => {
                 AdviceCode::CheckStorage
             }
-            Self::LookAt(Activity::Sleeping) | Self::LookAtWaker(_) => AdviceCode::CheckWakers,
+            Self::LookAt(Activity::Sleeping) | Self::LookAtWaker(_) | Self::LookAtUndecided(_) => {
+                AdviceCode::CheckWakers
+            }
             Self::LookAt(Activity::Running) | Self::ProfileWaker(_) => AdviceCode::Profile,
             Self::LookAtAllCpus | Self::LookAtLongerTime => AdviceCode::WidenSelection,
         }

@@ -7,7 +7,7 @@ use super::case::Case;
 use super::finding::{
     Activity, Advice, Conclusion, Evidence, Finding, MainBlock, Owner, Size, Target, Undecided,
 };
-use crate::sched::causes::blocked::class::BlockedOn;
+use crate::sched::causes::blocked::class::{BlockedOn, is_gil};
 use crate::sched::causes::blocked::roots::{Root, RootCause};
 use crate::sched::causes::cause::Cause;
 use crate::sched::causes::quota::{Basis, QuotaFinding};
@@ -39,14 +39,21 @@ impl<'a> Case<'a> {
         let [whole, class_part, roots_part] =
             [blocked_ns, class.ns, time_ns(self.roots.iter().filter(is_alike))].map(size);
 
-        let stack = blocking.stacks.iter().find(|stack| stack.on == Some(class.on));
-        let mut evidence = Vec::from_iter(stack.map(Evidence::Stack));
+        let stacks: Vec<_> = blocking.stacks.iter().filter(|it| it.on == Some(class.on)).collect();
+        let is_gil = stacks.first().is_some_and(|most| {
+            is_gil(&most.stack.frames.iter().map(String::as_str).collect::<Vec<_>>())
+        });
+        let mut evidence = Vec::from_iter((!stacks.is_empty()).then_some(Evidence::Stacks(stacks)));
+        evidence.extend(is_gil.then_some(Evidence::Gil));
         evidence.extend((!root.frames.is_empty()).then_some(Evidence::RootsCode(root)));
         let share = |root: &Root| root.ns as f64 / class.ns as f64;
         let others = self.roots.iter().filter(|it| !is_alike(it) && share(it) >= NOTABLE);
         evidence.extend(others.map(|it| Evidence::Root(it, share(it))));
         let (limits, quota) = (self.limits(class.on, root), self.roots_quota(root));
-        let advice = self.against_root(class.on, root, &limits);
+        let advice = match is_gil && root.cause == RootCause::Running {
+            true => vec![Advice::ShareGil(root)],
+            false => self.against_root(class.on, root, &limits),
+        };
         let is_measured = self.severity.has_stacks
             && class.on != BlockedOn::Reply
             && quota.is_none_or(|quota| quota.basis == Basis::Measured)
@@ -192,7 +199,7 @@ impl<'a> Case<'a> {
             is_lock.then(|| Advice::ShortenCriticalSection(root.via.as_ref().map(|_| root))),
         );
         steps.extend(
-            (!self.severity.has_stacks && root.cause == RootCause::Unknown)
+            (!self.severity.has_stacks && root.cause == RootCause::Unknown && limits.is_empty())
                 .then_some(Advice::RecordStacks),
         );
         steps

@@ -1,7 +1,7 @@
 //! All that a verdict on one victim rests on.
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use tracemill_model::filter::{ancestors, is_within};
 use tracemill_model::{CgroupSettings, Context, CpuSet, SchedParams, Steal};
@@ -10,6 +10,7 @@ use super::finding::Owner;
 use super::report::Victim;
 use super::victims::Severity;
 use crate::sched::causes::blocked::roots::Root;
+use crate::sched::causes::blockers::BlockerTable;
 use crate::sched::causes::breakdown::WaitBreakdown;
 use crate::sched::causes::cause::{Cause, Share};
 use crate::sched::causes::context::AttributionContext;
@@ -42,6 +43,7 @@ pub(crate) struct Case<'a> {
     pub thread: Option<Thread<'a>>,
     /// The threads that caused its waiting, the worst first.
     pub holders: Vec<Holder<'a>>,
+    pub quota_user: Option<QuotaUser<'a>>,
     /// The CPUs for which it waited.
     pub cpus: CpuSet,
     /// Its waiting for a CPU that the trace does not name.
@@ -66,6 +68,34 @@ impl Thread<'_> {
 
     pub fn is_realtime(&self) -> bool {
         self.prio.is_some_and(|prio| prio < 100)
+    }
+}
+
+/// A cgroup that is not the victim's, and that uses most of a quota that the two share.
+#[derive(Clone, Copy)]
+pub(crate) struct QuotaUser<'a> {
+    pub quota: &'a str,
+    pub cgroup: &'a str,
+    pub share: f64,
+}
+
+impl<'a> QuotaUser<'a> {
+    fn of(
+        quota: &'a str,
+        own: &BTreeSet<&str>,
+        blockers: &BlockerTable<'a>,
+        builder: &TimelineBuilder<'_>,
+    ) -> Option<Self> {
+        let mut used = BTreeMap::<_, f64>::new();
+        for (who, times) in blockers.everyone().zip(&builder.times) {
+            if let Some(cgroup) = who.cgroup.filter(|path| is_within(path, quota)) {
+                *used.entry(cgroup).or_default() += times.time.running_ns as f64;
+            }
+        }
+        let all: f64 = used.values().sum();
+        let (cgroup, ns) = used.into_iter().find(|&(_, ns)| ns > all / 2.0)?;
+        let is_other = !own.iter().any(|path| is_within(path, cgroup));
+        is_other.then_some(Self { quota, cgroup, share: ns / all })
     }
 }
 
@@ -146,7 +176,9 @@ impl<'a> Case<'a> {
                 .get(cpu as usize)
                 .is_some_and(|&ns| ns as f64 > MIN_SHARE_OF_A_CPU * waiting_ns)
         };
+        let quota = victim.quotas.first().filter(|quota| quota.or_ancestor.is_none());
         Self {
+            quota_user: quota.and_then(|it| QuotaUser::of(&it.cgroup, &cgroups, blockers, builder)),
             victim,
             severity,
             roots,

@@ -82,6 +82,8 @@ impl<'a> Case<'a> {
         let mut evidence = Vec::new();
         for quota in self.victim.quotas.iter().take(3) {
             evidence.push(Evidence::Quota(quota));
+            let user = self.quota_user.filter(|user| user.quota == quota.cgroup);
+            evidence.extend(user.map(|user| Evidence::QuotaUser(user.cgroup, user.share)));
             let burst_ns = self.settings(&quota.cgroup).and_then(|settings| settings.burst_ns);
             evidence.extend(burst_ns.filter(|&ns| ns > 0).map(Evidence::Burst));
             let counted_ns = self.context.throttled_ns(&quota.cgroup);

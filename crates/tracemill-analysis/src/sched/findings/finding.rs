@@ -115,6 +115,8 @@ pub(crate) enum Evidence<'a> {
     CpuStat(u64),
     /// The last quota's `cpu.max.burst`.
     Burst(u64),
+    /// Another cgroup under the first quota, with its share of the CPU time that was used there.
+    QuotaUser(&'a str, f64),
     /// With the share that it caused, if that is much less.
     Held(Held<'a>, Option<f64>),
     NotThrottled,
@@ -144,8 +146,9 @@ pub(crate) enum Evidence<'a> {
     /// A cgroup's `memory.high`, or else its `memory.max`.
     MemoryLimit(&'a str, &'static str, u64),
     IoLimit(&'a str),
-    /// Where it was blocked for longest.
-    Stack(&'a StackTime),
+    /// The stacks of what it was blocked on most, the longest first.
+    Stacks(Vec<&'a StackTime>),
+    Gil,
     /// Where the last thread of the chain ran or slept.
     RootsCode(&'a Root),
     /// Another root, with its share of that class's time.
@@ -183,11 +186,12 @@ pub(crate) enum Advice<'a> {
     MoveRealtime(Vec<Target<'a>>),
     SpreadLoad,
     RaiseWeight(&'a str),
-    /// The same where the trace does not show its cgroup.
-    RaiseUnknownWeight(&'a str),
+    /// The same where the trace does not show its cgroup, with whether it may be SCHED_IDLE.
+    RaiseUnknownWeight(&'a str, bool),
     RaisePriority(&'a str),
     LowerNice(Target<'a>, i16),
     ChangePolicy(Target<'a>),
+    ClearCpuIdle(&'a str),
     /// With the cgroup whose cpuset confines it, if one does.
     WidenAffinity(Option<&'a str>),
     AddCpus,
@@ -208,6 +212,9 @@ pub(crate) enum Advice<'a> {
     RaiseIoLimit(&'a str),
     /// With the root that holds the lock, if that is known.
     ShortenCriticalSection(Option<&'a Root>),
+    /// With the root that holds Python's GIL.
+    ShareGil(&'a Root),
+    LookAtUndecided(Undecided<'a>),
     ProfileWaker(&'a Root),
     /// With the root that slept, if that is known.
     LookAtWaker(Option<&'a Root>),
@@ -223,6 +230,8 @@ pub(crate) enum Advice<'a> {
 /// What to act on.
 pub(crate) enum Target<'a> {
     Thread(&'a [u8]),
+    /// A process whose threads have several names, by the name of the first.
+    Process(&'a str),
     /// A cgroup or a process, as in [`Share::by`], or the victim's subject.
     Group(&'a str),
 }

@@ -149,7 +149,11 @@ impl<'a> Case<'a> {
             ),
             _ if !self.has_all_cpus => (Conclusion::HarmlessHere, Advice::LookAtAllCpus),
             Some((ns @ 1.., most)) => {
-                (Conclusion::Harmless(Some((most, self.share_of_time(ns)))), Advice::LookAt(most))
+                let advice = match self.severity.is_undecided() {
+                    true => Advice::LookAtUndecided(self.undecided()),
+                    false => Advice::LookAt(most),
+                };
+                (Conclusion::Harmless(Some((most, self.share_of_time(ns)))), advice)
             }
             _ => (Conclusion::Harmless(None), Advice::LookAtLongerTime),
         };

@@ -8,6 +8,7 @@ use tracemill_model::{Error, Result, Source, TraceInfo};
 use super::backend::{Backend, Round};
 use super::figures::Figures;
 use super::queues::{CgroupKey, Queues, RoundEnd};
+use crate::sched::decode::decoder::Extras;
 use crate::sched::state::coverage::Absent;
 use crate::sched::state::follower::Follower;
 
@@ -25,7 +26,7 @@ pub struct TraceBackend {
 impl TraceBackend {
     /// A backend that has read nothing yet.
     pub fn new(source: Box<dyn Source>) -> Self {
-        let (follower, queues) = (Follower::new(source), Queues::default());
+        let (follower, queues) = (Follower::new(source, Extras::default()), Queues::default());
         Self { follower, queues, round_start_ns: 0, has_ended: false }
     }
 }

@@ -59,8 +59,12 @@ pub(crate) enum Need {
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum NoSwitches {
     NoFormats,
-    NoClock { is_trace_cmd: bool },
+    NoClock {
+        is_trace_cmd: bool,
+    },
     Damaged,
+    /// It is from `perf record --off-cpu`.
+    OnlyOffCpuSums,
     NoneInWindow,
     Quiet,
     NotRecorded(Tool),

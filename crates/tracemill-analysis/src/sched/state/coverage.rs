@@ -224,7 +224,12 @@ impl Coverage {
 }
 
 /// The error for traces in which no switch could be followed.
-pub(crate) fn no_switches(infos: &[TraceInfo], window: Window, tracker: &Tracker) -> Error {
+pub(crate) fn no_switches(
+    infos: &[TraceInfo],
+    window: Window,
+    tracker: &Tracker,
+    has_off_cpu_sums: bool,
+) -> Error {
     let paths: Vec<_> = infos.iter().map(|info| info.path.as_str()).collect();
     let problem = if infos.iter().any(|info| !info.undescribed_types.is_empty()) {
         NoSwitches::NoFormats
@@ -232,6 +237,8 @@ pub(crate) fn no_switches(infos: &[TraceInfo], window: Window, tracker: &Tracker
         NoSwitches::NoClock { is_trace_cmd: infos.iter().all(|info| info.tool == Tool::TraceCmd) }
     } else if infos.iter().any(|info| !info.damage.is_empty()) {
         NoSwitches::Damaged
+    } else if has_off_cpu_sums {
+        NoSwitches::OnlyOffCpuSums
     } else if window.to_ns < u64::MAX {
         NoSwitches::NoneInWindow
     } else if tracker.is_watched {

@@ -14,7 +14,7 @@ use super::coverage::Coverage;
 use super::selection;
 use super::tracker::{Machine, Observer, Tracker};
 use crate::sched::decode::decoder::{Decoder, Extras};
-use crate::sched::decode::dialect::{EventDecoder, shows_births};
+use crate::sched::decode::dialect::{EventDecoder, is_off_cpu_sample, shows_births};
 use crate::sched::decode::event::{EventKind, MAX_CPUS, SchedEvent, State};
 use crate::sched::decode::tables::SharedTables;
 
@@ -367,7 +367,13 @@ impl Driver {
         observer: &mut impl Observer,
     ) -> Result<(Machine, Coverage)> {
         let Some(info) = self.traces.first().map(|&first| &trace.infos()[first]) else {
-            return Err(super::coverage::no_switches(trace.infos(), self.window, &self.tracker));
+            let has_sums = trace.types().iter().any(|of| is_off_cpu_sample(of));
+            return Err(super::coverage::no_switches(
+                trace.infos(),
+                self.window,
+                &self.tracker,
+                has_sums,
+            ));
         };
         self.tracker.finish(if self.is_past_window { self.window.to_ns } else { 0 }, observer);
         self.window.check_reached(self.tracker.machine.now_ns)?;

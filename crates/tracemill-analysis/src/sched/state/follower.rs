@@ -29,8 +29,8 @@ pub(crate) struct Follower {
 }
 
 impl Follower {
-    pub fn new(mut source: Box<dyn Source>) -> Self {
-        let driver = Driver::new(&[source.info()], Extras::default());
+    pub fn new(mut source: Box<dyn Source>, extras: Extras) -> Self {
+        let driver = Driver::new(&[source.info()], extras);
         let decoder = source.decode_with(driver.decoders[0].duplicate());
         Self { source, decoder, driver, retired: None, removed: VecDeque::new(), reclaimed_ns: 0 }
     }

@@ -2,14 +2,12 @@
 //! machine.
 
 pub mod cgroup_names;
-pub mod check;
 pub mod counterparts;
 pub mod grouping;
 pub mod inline;
 pub mod latency;
 pub mod run_summary;
 pub mod script;
-pub mod stall_watch;
 pub mod switches;
 pub mod table;
 pub mod top;

@@ -40,8 +40,10 @@ pub struct Switch<'a> {
     pub run_ns: Option<u64>,
     /// Who woke it for that run. The idle task stands for an interrupt.
     pub waker: Option<Thread<'a>>,
+    /// If it goes to sleep with a call chain: a small number that stands for that chain.
+    pub stack: Option<usize>,
     history: &'a History<'a>,
-    machine: &'a Machine,
+    pub(crate) machine: &'a Machine,
 }
 
 impl<'a> Switch<'a> {
@@ -154,6 +156,7 @@ pub fn each_switch(
 
 impl<F: FnMut(Moment<'_>) -> io::Result<()>> Observer for SwitchVisitor<'_, F> {
     const SHOWS_WAKERS: bool = true;
+    const SHOWS_STACKS: bool = true;
 
     #[inline(always)]
     fn ran(&mut self, _: &Machine, run: Run) {
@@ -219,6 +222,7 @@ impl<F: FnMut(Moment<'_>) -> io::Result<()>> Observer for SwitchVisitor<'_, F> {
             && history.selection.has_cpu(cpu)
             && self.result.is_ok()
         {
+            let stack = prev.and_then(|prev| machine[prev].stack).map(usize::from);
             let thread = |id: Option<ThreadId>| id.map(|id| Thread { machine, id });
             let (prev, next, waker) = (thread(prev), thread(next), thread(before.waker));
             let BeforeRun { off_ns, delay_ns, .. } = before;
@@ -232,6 +236,7 @@ impl<F: FnMut(Moment<'_>) -> io::Result<()>> Observer for SwitchVisitor<'_, F> {
                 delay_ns,
                 run_ns,
                 waker,
+                stack,
                 history,
                 machine,
             };

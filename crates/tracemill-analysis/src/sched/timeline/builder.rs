@@ -56,9 +56,7 @@ pub(crate) struct TimelineBuilder<'a> {
 }
 
 impl<'a> TimelineBuilder<'a> {
-    pub fn new(mut stats: ThreadStats<'a>, keeps_sleeps: bool) -> Self {
-        // The timeline has them.
-        stats.keeps_lengths = false;
+    pub fn new(stats: ThreadStats<'a>, keeps_sleeps: bool) -> Self {
         let (timeline, times, traces, progress, ended_waits, is_preempting) = Default::default();
         let (wakings, disks) = Default::default();
         Self {
@@ -303,8 +301,7 @@ impl Observer for TimelineBuilder<'_> {
         running: Option<ThreadId>,
         stack: StackId,
     ) {
-        let (running, stack) = (running.unwrap_or(ThreadId::IDLE), usize::from(stack) as u32);
-        self.wakings.insert(thread, Waking { time_ns: machine.now_ns, running, stack });
+        self.wakings.insert(thread, Waking::new(machine.now_ns, running, stack));
     }
 
     fn sampled(&mut self, machine: &Machine, cpu: u32, stack: StackId) {

@@ -10,6 +10,7 @@ use tracemill_model::{Error, Result};
 
 pub(crate) use super::disks::DiskUse;
 use super::spill::Spill;
+use crate::sched::decode::tables::StackId;
 use crate::sched::state::tracker::ThreadId;
 
 const NONE: u32 = u32::MAX;
@@ -46,6 +47,16 @@ pub(crate) struct Waking {
     /// Who held that CPU, in an interrupt or not.
     pub running: ThreadId,
     pub stack: u32,
+}
+
+impl Waking {
+    pub fn new(time_ns: u64, running: Option<ThreadId>, stack: StackId) -> Self {
+        Self {
+            time_ns,
+            running: running.unwrap_or(ThreadId::IDLE),
+            stack: usize::from(stack) as u32,
+        }
+    }
 }
 
 impl Sleep {

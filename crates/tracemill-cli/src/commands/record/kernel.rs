@@ -9,6 +9,7 @@ use signal_hook::consts::{
     SIGXFSZ,
 };
 use tracemill::live::{CaptureOptions, Ending, Flight, RecordOptions, Recorded, Recorder, Target};
+use tracemill::sched::Trigger;
 use tracemill::words::{counted, duration, grouped, seconds};
 use tracemill::{Error, Result};
 
@@ -79,6 +80,12 @@ fn options(
         return Err(Error::Usage(
             "--trigger watches the default events, so it cannot go with -e".into(),
         ));
+    } else if matches!(flags.trigger, Some(Trigger::Blocked(_)))
+        && (flags.no_stacks || flags.own_only)
+    {
+        return Err(Error::Usage(
+            "only stacks tell blocked time from idle time, so that trigger cannot go with --no-stacks or --own-only".into(),
+        ));
     }
     let command = flags.command.split_first().map(|(program, arguments)| {
         let mut command = Command::new(program);
@@ -117,9 +124,10 @@ fn report(recorded: &Recorded, output: &Path) {
     match &recorded.ending {
         Ending::Full => say("stopped at --max-size"),
         Ending::Triggered(stall) => say(format!(
-            "triggered: {} ({}) waited {} or more from {}",
+            "triggered: {} ({}) {} {} or more from {}",
             show::name(stall.thread.name.as_deref()),
             show::id(stall.thread.tid),
+            stall.on.map_or("waited".into(), |on| format!("was blocked {} for", on.phrase())),
             duration(stall.wait_ns),
             seconds(stall.start_ns)
         )),

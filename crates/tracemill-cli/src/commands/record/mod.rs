@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use clap::Args;
 use tracemill::rtems::Target;
+use tracemill::sched::Trigger;
 use tracemill::{Error, Result};
 
 use crate::flags::amounts::{length, size};
@@ -82,15 +83,20 @@ struct KernelFlags {
     /// Hold only this much of the past, in memory. Write it and end at the trigger, or at SIGUSR1, SIGUSR2 or Ctrl-C
     #[arg(long, value_name = "TIME", value_parser = length, help_heading = "Flight recorder")]
     keep: Option<Duration>,
-    /// 'wait>TIME': a thread of the subject has waited this long for a CPU
+    /// 'wait>TIME': a thread of the subject has waited this long for a CPU. 'blocked>TIME': it has been blocked that long
     #[arg(long, value_name = "TEST", value_parser = trigger, requires = "keep", help_heading = "Flight recorder")]
-    trigger: Option<Duration>,
+    trigger: Option<Trigger>,
 }
 
-fn trigger(text: &str) -> Result<Duration> {
-    let limit = text.trim().strip_prefix("wait").and_then(|rest| rest.trim().strip_prefix('>'));
-    let hint = || Error::Usage("write it as 'wait>50ms', in quotes".into());
-    length(limit.ok_or_else(hint)?.trim_start_matches('='))
+fn trigger(text: &str) -> Result<Trigger> {
+    let hint = || Error::Usage("write it as 'wait>50ms' or 'blocked>100ms', in quotes".into());
+    let (kind, limit) = text.split_once('>').ok_or_else(hint)?;
+    let kind = match kind.trim() {
+        "wait" => Trigger::Wait,
+        "blocked" => Trigger::Blocked,
+        _ => return Err(hint()),
+    };
+    length(limit.trim_start_matches('=').trim()).map(kind)
 }
 
 fn address(text: &str) -> Result<String, String> {

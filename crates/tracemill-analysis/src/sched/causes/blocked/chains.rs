@@ -113,6 +113,8 @@ impl SleepStates {
         let is_followed = |entity: usize| is_involved[context.blockers.thread(entity).index()];
         let (mut sorted, mut timeouts) =
             (SleepsByStart::default(), FxHashMap::<_, Vec<Sleep>>::default());
+        // By thread: when its last idle sleep ended, and whose lock it first waited for after that.
+        let mut latecomers = FxHashMap::<ThreadId, (u64, Option<ThreadId>)>::default();
         self.each(context.timeline, |sleep, site| {
             if !is_followed(sleep.entity as usize) || sleep.length_ns() == 0 {
                 return;
@@ -125,11 +127,31 @@ impl SleepStates {
                     return earlier.push(sleep);
                 }
             }
-            for earlier in timeouts.remove(&sleep.entity).into_iter().flatten() {
-                let waker = waker.filter(|_| site.class == Class::Lock);
-                sorted.push(Sleep { waker, waking: None, ..earlier });
+            let (thread, holder) = (
+                context.blockers.thread(sleep.entity as usize),
+                waker.filter(|_| site.class == Class::Lock),
+            );
+            // A waker that was idle meanwhile did not hold the lock yet: the one that it got it from did.
+            let before = holder.and_then(|holder| latecomers.get(&holder).copied());
+            let mut first = None;
+            let earlier = timeouts.remove(&sleep.entity).into_iter().flatten();
+            for mut part in
+                earlier.map(|it| Sleep { waker: holder, waking: None, ..it }).chain([sleep])
+            {
+                if let Some((came_ns, waker @ Some(_))) = before.filter(|it| it.0 > part.start_ns) {
+                    let end_ns = came_ns.min(part.end_ns);
+                    sorted.push(Sleep { end_ns, waker, waking: None, ..part });
+                    (part.start_ns, first) = (end_ns, waker);
+                }
+                if part.length_ns() > 0 {
+                    sorted.push(part);
+                }
             }
-            sorted.push(sleep);
+            if matches!(End::of(self, &sleep, site), Some(End::Idle(_))) {
+                latecomers.insert(thread, (sleep.end_ns, None));
+            } else if let Some((_, own @ None)) = latecomers.get_mut(&thread) {
+                *own = first.or(holder);
+            }
         })?;
         timeouts.into_values().flatten().for_each(|sleep| sorted.push(sleep));
 

@@ -165,10 +165,20 @@ impl Class {
     }
 }
 
+/// Whether the `by` of a root on disk is a kind of file system, and not a device.
+pub(crate) fn is_remote(name: &str) -> bool {
+    KERNEL.iter().any(|(class, _)| matches!(class, Remote(kind) if *kind == name))
+}
+
 /// CPython's only condition variable is the GIL's, whose own function has no name once stripped.
-fn is_gil(user: &[&str]) -> bool {
-    let caller = user.iter().skip_while(|it| !it.contains("pthread_cond_")).nth(1);
-    caller.is_some_and(|&it| has(&[it], "PyEval_ _PyEval_ PyGILState_Ensure _PyThreadState_Attach"))
+pub(crate) fn is_gil(user: &[&str]) -> bool {
+    const GIL: &str = "PyEval_ _PyEval_ PyGILState_Ensure _PyThreadState_Attach";
+    let caller = user
+        .iter()
+        .skip_while(|it| !it.contains("pthread_cond_"))
+        .filter(|it| !it.contains("+0x"))
+        .nth(1);
+    caller.is_some_and(|&it| has(&[it], GIL)) || user.iter().any(|it| it.starts_with("take_gil"))
 }
 
 /// What the kernel stack of a wakeup in an interrupt says of it.

@@ -11,11 +11,11 @@ mod requests;
 pub mod roots;
 pub mod sites;
 pub mod stacks;
+pub mod watch;
 
 use rustc_hash::FxHashMap;
 use tracemill_model::Result;
 use tracemill_model::filter::Window;
-use tracemill_symbols::Symbolizer;
 
 use self::class::{BlockedOn, WakeSource};
 use self::requests::{Requests, Sign};
@@ -73,21 +73,22 @@ impl SleepStates {
     pub fn of(
         blockers: &BlockerTable<'_>,
         timeline: &Timeline,
-        symbolizer: &mut Symbolizer<'_>,
+        stacks: Vec<NamedStack>,
         window: Window,
     ) -> Result<Self> {
-        let stacks = stacks::name(&blockers.machine.tables.stacks, symbolizer);
+        let who = |entity: u32| (blockers.who(entity as usize), blockers.kind(entity as usize));
         let (mut sites, mut asked) = (Sites::default(), Vec::new());
         if !stacks.is_empty() {
             timeline.sleeps.for_each(|sleep| {
                 if !sleep.is_birth {
-                    let site = sites.add(sleep, &stacks, blockers);
+                    let site = sites.add(sleep, &stacks, who);
                     site.sleeps = site.sleeps.saturating_add(1);
                 }
             })?;
             sites.compare(&stacks);
         }
 
+        let has_sure_wakers = blockers.machine.tables.has_wakeup_flags;
         // By entity: its blocked time since its last idle sleep, and that of its earlier stalls.
         let (mut requests, mut stalls, mut count) =
             (Requests::default(), Vec::<[u64; 2]>::new(), 0);
@@ -100,8 +101,8 @@ impl SleepStates {
                 if sleep.is_birth {
                     return requests.fork(thread, waker);
                 }
-                let site = sites.add(sleep, &stacks, blockers);
-                let sign = requests.take(thread, waker, sleep, site);
+                let site = sites.add(sleep, &stacks, who);
+                let sign = requests.take(thread, waker.filter(|_| has_sure_wakers), sleep, site);
                 let ns = window.overlap(sleep.start_ns, sleep.end_ns);
                 site.count(sleep, ns, sign, waker);
                 let stall = crate::slot(&mut stalls, sleep.entity as usize);

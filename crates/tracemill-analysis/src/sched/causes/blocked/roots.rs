@@ -11,6 +11,7 @@ use tracemill_model::filter::ancestors;
 use super::SleepStates;
 use super::class::{BlockedOn, Class, WakeSource};
 use super::sites::{Site, SleepState};
+use super::stacks::is_informative;
 use crate::sched::causes::blockers::unnamed;
 use crate::sched::causes::cause::Cause;
 use crate::sched::causes::classifier::Blocker;
@@ -68,7 +69,7 @@ impl End {
             {
                 disk()
             }
-            (_, SleepState::Blocked(_)) => return None,
+            (_, SleepState::Blocked(_)) | (Class::Child, _) => return None,
             _ if source == Some(WakeSource::Timer) => Self::Timer(sleep.stack),
             (_, SleepState::Idle) => Self::Idle(sleep.stack),
             (_, SleepState::Undecided) => return None,
@@ -135,8 +136,11 @@ pub struct Root {
     pub thawed_by: Option<String>,
     /// The time.
     pub ns: u64,
-    /// Where `via` mostly ran or slept, innermost first, if the trace shows that.
+    /// The named functions in which `via` mostly ran or slept, innermost first.
     pub frames: Vec<String>,
+    /// The cgroup or process of `via`, if that is not one of the victim's threads.
+    #[serde(skip)]
+    pub(crate) via_by: Option<String>,
     /// Whether `thread` is a program's, which a user can move.
     #[serde(skip)]
     pub(crate) is_program: bool,
@@ -144,12 +148,13 @@ pub struct Root {
 
 impl Root {
     pub(crate) fn unknown(ns: u64) -> Self {
-        let (by, thread, via, limit, thawed_by, frames, is_program) = Default::default();
+        let (by, thread, via, via_by, limit, thawed_by, frames, is_program) = Default::default();
         Self {
             cause: RootCause::Unknown,
             by,
             thread,
             via,
+            via_by,
             limit,
             thawed_by,
             ns,
@@ -176,7 +181,7 @@ impl RootNamer<'_> {
         total_ns: u64,
     ) -> Vec<Root> {
         // Each with its time, and by how much each stack stands for it.
-        let mut roots = BTreeMap::<Root, (u64, BTreeMap<&[_], u64>)>::new();
+        let mut roots = BTreeMap::<Root, (u64, BTreeMap<Vec<&str>, u64>)>::new();
         let mut sampled = FxHashMap::<_, Vec<_>>::default();
         for (&(_, entity, stack), &count) in self.samples.iter().filter(|it| it.0.0 == self.subject)
         {
@@ -192,18 +197,17 @@ impl RootNamer<'_> {
             };
             for (stack, weight) in weights {
                 let stack = &self.sleeps.stacks[stack as usize];
-                let own = &stack.frames[stack.own..];
-                *stacks.entry(&own[..own.len().min(FRAMES_OF_A_ROOT)]).or_default() += weight;
+                let own = stack.frames[stack.own..].iter().map(|frame| &**frame);
+                let named = own.filter(|frame| is_informative(frame)).take(FRAMES_OF_A_ROOT);
+                *stacks.entry(named.collect()).or_default() += weight;
             }
         }
         let known_ns = roots.values().fold(0, |sum: u64, (ns, _)| sum.saturating_add(*ns));
         roots.entry(Root::unknown(0)).or_default().0 += total_ns.saturating_sub(known_ns);
-        let finish =
-            |(root, (ns, stacks)): (Root, (u64, BTreeMap<&[std::sync::Arc<str>], u64>))| {
-                let frames =
-                    stacks.into_iter().max_by_key(|&(_, weight)| weight).unwrap_or_default().0;
-                Root { ns, frames: frames.iter().map(|it| it.to_string()).collect(), ..root }
-            };
+        let finish = |(root, (ns, stacks)): (Root, (u64, BTreeMap<Vec<&str>, u64>))| {
+            let frames = stacks.into_iter().max_by_key(|&(_, weight)| weight).unwrap_or_default().0;
+            Root { ns, frames: frames.iter().map(|it| it.to_string()).collect(), ..root }
+        };
         let mut roots: Vec<_> = roots.into_iter().map(finish).filter(|root| root.ns > 0).collect();
         roots.sort_by_key(|root| Reverse(root.ns));
         roots
@@ -233,6 +237,8 @@ impl RootNamer<'_> {
             by: blockers.culprit(Some(blockers.culprit_of(thread))),
             thread: Some(self.name(thread)),
             via: (!is_itself).then(|| self.name(entity)),
+            via_by: blockers
+                .culprit(Some(blockers.culprit_of(entity)).filter(|_| !is_own(entity as usize))),
             is_program: blockers.kind(thread as usize) == ThreadKind::Program,
             ..Root::unknown(0)
         };

@@ -2,11 +2,12 @@
 
 use std::hash::BuildHasher;
 
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
+use tracemill_model::filter::Identity;
 
 use super::class::{BlockedOn, Class};
 use super::stacks::NamedStack;
-use crate::sched::causes::blockers::{BlockerTable, stem};
+use crate::sched::causes::blockers::stem;
 use crate::sched::causes::thread_kind::ThreadKind;
 use crate::sched::decode::tables::FutexWait;
 use crate::sched::state::tracker::ThreadId;
@@ -18,6 +19,10 @@ const MUTEX_SHARE: f64 = 0.9;
 const MIN_BITSET_WAITS: u64 = 3;
 /// Up to this share of a site's sleeps may seem to await replies by chance.
 const CHANCE_OF_A_REPLY: f64 = 0.2;
+
+/// Programs whose job is to wait for the commands that they run.
+const LAUNCHERS: &str = "sh bash dash ash zsh ksh fish busybox make gmake ninja xargs flock timeout \
+    time sudo su runuser watch tini dumb-init";
 
 /// What a sleep means for its thread.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -59,6 +64,7 @@ pub(super) enum Role {
 
 pub(crate) struct Site {
     pub entity: u32,
+    pid: u32,
     pub stack: Option<u32>,
     pub class: Class,
     pub(super) role: Role,
@@ -133,15 +139,15 @@ impl Sites {
     }
 
     #[inline(always)]
-    pub(super) fn add(
+    pub(super) fn add<'a>(
         &mut self,
         sleep: &Sleep,
         stacks: &[NamedStack],
-        blockers: &BlockerTable<'_>,
+        who: impl FnOnce(u32) -> (Identity<'a>, ThreadKind),
     ) -> &mut Site {
         let index = *self.indices.entry(key(sleep)).or_insert_with(|| {
             crate::reserve(&mut self.all, 1);
-            self.all.push(new_site(sleep, stacks, blockers));
+            self.all.push(new_site(sleep, stacks, who(sleep.entity)));
             self.all.len() as u32 - 1
         });
         &mut self.all[index as usize]
@@ -150,6 +156,7 @@ impl Sites {
     /// Settles the roles that take all of a trace's counts of sleeps, and clears those.
     pub(super) fn compare(&mut self, stacks: &[NamedStack]) {
         self.find_mutexes(stacks);
+        self.find_frozen_idlers();
         let depth = |site: &Site| site.stack.map_or(0, |stack| stacks[stack as usize].depth());
         // For each thread, the depth, count and class of the sites at which it may wait for work.
         let mut loops = FxHashMap::<_, Vec<_>>::default();
@@ -180,6 +187,28 @@ impl Sites {
         }
     }
 
+    /// A freeze wakes idle threads too. Those that nothing else ever wakes lose nothing by it, unless
+    /// their whole process is so.
+    fn find_frozen_idlers(&mut self) {
+        // For each frozen thread: its process, its freezes, and its other sleeps.
+        let mut counts = FxHashMap::<_, (u32, u64, u64)>::default();
+        for site in self.all.iter().filter(|site| site.class == Class::Frozen) {
+            counts.entry(site.entity).or_insert((site.pid, 0, 0)).1 += u64::from(site.sleeps);
+        }
+        for site in self.all.iter().filter(|site| site.class != Class::Frozen) {
+            counts.entry(site.entity).and_modify(|it| it.2 += u64::from(site.sleeps));
+        }
+        let is_idler =
+            |&(_, freezes, others): &(u32, u64, u64)| (1..=freezes + 1).contains(&others);
+        let busy: FxHashSet<_> =
+            counts.values().filter(|it| !is_idler(it)).map(|it| it.0).collect();
+        for site in self.all.iter_mut().filter(|site| site.class == Class::Frozen) {
+            if is_idler(&counts[&site.entity]) && site.pid != 0 && busy.contains(&site.pid) {
+                site.role = Role::Idles;
+            }
+        }
+    }
+
     fn find_mutexes(&mut self, stacks: &[NamedStack]) {
         let stack =
             |site: &Site| Some(&stacks[site.stack? as usize]).filter(|it| it.class == Class::Futex);
@@ -206,19 +235,23 @@ impl Sites {
 }
 
 #[cold]
-fn new_site(sleep: &Sleep, stacks: &[NamedStack], blockers: &BlockerTable<'_>) -> Site {
+fn new_site(sleep: &Sleep, stacks: &[NamedStack], (who, kind): (Identity<'_>, ThreadKind)) -> Site {
     let (entity, stack) = (sleep.entity, sleep.stack.map(|stack| &stacks[stack as usize]));
     let class = stack.map_or(Class::Other, |stack| stack.class);
+    let is_launching = || {
+        matches!(class, Class::Child | Class::Receive(BlockedOn::Pipe))
+            && LAUNCHERS.split(' ').any(|name| Some(name.as_bytes()) == who.name)
+    };
     let role = match class.blocks(sleep.is_uninterruptible) {
         Some(on) => Role::Blocks(on),
         None if matches!(class, Class::Timer | Class::Idle) => Role::Idles,
-        None if blockers.kind(entity as usize) != ThreadKind::Program => Role::Idles,
+        None if kind != ThreadKind::Program || is_launching() => Role::Idles,
         None => Role::Awaits,
     };
-    let who = blockers.who(entity as usize);
     let pool = FxBuildHasher.hash_one((stack.map(|it| it.place), who.pid, who.name.map(stem)));
     Site {
         entity,
+        pid: who.pid.unwrap_or(0),
         stack: sleep.stack,
         class,
         role,

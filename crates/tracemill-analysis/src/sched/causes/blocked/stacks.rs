@@ -1,18 +1,26 @@
 //! The call chains of a trace, with names.
 
+use std::hash::BuildHasher;
+use std::path::Path;
 use std::sync::Arc;
 
-use rustc_hash::{FxHashMap, FxHashSet};
-use tracemill_symbols::{Frame, Symbolizer};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
+use tracemill_model::{Context, Symbols};
+use tracemill_symbols::{Frame, Resolver};
 
 use super::class::{Class, WakeSource};
 use crate::sched::decode::tables::{FutexWait, Stack};
+use crate::sched::state::tracker::Machine;
 
 /// The frames between a sleep and its tracepoint, which say nothing of it.
 const SCHEDULER: [&str; 5] =
     ["perf_trace_", "trace_event_raw_event_", "__traceiter_", "__schedule", "__sched_text_start"];
+/// With the tracer's own functions, they are among this many.
+const MAX_PLUMBING: usize = 8;
 /// The libraries whose functions only pass a call on to the kernel.
 const SYSTEM_LIBRARIES: [&str; 6] = ["libc.", "libc-", "libpthread", "ld-", "libstdc++", "[vdso]"];
+const THREAD_STARTS: &str = "_start __libc_start start_thread clone __clone std::thread::_State_impl \
+    std::sys::backtrace core::ops::function";
 
 pub(crate) struct NamedStack {
     /// The innermost first. A frame with no name is its binary and its offset, or its address.
@@ -37,28 +45,52 @@ impl NamedStack {
     }
 }
 
-pub(super) fn name(stacks: &[Stack], symbolizer: &mut Symbolizer<'_>) -> Vec<NamedStack> {
-    let (mut places, mut labels) = (FxHashMap::default(), FxHashSet::default());
-    // Many stacks have the same names, in one process after another.
-    let mut known = FxHashMap::<Arc<[Arc<str>]>, _>::default();
-    let mut named = Vec::with_capacity(stacks.len());
-    for Stack { addresses, pid, time_ns, futex } in stacks {
-        let all = symbolizer.frames(*pid, *time_ns, addresses);
-        let is_plumbing = |frame: &&Frame| {
+/// Names a machine's stacks as they come.
+pub(crate) struct StackNamer<'a> {
+    /// By the index of each.
+    pub named: Vec<NamedStack>,
+    resolver: Resolver<'a>,
+    places: FxHashMap<(Option<u32>, u64), u32>,
+    labels: FxHashSet<Arc<str>>,
+    /// Many stacks have the same names, in one process after another.
+    known: FxHashMap<Arc<[Arc<str>]>, (Class, WakeSource)>,
+}
+
+impl<'a> StackNamer<'a> {
+    pub fn new(kallsyms: &'a Symbols, symfs: Option<&Path>) -> Self {
+        let (named, places, labels, known) = Default::default();
+        Self { named, resolver: Resolver::new(kallsyms, symfs), places, labels, known }
+    }
+
+    /// Names those that `machine` has gained.
+    #[inline]
+    pub fn catch_up(&mut self, machine: &Machine) {
+        for stack in &machine.tables.stacks[self.named.len()..] {
+            let named = self.name(&machine.context, stack);
+            self.named.push(named);
+        }
+    }
+
+    pub fn name(&mut self, context: &Context, stack: &Stack) -> NamedStack {
+        let Stack { addresses, pid, time_ns, futex } = stack;
+        let all = self.resolver.frames(context, *pid, *time_ns, addresses.iter().copied());
+        let all: Vec<_> = all.collect();
+        let is_plumbing = |frame: &Frame| {
             let name = frame.function.as_deref().unwrap_or_default();
             frame.is_kernel
                 && (name == "schedule" || SCHEDULER.iter().any(|it| name.starts_with(it)))
         };
-        let all = &all[all.iter().take_while(is_plumbing).count()..];
+        let last = all.iter().take(MAX_PLUMBING).rposition(is_plumbing);
+        let all = &all[last.map_or(0, |last| last + 1)..];
         let (kernel, user) = all.split_at(all.iter().take_while(|it| it.is_kernel).count());
-        let frames: Arc<[_]> = all.iter().map(|frame| label(frame, &mut labels)).collect();
-        let entry = known.entry(frames);
+        let frames: Arc<[_]> = all.iter().map(|frame| label(frame, &mut self.labels)).collect();
+        let entry = self.known.entry(frames);
         let frames = entry.key().clone();
         let &mut (class, source) = entry.or_insert_with(|| {
             (Class::of(&names(kernel), &names(user)), WakeSource::of(&names(kernel)))
         });
-        let next = places.len() as u32;
-        named.push(NamedStack {
+        let next = self.places.len() as u32;
+        NamedStack {
             frames,
             kernel: kernel.len(),
             own: kernel.len() + user.iter().take_while(|it| is_in_system_library(it)).count(),
@@ -66,10 +98,16 @@ pub(super) fn name(stacks: &[Stack], symbolizer: &mut Symbolizer<'_>) -> Vec<Nam
             source,
             is_named: kernel.iter().any(|frame| frame.function.is_some()),
             futex: *futex,
-            place: *places.entry((pid, addresses)).or_insert(next),
-        });
+            place: *self.places.entry((*pid, FxBuildHasher.hash_one(addresses))).or_insert(next),
+        }
     }
-    named
+}
+
+/// Whether a frame has a name, and that is not one with which every thread begins.
+pub(crate) fn is_informative(frame: &str) -> bool {
+    !frame.starts_with("0x")
+        && !frame.contains("+0x")
+        && !THREAD_STARTS.split(' ').any(|start| frame.starts_with(start))
 }
 
 fn names(frames: &[Frame]) -> Vec<&str> {

@@ -114,6 +114,8 @@ struct Collector {
     records: Vec<Record>,
     by_timer: FxHashMap<u32, Vec<usize>>,
     by_group: Vec<Vec<usize>>,
+    /// Whether the firings are only a grid that fits the stalls.
+    is_inferred: bool,
 }
 
 pub(super) fn collect(
@@ -126,6 +128,7 @@ pub(super) fn collect(
         records: Vec::new(),
         by_timer: FxHashMap::default(),
         by_group: vec![Vec::new(); groups.paths.len()],
+        is_inferred: firings.is_some(),
     };
     for (index, pair) in pairs.into_iter().enumerate() {
         pair.timers
@@ -236,14 +239,21 @@ impl Watcher for Collector {
 
     fn resumed(&mut self, state: &State, group: usize, stall: Stall, release: Release) {
         for &index in &self.by_group[group] {
-            let Record { periods, endings, latest, .. } = &mut self.records[index];
+            let Record { periods, endings, latest, pair } = &mut self.records[index];
             let spanned =
                 periods.iter_mut().rev().take_while(|period| period.end_ns >= stall.start_ns);
             let same = spanned
                 .flat_map(|period| &mut period.stalls)
                 .filter(|open| (open.cpu, open.start_ns) == (stall.cpu, stall.start_ns));
             let is_released = release == Release::Neighbour;
-            same.for_each(|open| (open.end_ns, open.is_released) = (state.now_ns, is_released));
+            // An idle CPU runs a thread at once, so there the stall's end shows a late refill.
+            let shows_refill = self.is_inferred && release == Release::Idle;
+            for open in same {
+                (open.end_ns, open.is_released) = (state.now_ns, is_released);
+                if shows_refill && state.now_ns - open.refill_ns < pair.period_ns / 2 {
+                    open.refill_ns = state.now_ns;
+                }
+            }
             if let Some(class) = length_class(state.now_ns - stall.start_ns)
                 && !matches!(release, Release::Neighbour | Release::Cut)
             {

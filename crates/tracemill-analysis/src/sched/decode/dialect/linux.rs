@@ -175,12 +175,17 @@ fn tracepoint(
     })
 }
 
-/// Whether it is one of perf's events that count CPU time, with call chains.
-pub(super) fn is_cpu_sample(event_type: &EventType) -> bool {
-    let counter = event_type.name.split([':', '/']).next();
-    matches!(counter, Some("cpu-clock" | "task-clock" | "cycles" | "cpu-cycles"))
-        && event_type.roles.call_chain.is_some()
-        && !event_type.untimed
+/// For perf's samples of CPU time that have call chains, and for ftrace's stacks.
+pub(super) fn stack_decoder(event_type: &EventType) -> Option<EventDecoder> {
+    let mut parts = event_type.name.split([':', '/']);
+    match (parts.next()?, parts.next()) {
+        _ if event_type.untimed => None,
+        ("cpu-clock" | "task-clock" | "cycles" | "cpu-cycles", _) => {
+            event_type.roles.call_chain.as_ref().map(|_| EventDecoder::Sample)
+        }
+        ("ftrace", Some("kernel_stack")) => (KERNEL.running)(event_type).map(EventDecoder::Stack),
+        _ => None,
+    }
 }
 
 fn interrupt_name(event: &Event<'_>) -> String {

@@ -184,6 +184,8 @@ pub(crate) enum EventDecoder {
     },
     /// The profiler samples the running thread.
     Sample,
+    /// ftrace gives the kernel stack of the event before this one, which was of this thread.
+    Stack(PayloadInt),
 }
 
 /// What a producer's traces cannot show.
@@ -226,11 +228,16 @@ impl Rule {
         Some(Self { decoder, running, limits })
     }
 
-    /// The rule for a profiler's samples of CPU time, if `event_type` is of those.
-    pub fn of_samples(event_type: &EventType, view: &View) -> Option<Self> {
-        let is_wanted = *view == View::Machine && linux::is_cpu_sample(event_type);
-        is_wanted.then_some(Self { decoder: EventDecoder::Sample, running: None, limits: None })
+    /// The rule for `event_type` if its events are of use only for their stacks.
+    pub fn of_stacks(event_type: &EventType, view: &View) -> Option<Self> {
+        let decoder = linux::stack_decoder(event_type).filter(|_| *view == View::Machine)?;
+        Some(Self { decoder, running: None, limits: None })
     }
+}
+
+/// Whether it is the event of `perf record --off-cpu`.
+pub(crate) fn is_off_cpu_sample(event_type: &EventType) -> bool {
+    event_type.name.starts_with("offcpu-time")
 }
 
 /// Whether any of `types` tells of new threads.

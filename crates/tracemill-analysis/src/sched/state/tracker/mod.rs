@@ -107,6 +107,7 @@ impl Tracker {
                 .stack
                 .into_iter()
                 .for_each(|stack| observer.sampled(&self.machine, cpu, stack)),
+            EventKind::Stack(thread) => self.take_stack(thread, event.stack),
             EventKind::Throttle { cgroup: [low, high], cpu, is_throttled } => {
                 let cgroup = u64::from(high) << 32 | u64::from(low);
                 observer.throttled(&self.machine, cpu.into(), cgroup, is_throttled)

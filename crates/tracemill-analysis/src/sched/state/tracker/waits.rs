@@ -213,6 +213,26 @@ impl Tracker {
             .then_some(start_ns)
     }
 
+    /// A sleeping thread's only event is the switch that put it to sleep, so `stack` is of that.
+    #[inline(never)]
+    pub(super) fn take_stack(&mut self, task_id: TaskId, stack: Option<StackId>) {
+        let id = self.machine.find(task_id);
+        let thread = &mut self.machine[id];
+        if matches!(thread.state, State::Sleeping | State::Uninterruptible) {
+            thread.stack = thread.stack.or(stack);
+        }
+    }
+
+    /// The threads that are surely asleep now, and have not been woken.
+    pub fn open_sleeps(&self) -> impl Iterator<Item = ThreadId> {
+        self.machine.thread_ids().filter(|&id| {
+            let thread = &self.machine[id];
+            matches!(thread.state, State::Sleeping | State::Uninterruptible)
+                && thread.wake == Wake::None
+                && thread.since_ns >= self.machine.blind_ns()
+        })
+    }
+
     /// Tells of a thread's sleep, if it was asleep.
     #[inline(always)]
     pub(super) fn end_sleep(&self, id: ThreadId, end_ns: u64, observer: &mut impl Observer) {

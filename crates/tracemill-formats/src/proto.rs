@@ -1,4 +1,5 @@
-//! As much of protobuf's encoding as a trace needs.
+//! As much of protobuf's encoding as Perfetto's traces and pprof's profiles need.
+#![allow(missing_docs, clippy::len_without_is_empty, reason = "it is only for tracemill's writers")]
 
 /// The fields of a message, appended to one buffer that is used again and again.
 #[derive(Clone, Default)]
@@ -39,6 +40,10 @@ impl Proto {
     }
 
     pub fn double(&mut self, field: u32, value: f64) {
+        self.fixed(field, value.to_bits());
+    }
+
+    pub fn fixed(&mut self, field: u32, value: u64) {
         self.varint((field << 3 | FIXED_64).into());
         self.raw(&value.to_le_bytes());
     }
@@ -106,7 +111,7 @@ impl Proto {
     }
 
     #[inline(always)]
-    fn varint(&mut self, value: u64) {
+    pub fn varint(&mut self, value: u64) {
         self.short(
             #[inline(always)]
             |short| {

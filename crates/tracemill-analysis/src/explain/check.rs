@@ -1,29 +1,33 @@
-//! Limits on waits, for a test suite: passed, failed, or not to be told from the trace.
+//! Limits on waits and on blocked time, for a test suite: passed, failed, or not to be told from the trace.
 
 use std::collections::BTreeSet;
 use std::fmt;
+use std::path::PathBuf;
 use std::str::FromStr;
 
 use serde::Serialize;
 use tracemill_model::filter::{Identity, Selection, Subject, parse_duration};
-use tracemill_model::{Error, Losses, Result, Trace};
+use tracemill_model::{Error, Losses, Result, Symbols, Trace};
 
-use super::counterparts::Pairing;
-use super::grouping;
-use super::grouping::{Group, identity, text};
-use super::latency::{LatencyOptions, LatencyRow};
-use super::table::ThreadStats;
+use super::analysis::{Analysis, Detail};
+use crate::sched::causes::blocked::{SleepStates, SleepTimes};
 use crate::sched::state::absence::Remedy;
 use crate::sched::state::coverage::Coverage;
 use crate::sched::state::driver::Driver;
 use crate::sched::state::tracker::{Machine, ThreadId};
+use crate::sched::stats::counterparts::Pairing;
+use crate::sched::stats::grouping::{self, Group, identity, text};
+use crate::sched::stats::latency::{LatencyOptions, LatencyRow};
+use crate::sched::stats::table::ThreadStats;
 
 /// A few waits always lack their wakeup, such as those of the recorder itself.
 const MAX_DISCARDED: f64 = 0.01;
 /// A recording always ends in the middle of some waits, but not of ones this long.
 const STARVED_NS: u64 = 100_000_000;
+/// A good recording often has no blocked time, so this share of the trace is never a regression.
+const MIN_BLOCKED_LIMIT: f64 = 0.01;
 
-/// A figure about a set of waits.
+/// A figure about some threads' waits, or their blocked time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -38,20 +42,23 @@ pub enum Metric {
     Max,
     /// The sum. Those that the trace cuts off are given apart, and count against the limit too.
     Total,
+    /// The sum of their blocked time.
+    Blocked,
 }
 
 impl Metric {
-    const ALL: [Self; 5] = [Self::P50, Self::P99, Self::Mean, Self::Max, Self::Total];
+    const ALL: [Self; 6] =
+        [Self::P50, Self::P99, Self::Mean, Self::Max, Self::Total, Self::Blocked];
 
     /// Whether waits that are missing from a trace could only make it greater.
     fn only_grows(self) -> bool {
-        matches!(self, Self::Max | Self::Total)
+        matches!(self, Self::Max | Self::Total | Self::Blocked)
     }
 }
 
 impl fmt::Display for Metric {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(["p50", "p99", "mean", "max", "total"][*self as usize])
+        f.pad(["p50", "p99", "mean", "max", "total", "blocked"][*self as usize])
     }
 }
 
@@ -63,8 +70,11 @@ impl FromStr for Limit {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let wrong =
-            || Error::Usage("write a limit as in p99=5ms, for p50, p99, mean, max or total".into());
+        let wrong = || {
+            Error::Usage(
+                "write a limit as in p99=5ms, for p50, p99, mean, max, total or blocked".into(),
+            )
+        };
         let (name, most) = text.split_once('=').ok_or_else(wrong)?;
         let metric = Metric::ALL
             .into_iter()
@@ -88,6 +98,10 @@ pub struct CheckOptions {
     pub max_regression: f64,
     /// With fewer waits than this, nothing is concluded.
     pub min_waits: u64,
+    /// The recording kernel's symbols, which name frames if the trace does not.
+    pub symbols: Symbols,
+    /// A folder with the recorded machine's binaries at their paths, which name frames likewise.
+    pub symfs: Option<PathBuf>,
 }
 
 impl Default for CheckOptions {
@@ -97,6 +111,8 @@ impl Default for CheckOptions {
             limits: Vec::new(),
             max_regression: 0.2,
             min_waits: 20,
+            symbols: Symbols::default(),
+            symfs: None,
         }
     }
 }
@@ -161,6 +177,8 @@ pub(crate) enum Doubt<'a> {
     /// Events are missing for this long, though no loss is recorded.
     Hidden(u64, Remedy),
     CutWait(u64),
+    NoStacks,
+    Undecided(u64),
     Damaged,
     Discarded(u64),
     TooFew {
@@ -180,6 +198,8 @@ struct Reading<'a> {
     stats: ThreadStats<'a>,
     machine: Machine,
     coverage: Coverage,
+    /// If blocked time is asked about.
+    sleeps: Option<SleepStates>,
 }
 
 /// The waits of some entities.
@@ -187,12 +207,14 @@ struct Figures {
     row: LatencyRow,
     /// The longest and the sum of those that the trace cuts off.
     cut_ns: (u64, u64),
+    slept: Option<SleepTimes>,
+    has_stacks: bool,
     doubts: Vec<String>,
 }
 
 /// The outcome against a baseline.
 struct Comparison {
-    findings: [Finding; 2],
+    findings: Vec<Finding>,
     doubts: Vec<String>,
     new_threads: BTreeSet<String>,
 }
@@ -205,7 +227,11 @@ impl Check {
         baseline: Option<&mut Trace>,
         options: &CheckOptions,
     ) -> Result<Self> {
-        let reading = Reading::of(trace, &options.selection)?;
+        let has_chains = |trace: &Trace| trace.infos().iter().any(|info| info.has_call_chains);
+        let compares_sleeps = has_chains(trace) && baseline.as_deref().is_some_and(has_chains);
+        let needs_sleeps = options.limits.iter().any(|limit| limit.0 == Metric::Blocked);
+        let reading =
+            Reading::of(trace, &options.selection, options, needs_sleeps || compares_sleeps)?;
         let (entities, subject) = (&reading.stats.entities, &options.selection.subject);
         let chosen = grouping::choose(&reading.machine, entities, subject, &reading.coverage)?;
         let figures = reading.figures(&chosen, options.min_waits, Role::Trace);
@@ -215,11 +241,12 @@ impl Check {
             .map(|&Limit(metric, limit_ns)| figures.against(metric, Some(limit_ns)))
             .collect();
         let mut doubts = figures.doubts.clone();
+        doubts.extend(checks.iter().find_map(|finding| figures.blocked_doubt(finding)));
 
         let mut new_threads = Vec::new();
         if let Some(baseline) = baseline {
             let (everything, subject) = (Selection::default(), reading.machine.resolve(subject)?);
-            let good = Reading::of(baseline, &everything)?;
+            let good = Reading::of(baseline, &everything, options, compares_sleeps)?;
             let mut comparison = reading.compare(&chosen, &subject, &good, options);
             comparison.doubts.retain(|doubt| !doubts.contains(doubt));
             checks.extend(comparison.findings);
@@ -242,10 +269,21 @@ impl Check {
 }
 
 impl<'a> Reading<'a> {
-    fn of(trace: &mut Trace, selection: &'a Selection) -> Result<Self> {
+    fn of(
+        trace: &mut Trace,
+        selection: &'a Selection,
+        CheckOptions { symbols, symfs, .. }: &CheckOptions,
+        keeps_sleeps: bool,
+    ) -> Result<Self> {
+        if keeps_sleeps {
+            let analysis = Analysis::read(trace, selection, Detail::Lengths)?;
+            let sleeps = analysis.sleeps(&analysis.blockers(), symbols, symfs.as_deref())?;
+            let Analysis { builder, machine, coverage, .. } = analysis;
+            return Ok(Self { stats: builder.stats, machine, coverage, sleeps: Some(sleeps) });
+        }
         let (stats, machine, coverage) =
             Driver::run(trace, selection, |window| ThreadStats::new(selection, window))?;
-        Ok(Self { stats, machine, coverage })
+        Ok(Self { stats, machine, coverage, sleeps: None })
     }
 
     /// Holds the `chosen` entities of `subject` to the same threads' waits in `good`.
@@ -262,12 +300,21 @@ impl<'a> Reading<'a> {
             let before = good.figures(before, min_waits, Role::Baseline);
             let mut after = self.figures(after, min_waits, Role::Trace);
             after.doubts.extend_from_slice(&before.doubts);
-            let findings = [Metric::Mean, Metric::P99].map(|metric| {
-                let baseline_ns = before.value(metric);
-                let limit_ns = baseline_ns
-                    .map(|ns| ns.saturating_add((ns as f64 * options.max_regression) as u64));
-                Finding { baseline_ns, ..after.against(metric, limit_ns) }
-            });
+            let [duration, goods] = [self, good].map(|it| it.coverage.duration_ns().max(1) as f64);
+            let blocked = (before.has_stacks && after.has_stacks).then_some(Metric::Blocked);
+            let finding = |metric| {
+                let (scale, least) = match metric {
+                    Metric::Blocked => (duration / goods, MIN_BLOCKED_LIMIT * duration),
+                    _ => (1.0, 0.0),
+                };
+                let baseline_ns = before.value(metric).map(|ns| (ns as f64 * scale) as u64);
+                let most = |ns: u64| ns.saturating_add((ns as f64 * options.max_regression) as u64);
+                let limit_ns = baseline_ns.map(|ns| most(ns).max(least as u64));
+                // Both have undecided time, so it is no reason to doubt a pass.
+                Finding { baseline_ns, ..after.compared(metric, limit_ns) }
+            };
+            let metrics = [Metric::Mean, Metric::P99].into_iter().chain(blocked);
+            let findings: Vec<_> = metrics.map(finding).collect();
             (findings, after.doubts)
         };
         let (mut all, doubts) = findings(chosen, &pairing.before);
@@ -326,7 +373,10 @@ impl<'a> Reading<'a> {
             row.waits.filter(|&waits| waits < needed).map(|waits| Doubt::TooFew { waits, needed }),
         ];
         let doubts = doubts.iter().flatten().map(|doubt| doubt.sentence(role)).collect();
-        Figures { row, cut_ns, doubts }
+        let sleeps = self.sleeps.as_ref().filter(|_| absent.waits().is_none());
+        let slept = sleeps.map(|all| entities.iter().map(|&entity| all.times(entity)).sum());
+        let has_stacks = sleeps.is_some_and(SleepStates::has_stacks);
+        Figures { row, cut_ns, slept, has_stacks, doubts }
     }
 }
 
@@ -339,10 +389,30 @@ impl Figures {
             Metric::Mean => row.mean_ns(),
             Metric::Max => row.max_ns.max(Some(longest_cut_ns).filter(|&ns| ns > 0)),
             Metric::Total => row.wait_ns,
+            Metric::Blocked => self.slept.map(|slept| slept.blocked_ns),
         }
     }
 
+    /// Why blocked time that is within its limit may truly be over it.
+    fn blocked_doubt(&self, finding: &Finding) -> Option<String> {
+        let slept = self.slept.filter(|_| finding.metric == Metric::Blocked)?;
+        let room_ns = finding.limit_ns?.checked_sub(slept.blocked_ns)?;
+        let doubt = match self.has_stacks {
+            true => {
+                (slept.undecided_ns > room_ns).then_some(Doubt::Undecided(slept.undecided_ns))?
+            }
+            false => Doubt::NoStacks,
+        };
+        Some(doubt.sentence(Role::Trace))
+    }
+
     fn against(&self, metric: Metric, limit_ns: Option<u64>) -> Finding {
+        let finding = self.compared(metric, limit_ns);
+        let status = self.blocked_doubt(&finding).map_or(finding.status, |_| Status::Inconclusive);
+        Finding { status, ..finding }
+    }
+
+    fn compared(&self, metric: Metric, limit_ns: Option<u64>) -> Finding {
         let value_ns = self.value(metric);
         let cut_ns = Some(self.cut_ns.1).filter(|&ns| metric == Metric::Total && ns > 0);
         let sum_ns = value_ns.into_iter().chain(cut_ns).reduce(u64::saturating_add);
