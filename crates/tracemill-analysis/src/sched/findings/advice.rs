@@ -198,11 +198,11 @@ impl<'a> Case<'a> {
         };
         let is_idle = |it: &Thread<'_>| it.params.is_some_and(|it| it.policy == Policy::Idle);
         let others = holder.and_then(|it| it.thread.nice()).unwrap_or(0);
-        let (time, duration) = (self.severity.time, self.coverage.duration_ns() as f64);
+        let time = self.severity.time;
         let is_apart = self.cgroups.is_none() && holder.is_none_or(|it| !it.is_sibling);
         // Nice values count only within a cgroup. Each step of them is a factor of 1.25 in weight.
         let gets_more = |nice: i16| {
-            time.running_ns as f64 / duration > 4.0 / (1.0 + 1.25f64.powi((nice - others).into()))
+            self.share_of_time(time.running_ns) > 4.0 / (1.0 + 1.25f64.powi((nice - others).into()))
         };
         let may_be_idle = thread.params.is_none() && time.running_ns < time.waiting_ns / IDLE_RATIO;
         Some(match thread.nice().unwrap_or(0) {
