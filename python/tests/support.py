@@ -13,6 +13,7 @@ from typing import Any
 ROOT = Path(__file__).resolve().parents[2]
 EXAMPLE = ROOT / "examples/noisy-neighbour.perf.data.zst"
 KALLSYMS = ROOT / "examples/noisy-neighbour.kallsyms"
+ROW_LOCK = ROOT / "examples/row-lock.perf.data.zst"
 SCENARIOS = ROOT / "tests/scenarios"
 # Other people's traces, if they are at hand.
 CORPUS = Path(os.environ["CORPUS"]) if os.environ.get("CORPUS") else None

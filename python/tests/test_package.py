@@ -16,7 +16,7 @@ import pandas
 import polars
 import pyarrow
 import tracemill
-from support import EXAMPLE, KALLSYMS, PROGRAM, ROOT, TIMEOUT_S, Case, recording, report, run
+from support import EXAMPLE, KALLSYMS, PROGRAM, ROOT, ROW_LOCK, TIMEOUT_S, Case, recording, report, run
 
 
 class Installed(Case):
@@ -136,6 +136,19 @@ class Tables(Case):
         parts = duckdb.from_arrow(waits).select("unnest(causes, recursive := true)")
         sums = parts.filter("ns > 0").aggregate("cause, culprit, sum(ns)")
         self.assertEqual(set(sums.fetchall()), expected)
+
+    def test_blocked_time(self) -> None:
+        trace, printed = tracemill.open(ROW_LOCK), report("explain", ROW_LOCK, "--cgroup=/db")
+        trace.to_parquet(self.folder / "out", cgroup="/db")
+        file = duckdb.read_parquet(str(self.folder / "out/blocked.parquet"))
+        for sleeps in file, duckdb.from_arrow(trace.blocked(cgroup="/db")):
+            sums = sleeps.filter("state = 'blocked'").aggregate("blocked_on, sum(sleep_ns)")
+            self.assertEqual(dict(sums.fetchall()), {it["on"]: it["ns"] for it in printed["blocked"]})
+            longest = sleeps.order("sleep_ns DESC").select("waker_name, stack").fetchall()[0]
+            self.assertEqual(longest[0], "postgres")
+            self.assertIn("ProcSleep", longest[1].splitlines())
+        first = trace.explain().to_polars()["blocked_on", "root_cause", "root_by"].row(0)
+        self.assertEqual(first, ("lock", "throttled", "/jobs"))
 
 
 class Trouble(Case):

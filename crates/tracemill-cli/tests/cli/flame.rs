@@ -76,3 +76,45 @@ fn timehist_shows_the_programs_frames() {
     };
     assert!(rows["rows"].as_array().unwrap().iter().any(has));
 }
+
+/// What `perf record --off-cpu` writes to a pipe for `web` (10), which was twice off the CPUs for 2 ms.
+fn off_cpu_samples(is_embedded: bool) -> Vec<u8> {
+    const ID: u64 = 7;
+    let bytes =
+        |words: &[u64]| words.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<_>>();
+    let record = |kind: u64, body: Vec<u8>| {
+        [bytes(&[kind | 2 << 32 | (8 + body.len() as u64) << 48]), body].concat()
+    };
+    // IDENTIFIER, IP, TID and TIME; then RAW, or else PERIOD and CALLCHAIN.
+    let members = 1 << 16 | 7 | if is_embedded { 1 << 10 } else { 1 << 8 | 1 << 5 };
+    let mut attr = [0; 17];
+    // The software event BPF_OUTPUT, in an attribute of 128 bytes.
+    (attr[0], attr[1], attr[2], attr[3], attr[16]) = (1 | 128 << 32, 10, 1, members, ID);
+    let (ids, chain) = (10 | 10 << 32, [3, -512i64 as u64, 0x1800, 0x1900]);
+    let sums = bytes(&[&[2 * MS][..], &chain].concat());
+    let rest = match is_embedded {
+        true => [&60u32.to_le_bytes()[..], &bytes(&[ids]), &sums, &[0; 12]].concat(),
+        false => sums,
+    };
+    let sample = |time_ns| record(9, [bytes(&[ID, 0x1800, ids, time_ns]), rest.clone()].concat());
+    let parts = [
+        [b"PERFILE2".to_vec(), bytes(&[16])].concat(),
+        record(64, bytes(&attr)),
+        record(78, [bytes(&[2, ID]), b"offcpu-time\0\0\0\0\0".to_vec()].concat()),
+        record(3, [bytes(&[ids]), b"web\0\0\0\0\0".to_vec()].concat()),
+        sample(u64::MAX << 32),
+        sample((u64::MAX << 32) + 1),
+    ];
+    parts.concat()
+}
+
+#[test]
+fn perfs_off_cpu_sums_are_drawn_and_give_no_verdict() {
+    for is_embedded in [false, true] {
+        let scratch = Scratch::new(&off_cpu_samples(is_embedded));
+        let run = scratch.run("flame --name web -f folded -o -").ends(0, &["blocked from idle"]);
+        assert_eq!(run.out, "web;[undecided];0x1900;0x1800 4000\n");
+        scratch.run("flame --from +1s").ends(2, &["whole recording"]);
+        scratch.run("explain").ends(1, &["tracemill flame"]);
+    }
+}
