@@ -20,12 +20,16 @@ pub fn read<'a>(
     trace: &Trace,
 ) -> Result<Blocked<'a>> {
     let has_stacks = trace.infos().iter().any(|info| info.has_call_chains)
-        && trace.types().iter().any(|of| of.name == "sched:sched_switch");
+        && trace.types().iter().any(|of| of.name.ends_with("sched_switch"));
     if !has_stacks || !query.events.is_empty() || query.condition.is_some() {
         return Ok(None);
     }
-    let read = |mut again| Sleeps::of(&mut again, &query.selection, symbols, symfs);
-    match trace.duplicate().and_then(read) {
+    let Ok(mut again) = trace.duplicate() else {
+        return Ok(Some(Err(
+            "that takes a second reading, so save the trace to a file first".into()
+        )));
+    };
+    match Sleeps::of(&mut again, &query.selection, symbols, symfs) {
         Err(Error::Stopped) => Err(Error::Stopped),
         sleeps => Ok(Some(sleeps.map_err(|error| error.to_string()))),
     }

@@ -8,7 +8,7 @@ use gimli::{
     LittleEndian, Register, RegisterRule, UnwindContext, UnwindSection, Vendor,
 };
 
-use crate::elf::Segments;
+use crate::segments::Segments;
 use crate::unwind::{Arch, Rule};
 
 /// The longest entries that are read, which bounds the work for one address.

@@ -12,6 +12,7 @@ use tracemill_model::BuildId;
 
 use crate::call_frames::CallFrames;
 use crate::function_table::{Entry, FunctionTable};
+use crate::segments::{Segment, Segments};
 use crate::unwind::Arch;
 
 /// The most that is read of one table.
@@ -27,18 +28,6 @@ pub struct Elf {
     segments: Segments,
     /// The hash that its linker gave it.
     pub build_id: Option<BuildId>,
-}
-
-/// The parts of a binary that are loaded.
-#[derive(Clone, Debug)]
-pub(crate) struct Segments(Vec<Segment>);
-
-/// Some of the file, and the address that the linker gave it.
-#[derive(Clone, Copy, Debug)]
-struct Segment {
-    offset: u64,
-    address: u64,
-    size: u64,
 }
 
 /// Where a distribution keeps the symbols that it stripped from a binary, from the root.
@@ -164,19 +153,4 @@ impl Elf {
         (&self.file).seek(SeekFrom::Start(offset)).ok()?;
         (&self.file).read_exact(&mut bytes).ok().map(|()| bytes)
     }
-}
-
-impl Segments {
-    fn offset_of(&self, address: u64) -> Option<u64> {
-        self.0.iter().find_map(|of| of.offset.checked_add(within(address, of.address, of.size)?))
-    }
-
-    pub fn address_of(&self, offset: u64) -> Option<u64> {
-        self.0.iter().find_map(|of| of.address.checked_add(within(offset, of.offset, of.size)?))
-    }
-}
-
-/// How far `at` is into the `size` bytes from `start`.
-fn within(at: u64, start: u64, size: u64) -> Option<u64> {
-    at.checked_sub(start).filter(|&into| into < size)
 }

@@ -7,6 +7,7 @@ mod call_frames;
 mod demangle;
 mod elf;
 mod function_table;
+mod segments;
 mod symbolizer;
 mod symfs;
 mod unwind;

@@ -20,7 +20,7 @@ use crate::sched::findings::case::Case;
 use crate::sched::findings::change;
 use crate::sched::findings::change::Rates;
 use crate::sched::findings::report::{Stall, ThreadTime, Victim};
-use crate::sched::findings::victims::{Severity, ThreadGroup};
+use crate::sched::findings::victims::{Severity, ThreadGroup, shows_sleeps};
 use crate::sched::state::coverage::Coverage;
 use crate::sched::state::driver::Driver;
 use crate::sched::state::tracker::Machine;
@@ -254,9 +254,9 @@ impl<'a> Analysis<'a> {
             idle_elsewhere_ns: breakdown.idle_elsewhere_ns,
             quotas: quotas.into_iter().map(|(_, finding)| finding.clone()).collect(),
             time: absent.waits().is_none().then_some(severity.time),
-            blocking: match absent.waits() {
-                Some(_) => Blocking::default(),
-                None => Blocking {
+            blocking: match shows_sleeps(&self.builder, &self.coverage) {
+                false => Blocking::default(),
+                true => Blocking {
                     blocked_ns: Some(severity.slept.blocked_ns),
                     idle_ns: Some(severity.slept.idle_ns(severity.time)),
                     undecided_ns: Some(severity.slept.undecided_ns),

@@ -95,8 +95,8 @@ impl<'a> Sleepers<'a> {
             let (context, sleeps, samples) = (self.context, self.sleeps, &chains.samples);
             let (namer, blocking) =
                 (RootNamer { context, sleeps, subject, samples }, &mut found.blocking);
-            blocking.roots =
-                namer.roots(ends.iter().copied(), blocking.blocked.iter().map(|it| it.ns).sum());
+            let blocked_ns = blocking.blocked.iter().map(|it| it.ns).fold(0, u64::saturating_add);
+            blocking.roots = namer.roots(ends.iter().copied(), blocked_ns);
             if let Some(main) = blocking.blocked.first() {
                 found.main_roots =
                     namer.roots(ends.iter().copied().filter(|it| it.0 == main.on), main.ns);

@@ -302,19 +302,24 @@ impl<'a> Reading<'a> {
             after.doubts.extend_from_slice(&before.doubts);
             let [duration, goods] = [self, good].map(|it| it.coverage.duration_ns().max(1) as f64);
             let blocked = (before.has_stacks && after.has_stacks).then_some(Metric::Blocked);
+            let most = |ns: u64| ns.saturating_add((ns as f64 * options.max_regression) as u64);
+            // Only the undecided time that the baseline lacks is a reason to doubt a pass.
+            if let Some((slept, usual)) = after.slept.as_mut().zip(before.slept) {
+                let usual_ns = (usual.undecided_ns as f64 * duration / goods) as u64;
+                slept.undecided_ns = slept.undecided_ns.saturating_sub(most(usual_ns));
+            }
             let finding = |metric| {
                 let (scale, least) = match metric {
                     Metric::Blocked => (duration / goods, MIN_BLOCKED_LIMIT * duration),
                     _ => (1.0, 0.0),
                 };
                 let baseline_ns = before.value(metric).map(|ns| (ns as f64 * scale) as u64);
-                let most = |ns: u64| ns.saturating_add((ns as f64 * options.max_regression) as u64);
                 let limit_ns = baseline_ns.map(|ns| most(ns).max(least as u64));
-                // Both have undecided time, so it is no reason to doubt a pass.
-                Finding { baseline_ns, ..after.compared(metric, limit_ns) }
+                Finding { baseline_ns, ..after.against(metric, limit_ns) }
             };
             let metrics = [Metric::Mean, Metric::P99].into_iter().chain(blocked);
             let findings: Vec<_> = metrics.map(finding).collect();
+            after.doubts.extend(findings.iter().find_map(|finding| after.blocked_doubt(finding)));
             (findings, after.doubts)
         };
         let (mut all, doubts) = findings(chosen, &pairing.before);

@@ -154,6 +154,8 @@ impl Explanation {
         let mut notes = Vec::from_iter(machine.context.sched_ext().map(Note::SchedExt));
         let is_unnamed = !sleeps.has_stacks() && !sleeps.stacks.is_empty();
         notes.extend(is_unnamed.then_some(Note::UnnamedStacks));
+        let has_some_cpus = !options.selection.cpus.is_empty() && absent.waits().is_none();
+        notes.extend(has_some_cpus.then_some(Note::SomeCpus));
         let (groups, hidden_victims) = if subject.is_everyone() {
             let Ranking { mut groups, harmed, recorder } =
                 Ranking::of(&blockers, &analysis.builder, &sleeps, &analysis.coverage);

@@ -48,6 +48,7 @@ pub(crate) enum Note<'a> {
     RecorderWaited(u64, u64),
     SchedExt(&'a str),
     UnnamedStacks,
+    SomeCpus,
     /// Where a victim sleeps most has frames that are in no binary.
     UnnamedJit,
 }

@@ -113,7 +113,7 @@ impl fmt::Display for Advice<'_> {
                 format!("find what freezes or stops it (cgroup.freeze, docker pause, SIGSTOP){}", who.unwrap_or_default())
             }
             Self::RecordStacks => "to see where it sleeps, record with stacks: sudo tracemill record -d 5s".into(),
-            Self::LookAt(Activity::Sleeping) => "it sleeps by choice: look at what it waits for (locks, timers, other services), starting from who wakes it".into(),
+            Self::LookAt(Activity::Sleeping) => "if it is slow, look at what it waits for (locks, timers, other services), starting from who wakes it".into(),
             Self::LookAt(Activity::Running) => "it is busy computing: profile it".into(),
             Self::LookAt(Activity::Uninterruptible) => "look at its disk and network storage, its memory limit and its page faults".into(),
             Self::LookAtAllCpus => "leave out --cpu, to see its waits for the others".into(),
@@ -138,7 +138,8 @@ fn via(root: &Root) -> String {
 
 /// The function in which `root` ran or slept, after a space, if that is known.
 fn code(root: &Root) -> String {
-    root.frames.get(..1).map(|innermost| format!(" (in {})", calls(innermost))).unwrap_or_default()
+    let innermost = root.frames.first().filter(|frame| !frame.starts_with("0x"));
+    innermost.map(|frame| format!(" (in {})", calls([frame]))).unwrap_or_default()
 }
 
 fn list(targets: &[Target<'_>]) -> String {

@@ -113,7 +113,12 @@ impl fmt::Display for Evidence<'_> {
             Self::MemoryLimit(path, file, bytes) => {
                 format!("{} has a {file} of {} MiB", cgroup(path), grouped(bytes.div_ceil(1 << 20)))
             }
-            Self::IoLimit(path) => format!("{} has limits in io.max", cgroup(path)),
+            Self::IoLimit(path, of, name) => {
+                let limits = [("rbps", of.read_bps), ("wbps", of.write_bps), ("riops", of.read_iops), ("wiops", of.write_iops)];
+                let limits: String = limits.iter().filter_map(|(key, most)| Some(format!(" {key}={}", (*most)?))).collect();
+                let device = name.map_or(format!("{}:{}", of.device.0, of.device.1), printable);
+                format!("the io.max of {} for {device} is{limits}", cgroup(path))
+            }
             Self::Stacks(ref stacks) => {
                 let place = stacks[0].stack.place();
                 let alike = stacks.iter().filter(|it| it.stack.place() == place);

@@ -49,7 +49,8 @@ impl fmt::Display for Note<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&match *self {
             Self::RecorderWaited(ns, longest_ns) => format!("The recorder itself waited {} for a CPU, at most {} at a time.", duration(ns), duration(longest_ns)),
-            Self::UnnamedStacks => "The trace has stacks, but no names for the kernel's frames, so most blocked time looks idle. Give a copy of /proc/kallsyms, made as root, with --kallsyms.".into(),
+            Self::UnnamedStacks => "The trace has stacks, but no names for the kernel's frames, so most blocked time is undecided or looks idle. Give a copy of /proc/kallsyms, made as root, with --kallsyms.".into(),
+            Self::SomeCpus => "Blocked time belongs to no CPU, so with --cpu it is left out.".into(),
             Self::UnnamedJit => "Some frames have no names. For code that is compiled at run time, have the program write /tmp/perf-PID.map: node --perf-basic-prof, python -X perf, or for Java, jcmd PID Compiler.perfmap while recording.".into(),
             Self::SchedExt(name) => format!("The sched_ext scheduler {} was loaded. It need not enforce CPU quotas or weights, so nothing is said of those.", printable(name)),
         })

@@ -101,7 +101,10 @@ pub fn run(flags: Flags, outcome: &mut Outcome) -> Result<()> {
     }
     let (symbols, symfs) = (flags.names.kallsyms()?, flags.names.symfs()?);
     let labels = Labels { host: flags.host, trace: flags.label };
-    let trace = outcome.open_to_write(&flags.traces, is_parquet || query.reads_twice())?;
+    // Perfetto's blocked time takes a second reading, which is not worth holding up a pipe for.
+    let adds_sleeps = matches!(format, Format::Perfetto) && flags.traces.are_files();
+    let reads_twice = is_parquet || adds_sleeps || query.reads_twice();
+    let trace = outcome.open_to_write(&flags.traces, reads_twice)?;
     trace.add_inputs(symbols.source());
     let leaves_symbols = !is_parquet && !symbols.is_empty();
     let converted = match format.of_events() {

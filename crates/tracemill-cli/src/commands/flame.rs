@@ -18,7 +18,7 @@ use crate::show;
 pub struct Flags {
     #[command(flatten)]
     traces: Traces,
-    /// Where to write, or - for standard output; an earlier flame graph there is replaced
+    /// Where to write, or - for standard output; an earlier SVG graph there is replaced
     #[arg(short, long, value_name = "FILE", default_value = "flame.svg")]
     output: PathBuf,
     /// The format to write [default: by FILE's .folded, .txt, .pprof, .pb or .gz, or else svg]
@@ -87,7 +87,7 @@ pub fn run(flags: Flags, outcome: &mut Outcome) -> Result<()> {
         ),
         Some(coverage) => {
             notes.extend((!coverage.is_whole()).then(|| show::coverage(coverage, 0)));
-            notes.extend((!profile.has_kernel_names).then(|| "the kernel's frames have no names, so most blocked time looks idle; give --kallsyms".into()));
+            notes.extend((!profile.has_kernel_names).then(|| "the kernel's frames have no names, so most blocked time is undecided or looks idle; give --kallsyms".into()));
         }
     }
     if has_sleeps && profile.stacks.is_empty() {

@@ -45,6 +45,11 @@ impl Traces {
         self.input.iter().chain(&self.paths).any(Target::is_address)
     }
 
+    /// Whether none of them is a pipe or a target.
+    pub fn are_files(&self) -> bool {
+        self.input.iter().chain(&self.paths).all(|path| path.is_file() || path.is_dir())
+    }
+
     pub fn open(&self, rewindable: bool) -> Result<Trace> {
         let mut paths = [&self.input[..], &self.paths].concat();
         if paths.is_empty() {

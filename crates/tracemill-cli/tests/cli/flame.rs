@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use tracemill_testkit::{Options, State};
+use tracemill_testkit::{Member, Options, State, Tracepoint};
 
 use crate::support::{MS, Scratch, committed, shop};
 
@@ -26,6 +26,43 @@ fn folded_stacks_sum_to_the_blocked_time_of_explain() {
         longest.contains(";heap_update;XactLockTableWait;")
             && longest.contains("do_epoll_wait_[k]")
     );
+}
+
+#[test]
+fn a_copy_in_ctf_has_the_same_stacks_and_the_same_verdict() {
+    let scratch = row_lock();
+    scratch.run("convert -o copy").ends(0, &["written"]);
+    let [original, copy] = ["perf.data", "copy"].map(|path| {
+        let verdict = scratch.run(&format!("explain {path} --cgroup /db --json")).json();
+        let stacks = scratch.run(&format!("flame {path} --cgroup /db -f folded -o -")).ok();
+        (verdict["verdict"]["summary"].clone(), stacks)
+    });
+    assert_eq!(copy, original);
+}
+
+#[test]
+fn a_copy_in_ctf_still_tells_a_mutex_from_a_condition_variable() {
+    const FUTEX_WAIT: u64 = 0xffff_ffff_8100_0000;
+    let members = [Member::CallChain, Member::RegsUser];
+    let mut t = Options::new().call_chains().layout(Tracepoint::Switch, &members).record();
+    t.note(0, [23, u64::MAX, FUTEX_WAIT, 0x100], "futex_wait");
+    t.thread(10, "locker");
+    t.thread(11, "waiter");
+    t.at(MS).call_chain(&[FUTEX_WAIT]).syscall_args([0, 128, 2]).switch(10, State::Sleeping, 11);
+    t.at(MS).call_chain(&[FUTEX_WAIT]).syscall_args([0, 393, 0]).switch(11, State::Sleeping, 0);
+    t.at(2 * MS).wakeup(10).wakeup(11);
+    let scratch = Scratch::new(&t.bytes());
+    scratch.run("convert -o copy").ends(0, &["written"]);
+    let stacks = scratch.run("flame copy -f folded -o -").ok();
+    assert_eq!(stacks, "locker;[blocked on a lock];futex_wait_[k] 1000\n");
+}
+
+#[test]
+fn perfetto_gets_blocked_time_from_a_compressed_file() {
+    let scratch = row_lock();
+    scratch.run("convert -o out.pftrace").ends(0, &["written"]);
+    let written = fs::read(scratch.path("out.pftrace")).unwrap();
+    assert!(written.windows(17).any(|text| text == b"blocked on a lock"));
 }
 
 #[test]

@@ -144,6 +144,7 @@ impl Reader {
             clock,
             view: environment::view(main),
             may_step_back: true,
+            has_call_chains: registry.types().iter().any(|of| of.roles.call_chain.is_some()),
             stream_spans: stream::spans(
                 &cursors,
                 environment::is_kernel(main) && Lengths::of(main).streams.is_empty(),

@@ -8,10 +8,12 @@ use std::io::{BufRead, BufReader, Read};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 
-use rustix::fs::{FileType, Mode, OFlags, ResolveFlags, fstat, open, openat2};
+use rustix::fs::{FileType, Mode, OFlags, ResolveFlags, fstat, fstatfs, open, openat2};
 use tracemill_model::{FileId, Mapping};
 
 const MAX_MAPS_BYTES: u64 = 16 << 20;
+/// Those in which files have a length: procfs, sysfs and debugfs.
+const KERNEL_FILE_SYSTEMS: [u32; 3] = [0x9fa0, 0x6265_6572, 0x6462_6720];
 const PATH_ONLY: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
 
 /// The code that the thread `tid` has mapped, as the kernel's MMAP2 records would give it.
@@ -46,10 +48,27 @@ pub fn open_mapped(tid: u32, mapping: &Mapping) -> Option<File> {
     for_reading(&open(link, PATH_ONLY, Mode::empty()).ok()?)
 }
 
-/// The file that `tid` would find at `path`. That needs Linux 5.6.
-pub fn open_in_root(tid: u32, path: &[u8]) -> Option<File> {
-    let root = open(format!("/proc/{tid}/root"), PATH_ONLY, Mode::empty()).ok()?;
-    open_below(&root, path)
+/// A thread, and processes that may see the same files once it has ended.
+#[derive(Clone, Default)]
+pub struct Viewers {
+    pub tid: u32,
+    /// The thread's mount namespace. Only those of the `others` that are in it count.
+    pub namespace: Option<u64>,
+    pub others: Vec<u32>,
+}
+
+impl Viewers {
+    /// The file that the thread would find at `path`. That needs Linux 5.6.
+    pub fn open(&self, path: &[u8]) -> Option<File> {
+        let root = |tid| open(format!("/proc/{tid}/root"), PATH_ONLY, Mode::empty()).ok();
+        let shared = |&pid: &u32| root(pid).filter(|_| mount_namespace(pid) == self.namespace);
+        let others = || self.namespace.and_then(|_| self.others.iter().find_map(shared));
+        open_below(&root(self.tid).or_else(others)?, path)
+    }
+}
+
+pub fn mount_namespace(tid: u32) -> Option<u64> {
+    Some(fs::metadata(format!("/proc/{tid}/ns/mnt")).ok()?.ino())
 }
 
 fn open_below(root: &OwnedFd, path: &[u8]) -> Option<File> {
@@ -62,10 +81,11 @@ pub fn owner(tid: u32) -> Option<u32> {
     Some(fs::metadata(format!("/proc/{tid}")).ok()?.uid())
 }
 
-/// The kernel's own files, some of which never end, have no length.
+/// To read one of the kernel's own files may have effects, or never end.
 fn for_reading(found: &OwnedFd) -> Option<File> {
     let status = fstat(found).ok()?;
-    if !FileType::from_raw_mode(status.st_mode).is_file() || status.st_size == 0 {
+    let is_kernels = KERNEL_FILE_SYSTEMS.contains(&(fstatfs(found).ok()?.f_type as u32));
+    if !FileType::from_raw_mode(status.st_mode).is_file() || status.st_size == 0 || is_kernels {
         return None;
     }
     // Without NONBLOCK, the holder of a lease could make this wait.
@@ -97,4 +117,18 @@ fn no_path_leads_out_of_the_root_or_to_a_pipe() {
     let paths = ["/own", "/inward", "/absolute", "/relative", "/../secret", "/pipe"];
     let found = paths.into_iter().filter(|path| open_below(&root, path.as_bytes()).is_some());
     assert_eq!(found.collect::<Vec<_>>(), ["/own", "/inward"]);
+}
+
+#[test]
+fn a_thread_that_has_ended_sees_only_the_files_of_its_own_mount_namespace() {
+    let (own, file) = (std::process::id(), std::env::current_exe().unwrap());
+    let open = |namespace, path: &[u8]| {
+        Viewers { tid: u32::MAX, namespace, others: vec![own] }.open(path).is_some()
+    };
+    let namespaces = [mount_namespace(own), Some(1), None];
+    assert_eq!(
+        namespaces.map(|it| open(it, file.as_os_str().as_encoded_bytes())),
+        [true, false, false]
+    );
+    assert!(!open(namespaces[0], b"/sys/devices/system/cpu/online"));
 }

@@ -85,6 +85,8 @@ pub struct Plan {
     pub names_cgroups: bool,
     /// Whether it is to put build ids in its records of mappings.
     has_build_ids: bool,
+    /// And to tell of the namespaces of processes.
+    has_namespaces: bool,
     pub requirements: Requirements,
     /// The thread that a wakeup is for, if its id there is one that `/proc` knows.
     pub wakee: Option<SampleField>,
@@ -119,6 +121,7 @@ impl Plan {
         let mut plan = Self {
             events: Vec::new(),
             has_build_ids: options.scheduling && options.stacks,
+            has_namespaces: options.scheduling && options.stacks,
             symbols: Vec::new(),
             notices: Vec::new(),
             has_switches: options.switches,
@@ -162,7 +165,11 @@ impl Plan {
         loop {
             let mut attr = self.dummy();
             attr.set_build_id(self.has_build_ids.into());
+            attr.set_namespaces(self.has_namespaces.into());
             match PerfEvent::open(&attr, watched, cpu) {
+                Err(cause) if event::is(&cause, Errno::ACCESS) && self.has_namespaces => {
+                    self.has_namespaces = false;
+                }
                 Err(cause) if event::is(&cause, Errno::INVAL) && self.base.read_format != 0 => {
                     self.base.read_format = 0;
                 }
@@ -385,6 +392,7 @@ impl Plan {
         attr.set_mmap(self.clock_id().is_some().into());
         attr.set_mmap2(attr.mmap());
         attr.set_build_id(self.has_build_ids.into());
+        attr.set_namespaces(self.has_namespaces.into());
         attr.set_comm(1);
         attr.set_comm_exec(1);
         attr.set_task(1);

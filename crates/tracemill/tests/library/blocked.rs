@@ -151,6 +151,61 @@ fn a_client_is_blocked_and_its_server_is_idle_in_the_same_function() {
 }
 
 #[test]
+fn an_event_loop_is_not_blocked_by_a_client_that_thinks() {
+    // The trace begins with a reply, so the client seems to work for the server.
+    let mut stage = Stage::new(&[("server", "/web"), ("client", "/load")]);
+    stage.sleep(1, 10, "do_epoll_wait");
+    stage.interrupt(2, 10);
+    for ms in (0..2000).step_by(100) {
+        stage.sleep(ms + 3, 11, "pipe_read");
+        stage.wake(ms + 4, 10, 11);
+        stage.sleep(ms + 5, 10, "do_epoll_wait");
+        // The user frames make its timer a pause in the middle of work.
+        let chain = [Stage::chain("do_nanosleep")[0], 0x1000, 0x2000, 0x3000, 0x4000];
+        stage.0.at((1006 + ms) * MS).cpu(1).call_chain(&chain).switch(11, Sleeping, 0);
+        stage.interrupt(ms + 90, 11);
+        stage.wake(ms + 91, 11, 10);
+        let chain = [Stage::chain("futex_wait")[0], 0x1000];
+        stage.0.at((1092 + ms) * MS).cpu(1).call_chain(&chain).switch(11, Sleeping, 0);
+        stage.wake(ms + 93, 10, 11);
+    }
+    assert_eq!(verdict(&victim(&mut stage.trace(), "/web")), Some((Cause::None, None)));
+}
+
+#[test]
+fn a_sleep_that_a_thread_ends_is_undecided_in_a_stack_with_no_names() {
+    let api = victim(&mut unnamed_contention(), "/api").blocking;
+    assert_eq!((api.undecided_ns, api.idle_ns), (Some(20 * 60 * MS), Some(0)));
+}
+
+fn unnamed_contention() -> Trace {
+    let mut stage = Stage::new(&[("worker", "/api"), ("compactor", "/jobs")]);
+    for ms in (0..2000).step_by(100) {
+        stage.0.at((1001 + ms) * MS).call_chain(&[KERNEL - 8]).switch(10, Sleeping, 0);
+        stage.wake(ms + 61, 11, 10);
+    }
+    stage.trace()
+}
+
+#[test]
+fn blocked_time_is_left_out_for_chosen_cpus() {
+    let selection = Selection { cpus: vec![0], ..in_cgroup("/api") };
+    let found = explain(&mut contention(MUTEX, None), selection, &Symbols::default());
+    assert_eq!(found.victim.blocking.blocked_ns, None);
+    assert_eq!(found.victim.verdict.unwrap().advice, [AdviceCode::WidenSelection]);
+}
+
+#[test]
+fn sleeps_that_together_pass_the_largest_time_are_no_panic() {
+    let mut stage = Stage::new(&[("one", "/a"), ("other", "/a"), ("late", "/b")]);
+    stage.lock(1, 10);
+    stage.sleep_as(1, 11, "io_schedule", Uninterruptible, CONDITION);
+    stage.0.at(u64::MAX - MS).cpu(2).switch(12, Sleeping, 0);
+    let share = victim(&mut stage.trace(), "/a").verdict.map(|verdict| verdict.time_share);
+    assert!(share.is_none_or(|share| share <= 1.0), "{share:?}");
+}
+
+#[test]
 fn a_timers_wakeup_is_no_reply_from_whoever_it_interrupts() {
     // Each is running when the other's timer fires.
     let mut stage = Stage::new(&[("one", "/a"), ("other", "/a")]);
@@ -234,6 +289,12 @@ fn check_holds_blocked_time_to_a_limit_and_to_a_baseline() {
     assert_eq!(status(Some("blocked=0"), CONDITION, None), Status::Passed);
     assert_eq!(status(None, MUTEX, Some(CONDITION)), Status::Failed);
     assert_eq!(status(None, MUTEX, Some(MUTEX)), Status::Passed);
+
+    // Sleep that has become undecided may be a lock.
+    let options = CheckOptions { selection: in_cgroup("/api"), ..Default::default() };
+    let against = |mut good| Check::of(&mut unnamed_contention(), Some(&mut good), &options);
+    assert_eq!(against(contention(CONDITION, None)).unwrap().status, Status::Inconclusive);
+    assert_eq!(against(unnamed_contention()).unwrap().status, Status::Passed);
 
     let plain = tracemill_testkit::Simulation::default().record(Options::new()).0;
     let limits = vec!["blocked=1000s".parse().unwrap()];

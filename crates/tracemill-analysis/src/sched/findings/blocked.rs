@@ -21,16 +21,18 @@ fn time_ns<'a>(roots: impl Iterator<Item = &'a Root>) -> u64 {
     roots.fold(0, |sum, root| sum.saturating_add(root.ns))
 }
 
+/// Whether one sentence tells of both.
+fn are_alike(a: &Root, b: &Root) -> bool {
+    (a.cause, &a.by) == (b.cause, &b.by)
+        && (a.thread == b.thread || !matches!(a.cause, RootCause::Running | RootCause::Timer))
+}
+
 impl<'a> Case<'a> {
     pub(super) fn blocked(&self) -> Option<Finding<'a>> {
         let (blocking, waiting_ns) = (&self.victim.blocking, self.severity.time.waiting_ns);
         let class = blocking.blocked.first().filter(|_| self.severity.is_blocked())?;
         let (root, blocked_ns) = (self.main_root()?, self.severity.slept.blocked_ns);
-        let is_alike = |it: &&Root| {
-            (it.cause, &it.by) == (root.cause, &root.by)
-                && (it.thread == root.thread
-                    || !matches!(it.cause, RootCause::Running | RootCause::Timer))
-        };
+        let is_alike = |it: &&Root| are_alike(it, root);
         let size = |ns: u64| Size {
             ns,
             share: ns as f64 / (blocked_ns as f64 + waiting_ns as f64),
@@ -73,13 +75,14 @@ impl<'a> Case<'a> {
         Some(Finding { basis, ..self.finding(Conclusion::Blocked(main), evidence, advice) })
     }
 
-    /// The largest root of the largest cause.
+    /// The largest root, with those that are like it.
     fn main_root(&self) -> Option<&'a Root> {
         let of_cause = |root: &Root| time_ns(self.roots.iter().filter(|it| it.cause == root.cause));
+        let with_alike = |root: &Root| time_ns(self.roots.iter().filter(|it| are_alike(it, root)));
         let least = NOTABLE * time_ns(self.roots.iter()) as f64;
         let known = self.roots.iter().take(100).filter(|root| root.cause != RootCause::Unknown);
-        let known = known.min_by_key(|root| std::cmp::Reverse(of_cause(root)));
-        known.filter(|root| of_cause(root) as f64 >= least).or(self.roots.first())
+        let notable = known.filter(|root| of_cause(root) as f64 >= least);
+        notable.min_by_key(|root| std::cmp::Reverse(with_alike(root))).or(self.roots.first())
     }
 
     fn roots_quota(&self, root: &Root) -> Option<&'a QuotaFinding> {
@@ -110,11 +113,13 @@ impl<'a> Case<'a> {
                 if file == "memory.high" { settings.memory_high } else { settings.memory_max };
             Some(Evidence::MemoryLimit(path, file, bytes??))
         };
+        let io = |path: &'a str| {
+            let limit = self.settings(path)?.io_max.as_ref()?.first()?;
+            let (major, minor) = limit.device;
+            Some(Evidence::IoLimit(path, limit, self.context.device_name(major, minor)))
+        };
         match root.by.as_deref().zip(root.limit) {
-            Some((path, "io.max")) if self.settings(path).is_none() => {
-                return vec![Evidence::IdleDevice];
-            }
-            Some((path, "io.max")) => return vec![Evidence::IoLimit(path)],
+            Some((path, "io.max")) => return vec![io(path).unwrap_or(Evidence::IdleDevice)],
             Some((path, file)) => return Vec::from_iter(memory(path, file)),
             None => {}
         }
@@ -135,13 +140,10 @@ impl<'a> Case<'a> {
                 continue;
             }
             evidence.push(Evidence::Pressure(path, resource, ns));
-            evidence.extend(ancestors(path).rev().find_map(|path| {
-                match resource {
-                    Resource::Memory => memory(path, "memory.high").or(memory(path, "memory.max")),
-                    _ if root.cause != RootCause::Unknown => None,
-                    _ => (!self.settings(path)?.io_max.as_ref()?.is_empty())
-                        .then_some(Evidence::IoLimit(path)),
-                }
+            evidence.extend(ancestors(path).rev().find_map(|path| match resource {
+                Resource::Memory => memory(path, "memory.high").or(memory(path, "memory.max")),
+                _ if root.cause != RootCause::Unknown => None,
+                _ => io(path),
             }));
         }
         evidence
@@ -156,7 +158,7 @@ impl<'a> Case<'a> {
     ) -> Vec<Advice<'a>> {
         let raise = |evidence: &Evidence<'a>| match *evidence {
             Evidence::MemoryLimit(path, ..) => Some(Advice::RaiseMemoryLimit(path)),
-            Evidence::IoLimit(path) => Some(Advice::RaiseIoLimit(path)),
+            Evidence::IoLimit(path, ..) => Some(Advice::RaiseIoLimit(path)),
             _ => None,
         };
         let mut steps: Vec<_> =

@@ -208,9 +208,9 @@ impl<'a> Case<'a> {
 
     /// `ns` as a share of its threads' time.
     pub fn share_of_time(&self, ns: u64) -> f64 {
-        let time = self.severity.time;
-        let unknown_ns = if self.coverage.shows_only_preemptions() { 0 } else { time.unknown_ns };
-        ns as f64 / (time.span_ns() - unknown_ns).max(1) as f64
+        let mut time = self.severity.time;
+        time.unknown_ns *= u64::from(self.coverage.shows_only_preemptions());
+        ns as f64 / time.span_ns().max(1) as f64
     }
 
     /// The quota that `share` is the time of, if it is one's.

@@ -145,7 +145,8 @@ pub(crate) enum Evidence<'a> {
     Pressure(&'a str, Resource, u64),
     /// A cgroup's `memory.high`, or else its `memory.max`.
     MemoryLimit(&'a str, &'static str, u64),
-    IoLimit(&'a str),
+    /// A cgroup, its limits on its first device, and that one's name.
+    IoLimit(&'a str, &'a tracemill_model::IoLimit, Option<&'a str>),
     /// The stacks of what it was blocked on most, the longest first.
     Stacks(Vec<&'a StackTime>),
     Gil,

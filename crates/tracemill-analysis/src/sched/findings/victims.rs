@@ -21,7 +21,7 @@ const STRAYS: (u64, u64) = (10, 50 * MS);
 const STRAY_TIME: (u64, f64) = (20 * MS, 0.02);
 /// Waits are a large part if they are this much of the time that threads wanted to run...
 const LARGE_SHARE: f64 = 0.1;
-/// ...and this much of the time that passed.
+/// ...and twice this much of the time that passed, with this much in one thread or ten times it in all.
 const LARGE_SHARE_OF_TRACE: f64 = 0.01;
 /// Threads are held up if their stalls fill this share of the trace...
 const STALLED_SHARE: f64 = 0.08;
@@ -55,6 +55,8 @@ pub(crate) struct Severity {
     pub hidden_waits: u64,
     /// Its waits that the trace ends in, too soon for a quota's timer to be sure to have fired.
     pub open_ns: u64,
+    /// The waiting of the thread that waited most.
+    most_ns: u64,
     /// Its long waits, and their time.
     long: (u64, u64),
     /// The waiting of those of its threads that often sleep, as a service's do.
@@ -70,7 +72,7 @@ impl Severity {
         sleeps: &SleepStates,
         coverage: &Coverage,
     ) -> Vec<Self> {
-        let (has_stacks, has_sleeps) = (sleeps.has_stacks(), coverage.absent.waits().is_none());
+        let (has_stacks, has_sleeps) = (sleeps.has_stacks(), shows_sleeps(builder, coverage));
         let (stats, is_partial) = (&builder.stats, coverage.shows_only_preemptions());
         let mut longest: Vec<_> =
             stats.entities.iter().map(|entity| entity.totals.max_ns).collect();
@@ -104,6 +106,7 @@ impl Severity {
                     .map(|&one| sleeps.times(one))
                     .sum(),
                 has_stacks,
+                most_ns: times().map(|times| times.time.waiting_ns).max().unwrap_or(0),
                 long: times().fold((0, 0), |(count, ns), times| {
                     (count + u64::from(times.long_waits), times.long_ns.saturating_add(ns))
                 }),
@@ -122,7 +125,8 @@ impl Severity {
             && (long_ns <= STRAY_TIME.0 || (long_ns as f64) < STRAY_TIME.1 * duration);
         let waiting = self.time.waiting_ns.saturating_sub(long_ns) as f64;
         let is_large = waiting > LARGE_SHARE * (waiting + self.time.running_ns as f64)
-            && waiting > LARGE_SHARE_OF_TRACE * duration
+            && waiting > 2.0 * LARGE_SHARE_OF_TRACE * duration
+            && (waiting / 10.0).max(self.most_ns as f64) > LARGE_SHARE_OF_TRACE * duration
             && waiting > (STRAY_TIME.0 as f64).min(LARGE_SHARE * duration);
         are_strays && !is_large
     }
@@ -187,6 +191,11 @@ impl Severity {
         let is_hidden = !is_harmed && !is_whole && self.hidden_waits > 0;
         (is_harmed, is_hidden, Reverse(kind), is_starved, ns)
     }
+}
+
+/// Whether blocked time is told. It belongs to no CPU, so it cannot be weighed against the waits for some.
+pub(crate) fn shows_sleeps(builder: &TimelineBuilder<'_>, coverage: &Coverage) -> bool {
+    coverage.absent.waits().is_none() && builder.stats.selection.cpus.is_empty()
 }
 
 /// Every group on the machine: each cgroup, and by process what is in the root cgroup or has none.

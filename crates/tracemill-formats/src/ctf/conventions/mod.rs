@@ -7,7 +7,9 @@ mod kernel;
 mod notes;
 
 use tracemill_model::dialect::Dialect;
-use tracemill_model::{EventType, Field, Kind, PayloadInt, Scope, StreamClass, Tracer};
+use tracemill_model::{
+    ByteOrder, EventType, Field, Kind, PayloadInt, Scope, StreamClass, SyscallArgs, Tracer,
+};
 
 pub use self::kernel::STATE_SETTING;
 pub use self::notes::{EventRoles, NameCache, ThreadUpdate};
@@ -21,6 +23,7 @@ pub const PID: &str = "pid";
 pub const NAME: &str = "procname";
 pub const CGROUP: &str = "cgroup_id";
 pub const CALL_CHAIN: &str = "call_chain";
+pub const SYSCALL_ARGS: &str = "syscall_args";
 
 pub fn packet_cpu(fields: &[Field]) -> Option<PayloadInt> {
     let field =
@@ -61,7 +64,10 @@ pub fn interpret(event_type: &mut EventType, stream: &StreamClass) -> Option<Eve
     let cgroup = number(&[CGROUP]);
     let call_chain =
         [CALL_CHAIN, "perf_callchain"].iter().find_map(|name| event_type.field(name)).cloned();
-    let roles = &mut event_type.roles;
+    let registers = context(event_type, &[SYSCALL_ARGS]).cloned();
+    let (roles, order) = (&mut event_type.roles, ByteOrder::Little);
+    roles.syscall_args =
+        registers.map(|registers| SyscallArgs { registers, order, indices: [0, 1, 2] });
     (roles.tid, roles.pid, roles.cgroup, roles.call_chain) = (tid, pid, cgroup, call_chain);
     event_type.auxiliary = environment::is_auxiliary(&stream.tracer, &event_type.name);
     event_type.template = kernel::labels(event_type, &stream.tracer);

@@ -9,7 +9,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tracemill_model::filter::Window;
-use tracemill_model::{Block, Clock, Context, SidebandRecord, Stream, Update};
+use tracemill_model::{
+    AddressSpaces, Block, Clock, Context, SidebandRecord, Stream, TraceInfo, Update,
+};
 
 use crate::buffers::Items;
 use crate::ctf::stream::Shared;
@@ -41,21 +43,41 @@ pub fn holds_only_notes(folder: &Path) -> io::Result<bool> {
 #[derive(Default)]
 pub struct Inheritance {
     /// For each source that has told of a thread's policy.
-    by_source: BTreeMap<usize, Context>,
+    policies: BTreeMap<usize, Context>,
+    /// For each source with call chains. Nothing else needs mappings.
+    spaces: BTreeMap<usize, AddressSpaces>,
 }
 
 impl Inheritance {
-    /// Takes in `update`. If it is a fork, gives what the child starts with.
-    pub fn follow(&mut self, source: usize, update: &Update) -> Option<Update> {
+    pub fn new(infos: &[TraceInfo]) -> Self {
+        let sources = infos.iter().enumerate().filter(|(_, info)| info.has_call_chains);
+        let spaces = sources.map(|(source, _)| (source, AddressSpaces::default())).collect();
+        Self { spaces, ..Self::default() }
+    }
+
+    /// Takes in `update`, and gives what the copy says in its place, if that differs.
+    pub fn follow(&mut self, source: usize, time_ns: u64, update: &Update) -> Option<Vec<Update>> {
+        let mut spaces = self.spaces.get_mut(&source);
+        spaces.iter_mut().for_each(|spaces| spaces.apply(time_ns, update));
         match *update {
+            Update::Map { .. } | Update::Exec { .. } => spaces.is_none().then(Vec::new),
             Update::Sched { .. } => {
-                self.by_source.entry(source).or_default().apply(update);
+                self.policies.entry(source).or_default().apply(update);
                 None
             }
-            Update::Fork { tid, .. } => {
-                let context = self.by_source.get_mut(&source)?;
-                context.apply(update);
-                Some(Update::Sched { tid, params: context.task(tid)?.sched.clone()? })
+            Update::Fork { tid, pid, parent_pid, .. } => {
+                let mut told = Vec::from_iter(self.policies.get_mut(&source).and_then(|context| {
+                    context.apply(update);
+                    Some(Update::Sched { tid, params: context.task(tid)?.sched.clone()? })
+                }));
+                if let Some(spaces) = spaces.filter(|_| pid != parent_pid) {
+                    let mappings = spaces.at(Some(pid), u64::MAX).unwrap_or_default().iter();
+                    told.push(Update::Exec { pid });
+                    told.extend(
+                        mappings.map(|it| Update::Map { pid: Some(pid), mapping: it.clone() }),
+                    );
+                }
+                Some(told)
             }
             _ => None,
         }
@@ -95,6 +117,10 @@ impl NoteWriter {
             | Update::Recorder { .. }
             | Update::SchedExt { .. }
             | Update::RtLimit { .. }
+            | Update::Map { .. }
+            | Update::Exec { .. }
+            | Update::Function { .. }
+            | Update::Device { .. }
             | Update::InnerId { .. } => time_ns <= window.to_ns,
             _ => false,
         }

@@ -5,7 +5,7 @@ use tracemill_model::{ByteOrder, EventType, Field, Int, Kind, Scope};
 use super::fields::{Declarer, structure};
 use super::lttng;
 use super::record::{Recipe, Step};
-use crate::ctf::conventions::{CALL_CHAIN, CGROUP, NAME, PID, TID};
+use crate::ctf::conventions::{CALL_CHAIN, CGROUP, NAME, PID, SYSCALL_ARGS, TID};
 use crate::ctf::metadata::{EventClass, Member};
 
 const ID: Int = Int::new(4, true, ByteOrder::Little);
@@ -103,6 +103,8 @@ fn is_bulky(field: &Field) -> bool {
 fn context(event_type: &EventType, declarer: &mut Declarer, recipe: &mut Recipe) -> Vec<Member> {
     let roles = &event_type.roles;
     let name = Field::new(NAME, 0, tracemill_model::Extent::Rest, Kind::Text);
+    let word = Int::new(8, false, ByteOrder::Little);
+    let registers = roles.syscall_args.as_ref().map(|args| args.registers.clone());
     let thread = [
         (
             &roles.tid,
@@ -114,9 +116,15 @@ fn context(event_type: &EventType, declarer: &mut Declarer, recipe: &mut Recipe)
         (&roles.tid, name, Step::Name, "Its name at the time, or nothing if that is not known."),
         (
             &roles.cgroup,
-            Field::integer(CGROUP, 0, Int::new(8, false, ByteOrder::Little)),
+            Field::integer(CGROUP, 0, word),
             Step::Cgroup,
             "Its cgroup; the environment has the path.",
+        ),
+        (
+            &registers,
+            Field::integers(SYSCALL_ARGS, 0, tracemill_model::Extent::Fixed(24), word),
+            Step::SyscallArgs,
+            "The first arguments of its system call, if it is in one; zeros if not recorded.",
         ),
     ];
     let (mut fields, mut comments) = (Vec::new(), Vec::new());

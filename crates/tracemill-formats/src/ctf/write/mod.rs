@@ -54,9 +54,26 @@ pub(crate) struct Writer {
 impl Writer {
     pub fn new(scratch: &Path, version: Version, infos: &[TraceInfo], window: Window) -> Self {
         let declarations = Declarations::new(scratch, version, infos);
-        let (routes, plans, notes, inheritance, has_auxiliary) = Default::default();
+        let (routes, plans, notes, has_auxiliary) = Default::default();
+        let inheritance = Inheritance::new(infos);
         let clock = infos.first().map(|info| info.clock.clone()).unwrap_or_default();
         Self { declarations, routes, plans, notes, inheritance, clock, has_auxiliary, window }
+    }
+
+    /// Puts `update` in the environment or in the notes, unless the events tell of it.
+    fn keep(&mut self, update: &Update, time_ns: u64, place: &Place<'_>) -> Result<()> {
+        let (source, block) = place.batch.block(place.block);
+        if let Some((key, setting)) = environment::of_update(update) {
+            self.declarations.settings[source].insert(key, setting);
+        } else if NoteWriter::takes(update, time_ns, self.window, self.has_auxiliary) {
+            let implied = Origin::Implied { is_timed: true, has_cpu: true };
+            let origin = block.stream.as_ref().map_or(implied, |of| Origin::Declared(&of.class));
+            let (trace, _) = self.declarations.class(source, origin)?;
+            let (folder, clock) = (&self.declarations.traces[trace].folder, &self.clock);
+            let notes = self.notes.entry(trace).or_insert_with(|| NoteWriter::new(folder, clock));
+            notes.add(time_ns, update).map_err(Error::Output)?;
+        }
+        Ok(())
     }
 
     /// Adds to the environment what only the source's own formats could say about `event_type`.
@@ -111,20 +128,11 @@ impl writer::Writer for Writer {
     }
 
     fn update(&mut self, update: &Update, time_ns: u64, place: Place<'_>) -> Result<()> {
-        let (source, block) = place.batch.block(place.block);
-        let inherited = self.inheritance.follow(source, update);
-        let update = inherited.as_ref().unwrap_or(update);
-        if let Some((key, setting)) = environment::of_update(update) {
-            self.declarations.settings[source].insert(key, setting);
-        } else if NoteWriter::takes(update, time_ns, self.window, self.has_auxiliary) {
-            let implied = Origin::Implied { is_timed: true, has_cpu: true };
-            let origin = block.stream.as_ref().map_or(implied, |of| Origin::Declared(&of.class));
-            let (trace, _) = self.declarations.class(source, origin)?;
-            let (folder, clock) = (&self.declarations.traces[trace].folder, &self.clock);
-            let notes = self.notes.entry(trace).or_insert_with(|| NoteWriter::new(folder, clock));
-            notes.add(time_ns, update).map_err(Error::Output)?;
+        let (source, _) = place.batch.block(place.block);
+        match self.inheritance.follow(source, time_ns, update) {
+            Some(updates) => updates.iter().try_for_each(|it| self.keep(it, time_ns, &place)),
+            None => self.keep(update, time_ns, &place),
         }
-        Ok(())
     }
 
     fn finish(mut self, Ending { infos, types, .. }: Ending<'_>) -> Result<(PathBuf, Vec<String>)> {

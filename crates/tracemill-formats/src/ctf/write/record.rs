@@ -27,6 +27,7 @@ pub enum Step {
     Pid,
     Name,
     Cgroup,
+    SyscallArgs,
 }
 
 #[derive(Debug, Default)]
@@ -105,6 +106,10 @@ impl Recipe {
                     out.string(event.tid().and_then(|tid| context.name(tid)).unwrap_or_default())
                 }
                 Step::Cgroup => out.bytes.extend(event.cgroup_id().unwrap_or(0).to_le_bytes()),
+                Step::SyscallArgs => {
+                    let args = event.syscall_args().unwrap_or_default();
+                    out.bytes.extend(args.map(u64::to_le_bytes).as_flattened())
+                }
             }
         }
     }

@@ -7,6 +7,7 @@
 //! header | "tracemil" | time | tag | three words | text, padded with NULs
 //! ```
 
+mod mapping;
 mod settings;
 
 use std::borrow::Cow;
@@ -105,6 +106,8 @@ impl Note {
                 function: Function { start: b, size: c, name: text() },
             }),
             24 => Self::Update(Update::Device { major: a as u32, minor: b as u32, name: text() }),
+            25 => mapping::decode([a, b, c], &text()).map_or(Self::Unknown, Self::Update),
+            26 => Self::Update(Update::Exec { pid: a as u32 }),
             _ => Self::Unknown,
         };
         Some((time_ns, note))
@@ -171,6 +174,11 @@ impl Note {
             Self::Update(Update::Device { major, minor, ref name }) => {
                 ([24, major.into(), minor.into(), 0], name)
             }
+            Self::Update(Update::Map { pid, ref mapping }) => {
+                let words = [25, mapping.start, mapping.end, mapping.file_offset];
+                return Some((words, mapping::encode(pid, mapping).into()));
+            }
+            Self::Update(Update::Exec { pid }) => ([26, pid.into(), 0, 0], ""),
             _ => return None,
         };
         Some((words, text.into()))

@@ -8,7 +8,8 @@ use std::os::unix::fs::MetadataExt;
 use tracemill_model::{FileId, Mapping, ModuleId};
 use tracemill_symbols::{CallFrames, Elf, FunctionTable, debug_path};
 
-use crate::kernel::process_files::{open_in_root, open_mapped};
+use super::file_worker::FileWorker;
+use crate::kernel::process_files::{Viewers, open_mapped};
 
 /// Once they take this much, another is read only if some have not been needed for a while.
 const MAX_BYTES: usize = 256 << 20;
@@ -32,12 +33,19 @@ pub struct Binaries {
 }
 
 impl Binaries {
-    /// The binary of `mapping`. `tids` are a thread that has it, and then others that may share
-    /// its root, since it may have ended.
-    pub fn get(&mut self, mapping: &Mapping, tids: &[u32], time_ns: u64) -> Option<&Binary> {
-        let (module, tid) = (mapping.module(), *tids.first()?);
+    /// The binary of `mapping`, which the thread of `viewers` has.
+    pub fn get(
+        &mut self,
+        mapping: &Mapping,
+        viewers: &Viewers,
+        time_ns: u64,
+        files: &mut FileWorker,
+    ) -> Option<&Binary> {
+        let (module, tid) = (mapping.module(), viewers.tid);
         if !self.loaded.contains_key(&module) && !self.missing.contains(&(module, tid)) {
-            match self.make_room(time_ns).then(|| Binary::load(mapping, tids)).flatten() {
+            let (mapping, viewers) = (mapping.clone(), viewers.clone());
+            let load = || files.run(move || Binary::load(&mapping, &viewers));
+            match self.make_room(time_ns).then(load).flatten() {
                 Some(binary) => {
                     self.bytes += binary.bytes();
                     self.loaded.insert(module, binary);
@@ -52,11 +60,12 @@ impl Binaries {
     }
 
     /// Gives `mapping`, which is from `/proc`, the build id of its file if that has one.
-    pub fn identify(&mut self, mapping: &mut Mapping, tid: u32) {
+    pub fn identify(&mut self, mapping: &mut Mapping, tid: u32, files: &mut FileWorker) {
         if self.build_ids.len() >= MAX_CACHED {
             self.build_ids.clear();
         }
-        let read = || open(mapping, &[tid])?.build_id.map(FileId::Build);
+        let (copy, viewers) = (mapping.clone(), Viewers { tid, ..Viewers::default() });
+        let read = || files.run(move || open(&copy, &viewers)?.build_id.map(FileId::Build));
         let known = self.build_ids.entry(mapping.module());
         mapping.file_id = *known.or_insert_with(|| read().unwrap_or(mapping.file_id));
     }
@@ -72,11 +81,9 @@ impl Binaries {
 }
 
 impl Binary {
-    fn load(mapping: &Mapping, tids: &[u32]) -> Option<Self> {
-        let elf = open(mapping, tids)?;
-        let functions = elf.functions(|id| {
-            tids.iter().find_map(|&tid| open_in_root(tid, debug_path(id).as_os_str().as_bytes()))
-        });
+    fn load(mapping: &Mapping, viewers: &Viewers) -> Option<Self> {
+        let elf = open(mapping, viewers)?;
+        let functions = elf.functions(|id| viewers.open(debug_path(id).as_os_str().as_bytes()));
         Some(Self { functions, call_frames: elf.call_frames(), used_ns: 0 })
     }
 
@@ -88,14 +95,13 @@ impl Binary {
 }
 
 /// The file of `mapping`, and no other that has since taken its addresses or its path.
-fn open(mapping: &Mapping, tids: &[u32]) -> Option<Elf> {
+fn open(mapping: &Mapping, viewers: &Viewers) -> Option<Elf> {
     let checked = |file: File| match mapping.file_id {
         FileId::Build(id) => Elf::new(file).filter(|elf| elf.build_id == Some(id)),
         // On overlayfs and Btrfs, a mapping and its file differ in their device.
         FileId::Inode { inode, .. } if file.metadata().ok()?.ino() == inode => Elf::new(file),
         _ => None,
     };
-    let mapped = open_mapped(*tids.first().filter(|_| mapping.is_file())?, mapping);
-    let by_path = tids.iter().filter_map(|&tid| open_in_root(tid, &mapping.path));
-    mapped.into_iter().chain(by_path).find_map(checked)
+    let mapped = open_mapped(mapping.is_file().then_some(viewers.tid)?, mapping);
+    mapped.and_then(checked).or_else(|| checked(viewers.open(&mapping.path)?))
 }

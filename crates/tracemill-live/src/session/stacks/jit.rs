@@ -1,15 +1,17 @@
 //! Names for code that a process compiles as it runs, from its `/tmp/perf-PID.map`.
 
 use std::collections::{BTreeSet, HashMap};
-use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
+use std::io::{Read, Seek, SeekFrom};
 use std::os::unix::fs::MetadataExt;
 
 use tracemill_model::{Function, Functions, ModuleId};
 
-use crate::kernel::{process_files, procfs};
+use super::file_worker::FileWorker;
+use crate::kernel::process_files::{self, Viewers};
+use crate::kernel::procfs;
 
 const MAX_FILE_BYTES: u64 = 64 << 20;
-const MAX_LINE_BYTES: u64 = 2048;
+const MAX_LINE_BYTES: usize = 2048;
 const MAX_PROCESSES: usize = 1024;
 const MAX_UNNAMED: usize = 4096;
 /// How often a map is looked at again for addresses that it lacked. A JVM writes it on request.
@@ -23,8 +25,7 @@ pub struct JitMaps {
 
 struct JitMap {
     path: String,
-    /// Threads in whose root the file may be.
-    tids: Vec<u32>,
+    viewers: Viewers,
     owner: Option<u32>,
     /// How much of it has been read.
     offset: u64,
@@ -35,9 +36,9 @@ struct JitMap {
 
 impl JitMaps {
     /// Has `address` in the process `pid` named, once its map tells of it.
-    pub fn want(&mut self, pid: u32, tids: &[u32], address: u64) {
+    pub fn want(&mut self, pid: u32, viewers: &Viewers, address: u64) {
         if self.by_pid.len() < MAX_PROCESSES || self.by_pid.contains_key(&pid) {
-            let map = self.by_pid.entry(pid).or_insert_with(|| JitMap::new(pid, tids));
+            let map = self.by_pid.entry(pid).or_insert_with(|| JitMap::new(pid, viewers));
             if map.unnamed.len() < MAX_UNNAMED && map.unnamed.insert(address) {
                 map.due_ns = 0;
             }
@@ -53,12 +54,13 @@ impl JitMaps {
         &mut self,
         now_ns: u64,
         is_last: bool,
+        files: &mut FileWorker,
         mut found: impl FnMut(ModuleId, Function),
     ) {
         self.by_pid.retain(|&pid, map| {
             let module = ModuleId::jit(pid);
             if !map.unnamed.is_empty() && (is_last || now_ns >= map.due_ns) {
-                map.read_more(|function| self.functions.add(module, &function));
+                map.read_more(files, |function| self.functions.add(module, &function));
                 map.unnamed.retain(|&address| {
                     let function = self.functions.find(module, address);
                     function.map(|function| found(module, function.clone())).is_none()
@@ -74,11 +76,11 @@ impl JitMaps {
 }
 
 impl JitMap {
-    fn new(pid: u32, tids: &[u32]) -> Self {
+    fn new(pid: u32, viewers: &Viewers) -> Self {
         let inner = procfs::status(pid).and_then(|status| status.inner_tid);
         Self {
             path: format!("/tmp/perf-{}.map", inner.unwrap_or(pid)),
-            tids: [&[pid], tids].concat(),
+            viewers: Viewers { tid: pid, ..viewers.clone() },
             owner: process_files::owner(pid),
             offset: 0,
             unnamed: BTreeSet::new(),
@@ -87,29 +89,27 @@ impl JitMap {
         }
     }
 
-    fn read_more(&mut self, mut add: impl FnMut(Function)) -> Option<()> {
-        // A living process's map is in its own root. Another's file of that name would mislead.
-        let tids = if self.has_ended { &self.tids[..] } else { &self.tids[..1] };
-        let open = |&tid| process_files::open_in_root(tid, self.path.as_bytes());
-        let mut file = tids.iter().find_map(open)?;
-        // Anyone can write to /tmp.
-        let status =
-            file.metadata().ok().filter(|of| [Some(0), self.owner].contains(&Some(of.uid())))?;
-        self.offset *= u64::from(status.len() >= self.offset);
-        file.seek(SeekFrom::Start(self.offset)).ok()?;
-        let mut reader = BufReader::new(file.take(MAX_FILE_BYTES - self.offset));
-        let mut line = Vec::new();
-        loop {
-            line.clear();
-            let length =
-                (&mut reader).take(MAX_LINE_BYTES).read_until(b'\n', &mut line).ok()? as u64;
-            // The last line may be half written.
-            if length < MAX_LINE_BYTES && !line.ends_with(b"\n") {
-                return Some(());
-            }
-            self.offset += length;
-            parse_line(&String::from_utf8_lossy(&line)).into_iter().for_each(&mut add);
-        }
+    fn read_more(&mut self, files: &mut FileWorker, add: impl FnMut(Function)) -> Option<()> {
+        let (viewers, path, owner, offset) =
+            (self.viewers.clone(), self.path.clone(), self.owner, self.offset);
+        let (offset, bytes) = files.run(move || {
+            let mut file = viewers.open(path.as_bytes())?;
+            // Anyone can write to /tmp.
+            let status =
+                file.metadata().ok().filter(|of| [Some(0), owner].contains(&Some(of.uid())))?;
+            let (offset, mut bytes) = (offset * u64::from(status.len() >= offset), Vec::new());
+            file.seek(SeekFrom::Start(offset)).ok()?;
+            file.take(MAX_FILE_BYTES - offset).read_to_end(&mut bytes).ok()?;
+            Some((offset, bytes))
+        })?;
+        // The last line may be half written.
+        let whole = bytes.iter().rposition(|&byte| byte == b'\n').map_or(0, |last| last + 1);
+        self.offset = offset + whole as u64;
+        let lines = bytes[..whole].split(|&byte| byte == b'\n');
+        let texts =
+            lines.map(|line| String::from_utf8_lossy(&line[..line.len().min(MAX_LINE_BYTES)]));
+        texts.filter_map(|line| parse_line(&line)).for_each(add);
+        Some(())
     }
 }
 

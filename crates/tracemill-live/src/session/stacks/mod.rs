@@ -5,6 +5,7 @@
 
 mod binaries;
 mod events;
+mod file_worker;
 mod jit;
 mod kernel_names;
 mod processes;

@@ -9,8 +9,10 @@ use tracemill_model::{AddressSpaces, Function, ModuleId, Update};
 use tracemill_symbols::Rule;
 
 use super::binaries::Binaries;
+use super::file_worker::FileWorker;
 use super::jit::JitMaps;
-use crate::kernel::{now_ns, process_files, procfs};
+use crate::kernel::process_files::{self, Viewers};
+use crate::kernel::{now_ns, procfs};
 use crate::session::records::{self, TRAILER, half, word};
 
 /// A cache starts afresh when it has this many entries.
@@ -35,6 +37,7 @@ struct Process {
     changed_ns: u64,
     read_ns: u64,
     parent: Option<u32>,
+    mount_namespace: Option<u64>,
     /// Whether the file has its mappings.
     is_told: bool,
 }
@@ -52,6 +55,7 @@ pub struct Processes {
     told: HashSet<(ModuleId, u64)>,
     binaries: Binaries,
     jit_maps: JitMaps,
+    files: FileWorker,
 }
 
 impl Processes {
@@ -70,7 +74,14 @@ impl Processes {
     pub fn begin_round(&mut self, round: &[u8], out: &mut Records) {
         let mut changes: Vec<_> = records::each(round).filter_map(change).collect();
         changes.sort_by_key(|(by, _)| by.time_ns);
-        for (by, update) in changes {
+        for (by, change) in changes {
+            let update = match change {
+                Change::Mappings(update) => update,
+                Change::MountNamespace(namespace) => {
+                    self.by_pid.entry(by.pid).and_modify(|it| it.mount_namespace = Some(namespace));
+                    continue;
+                }
+            };
             let changed = match update {
                 Update::Exit { pid, .. } => {
                     self.ended.push(pid);
@@ -79,14 +90,19 @@ impl Processes {
                 Update::Fork { pid, parent_pid, .. } => {
                     self.introduce(by, out);
                     self.ended.retain(|&ended| ended != pid);
-                    let parent = Some(parent_pid);
-                    self.by_pid
-                        .insert(pid, Process { parent, is_told: true, ..Process::default() });
+                    let mount_namespace =
+                        self.by_pid.get(&parent_pid).and_then(|it| it.mount_namespace);
+                    let child = Process { mount_namespace, is_told: true, ..Process::default() };
+                    self.by_pid.insert(pid, Process { parent: Some(parent_pid), ..child });
                     Some(pid)
                 }
                 // By now /proc has the new program.
                 Update::Exec { pid } if !self.by_pid.contains_key(&pid) => {
-                    self.by_pid.insert(pid, Process { is_told: true, ..Process::default() });
+                    let mount_namespace = process_files::mount_namespace(pid);
+                    self.by_pid.insert(
+                        pid,
+                        Process { mount_namespace, is_told: true, ..Process::default() },
+                    );
                     Some(pid)
                 }
                 _ => {
@@ -109,8 +125,9 @@ impl Processes {
             self.by_pid.remove(&pid);
         }
         let told = &mut self.told;
-        self.jit_maps
-            .resolve(now_ns(), is_last, |module, function| note(told, module, function, out));
+        self.jit_maps.resolve(now_ns(), is_last, &mut self.files, |module, function| {
+            note(told, module, function, out)
+        });
     }
 
     /// Gives the rule for an address in the stack of `thread`, or `None` if it is no code, and notes
@@ -149,8 +166,11 @@ impl Processes {
     #[cold]
     fn tell(&mut self, thread: Sampled, out: &mut Records) -> Process {
         self.epochs += 1;
-        let new = Process { epoch: self.epochs, ..Process::default() };
-        let process = self.by_pid.entry(thread.pid).or_insert(new);
+        let process = self.by_pid.entry(thread.pid).or_insert_with(|| Process {
+            epoch: self.epochs,
+            mount_namespace: process_files::mount_namespace(thread.tid),
+            ..Process::default()
+        });
         process.is_told = true;
         let (process, pid) = (*process, Some(thread.pid));
         match self.spaces.at(pid, thread.time_ns) {
@@ -169,11 +189,12 @@ impl Processes {
         if !self.has_procfs {
             return;
         }
-        let listed = Some(process_files::mappings(thread.tid)).filter(|all| !all.is_empty());
-        for mut mapping in listed.unwrap_or_else(|| process_files::mappings(thread.pid)) {
+        let listed = |id| Some(process_files::mappings(id)).filter(|all| !all.is_empty());
+        let listed = self.files.run(move || listed(thread.tid).or_else(|| listed(thread.pid)));
+        for mut mapping in listed.into_iter().flatten() {
             let known = self.spaces.at(pid, u64::MAX).unwrap_or_default();
             if AddressSpaces::find(known, mapping.end - 1).is_none() {
-                self.binaries.identify(&mut mapping, thread.tid);
+                self.binaries.identify(&mut mapping, thread.tid, &mut self.files);
                 let update = Update::Map { pid, mapping };
                 self.spaces.apply(time_ns, &update);
                 out.update(time_ns, update);
@@ -202,11 +223,15 @@ impl Processes {
         let mapping = mapping?;
         let parent = |pid: &u32| self.by_pid.get(pid)?.parent;
         let ancestors = std::iter::successors(Some(pid), parent).take(1 + MAX_ANCESTORS);
-        let tids = [tid].into_iter().chain(ancestors).chain([std::process::id()]);
-        let tids: Vec<_> = tids.filter(|_| self.has_procfs).collect();
-        let Some(binary) = self.binaries.get(&mapping, &tids, time_ns) else {
-            if self.has_procfs && !mapping.path.starts_with(b"[vdso") {
-                self.jit_maps.want(pid, &tids, address);
+        let others = ancestors.chain([std::process::id()]).collect();
+        let namespace = self.by_pid.get(&pid).and_then(|process| process.mount_namespace);
+        let viewers = Viewers { tid, namespace, others };
+        if !self.has_procfs {
+            return Some(Rule::Unknown);
+        }
+        let Some(binary) = self.binaries.get(&mapping, &viewers, time_ns, &mut self.files) else {
+            if !mapping.path.starts_with(b"[vdso") {
+                self.jit_maps.want(pid, &viewers, address);
             }
             return Some(Rule::Unknown);
         };
@@ -232,12 +257,24 @@ fn note(
     }
 }
 
-/// What a record changes in an address space, after the thread that did it.
+enum Change {
+    Mappings(Update),
+    MountNamespace(u64),
+}
+
+/// What a record changes in a process, after the thread that did it.
 #[inline]
-fn change((kind, record): (u32, &[u8])) -> Option<(Sampled, Update)> {
+fn change((kind, record): (u32, &[u8])) -> Option<(Sampled, Change)> {
     let id = |index: usize| half(record, 8 + 4 * index);
     let misc = u32::from(u16::from_ne_bytes([record[4], record[5]]));
+    let time_ns = || word(record, record.len() - TRAILER + 8);
     let (pid, tid, update) = match kind {
+        // After the ids and a count, each namespace has a device and an inode.
+        sys::PERF_RECORD_NAMESPACES if id(0) == id(1) => {
+            let inode = word(record, 24 + 16 * sys::MNT_NS_INDEX as usize + 8);
+            let by = Sampled { pid: id(0), tid: id(1), time_ns: time_ns() };
+            return Some((by, Change::MountNamespace(inode)));
+        }
         sys::PERF_RECORD_MMAP2 => (id(0), id(1), Records::mapping_in(record)?),
         sys::PERF_RECORD_COMM if misc & sys::PERF_RECORD_MISC_COMM_EXEC != 0 => {
             (id(0), id(1), Update::Exec { pid: id(0) })
@@ -252,6 +289,5 @@ fn change((kind, record): (u32, &[u8])) -> Option<(Sampled, Update)> {
         _ => return None,
     };
     // All processes outside this pid namespace have the id 0.
-    let time_ns = word(record, record.len() - TRAILER + 8);
-    (pid != 0).then_some((Sampled { pid, tid, time_ns }, update))
+    (pid != 0).then(|| (Sampled { pid, tid, time_ns: time_ns() }, Change::Mappings(update)))
 }

@@ -54,7 +54,9 @@ impl Rewriter {
     pub fn rewrite(&mut self, round: &[u8], is_last: bool, out: &mut Records) {
         self.processes.begin_round(round, out);
         for (kind, record) in records::each(round) {
-            if kind != sys::PERF_RECORD_SAMPLE {
+            if kind == sys::PERF_RECORD_NAMESPACES {
+                continue;
+            } else if kind != sys::PERF_RECORD_SAMPLE {
                 out.bytes.extend_from_slice(record);
                 continue;
             }

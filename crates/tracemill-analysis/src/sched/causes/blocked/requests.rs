@@ -35,6 +35,10 @@ struct Work {
     pool_busy_ns: u64,
     /// Its time asleep by choice.
     paused_ns: u64,
+    /// Whether it has had a reply from a thread that may as well be its client.
+    has_doubtful_reply: bool,
+    /// Whether the thread has ever slept where only servers do, as in `accept`.
+    is_server: bool,
 }
 
 #[derive(Default)]
@@ -87,7 +91,7 @@ impl Requests {
         let work = &mut self.works[index];
         (work.number, work.askers, work.hops_left) =
             (work.number.wrapping_add(1), askers, hops_left);
-        (work.first_pauses, work.paused_ns) = (0, 0);
+        (work.first_pauses, work.paused_ns, work.has_doubtful_reply) = (0, 0, false);
     }
 
     /// Takes the next `sleep`, which is of `thread` at `site`. No `waker` means an interrupt.
@@ -104,6 +108,7 @@ impl Requests {
         }
         let (index, waker) = (self.index(thread), waker.map(|it| (it, self.index(it))));
         let work = &mut self.works[index];
+        work.is_server |= site.class == Class::Idle;
         if site.role == Role::Pauses || (site.class == Class::Timer && work.first_pauses > 0) {
             work.first_pauses = work.first_pauses.saturating_sub(1);
             (work.paused_ns, work.hops_left) = (work.paused_ns + sleep.length_ns(), MAX_HOPS);
@@ -120,9 +125,17 @@ impl Requests {
             },
             Some(theirs) => own.sign(thread, theirs, sleep, site),
         };
+        // A client that pauses between requests looks just like a server that pauses before replies.
+        // An event loop that seems to get one such reply after another is more likely the server.
+        let is_doubtful = sign == Sign::Reply
+            && site.class == Class::Poll
+            && theirs.is_some_and(|it| !it.is_server && it.has_paused_through(sleep));
+        let is_reversed = is_doubtful && (own.number <= 1 || own.has_doubtful_reply);
+        let sign = if is_reversed { Sign::None } else { sign };
         let pool_busy_ns = peer.map_or(sleep.end_ns, |peer| peer.pool_busy_ns);
         let work = &mut self.works[index];
         (work.pool, work.pool_busy_ns) = (site.pool, pool_busy_ns);
+        work.has_doubtful_reply |= is_doubtful;
         match sign {
             Sign::Reply => work.hops_left = work.hops_left.saturating_sub(1),
             _ => self.begin(index, waker),
@@ -132,6 +145,10 @@ impl Requests {
 }
 
 impl Work {
+    fn has_paused_through(&self, sleep: &Sleep) -> bool {
+        self.paused_ns > sleep.length_ns() / 2
+    }
+
     #[inline(always)]
     fn sign(&self, thread: ThreadId, theirs: &Self, sleep: &Sleep, site: &Site) -> Sign {
         if self.hops_left == 0 {
@@ -140,7 +157,7 @@ impl Work {
         }
         // A script that awaits `sleep` is only sleeping.
         let is_scripts = matches!(site.class, Class::Child | Class::Receive(BlockedOn::Pipe));
-        if is_scripts && theirs.paused_ns > sleep.length_ns() / 2 {
+        if is_scripts && theirs.has_paused_through(sleep) {
             return Sign::None;
         }
         let is_alike = || {

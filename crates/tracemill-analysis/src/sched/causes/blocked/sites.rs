@@ -70,6 +70,8 @@ pub(crate) struct Site {
     pub(super) role: Role,
     /// Whether the thread has another place, nearer to its main loop, to wait for work.
     is_inner: bool,
+    /// Whether its stack has no names, which would have told what it sleeps on.
+    is_unnamed: bool,
     /// The same for the sites at which the threads of one pool sleep.
     pub(super) pool: u32,
     pub(super) sleeps: u32,
@@ -100,6 +102,9 @@ impl Site {
             (Role::Awaits, Class::Futex | Class::Receive(_) | Class::Other)
                 if self.is_inner || self.suspect_ns > (self.ns - self.asked_ns) / 2 =>
             {
+                SleepState::Undecided
+            }
+            (Role::Awaits, _) if self.is_unnamed && self.main_waker().is_some() => {
                 SleepState::Undecided
             }
             _ => SleepState::Idle,
@@ -256,6 +261,7 @@ fn new_site(sleep: &Sleep, stacks: &[NamedStack], (who, kind): (Identity<'_>, Th
         class,
         role,
         is_inner: false,
+        is_unnamed: stack.is_some_and(|stack| !stack.is_named),
         pool: (pool >> 32) as u32 | 1,
         sleeps: 0,
         asked: 0,
