@@ -16,7 +16,18 @@ import pandas
 import polars
 import pyarrow
 import tracemill
-from support import EXAMPLE, KALLSYMS, PROGRAM, ROOT, ROW_LOCK, TIMEOUT_S, Case, recording, report, run
+from support import (
+    EXAMPLE,
+    KALLSYMS,
+    PROGRAM,
+    ROOT,
+    ROW_LOCK,
+    TIMEOUT_S,
+    Case,
+    recording,
+    report,
+    run,
+)
 
 
 class Installed(Case):
@@ -143,7 +154,9 @@ class Tables(Case):
         file = duckdb.read_parquet(str(self.folder / "out/blocked.parquet"))
         for sleeps in file, duckdb.from_arrow(trace.blocked(cgroup="/db")):
             sums = sleeps.filter("state = 'blocked'").aggregate("blocked_on, sum(sleep_ns)")
-            self.assertEqual(dict(sums.fetchall()), {it["on"]: it["ns"] for it in printed["blocked"]})
+            self.assertEqual(
+                dict(sums.fetchall()), {it["on"]: it["ns"] for it in printed["blocked"]}
+            )
             longest = sleeps.order("sleep_ns DESC").select("waker_name, stack").fetchall()[0]
             self.assertEqual(longest[0], "postgres")
             self.assertIn("ProcSleep", longest[1].splitlines())

@@ -77,7 +77,9 @@ class Counted(Scenario):
                 return time.monotonic_ns() - began, size
 
             # The difference leaves out the start and the end. A round has two switches.
-            return [(more - less) / 20_000 for more, less in zip(run(12_000), run(2_000), strict=True)]
+            return [
+                (more - less) / 20_000 for more, less in zip(run(12_000), run(2_000), strict=True)
+            ]
 
         (bare, _), ours, theirs = map(cost, ("", "tracemill record --", perf))
         show(f"instructions added to a switch (alone {bare:.0f})", ours[0] - bare, theirs[0] - bare)

@@ -195,16 +195,16 @@ mod tests {
             entity: number,
             start_ns: u64::from(number.wrapping_mul(2_654_435_761)),
             end_ns: u64::from(number),
-            is_marked: number % 7 == 0,
-            waker: (number % 2 == 0).then_some(ThreadId(number)),
-            waking: (number % 3 == 0).then_some(Waking {
+            is_marked: number.is_multiple_of(7),
+            waker: number.is_multiple_of(2).then_some(ThreadId(number)),
+            waking: number.is_multiple_of(3).then_some(Waking {
                 time_ns: 5,
                 running: ThreadId(6),
                 stack: number,
             }),
-            disk: (number % 5 == 0).then_some(DiskUse {
+            disk: number.is_multiple_of(5).then_some(DiskUse {
                 device: number,
-                percents: (number % 2 == 0).then_some([1, 2]),
+                percents: number.is_multiple_of(2).then_some([1, 2]),
             }),
             ..Sleep::default()
         };
