@@ -276,6 +276,16 @@ fn without_symbols_the_pattern_gives_the_same_cause_and_about_the_same_time() {
 }
 
 #[test]
+fn without_symbols_many_quotas_are_not_taken_for_one_of_their_parents() {
+    let mut scenario = Scenario::named("twenty-quotas").unwrap();
+    for path in scenario.truth["victims"].as_object().unwrap().keys() {
+        let victim = explain(&mut scenario.trace, in_cgroup(path), &Symbols::default()).victim;
+        assert_eq!(verdict(&victim), Some((Cause::Throttled, Some(&**path))));
+        assert!(victim.quotas.iter().all(|quota| quota.cgroup == *path), "{path}");
+    }
+}
+
+#[test]
 fn choosing_cpus_moves_no_quota_and_acquits_only_there() {
     let on = |name, cpu| {
         let mut scenario = Scenario::named(name).unwrap();

@@ -163,6 +163,10 @@ impl Fit {
         is_shared || (self.stops_others(child) && is_as_often && !child.has_many_timers)
     }
 
+    fn cpus(&self) -> f64 {
+        self.finding.quota_ns as f64 / self.finding.period_ns.max(1) as f64
+    }
+
     fn stops_others(&self, child: &Self) -> bool {
         self.queued > child.queued + 0.3 && self.stopped_together >= NEARLY_ALL
     }
@@ -217,7 +221,15 @@ pub(super) fn owners(mut fits: Vec<Fit>) -> Vec<Quota> {
                 && outer.period_ns != inner.period_ns;
             is_within(&inner.cgroup, &outer.cgroup) && !are_two && above.is_in_step_with(below)
         };
-        if kept.iter().any(|above| is_rival(above, &fit)) {
+        // Where members' own quotas, with other timers, make up most of its use, that is only their sum.
+        let is_inside = |a: &Fit, b: &Fit| is_within(&b.finding.cgroup, &a.finding.cgroup);
+        let innermost = fits.as_slice().chunk_by(is_inside).filter_map(<[_]>::last);
+        let members = innermost.filter(|it| is_inside(&fit, it) && !is_rival(&fit, it));
+        let members_cpus: f64 = members.map(Fit::cpus).sum();
+        let is_a_sum = fit.finding.basis == Basis::Inferred
+            && fit.counted_ns.is_none()
+            && members_cpus > MIN_SHARE * fit.cpus();
+        if is_a_sum || kept.iter().any(|above| is_rival(above, &fit)) {
             continue;
         }
         let mut below: Vec<_> =
