@@ -58,6 +58,7 @@ EVENTS = 1_200_000
 
 RECORDED = Input("recorded", lambda folder: call(ROOT / "tools/make-sched-trace", folder))
 STACKS = Input("stacks", lambda folder: call(ROOT / "tools/make-stack-trace", tracemill(), folder))
+PERF_STACKS = Input(STACKS.folder, STACKS.make, "perf-g.data")
 SMALL = simulated("small", 10_000)
 SIMULATED = simulated("simulated", EVENTS)
 LONG = simulated("long", 10 * EVENTS)

@@ -22,6 +22,7 @@ from support import (
     PROGRAM,
     ROOT,
     ROW_LOCK,
+    SCENARIOS,
     TIMEOUT_S,
     Case,
     recording,
@@ -127,10 +128,12 @@ class Tables(Case):
         with self.assertRaisesRegex(tracemill.Error, "destroy the input"):
             trace.to_parquet(symbols, force=True)
 
-    def test_without_symbols_nobody_is_blamed(self) -> None:
-        trace = tracemill.open(EXAMPLE)
+    def test_nobody_is_blamed_in_too_few_periods_to_tell_a_quota(self) -> None:
+        trace = tracemill.open(SCENARIOS / "many-threads/perf.data.zst")
         with self.assertWarnsRegex(tracemill.TraceWarning, "CPU quota"):
-            explained, waits = trace.explain(cgroup="web"), trace.waits(cgroup="web")
+            explained, waits = (
+                ask(cgroup="/batch", end="+400ms") for ask in (trace.explain, trace.waits)
+            )
         self.assertNotIn("neighbour", explained.to_polars()["cause"])
         self.assertEqual(waits.to_polars()["neighbour_ns"].count(), 0)
         held = duckdb.from_arrow(waits).select("unnest(held_by, recursive := true)")

@@ -71,7 +71,9 @@ class Files(GuestTest):
         self.assertGreater(
             self.json("info small/a", status=3)["counts"]["sched:sched_switch"], 1000
         )
-        self.assertIn("stopped at", self.sh(f"tracemill record --max-size 500K {endless}").stderr)
+        # A round is written whole or not at all, and with stacks the first can be over the limit.
+        said = self.sh(f"tracemill record --no-stacks --max-size 500K {endless}").stderr
+        self.assertIn("stopped at", said)
         self.assertTrue(300 << 10 < Path("perf.data").stat().st_size <= 500 << 10)
         self.assertTrue(self.json("info")["complete"])
 

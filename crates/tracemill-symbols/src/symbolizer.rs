@@ -117,7 +117,9 @@ impl<'a> Resolver<'a> {
                 function_offset: found.as_ref().map_or(0, |(_, offset)| offset + back),
                 function: found.map(|(name, _)| if is_kernel { name } else { self.plain(name) }),
                 module,
-                file_offset: file.map(|file| file.offset_of(address)),
+                file_offset: in_process
+                    .filter(|it| it.is_file() || *it.path == *b"[vdso]")
+                    .map(|it| it.offset_of(address)),
             }
         })
     }

@@ -124,9 +124,9 @@ const LOCKS: &str = "pthread_mutex_lock pthread_mutex_timedlock pthread_mutex_cl
     lll_lock_wait Mutex::LockSlow lock_contended read_contended write_contended RawMutex::lock_slow \
     RawRwLock::lock_ ObjectMonitor::enter ObjectMonitor::Enter ReentrantLock ReentrantReadWriteLock \
     runtime.lock2 ProcSleep LWLockAcquire take_gil";
-/// And of those in which a runtime's pool waits for work.
+/// And of those in which a pool waits for work. A barrier's futex can have a mutex's value.
 const POOLS: &str = "runtime.stopm runtime.notesleep runtime.notetsleep ThreadPoolExecutor.getTask \
-    ForkJoinPool.awaitWork multi_thread::park rayon_core::sleep";
+    ForkJoinPool.awaitWork multi_thread::park rayon_core::sleep pthread_barrier_wait";
 /// A lock's own functions are among this many frames.
 const LOCK_DEPTH: usize = 12;
 
@@ -203,4 +203,10 @@ impl WakeSource {
             Self::Other
         }
     }
+}
+
+#[test]
+fn a_barrier_is_no_lock() {
+    let class = |function| Class::of(&["futex_wait"], &[function, "main"]);
+    assert_eq!(["pthread_barrier_wait", "pthread_mutex_lock"].map(class), [Idle, Lock]);
 }
