@@ -11,7 +11,8 @@ from test_scenarios import Scenario, for_each_scenario
 # Enough that the rest of a recorder's start does not count.
 LOOPS = 25_000
 PIPE = f"taskset -c 1 perf bench sched pipe -l {LOOPS}"
-OURS, PERF = "taskset -c 0 tracemill record -a", "taskset -c 0 perf sched record -N -o theirs.data"
+OURS = "taskset -c 0 tracemill record -a --no-stacks"
+PERF = "taskset -c 0 perf sched record -N -o theirs.data"
 
 
 def medians(measure, *recorders, runs=3):
@@ -39,7 +40,7 @@ class Emulated(Scenario):
             return float(self.sh(f"{recorder} date +%s.%N").stdout) - began
 
         bare, ours, theirs = medians(
-            start_s, "", "tracemill record --", "perf sched record -N -o theirs.data --"
+            start_s, "", "tracemill record --no-stacks --", "perf sched record -N -o theirs.data --"
         )
         show("until the command starts, s", ours - bare, theirs - bare)
 
@@ -89,7 +90,7 @@ class Counted(Scenario):
 @for_each_scenario
 class Size(Scenario):
     def check(self, folder):
-        self.play(folder, BESIDE_PERF="1")
+        self.play(folder, BESIDE_PERF="1", LIGHT="1")
         files = "res/perf.data", "res/theirs.data"
         show(f"{folder.name}, events", *(self.json(f"info {file}")["events"] for file in files))
         show(f"{folder.name}, bytes with our zstd", *(Path(file).stat().st_size for file in files))

@@ -19,7 +19,7 @@ CORPUS = Path(os.environ["SHARED"], "corpus/scenarios")
 # Those that run without ALL=1, to keep the run short.
 QUICK = [
     *("interrupt-storm", "quota-and-neighbour"),
-    *("noisy-neighbour", "throttled", "throttled-busy", "two-quotas", "limits-everywhere"),
+    *("noisy-neighbour", "throttled-busy", "two-quotas", "limits-everywhere"),
 ]
 MAX_JITTER_S = 0.002
 # Each planted cause with its culprit.
@@ -137,6 +137,12 @@ def possible_verdicts(planted, counts, victim, threads):
 
 @for_each_scenario
 class Scenarios(Scenario):
+    @unittest.skipUnless(CORPUS.exists(), f"there is no {CORPUS}")
+    def test_with_stacks_a_main_thread_that_awaits_its_workers_hides_no_quota(self):
+        victim, planted = self.play(CORPUS / "throttled", WORK_US="6000")
+        verdict = self.json(f"explain res/perf.data --cgroup {victim}")["verdict"]
+        self.assertEqual([(verdict["cause"], verdict["by"])], planted, verdict)
+
     def check(self, folder):
         launched = time.monotonic()
         _, address, _ = self.monitor("taskset -c 0")
@@ -151,8 +157,8 @@ class Scenarios(Scenario):
             }}
             perf() {{ scrape res/before; command perf "$@"; scrape res/after; }}"""
         # The kernel reads its clock tens of microseconds before a switch's event, so a comparison
-        # within 3% needs runs of several milliseconds.
-        victim, planted = self.play(folder, wrapper, WORK_US="6000")
+        # within 3% needs runs of several milliseconds, and no stack to be copied in between.
+        victim, planted = self.play(folder, wrapper, WORK_US="6000", LIGHT="1")
         theirs = growth(victim)
 
         explained = self.json(f"explain res/perf.data --cgroup {victim}")
