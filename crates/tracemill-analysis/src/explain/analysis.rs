@@ -133,33 +133,37 @@ impl<'a> Analysis<'a> {
         symbols: &Symbols,
         exhibits: Option<&mut Exhibits>,
     ) -> Result<Vec<(Victim, Rates)>> {
-        let mut context = self.without_quotas(blockers, groups);
-        let mut breakdowns = vec![WaitBreakdown::default(); groups.len()];
+        let context = self.without_quotas(blockers, groups);
         let severities = Severity::of_each(groups, &self.builder, sleeps, &self.coverage);
         // Chains take as long to follow as all the rest, and say little without stacks.
-        let needs_roots = |it: &Severity| {
+        let needs_roots = severities.iter().any(|it| {
             it.is_blocked() || (it.slept.blocked_ns > 0 && (self.is_thorough || it.has_stacks))
+        });
+        let has_waits =
+            self.coverage.absent.waits().is_none() || self.coverage.shows_only_preemptions();
+        let by_subject = |context: &AttributionContext<'_>| match has_waits {
+            true => context.by_subject(groups.len()),
+            false => Ok(vec![WaitBreakdown::default(); groups.len()]),
         };
-        let is_victim = |entity: u32| context.subjects[entity as usize].is_some();
-        let involved =
-            severities.iter().any(needs_roots).then(|| sleeps.involved(&context, is_victim));
-        let involved = involved.transpose()?;
-        if self.coverage.absent.waits().is_none() || self.coverage.shows_only_preemptions() {
-            // Most traces have no quota, and then what was added up during the search stands.
-            let (without, throttles) = side_by_side(
-                || context.by_subject(groups.len()),
-                || context.find_quotas(symbols, involved.as_deref()),
-            );
-            context = context.with_quotas(throttles?);
-            breakdowns = match context.throttles.findings.is_empty() {
-                true => without?,
-                false => context.by_subject(groups.len())?,
-            };
-        }
+        let search = || -> Result<_> {
+            let is_victim = |entity: u32| context.subjects[entity as usize].is_some();
+            let involved = needs_roots.then(|| sleeps.involved(&context, is_victim)).transpose()?;
+            let throttles = has_waits.then(|| context.find_quotas(symbols, involved.as_deref()));
+            Ok((involved, throttles.transpose()?.unwrap_or_default()))
+        };
+        // Most traces have no quota, and then what is added up during the search stands. If there are
+        // chains to follow, it is better done beside those.
+        let (early, found) = side_by_side(|| (!needs_roots).then(|| by_subject(&context)), search);
+        let (involved, throttles) = found?;
+        let early = early.filter(|_| throttles.findings.is_empty());
+        let context = context.with_quotas(throttles);
         let sleepers = Sleepers { context: &context, sleeps, subjects: groups.len() };
-        let mut victims = Vec::new();
-        for (subject, slept) in (0..).zip(sleepers.explain(involved.as_deref(), self.is_thorough)?)
-        {
+        let (slept, breakdowns) = side_by_side(
+            || sleepers.explain(involved.as_deref(), self.is_thorough),
+            || early.unwrap_or_else(|| by_subject(&context)),
+        );
+        let (breakdowns, mut victims) = (breakdowns?, Vec::new());
+        for (subject, slept) in (0..).zip(slept?) {
             let (group, index) = (&groups[subject as usize], subject as usize);
             let figures = (&breakdowns[index], &severities[index], slept);
             let mut victim = self.victim(&context, subject, group, figures);

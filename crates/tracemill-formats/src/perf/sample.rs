@@ -162,7 +162,7 @@ impl Layout {
     }
 
     /// The content of `member`, which starts at `at`, and where the next member starts.
-    #[inline]
+    #[inline(always)]
     fn measure(&self, member: Member, record: &[u8], at: usize) -> Option<(Range<usize>, usize)> {
         // No count in a record of 64 KiB can be larger, and this keeps the sums from overflowing.
         let count = || self.order.u64(record, at).map(|count| count.min(1 << 16) as usize);
@@ -256,6 +256,10 @@ impl Layout {
         match index.checked_sub(words).map(|before| self.members[before]) {
             None => (Anchor::Record, (HEADER_SIZE + 8 * index) as u32),
             Some(Read | CallChain | Raw) if words > 0 => (Anchor::Trailer, 8 * (words as u32 - 1)),
+            Some(_) if self.members[index..].iter().all(|member| member.is_one_word()) => {
+                let back = 8 * (self.members.len() - index);
+                (Anchor::Found(Arc::new(LastWords { order: self.order, back })), 0)
+            }
             Some(_) => (Anchor::Found(Arc::new(Search { layout: self.clone(), index })), 0),
         }
     }
@@ -310,6 +314,20 @@ struct Search {
 impl Locate for Search {
     fn locate(&self, record: &[u8]) -> Option<Range<usize>> {
         self.layout.locate(self.index, record)
+    }
+}
+
+/// A word that is this many bytes before the end of its sample.
+#[derive(Debug)]
+struct LastWords {
+    order: ByteOrder,
+    back: usize,
+}
+
+impl Locate for LastWords {
+    fn locate(&self, record: &[u8]) -> Option<Range<usize>> {
+        let start = usize::from(self.order.u16(record, 6)?).checked_sub(self.back)?;
+        Some(start..start + 8)
     }
 }
 

@@ -83,6 +83,12 @@ impl<'a> AttributionContext<'a> {
         self.kinds[blocker] as usize
     }
 
+    /// The one blocker that stands for all of its kind.
+    #[inline(always)]
+    pub fn example(&self, blocker: Blocker) -> Blocker {
+        self.examples[self.kind(blocker)]
+    }
+
     /// Times by kind as `subject` sees them.
     pub fn shares(&self, times: &[u64], subject: u32) -> Vec<Share> {
         let times = self.examples.iter().copied().zip(times.iter().copied());

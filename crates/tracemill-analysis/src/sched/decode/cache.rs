@@ -3,8 +3,9 @@
 use rustc_hash::FxHashMap;
 use tracemill_model::Event;
 
-use super::interner::{Interner, SharedInterner, Turn};
-use super::tables::TaskId;
+use super::interner::{Interner, SharedInterner, StackOf, Turn};
+use super::stack_cache::StackCache;
+use super::tables::{StackId, TaskId};
 
 /// The table grows with the number of threads, between these sizes.
 const SLOTS: (usize, usize) = (1 << 10, 1 << 17);
@@ -50,6 +51,7 @@ pub(super) struct Cache {
     /// How often a thread has lost its slot to another since the table last grew.
     evictions: usize,
     interrupts: FxHashMap<(usize, i64), u32>,
+    stacks: StackCache,
     /// Set whenever the tables may have grown.
     pub has_missed: bool,
     pub turn: Turn,
@@ -57,8 +59,9 @@ pub(super) struct Cache {
 
 impl Cache {
     pub fn new(interner: SharedInterner) -> Self {
-        let (generation, slots, evictions, interrupts, has_missed, turn) = Default::default();
-        Self { interner, generation, slots, evictions, interrupts, has_missed, turn }
+        let (generation, slots, evictions, interrupts, stacks, has_missed, turn) =
+            Default::default();
+        Self { interner, generation, slots, evictions, interrupts, stacks, has_missed, turn }
     }
 
     /// Comes before each batch, and drops the ids that the interner has forgotten.
@@ -150,6 +153,15 @@ impl Cache {
                 self.intern(|interner, turn| interner.interrupt(key, || name(event), turn))?;
             self.interrupts.insert(key, index);
             Some(index)
+        })
+    }
+
+    /// The id of the call chain of `event`.
+    #[inline(never)]
+    pub fn stack(&mut self, event: &Event<'_>, of: StackOf) -> Option<StackId> {
+        self.stacks.get(event, of, || {
+            self.has_missed = true;
+            self.interner.lock().stack(event, of, &mut self.turn)
         })
     }
 

@@ -4,7 +4,7 @@ use tracemill_model::{Batch, Decode, Decoding, Entry, Event, Item, Types, View};
 
 use super::cache::Cache;
 use super::dialect::{EventDecoder, Rule, Stage};
-use super::event::{EventKind, SchedEvent, State};
+use super::event::{EventKind, SchedEvent};
 use super::fields::Fields;
 use super::interner::{SharedInterner, StackOf, Turn};
 use super::plain::Plain;
@@ -71,15 +71,20 @@ impl Decoder {
             let rule = |of| stacks(of).or_else(|| Rule::new(of, types, &self.view));
             self.rules = types.iter().map(|of| rule(of.as_ref())).collect();
             let plain = self.rules.iter().zip(types.iter()).map(|(rule, of)| {
-                let has_stack = self.extras.stacks && of.roles.call_chain.is_some();
-                let rule = rule.as_ref().filter(|rule| match rule.decoder {
-                    EventDecoder::Wakeup { stage, .. } => {
-                        !(self.extras.wakers || (has_stack && stage == Stage::Waking))
-                    }
-                    EventDecoder::Switch { .. } => !has_stack,
-                    _ => true,
+                let decoder = rule.as_ref().map(|rule| &rule.decoder);
+                let has_stack = self.extras.stacks
+                    && of.roles.call_chain.is_some()
+                    && matches!(
+                        decoder,
+                        Some(
+                            EventDecoder::Switch { .. }
+                                | EventDecoder::Wakeup { stage: Stage::Waking, .. }
+                        )
+                    );
+                let decoder = decoder.filter(|it| {
+                    !(self.extras.wakers && matches!(it, EventDecoder::Wakeup { .. }))
                 });
-                rule.and_then(|rule| Plain::new(&rule.decoder, of)).unwrap_or(Plain::NONE)
+                decoder.and_then(|it| Plain::new(it, of, has_stack)).unwrap_or(Plain::NONE)
             });
             self.plain = plain.collect();
             for (rule, of) in self.rules.iter().zip(types.iter()) {
@@ -140,9 +145,13 @@ impl Decoder {
     #[inline(always)]
     pub fn event(&mut self, event: &Event<'_>, is_told: bool, mut keep: impl FnMut(SchedEvent)) {
         let plain = self.plain.get_mut(event.type_index());
-        if let Some(plain) = plain.filter(|plain| is_told || plain.is_switch())
-            && plain.read(event.entry(), event.block(), &self.cache, &mut keep).is_some()
+        let read = plain.filter(|plain| is_told || plain.is_switch()).and_then(|plain| match plain
+            .has_stack
         {
+            true => with_stack(plain, event, &mut self.cache).map(&mut keep),
+            false => plain.read(event.entry(), event.block(), &self.cache, &mut keep),
+        });
+        if read.is_some() {
             debug_assert!(self.is_read_alike(*event));
         } else if let Some(event) = self.any_event(*event, is_told) {
             keep(event);
@@ -153,7 +162,7 @@ impl Decoder {
     fn is_read_alike(&mut self, event: Event<'_>) -> bool {
         let (plain, mut read) = (&mut self.plain[event.type_index()], None);
         plain.read(event.entry(), event.block(), &self.cache, |event| read = Some(event));
-        read == self.any_event(event, true)
+        read == self.any_event(event, true).map(|event| SchedEvent { stack: None, ..event })
     }
 
     #[inline(always)]
@@ -184,13 +193,19 @@ impl Decoder {
         {
             if !plain.is_thin() {
                 let block = &batch.block(entry.block as usize).1.bytes;
-                let read = plain.read(
-                    entry,
-                    block,
-                    &self.cache,
-                    #[inline(always)]
-                    |event| kept.push(entry, event),
-                );
+                let read = if !plain.has_stack {
+                    plain.read(
+                        entry,
+                        block,
+                        &self.cache,
+                        #[inline(always)]
+                        |event| kept.push(entry, event),
+                    )
+                } else if let Item::Event(event) = batch.item(entry) {
+                    with_stack(plain, &event, &mut self.cache).map(|event| kept.push(entry, event))
+                } else {
+                    None
+                };
                 if read.is_none() {
                     break;
                 }
@@ -208,27 +223,34 @@ impl Decoder {
         let rule = self.rules.get_mut(event.type_index())?.as_mut()?;
         let mut fields = Fields::new(&event, &mut self.cache);
         let kind = fields.kind(&mut rule.decoder)?;
-        let (is_told, stack) = match kind {
-            EventKind::Switch { state, .. } | EventKind::SwitchOut(_, state, _) => {
-                let is_sleep = matches!(state.state, State::Sleeping | State::Uninterruptible);
-                (true, is_sleep.then_some(StackOf::Sleep))
-            }
-            EventKind::SwitchIn(_) => (true, None),
-            EventKind::Wakeup { stage, .. } => {
-                (is_told && !self.extras.wakers, (stage == Stage::Waking).then_some(StackOf::Waker))
-            }
+        let is_told = match kind {
+            EventKind::Switch { .. }
+            | EventKind::SwitchOut(..)
+            | EventKind::SwitchIn(_)
+            | EventKind::Sample
+            | EventKind::Stack(_) => true,
+            EventKind::Wakeup { .. } => is_told && !self.extras.wakers,
             // A child starts in its parent's cgroup, which no switch may have told yet.
-            EventKind::Fork { .. } => (false, None),
-            EventKind::Sample => (true, Some(StackOf::Sample)),
-            EventKind::Stack(_) => (true, Some(StackOf::Ftrace)),
-            _ => (is_told, None),
+            EventKind::Fork { .. } => false,
+            _ => is_told,
         };
         let running = if is_told { None } else { fields.running(rule.running) };
         let has_chain = self.extras.stacks && event.event_type().roles.call_chain.is_some();
-        let stack = (stack.filter(|&of| has_chain || of == StackOf::Ftrace))
-            .and_then(|of| self.cache.intern(|interner, turn| interner.stack(&event, of, turn)));
+        let stack = StackOf::new(&kind).filter(|&of| has_chain || of == StackOf::Ftrace);
+        let stack = stack.and_then(|of| self.cache.stack(&event, of));
         Some(SchedEvent { kind, running, stack })
     }
+}
+
+#[inline(never)]
+fn with_stack(plain: &mut Plain, event: &Event<'_>, cache: &mut Cache) -> Option<SchedEvent> {
+    let mut read = None;
+    plain.read(event.entry(), event.block(), cache, |event| read = Some(event));
+    let read = read?;
+    Some(SchedEvent {
+        stack: StackOf::new(&read.kind).and_then(|of| cache.stack(event, of)),
+        ..read
+    })
 }
 
 impl Decode for Decoder {

@@ -5,6 +5,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use rustc_hash::FxHashMap;
 use tracemill_model::{Event, Value};
 
+use super::dialect::Stage;
+use super::event::{EventKind, State};
 use super::tables::{
     FutexWait, Name, Place, SharedTables, Stack, StackId, TaskId, TaskInfo, Timer, padded,
 };
@@ -47,6 +49,28 @@ pub(super) enum StackOf {
     Sample,
     /// It is an event of its own, which may follow any other.
     Ftrace,
+}
+
+impl StackOf {
+    /// Why the chain of an event of this kind is of use, if it is.
+    #[inline(always)]
+    pub fn new(kind: &EventKind) -> Option<Self> {
+        match *kind {
+            EventKind::Switch { state, .. } | EventKind::SwitchOut(_, state, _) => {
+                matches!(state.state, State::Sleeping | State::Uninterruptible)
+                    .then_some(Self::Sleep)
+            }
+            EventKind::Wakeup { stage: Stage::Waking, .. } => Some(Self::Waker),
+            EventKind::Sample => Some(Self::Sample),
+            EventKind::Stack(_) => Some(Self::Ftrace),
+            _ => None,
+        }
+    }
+
+    #[inline(always)]
+    pub fn futex(self, event: &Event<'_>) -> FutexWait {
+        FutexWait::new((self == Self::Sleep).then(|| event.syscall_args()).flatten())
+    }
 }
 
 /// Whether a batch is decoded in its turn. Interrupts, timers and stacks are added only then, since
@@ -144,7 +168,7 @@ impl Interner {
                 self.key.extend(callers.iter().map_while(|word| word.as_u64().filter(is_frame)))
             }
         }
-        let futex = FutexWait::new((of == StackOf::Sleep).then(|| event.syscall_args()).flatten());
+        let futex = of.futex(event);
         let pid = event.pid().filter(|_| self.key.last().is_some_and(|last| !is_kernel(last)));
         // Samples are the most varied, and must leave room for the rest.
         let room = if of == StackOf::Sample { MAX_STACK_WORDS / 2 } else { MAX_STACK_WORDS };

@@ -8,4 +8,5 @@ pub mod event;
 mod fields;
 pub mod interner;
 mod plain;
+mod stack_cache;
 pub mod tables;

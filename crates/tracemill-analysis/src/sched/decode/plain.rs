@@ -2,7 +2,11 @@
 //! needs hardly any checks, and leaves all else to [`Fields`](super::fields::Fields). Debug builds
 //! compare the two on every event.
 
-use tracemill_model::{Anchor, ByteOrder, Entry, EventType, Field, Kind, PayloadInt, Roles, Word};
+use std::sync::Arc;
+
+use tracemill_model::{
+    Anchor, ByteOrder, Entry, EventType, Field, Kind, Locate, PayloadInt, Roles, Word,
+};
 
 use super::cache::{Cache, PlaceKey, name_key};
 use super::dialect::{EventDecoder, Stage, States, ThreadFields, is_in_interrupt};
@@ -21,6 +25,8 @@ pub(super) struct Plain {
     is_usual: bool,
     /// The tid that is woken, moved or switched to, and a mask that is 0 if there is none.
     subject: (u8, u32),
+    /// Whether its call chain is wanted, which the short cut leaves to its caller.
+    pub has_stack: bool,
 }
 
 #[repr(u8)]
@@ -69,8 +75,14 @@ struct Place {
     /// Its id and its process's, from the start of the payload or else of the record.
     ids: [Option<u8>; 2],
     are_in_payload: bool,
-    /// Its cgroup's, from the start of the payload or else from its end.
-    cgroup: Option<(u8, bool)>,
+    cgroup: Option<CgroupAt>,
+}
+
+enum CgroupAt {
+    /// From the start of the payload, or else from its end.
+    Offset(u8, bool),
+    /// After registers, of which only some samples have any.
+    Found(Arc<dyn Locate>),
 }
 
 /// Finds the offsets of a type, and how long a payload must be to have them.
@@ -114,7 +126,12 @@ impl Layout {
         };
         let ids = [optional(tid.as_ref(), &mut id)?, optional(pid.as_ref(), &mut id)?];
         let cgroup = optional(cgroup.as_ref(), |field| match field.anchor {
-            Anchor::Payload | Anchor::Trailer => Some((offset(field, 8)?, is_in_payload(field))),
+            Anchor::Payload | Anchor::Trailer => {
+                Some(CgroupAt::Offset(offset(field, 8)?, is_in_payload(field)))
+            }
+            Anchor::Found(ref finder) if offset(field, 8)? == 0 => {
+                Some(CgroupAt::Found(finder.clone()))
+            }
             _ => None,
         })?;
         Some(Place { ids, are_in_payload, cgroup })
@@ -132,9 +149,9 @@ fn optional<F, T>(field: Option<F>, place: impl FnOnce(F) -> Option<T>) -> Optio
 
 impl Plain {
     pub const NONE: Self =
-        Self { shape: Shape::Other, length: 0, is_usual: false, subject: (0, 0) };
+        Self { shape: Shape::Other, length: 0, is_usual: false, subject: (0, 0), has_stack: false };
 
-    pub fn new(decoder: &EventDecoder, event_type: &EventType) -> Option<Self> {
+    pub fn new(decoder: &EventDecoder, event_type: &EventType, has_stack: bool) -> Option<Self> {
         let mut layout = Layout::default();
         let shape = match decoder {
             EventDecoder::Nothing => Shape::Thin,
@@ -171,7 +188,7 @@ impl Plain {
             | Shape::Migration { thread, .. } => (thread.tid, u32::MAX),
             Shape::Other | Shape::Thin => (0, 0),
         };
-        Some(Self { shape, length: layout.length, is_usual, subject })
+        Some(Self { shape, length: layout.length, is_usual, subject, has_stack })
     }
 
     /// The thread of an event that is least likely to have been seen lately, or else 0. Finding it
@@ -268,9 +285,15 @@ impl Place {
     fn read(&self, entry: &Entry, block: &[u8]) -> Option<PlaceKey> {
         let ids = window(block, if self.are_in_payload { entry.payload } else { entry.record })?;
         let id = |at: Option<u8>| at.map_or(u32::MAX, |at| int(ids, at) as u32);
-        let cgroup = self.cgroup.map_or(Some(0), |(offset, is_in_payload)| {
-            let start = if is_in_payload { entry.payload } else { entry.end };
-            ByteOrder::Little.u64(block, start as usize + usize::from(offset))
+        let cgroup = self.cgroup.as_ref().map_or(Some(0), |at| {
+            let (start, offset) = match *at {
+                CgroupAt::Offset(offset, true) => (entry.payload, offset.into()),
+                CgroupAt::Offset(offset, false) => (entry.end, offset.into()),
+                CgroupAt::Found(ref finder) => {
+                    (entry.record, finder.locate(block.get(entry.record as usize..)?)?.start)
+                }
+            };
+            ByteOrder::Little.u64(block, start as usize + offset)
         });
         Some((id(self.ids[0]), id(self.ids[1]), cgroup?))
     }

@@ -2,7 +2,7 @@
 
 use std::cell::OnceCell;
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::binary_heap::{BinaryHeap, PeekMut};
 use std::ops::Range;
 
 use tracemill_model::filter::Window;
@@ -156,8 +156,11 @@ impl SleepsByStart {
 
     fn end_segment(&mut self) {
         let first = self.log.0.len();
-        self.unsorted.sort_unstable_by_key(|sleep| sleep.start_ns);
-        self.unsorted.drain(..).for_each(|sleep| self.log.push(&sleep));
+        // A sleep is large, so only its key is moved about.
+        let mut order: Vec<_> = self.unsorted.iter().map(|it| it.start_ns).zip(0u32..).collect();
+        order.sort_unstable_by_key(|&(start_ns, _)| start_ns);
+        order.into_iter().for_each(|(_, index)| self.log.push(&self.unsorted[index as usize]));
+        self.unsorted.clear();
         self.segments.push(first..self.log.0.len());
     }
 
@@ -175,9 +178,13 @@ impl SleepsByStart {
             .filter_map(|(index, segment)| Some(Reverse((segment.peek()?.start_ns, index))))
             .collect();
         let result = read(&mut std::iter::from_fn(move || {
-            let Reverse((_, index)) = heads.pop()?;
-            let sleep = segments[index].next();
-            heads.extend(segments[index].peek().map(|next| Reverse((next.start_ns, index))));
+            let mut head = heads.peek_mut()?;
+            let segment = &mut segments[head.0.1];
+            let sleep = segment.next();
+            match segment.peek() {
+                Some(next) => head.0.0 = next.start_ns,
+                None => _ = PeekMut::pop(head),
+            }
             sleep
         }));
         failure.into_inner().map_or(result, Err)

@@ -41,6 +41,7 @@ pub(crate) type Path = Vec<(u32, Option<BlockedOn>)>;
 #[derive(Default)]
 pub(crate) struct Chains {
     /// Time by account, by the entity at the end, and by what that was doing. The rest is unknown.
+    /// Here and in the samples, one entity stands for all that no report tells apart.
     pub ends: FxHashMap<(Account, u32, End), u64>,
     /// The same for each stall, by path too.
     pub stalls: Vec<FxHashMap<(Path, u32, End), u64>>,
@@ -214,13 +215,16 @@ impl ChainSink<'_, '_> {
         let node = &self.nodes[self.indices[thread.index()] as usize];
         let end = match (node.asleep, node.queued) {
             (Some((end, _)), _) => end,
-            (_, Some(queued)) => Some(End::Runnable(classifier.blocker(queued))),
+            (_, Some(queued)) => {
+                Some(End::Runnable(self.context.example(classifier.blocker(queued))))
+            }
             _ => node.is_running.then_some(End::Running),
         };
         let Some(end) = end else { return };
+        let example = self.example(node.entity);
         for &(account, count) in &node.counts {
             let Account::Stall(stall) = account else {
-                let sum = self.chains.ends.entry((account, node.entity, end)).or_default();
+                let sum = self.chains.ends.entry((account, example, end)).or_default();
                 *sum = sum.saturating_add(ns.saturating_mul(count.into()));
                 continue;
             };
@@ -240,6 +244,11 @@ impl ChainSink<'_, '_> {
                 *chains.entry(key).or_default() += ns;
             }
         }
+    }
+
+    #[inline(always)]
+    fn example(&self, entity: u32) -> u32 {
+        self.context.example(Blocker::Thread(entity)).thread().unwrap_or(entity)
     }
 
     fn on(&self, thread: ThreadId) -> Option<BlockedOn> {
@@ -400,7 +409,8 @@ impl Sink for ChainSink<'_, '_> {
 
     fn sampled(&mut self, classifier: &Classifier<'_>, cpu: u32, stack: u32) {
         let Some(entity) = classifier.cpus[cpu as usize].on_cpu.thread() else { return };
-        let thread = self.context.blockers.thread(entity as usize);
+        let (thread, entity) =
+            (self.context.blockers.thread(entity as usize), self.example(entity));
         for &(account, count) in &self.nodes[self.indices[thread.index()] as usize].counts {
             if let Account::Subject(subject, _) = account {
                 *self.chains.samples.entry((subject, entity, stack)).or_default() +=
