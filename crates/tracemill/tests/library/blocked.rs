@@ -223,6 +223,22 @@ fn a_timers_wakeup_is_no_reply_from_whoever_it_interrupts() {
 }
 
 #[test]
+fn small_roots_lose_their_detail_but_none_of_their_time() {
+    let names: Vec<_> = (0..=130).map(|index| format!("holder-{index}")).collect();
+    let mut threads: Vec<_> = names.iter().map(|name| (name.as_str(), "/jobs")).collect();
+    threads[0] = ("worker", "/api");
+    let mut stage = Stage::new(&threads);
+    for holder in 1..=130 {
+        stage.lock(200 * holder, 10);
+        stage.wake(201 * holder, 10 + holder as u32, 10);
+    }
+    let roots = victim(&mut stage.trace(), "/api").blocking.roots;
+    let found = roots.iter().map(|root| (root.thread.as_ref(), root.via.is_some(), root.ns));
+    let expected = (1..=130).rev().map(|n| (Some(&names[n]), n > 30, n as u64 * MS));
+    assert_eq!(found.collect::<Vec<_>>(), expected.collect::<Vec<_>>());
+}
+
+#[test]
 fn a_waiter_that_came_later_is_not_blamed_for_the_time_before() {
     let mut stage = Stage::new(&[("first", "/api"), ("second", "/other"), ("holder", "/jobs")]);
     for ms in (0..2000).step_by(100) {

@@ -8,7 +8,7 @@ use super::finding::{
     Activity, Advice, Conclusion, Evidence, Finding, MainBlock, Owner, Size, Target, Undecided,
 };
 use crate::sched::causes::blocked::class::{BlockedOn, is_gil};
-use crate::sched::causes::blocked::roots::{Root, RootCause};
+use crate::sched::causes::blocked::roots::{FULL_ROOTS, Root, RootCause};
 use crate::sched::causes::cause::Cause;
 use crate::sched::causes::quota::{Basis, QuotaFinding};
 
@@ -49,7 +49,8 @@ impl<'a> Case<'a> {
         evidence.extend(is_gil.then_some(Evidence::Gil));
         evidence.extend((!root.frames.is_empty()).then_some(Evidence::RootsCode(root)));
         let share = |root: &Root| root.ns as f64 / class.ns as f64;
-        let others = self.roots.iter().filter(|it| !is_alike(it) && share(it) >= NOTABLE);
+        let others =
+            self.roots.iter().take(FULL_ROOTS).filter(|it| !is_alike(it) && share(it) >= NOTABLE);
         evidence.extend(others.map(|it| Evidence::Root(it, share(it))));
         let (limits, quota) = (self.limits(class.on, root), self.roots_quota(root));
         let advice = match is_gil && root.cause == RootCause::Running {
@@ -80,7 +81,8 @@ impl<'a> Case<'a> {
         let of_cause = |root: &Root| time_ns(self.roots.iter().filter(|it| it.cause == root.cause));
         let with_alike = |root: &Root| time_ns(self.roots.iter().filter(|it| are_alike(it, root)));
         let least = NOTABLE * time_ns(self.roots.iter()) as f64;
-        let known = self.roots.iter().take(100).filter(|root| root.cause != RootCause::Unknown);
+        let known =
+            self.roots.iter().take(FULL_ROOTS).filter(|root| root.cause != RootCause::Unknown);
         let notable = known.filter(|root| of_cause(root) as f64 >= least);
         notable.min_by_key(|root| std::cmp::Reverse(with_alike(root))).or(self.roots.first())
     }

@@ -19,7 +19,8 @@ pub struct Blocking {
     pub undecided_ns: Option<u64>,
     /// `blocked_ns` by what they slept on, the largest first.
     pub blocked: Vec<BlockedShare>,
-    /// `blocked_ns` by the end of its chain of wakeups, the largest first.
+    /// `blocked_ns` by the end of its chain of wakeups. The largest 100 come first, and the rest
+    /// are merged, with no `via` or `frames`.
     pub roots: Vec<Root>,
     /// Where they were blocked for longest.
     pub stacks: Vec<StackTime>,

@@ -29,6 +29,8 @@ const HELD_BACK: u8 = 30;
 const MIN_HELD_NS: u64 = 5_000_000;
 /// A root names this many frames of the code that its thread ran or slept in.
 const FRAMES_OF_A_ROOT: usize = 3;
+/// Only this many roots keep `via` and `frames`, since there can be one for each pair of threads.
+pub(crate) const FULL_ROOTS: usize = 100;
 
 /// What the thread at the end of a chain is doing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -174,7 +176,8 @@ pub(crate) struct RootNamer<'a> {
 }
 
 impl RootNamer<'_> {
-    /// `total_ns` by root, the largest first. `ends` are each of what is blocked on and an entity.
+    /// `total_ns` by root: the largest, and then the rest [`merged`]. Each of `ends` has what is
+    /// blocked on, and an entity.
     pub fn roots(
         &self,
         ends: impl Iterator<Item = (BlockedOn, u32, End, u64)>,
@@ -210,6 +213,9 @@ impl RootNamer<'_> {
         };
         let mut roots: Vec<_> = roots.into_iter().map(finish).filter(|root| root.ns > 0).collect();
         roots.sort_by_key(|root| Reverse(root.ns));
+        let rest = roots.split_off(roots.len().min(FULL_ROOTS));
+        roots.extend(merged(rest));
+        roots.shrink_to_fit();
         roots
     }
 
@@ -311,6 +317,19 @@ impl RootNamer<'_> {
             None => cgroup.filter(|_| is_idle),
         }
     }
+}
+
+/// `roots` with no `via` or `frames`, the largest first.
+fn merged(roots: Vec<Root>) -> Vec<Root> {
+    let mut sums = BTreeMap::<_, u64>::new();
+    for root in roots {
+        let ns = root.ns;
+        let key = Root { via: None, via_by: None, frames: Vec::new(), ns: 0, ..root };
+        sums.entry(key).and_modify(|sum| *sum = sum.saturating_add(ns)).or_insert(ns);
+    }
+    let mut roots: Vec<_> = sums.into_iter().map(|(root, ns)| Root { ns, ..root }).collect();
+    roots.sort_by_key(|root| Reverse(root.ns));
+    roots
 }
 
 /// A device's major and minor number.
