@@ -57,6 +57,7 @@ pub(crate) struct Analysis<'a> {
     info: TraceInfo,
     /// Whether to find wakers, and the causes of each long wait.
     is_thorough: bool,
+    has_subject: bool,
 }
 
 impl<'a> Analysis<'a> {
@@ -78,7 +79,8 @@ impl<'a> Analysis<'a> {
         }
         builder.close(&machine)?;
         let info = trace.infos()[builder.traces.first().map_or(0, |&(_, index)| index)].clone();
-        Ok(Self { builder, machine, coverage, info, is_thorough })
+        let has_subject = !selection.subject.is_everyone();
+        Ok(Self { builder, machine, coverage, info, is_thorough, has_subject })
     }
 
     pub fn blockers(&self) -> BlockerTable<'_> {
@@ -137,7 +139,7 @@ impl<'a> Analysis<'a> {
         let severities = Severity::of_each(groups, &self.builder, sleeps, &self.coverage);
         // Chains take as long to follow as all the rest, and say little without stacks.
         let needs_roots = severities.iter().any(|it| {
-            it.is_blocked() || (it.slept.blocked_ns > 0 && (self.is_thorough || it.has_stacks))
+            it.is_blocked() || (it.slept.blocked_ns > 0 && (self.has_subject || it.has_stacks))
         });
         let has_waits =
             self.coverage.absent.waits().is_none() || self.coverage.shows_only_preemptions();

@@ -239,6 +239,37 @@ fn small_roots_lose_their_detail_but_none_of_their_time() {
 }
 
 #[test]
+fn each_neighbour_keeps_its_time_however_many_holders_it_delayed() {
+    let (holders, hogs) = (11..51, 51..91);
+    let names: Vec<_> = (0..hogs.end).map(|tid| format!("thread-{tid}")).collect();
+    let cgroup = |tid| if holders.contains(&tid) { "/jobs" } else { "/batch" };
+    let mut threads: Vec<_> =
+        (10..hogs.end).map(|tid| (&*names[tid as usize], cgroup(tid))).collect();
+    threads[0].1 = "/api";
+    let (mut stage, mut ms) = (Stage::new(&threads), 1);
+    hogs.clone().for_each(|hog| stage.sleep(ms, hog, "do_epoll_wait"));
+    let mut expected = BTreeMap::<_, u64>::new();
+    for (holder, hog) in holders.flat_map(|holder| hogs.clone().map(move |hog| (holder, hog))) {
+        let delay_ms = u64::from(1 + holder * hog % 3);
+        stage.lock(ms + 1, 10);
+        stage.0.at((1002 + ms) * MS).cpu(holder - 10).wakeup(hog).switch(holder, Runnable, hog);
+        stage.0.at((1002 + ms + delay_ms) * MS).cpu(holder - 10).switch(hog, Sleeping, holder);
+        ms += 3 + delay_ms;
+        stage.wake(ms, holder, 10);
+        *expected.entry(names[hog as usize].clone()).or_default() += delay_ms * MS;
+    }
+    let blocking = victim(&mut stage.trace(), "/api").blocking;
+    assert_eq!(blocking.blocked_ns, Some(blocking.roots.iter().map(|root| root.ns).sum()));
+    assert!(blocking.roots.len() <= 180, "{} roots", blocking.roots.len());
+    let mut found = BTreeMap::<_, u64>::new();
+    for root in blocking.roots.into_iter().filter(|root| root.cause != RootCause::Running) {
+        assert_eq!(root.cause, RootCause::Runnable(Cause::Neighbour));
+        *found.entry(root.thread.unwrap()).or_default() += root.ns;
+    }
+    assert_eq!(found, expected);
+}
+
+#[test]
 fn a_waiter_that_came_later_is_not_blamed_for_the_time_before() {
     let mut stage = Stage::new(&[("first", "/api"), ("second", "/other"), ("holder", "/jobs")]);
     for ms in (0..2000).step_by(100) {

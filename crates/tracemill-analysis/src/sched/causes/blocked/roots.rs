@@ -31,6 +31,8 @@ const MIN_HELD_NS: u64 = 5_000_000;
 const FRAMES_OF_A_ROOT: usize = 3;
 /// Only this many roots keep `via` and `frames`, since there can be one for each pair of threads.
 pub(crate) const FULL_ROOTS: usize = 100;
+/// Beyond this many ends, the waits for a CPU are added up before they are named, which is slow.
+const NAMED_ENDS: usize = 10 * FULL_ROOTS;
 
 /// What the thread at the end of a chain is doing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -183,6 +185,8 @@ impl RootNamer<'_> {
         ends: impl Iterator<Item = (BlockedOn, u32, End, u64)>,
         total_ns: u64,
     ) -> Vec<Root> {
+        let mut ends: Vec<_> = ends.collect();
+        let mut rest = self.take_small_waits(&mut ends);
         // Each with its time, and by how much each stack stands for it.
         let mut roots = BTreeMap::<Root, (u64, BTreeMap<Vec<&str>, u64>)>::new();
         let mut sampled = FxHashMap::<_, Vec<_>>::default();
@@ -205,7 +209,8 @@ impl RootNamer<'_> {
                 *stacks.entry(named.collect()).or_default() += weight;
             }
         }
-        let known_ns = roots.values().fold(0, |sum: u64, (ns, _)| sum.saturating_add(*ns));
+        let known = roots.values().map(|&(ns, _)| ns).chain(rest.iter().map(|root| root.ns));
+        let known_ns = known.fold(0, u64::saturating_add);
         roots.entry(Root::unknown(0)).or_default().0 += total_ns.saturating_sub(known_ns);
         let finish = |(root, (ns, stacks)): (Root, (u64, BTreeMap<Vec<&str>, u64>))| {
             let frames = stacks.into_iter().max_by_key(|&(_, weight)| weight).unwrap_or_default().0;
@@ -213,10 +218,30 @@ impl RootNamer<'_> {
         };
         let mut roots: Vec<_> = roots.into_iter().map(finish).filter(|root| root.ns > 0).collect();
         roots.sort_by_key(|root| Reverse(root.ns));
-        let rest = roots.split_off(roots.len().min(FULL_ROOTS));
+        rest.extend(roots.drain(roots.len().min(FULL_ROOTS)..));
         roots.extend(merged(rest));
         roots.shrink_to_fit();
         roots
+    }
+
+    /// Takes the waits behind a thread out of all but the largest `ends`, and gives their roots.
+    fn take_small_waits(&self, ends: &mut Vec<(BlockedOn, u32, End, u64)>) -> Vec<Root> {
+        if ends.len() <= NAMED_ENDS {
+            return Vec::new();
+        }
+        ends.select_nth_unstable_by_key(NAMED_ENDS, |&(.., ns)| Reverse(ns));
+        let mut sums = FxHashMap::<_, (_, _, u64)>::default();
+        let is_behind = |end: End| matches!(end, End::Runnable(by) if by.thread().is_some());
+        for (on, entity, end, ns) in ends.extract_if(NAMED_ENDS.., |it| is_behind(it.2)) {
+            // But for `via`, who waited matters only where a quota may have stopped it.
+            let unseen = UnseenQuota::over(self.context, &[entity as usize]);
+            let scope = unseen.map(|_| self.context.blockers.culprit_of(entity));
+            let (.., sum) = sums.entry((end, scope)).or_insert((on, entity, 0));
+            *sum = sum.saturating_add(ns);
+        }
+        let root = |((end, _), (on, entity, ns))| Root { ns, ..self.root(on, entity, end) };
+        // What is not known is the remainder of the total.
+        sums.into_iter().map(root).filter(|root| root.cause != RootCause::Unknown).collect()
     }
 
     pub fn name(&self, entity: u32) -> String {
