@@ -173,6 +173,8 @@ impl Interner {
         // Samples are the most varied, and must leave room for the rest.
         let room = if of == StackOf::Sample { MAX_STACK_WORDS / 2 } else { MAX_STACK_WORDS };
         self.keyed_stack(event, pid, futex, room, turn).or_else(|| {
+            // The kernel's part stands in only for lack of room. A decoder would cache it.
+            (*turn != Turn::TooEarly).then_some(())?;
             self.key.retain(is_kernel);
             self.keyed_stack(event, None, futex, 2 * MAX_STACK_WORDS, turn)
         })

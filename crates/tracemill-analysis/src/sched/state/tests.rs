@@ -131,3 +131,22 @@ fn reading_ahead_changes_nothing_even_with_damage() {
         }
     }
 }
+
+#[test]
+fn a_stack_that_is_first_met_ahead_keeps_its_user_frames() {
+    let (mut t, kernel) = (Options::new().cpus(1).call_chains().record(), 0xffff_ffff_8100_0000);
+    t.thread(10, "worker");
+    t.at(1).call_chain(&[kernel]).switch(10, Sleeping, 0);
+    for round in 1..20_000 {
+        t.at(round * 400_000).switch(0, Runnable, 10);
+        t.at(round * 400_000 + 500).call_chain(&[kernel, 1 + round / 500]).switch(10, Sleeping, 0);
+        if round % 100 == 0 {
+            t.finished_round();
+        }
+    }
+    let file = file(&t.bytes());
+    let (serial, _) = decode(&file, std::iter::repeat(0));
+    let (lines, helped) = decode(&file, [0, 3, 20].into_iter().cycle());
+    assert!(helped > 3, "only {helped} chunks were read ahead");
+    assert_eq!(lines.iter().zip(&serial).find(|(one, other)| one != other), None);
+}
