@@ -57,7 +57,6 @@ pub(crate) struct Analysis<'a> {
     info: TraceInfo,
     /// Whether to find wakers, and the causes of each long wait.
     is_thorough: bool,
-    has_subject: bool,
 }
 
 impl<'a> Analysis<'a> {
@@ -79,8 +78,7 @@ impl<'a> Analysis<'a> {
         }
         builder.close(&machine)?;
         let info = trace.infos()[builder.traces.first().map_or(0, |&(_, index)| index)].clone();
-        let has_subject = !selection.subject.is_everyone();
-        Ok(Self { builder, machine, coverage, info, is_thorough, has_subject })
+        Ok(Self { builder, machine, coverage, info, is_thorough })
     }
 
     pub fn blockers(&self) -> BlockerTable<'_> {
@@ -137,9 +135,10 @@ impl<'a> Analysis<'a> {
     ) -> Result<Vec<(Victim, Rates)>> {
         let context = self.without_quotas(blockers, groups);
         let severities = Severity::of_each(groups, &self.builder, sleeps, &self.coverage);
+        let has_subject = !self.builder.stats.selection.subject.is_everyone();
         // Chains take as long to follow as all the rest, and say little without stacks.
         let needs_roots = severities.iter().any(|it| {
-            it.is_blocked() || (it.slept.blocked_ns > 0 && (self.has_subject || it.has_stacks))
+            it.is_blocked() || (it.slept.blocked_ns > 0 && (has_subject || it.has_stacks))
         });
         let has_waits =
             self.coverage.absent.waits().is_none() || self.coverage.shows_only_preemptions();

@@ -159,10 +159,11 @@ impl Cache {
     /// The id of the call chain of `event`.
     #[inline(never)]
     pub fn stack(&mut self, event: &Event<'_>, of: StackOf) -> Option<StackId> {
-        self.stacks.get(event, of, || {
-            self.has_missed = true;
-            self.interner.lock().stack(event, of, &mut self.turn)
-        })
+        let mut stacks = std::mem::take(&mut self.stacks);
+        let intern = || self.intern(|interner, turn| interner.stack(event, of, turn));
+        let id = stacks.get(event, of, intern);
+        self.stacks = stacks;
+        id
     }
 
     /// Asks the interner itself.

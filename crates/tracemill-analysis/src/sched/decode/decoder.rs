@@ -145,13 +145,9 @@ impl Decoder {
     #[inline(always)]
     pub fn event(&mut self, event: &Event<'_>, is_told: bool, mut keep: impl FnMut(SchedEvent)) {
         let plain = self.plain.get_mut(event.type_index());
-        let read = plain.filter(|plain| is_told || plain.is_switch()).and_then(|plain| match plain
-            .has_stack
+        if let Some(plain) = plain.filter(|plain| is_told || plain.is_switch())
+            && read_plain(plain, event, &mut self.cache, &mut keep).is_some()
         {
-            true => with_stack(plain, event, &mut self.cache).map(&mut keep),
-            false => plain.read(event.entry(), event.block(), &self.cache, &mut keep),
-        });
-        if read.is_some() {
             debug_assert!(self.is_read_alike(*event));
         } else if let Some(event) = self.any_event(*event, is_told) {
             keep(event);
@@ -161,8 +157,12 @@ impl Decoder {
     /// Whether the short cut gives what the long way does.
     fn is_read_alike(&mut self, event: Event<'_>) -> bool {
         let (plain, mut read) = (&mut self.plain[event.type_index()], None);
-        plain.read(event.entry(), event.block(), &self.cache, |event| read = Some(event));
-        read == self.any_event(event, true).map(|event| SchedEvent { stack: None, ..event })
+        read_plain(plain, &event, &mut self.cache, |event| read = Some(event));
+        let long = self.any_event(event, true);
+        // A stack that it is too early to add may be added by another decoder between the two.
+        let is_early = self.cache.turn == Turn::TooEarly;
+        let settled = |it: SchedEvent| SchedEvent { stack: it.stack.filter(|_| !is_early), ..it };
+        read.map(settled) == long.map(settled)
     }
 
     #[inline(always)]
@@ -239,6 +239,19 @@ impl Decoder {
         let stack = StackOf::new(&kind).filter(|&of| has_chain || of == StackOf::Ftrace);
         let stack = stack.and_then(|of| self.cache.stack(&event, of));
         Some(SchedEvent { kind, running, stack })
+    }
+}
+
+#[inline(always)]
+fn read_plain(
+    plain: &mut Plain,
+    event: &Event<'_>,
+    cache: &mut Cache,
+    keep: impl FnMut(SchedEvent),
+) -> Option<()> {
+    match plain.has_stack {
+        true => with_stack(plain, event, cache).map(keep),
+        false => plain.read(event.entry(), event.block(), cache, keep),
     }
 }
 
