@@ -137,7 +137,7 @@ class Postgres(Incident):
 
     def mount_slow_disk(self):
         """Mounts ./disk, on a device that takes 50 ms a request."""
-        ext4 = "lib/crc16", "crypto/crc32c_generic", "fs/mbcache", "fs/jbd2/jbd2", "fs/ext4/ext4"
+        ext4 = "lib/**/crc16", "crypto/crc32c_generic", "fs/mbcache", "fs/jbd2/jbd2", "fs/ext4/ext4"
         null_blk = "drivers/block/null_blk/null_blk memory_backed=1 gb=1 irqmode=2"
         for module in *ext4, "fs/configfs/configfs", f"{null_blk} completion_nsec=50000000":
             path, _, options = module.partition(" ")

@@ -46,8 +46,9 @@ class Monitor(GuestTest):
 
         # Each phase has as many cgroups as all before it. So a leak grows in every phase, even in
         # a table that doubles, while a buffer that a slow host has enlarged grows in one.
-        before, growth = heap_after(1), []
-        for bursts in 1, 2, 4:
+        # The heap varies by tens of KB, so it takes thousands of cgroups to measure a few bytes.
+        before, growth = heap_after(2), []
+        for bursts in 2, 4, 8:
             after = heap_after(bursts)
             growth.append((after - before) / (bursts * BURST))
             before = after
