@@ -21,8 +21,8 @@ ROWS = [
         "explain, stacks, 10x long",
         inputs.LONG_CALL_CHAINS,
         "explain {}",
-        None,
-        Target(peak_mib=128),
+        "perf sched timehist --force --input {}",
+        Target(10, peak_mib=128),
     ),
     Row(
         "flame, stacks, perf -g",
