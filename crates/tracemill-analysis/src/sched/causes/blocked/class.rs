@@ -192,11 +192,15 @@ pub(crate) enum WakeSource {
 
 impl WakeSource {
     pub fn of(kernel: &[&str]) -> Self {
-        let inner = kernel.iter().position(|it| it.starts_with("__dev_queue_xmit"));
-        let inner = inner.map(|sender| &kernel[..sender]).unwrap_or_default();
+        // On 5.10 the softirq runs once the IP layer is done, and `asm_call_*` only changes stacks.
+        let senders = "__dev_queue_xmit ip_finish_output2 ip6_finish_output2";
+        let inner = kernel.iter().position(|&it| has(&[it], senders));
+        let mut inner = inner.map(|sender| kernel[..sender].to_vec()).unwrap_or_default();
+        inner.retain(|it| !it.starts_with("asm_call_"));
         if has(kernel, "hrtimer_wakeup") {
             Self::Timer
-        } else if has(inner, "net_rx_action") && !has(inner, "asm_ irq_exit __irq_exit el1h_64_irq")
+        } else if has(&inner, "net_rx_action")
+            && !has(&inner, "asm_ irq_exit __irq_exit el1h_64_irq")
         {
             Self::Loopback
         } else {
@@ -209,4 +213,11 @@ impl WakeSource {
 fn a_barrier_is_no_lock() {
     let class = |function| Class::of(&["futex_wait"], &[function, "main"]);
     assert_eq!(["pthread_barrier_wait", "pthread_mutex_lock"].map(class), [Idle, Lock]);
+}
+
+#[test]
+fn a_packet_is_its_senders_unless_an_interrupt_came_between() {
+    let source = |frame| WakeSource::of(&["net_rx_action", frame, "ip_finish_output2"]);
+    let sources = ["asm_call_sysvec_on_stack", "asm_common_interrupt"].map(source);
+    assert_eq!(sources, [WakeSource::Loopback, WakeSource::Other]);
 }
